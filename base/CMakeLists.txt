@@ -1,0 +1,3 @@
+add_library(dtf_base STATIC deadlines.c error.c suggest.c thread.c)
+target_link_libraries(dtf_base PUBLIC dtf_headers Threads::Threads)
+target_include_directories(dtf_base PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,18 @@
+/* Filling in a dtf_error. Each function takes a NULL error. */
+#ifndef DTF_BASE_ERROR_H
+#define DTF_BASE_ERROR_H
+
+#include <dtf/error.h>
+
+/* Control characters in the message become spaces, since parts of it may come from a peer. The arguments may
+ * include error->message itself. */
+void error_format(dtf_error *error, dtf_code code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Fills the error and evaluates to `code`. A macro, so that a static analyser sees what is returned. */
+#define error_set(error, code, ...) (error_format((error), (code), __VA_ARGS__), (code))
+
+/* Returns from->code. */
+dtf_code error_copy(dtf_error *error, const dtf_error *from);
+
+#endif

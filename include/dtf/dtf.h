@@ -1,0 +1,13 @@
+/* The C API of libdtf. Every function may be called on any thread unless its comment says otherwise. */
+#ifndef DTF_DTF_H
+#define DTF_DTF_H
+
+#include <dtf/config.h>
+#include <dtf/error.h>
+#include <dtf/memory.h>
+#include <dtf/node.h>
+#include <dtf/stats.h>
+#include <dtf/tensor.h>
+#include <dtf/transfer.h>
+
+#endif

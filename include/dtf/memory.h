@@ -1,0 +1,37 @@
+/* Memory and files that are registered ahead, so that tensors in them move without a copy. */
+#ifndef DTF_MEMORY_H
+#define DTF_MEMORY_H
+
+#include <dtf/error.h>
+#include <dtf/node.h>
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Memory aligned to 64 bytes, which a child of fork() must not rely on. Past the locked-memory limit it is
+ * handed out unregistered, and moves as any other memory does. Blocks while new pages are pinned. */
+DTF_EXPORT dtf_code dtf_alloc(dtf_node *node, size_t size, void **memory, dtf_error *error);
+
+/* No operation may be using the memory. NULL is harmless. */
+DTF_EXPORT void dtf_free(dtf_node *node, void *memory);
+
+typedef struct dtf_file dtf_file;
+
+/* Prepares the regular file that `fd` has open for dtf_publish_file; `name` is for messages. The descriptor
+ * is duplicated. The file is registered read-only if memory and the lock limit have room, and is read piece
+ * by piece otherwise. Once it has been truncated or rewritten, receives from it fail with DTF_DATA_LOSS.
+ * Blocks. */
+DTF_EXPORT dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **file,
+                                  dtf_error *error);
+
+/* The file is released once no published tensor refers to it. */
+DTF_EXPORT void dtf_file_close(dtf_file *file);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

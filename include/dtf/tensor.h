@@ -1,0 +1,65 @@
+/* Tensors: a type, a shape and dense row-major bytes. */
+#ifndef DTF_TENSOR_H
+#define DTF_TENSOR_H
+
+#include <dtf/error.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define DTF_MAX_RANK 254
+
+/* Values below 1000 are those of TensorFlow's DataType. The others are types that it lacks. */
+typedef enum dtf_dtype {
+    DTF_DTYPE_INVALID = 0,
+    DTF_FLOAT32 = 1,
+    DTF_FLOAT64 = 2,
+    DTF_INT32 = 3,
+    DTF_UINT8 = 4,
+    DTF_INT16 = 5,
+    DTF_INT8 = 6,
+    DTF_COMPLEX64 = 8,
+    DTF_INT64 = 9,
+    DTF_BOOL = 10,
+    DTF_BFLOAT16 = 14,
+    DTF_UINT16 = 17,
+    DTF_COMPLEX128 = 18,
+    DTF_FLOAT16 = 19,
+    DTF_UINT32 = 22,
+    DTF_UINT64 = 23,
+    DTF_FLOAT8_E5M2 = 24,
+    DTF_FLOAT8_E4M3FN = 25,
+    DTF_FLOAT8_E4M3FNUZ = 26,
+    DTF_FLOAT8_E5M2FNUZ = 28,
+    DTF_FLOAT8_E8M0 = 1000,
+    DTF_FLOAT6_E2M3 = 1001, /* The last three are packed: elements share bytes. */
+    DTF_FLOAT6_E3M2 = 1002,
+    DTF_FLOAT4_E2M1 = 1003
+} dtf_dtype;
+
+typedef struct dtf_tensor {
+    uint32_t struct_size;
+    dtf_dtype dtype;
+    uint32_t rank; /* 0 is a scalar. */
+    bool dead;     /* The value of a branch that was not taken: it has no bytes. */
+    const int64_t *shape;
+    void *data;
+    size_t size; /* In bytes. It must be what dtype and shape imply. */
+} dtf_tensor;
+
+/* The bits of one element, or 0 for a value that is no dtype. */
+DTF_EXPORT unsigned dtf_dtype_bits(dtf_dtype dtype);
+
+/* Frees a tensor that a node received, with its shape and data. NULL is harmless. */
+DTF_EXPORT void dtf_tensor_free(dtf_tensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,3 @@
+add_subdirectory(loader)
+add_subdirectory(transfer)
+add_subdirectory(rdma)

@@ -1,0 +1,131 @@
+/* What both hosts need of the plugins: loading them, choosing a transport for each peer, carrying fetches
+ * and requests to it, and counting. Plain C that the TensorFlow adapter includes too.
+ *
+ * Unless its comment says otherwise, a function may be called on any thread, does not block, and runs no
+ * callback before it returns. Callbacks run on a plugin's thread or the router's own, outside any lock, and
+ * must not block. */
+#ifndef DTF_LOADER_ROUTER_H
+#define DTF_LOADER_ROUTER_H
+
+#include <dtf/plugin.h>
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct router;
+struct route;           /* One remote task, over all its sessions. Valid until the router is destroyed. */
+struct router_exchange; /* One handshake call that the host is carrying. */
+
+/* A peer's fetch. Valid from on_request until on_request_done. */
+struct router_request {
+    dtf_request *request;
+    const dtf_plugin_ops *ops;
+};
+
+struct router_host {
+    void *context;
+    /* Makes the fail-fast handshake call to `task`, with a bounded timeout, and then calls router_exchanged
+     * once, on any thread, also from within. `offer` is valid until this returns. */
+    void (*exchange)(void *context, const char *task, dtf_bytes offer, struct router_exchange *exchange);
+    /* As in dtf_plugin_host. Keep the `request` value, and give it to router_reply. */
+    void *(*on_request)(void *context, struct route *from, struct router_request request, dtf_bytes key);
+    void (*on_request_cancelled)(void *request_context, const dtf_error *why);
+    void (*on_request_done)(void *request_context, const dtf_error *error);
+    /* One line for the user, such as the one warning for a peer that falls back to gRPC. */
+    void (*warn)(void *context, const char *line);
+};
+
+struct router_transport {
+    const char *plugin; /* A path, or a name that is looked for beside the library that holds the router. */
+    const dtf_option *options;
+    size_t option_count;
+};
+
+/* Copied by router_create. */
+struct router_setup {
+    struct router_host host;
+    const char *task;    /* This node's name, as its peers will list it. */
+    const char *address; /* Its own host name or IP address, without a port; NULL if unknown. */
+    bool listening;      /* If not, peers never fetch from it over the sessions that it opens. */
+    bool fallback;
+    const struct router_transport *transports; /* In order of preference. */
+    size_t transport_count;
+};
+
+/* Loads the plugins and creates their instances. Applies DTF_DEVICES and DTF_FALLBACK. Blocks. */
+dtf_code router_create(const struct router_setup *setup, struct router **router, dtf_error *error);
+
+/* Refuses new work, closes all sessions, and blocks until every fetch, request and exchange is done. The host
+ * must go on replying to requests and ending exchanges meanwhile. Statistics stay readable, and memory may
+ * still be unregistered. Not from a callback. */
+void router_stop(struct router *router);
+void router_destroy(struct router *router);
+
+/* Finds or adds the route. NULL if memory or the bound on routes ran out. */
+struct route *router_route(struct router *router, const char *task);
+const char *route_task(const struct route *route);
+
+/* Whether payloads may go over gRPC when no plugin works. Always true for a router without transports. */
+bool router_allows_grpc(const struct router *router);
+
+enum router_outcome {
+    ROUTER_FETCHED,
+    ROUTER_FAILED,
+    ROUTER_USE_GRPC /* Nothing was asked of the peer. The host makes its own call. */
+};
+
+/* The host owns this struct, and keeps it and what it points to unchanged until `done` runs. */
+struct router_fetch {
+    dtf_fetch fetch;    /* Its `context` is the router's. */
+    bool wait_for_peer; /* Outlast a handshake that fails with DTF_UNAVAILABLE. */
+    dtf_code (*allocate)(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,
+                         dtf_error *error);
+    void (*done)(struct router_fetch *fetch, enum router_outcome outcome, const dtf_error *error);
+    uint64_t router_state[12];
+};
+
+/* Makes the handshake first where there is no session. If this returns DTF_OK, `done` runs exactly once. */
+dtf_code router_fetch(struct route *route, struct router_fetch *fetch, dtf_error *error);
+
+/* May race with `done`, as long as the host keeps the struct until this returns. Takes no lock under which a
+ * callback runs, so the host may hold its own. */
+void router_cancel(struct route *route, struct router_fetch *fetch);
+
+/* True if the route is known to use gRPC, so that a host can skip router_fetch. */
+bool route_uses_grpc(const struct route *route);
+
+static inline void router_reply(struct router_request request, const dtf_reply *reply)
+{
+    request.ops->reply(request.request, reply);
+}
+
+/* The end of a handshake call. DTF_INVALID_ARGUMENT or DTF_UNIMPLEMENTED means a peer without plugins. */
+void router_exchanged(struct router_exchange *exchange, const dtf_error *error, dtf_bytes answer);
+
+/* Serves a handshake call. `answered` runs once, perhaps before this returns. A refusal is an answer too. */
+void router_accept(struct router *router, dtf_bytes offer, void (*answered)(void *context, dtf_bytes answer),
+                   void *context);
+
+/* With every plugin, as dtf_plugin_ops describes. False if one of them refused. */
+bool router_register_memory(struct router *router, const dtf_buffer *region);
+void router_unregister_memory(struct router *router, void *data);
+
+/* Counts one payload, or a part of one, that the host moved over gRPC. `tensors` is 1 for its last part. */
+void route_count_grpc(struct route *route, bool sent, uint64_t bytes, uint64_t tensors);
+
+/* The object that <dtf/stats.h> describes, to be freed with free(); NULL if memory ran out. `extra` are
+ * counters of the host's own, such as grpc_calls. */
+struct router_counter {
+    const char *name;
+    uint64_t value;
+};
+char *router_stats_json(struct router *router, const struct router_counter *extra, size_t extra_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

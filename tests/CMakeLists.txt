@@ -1,0 +1,28 @@
+# Every test has one of these labels, which says where scripts/test runs it:
+#   native  needs no device; runs on the host, also under the sanitizers
+#   rdma    needs two RDMA devices that reach each other; runs on real ones, else in the guest
+#   guest   injects faults or reads Soft-RoCE's counters; always runs in the guest
+# Exit status 77 is a skip.
+function(dtf_add_test name label)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 300
+                       ENVIRONMENT "DTF_BUILD=${PROJECT_BINARY_DIR}")
+endfunction()
+
+# dtf_add_c_test(NAME LABEL SOURCES ... [LIBRARIES ...]) builds a cmocka program and registers it.
+function(dtf_add_c_test name label)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(test_${name} ${ARG_SOURCES})
+  target_link_libraries(test_${name} PRIVATE ${ARG_LIBRARIES} dtf_base PkgConfig::CMOCKA)
+  target_compile_definitions(test_${name} PRIVATE DTF_LIBRARY_DIR="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  dtf_add_test(${name} ${label} test_${name})
+endfunction()
+
+add_subdirectory(base)
+add_subdirectory(plugin)
+add_subdirectory(loader)
+add_subdirectory(config)
+add_subdirectory(control)
+add_subdirectory(cli)
+add_subdirectory(perf)
