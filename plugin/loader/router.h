@@ -15,8 +15,19 @@
 extern "C" {
 #endif
 
+#define ROUTER_MAX_TRANSPORTS 8
+#define ROUTER_MAX_TASK 511 /* The length of a task's name. */
+#define ROUTER_MAX_ROUTES 65536
+#define ROUTER_MAX_SESSIONS 16384
+/* Routes that are kept only for their statistics. Older ones are summed up under ROUTER_DEPARTED_TASK. */
+#define ROUTER_MAX_IDLE_ROUTES 1024
+#define ROUTER_DEPARTED_TASK "(departed)"
+#define ROUTER_MAX_RETRY_MS 250 /* Between handshakes with a peer that isn't up. */
+#define ROUTER_MAX_HANDSHAKE (DTF_PLUGIN_MAX_HANDSHAKE + 2048) /* An offer or answer, as the host sees it.   \
+                                                                */
+
 struct router;
-struct route;           /* One remote task, over all its sessions. Valid until the router is destroyed. */
+struct route;           /* One remote task, over all its sessions. */
 struct router_exchange; /* One handshake call that the host is carrying. */
 
 /* A peer's fetch. Valid from on_request until on_request_done. */
@@ -30,7 +41,8 @@ struct router_host {
     /* Makes the fail-fast handshake call to `task`, with a bounded timeout, and then calls router_exchanged
      * once, on any thread, also from within. `offer` is valid until this returns. */
     void (*exchange)(void *context, const char *task, dtf_bytes offer, struct router_exchange *exchange);
-    /* As in dtf_plugin_host. Keep the `request` value, and give it to router_reply. */
+    /* As in dtf_plugin_host. Keep the `request` value, and give it to router_reply. `from` is valid until
+     * on_request_done. */
     void *(*on_request)(void *context, struct route *from, struct router_request request, dtf_bytes key);
     void (*on_request_cancelled)(void *request_context, const dtf_error *why);
     void (*on_request_done)(void *request_context, const dtf_error *error);
@@ -64,7 +76,8 @@ dtf_code router_create(const struct router_setup *setup, struct router **router,
 void router_stop(struct router *router);
 void router_destroy(struct router *router);
 
-/* Finds or adds the route. NULL if memory or the bound on routes ran out. */
+/* Finds or adds the route to a task that this node fetches from. It is valid until the router is destroyed.
+ * NULL if memory or the bound on routes ran out, or the name is too long. */
 struct route *router_route(struct router *router, const char *task);
 const char *route_task(const struct route *route);
 
@@ -115,6 +128,10 @@ void router_unregister_memory(struct router *router, void *data);
 
 /* Counts one payload, or a part of one, that the host moved over gRPC. `tensors` is 1 for its last part. */
 void route_count_grpc(struct route *route, bool sent, uint64_t bytes, uint64_t tensors);
+
+/* The same for a caller that the host is serving. Unlike router_route, it keeps no route for good, so callers
+ * that come and go can't use up the bound. */
+void router_count_grpc(struct router *router, const char *task, bool sent, uint64_t bytes, uint64_t tensors);
 
 /* The object that <dtf/stats.h> describes, to be freed with free(); NULL if memory ran out. `extra` are
  * counters of the host's own, such as grpc_calls. */

@@ -1,0 +1,1 @@
+#include "control/config/config.h"

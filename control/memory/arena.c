@@ -1,0 +1,1 @@
+#include "control/memory/arena.h"

@@ -1,0 +1,47 @@
+/* The allocator behind dtf_alloc and received tensors: anonymous regions that are registered once and reused.
+ * Thread-safe. Peers can write the regions, so none of the bookkeeping lies in them. */
+#ifndef DTF_CONTROL_ARENA_H
+#define DTF_CONTROL_ARENA_H
+
+#include <dtf/plugin.h>
+
+#include <stdbool.h>
+
+#define ARENA_ALIGNMENT 64
+#define ARENA_FIRST_REGION ((size_t)1 << 20)
+#define ARENA_LARGEST_REGION ((size_t)64 << 20) /* A larger allocation gets a region of its own size. */
+/* Wholly free regions are given back, oldest first, while they exceed this many bytes. The one that was freed
+ * last is spared whatever its size, so that a loop over one huge tensor registers it once. */
+#define ARENA_MAX_IDLE ((size_t)1 << 30)
+
+struct arena;
+
+/* Both run outside the arena's lock, on the thread that allocates or frees. */
+struct arena_registrar {
+    void *context;
+    /* The region is host memory, to send from and receive into. If this returns false it is still used. */
+    bool (*register_region)(void *context, const dtf_buffer *region);
+    /* Runs for every region, also a refused one, which some of the plugins may have taken. */
+    void (*unregister_region)(void *context, void *data);
+};
+
+dtf_code arena_create(const struct arena_registrar *registrar, struct arena **arena, dtf_error *error);
+
+/* Unregisters and unmaps all regions, whatever is still allocated. NULL is harmless. */
+void arena_destroy(struct arena *arena);
+
+/* Takes constant time unless it needs a new region, for which it blocks while pages are pinned. A size of 0
+ * gives a pointer of its own too. Fails with DTF_RESOURCE_EXHAUSTED. */
+dtf_code arena_alloc(struct arena *arena, size_t size, void **memory, dtf_error *error);
+
+/* Ignores NULL, and any other pointer that isn't a live allocation. */
+void arena_free(struct arena *arena, void *memory);
+
+struct arena_usage {
+    size_t regions;
+    size_t mapped_bytes;
+    size_t allocated_bytes;
+};
+struct arena_usage arena_usage(struct arena *arena);
+
+#endif
