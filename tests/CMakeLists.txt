@@ -2,6 +2,7 @@
 #   native  needs no device; runs on the host, also under the sanitizers
 #   rdma    needs two RDMA devices that reach each other; runs on real ones, else in the guest
 #   guest   injects faults or reads Soft-RoCE's counters; always runs in the guest
+#   models  downloads real checkpoints and runs scripts/demo on them; runs on the host, on request
 # Exit status 77 is a skip.
 function(dtf_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
