@@ -19,12 +19,14 @@ extern "C" {
 #define ROUTER_MAX_TASK 511 /* The length of a task's name. */
 #define ROUTER_MAX_ROUTES 65536
 #define ROUTER_MAX_SESSIONS 16384
+#define ROUTER_MAX_WAITING 1048576 /* Fetches that have no session yet. */
 /* Routes that are kept only for their statistics. Older ones are summed up under ROUTER_DEPARTED_TASK. */
 #define ROUTER_MAX_IDLE_ROUTES 1024
 #define ROUTER_DEPARTED_TASK "(departed)"
 #define ROUTER_MAX_RETRY_MS 250 /* Between handshakes with a peer that isn't up. */
-#define ROUTER_MAX_HANDSHAKE (DTF_PLUGIN_MAX_HANDSHAKE + 2048) /* An offer or answer, as the host sees it.   \
-                                                                */
+#define ROUTER_MAX_HANDSHAKE                                                                                 \
+    (DTF_PLUGIN_MAX_HANDSHAKE + 2048) /* An offer or answer, as the host sees it.                            \
+                                       */
 
 struct router;
 struct route;           /* One remote task, over all its sessions. */

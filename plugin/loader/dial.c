@@ -1,0 +1,341 @@
+/* Opening a session: trying each transport in turn, waiting for a peer that isn't up, and falling back. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "plugin/loader/router_private.h"
+
+#include <stdlib.h>
+
+#define FIRST_RETRY_MS 4
+/* A peer may keep saying that its own offer is on the way, if it can't reach us. Then ours insists. */
+#define MAX_CROSSINGS 6
+
+struct router_exchange {
+    struct session *session;
+};
+
+static void restart_search(struct dial *dial)
+{
+    dial->next_transport = 0;
+    dial->causes.code = DTF_OK;
+}
+
+static void reset(struct route *route)
+{
+    struct dial *dial = &route->dial;
+    restart_search(dial);
+    deadlines_remove(&route->router->retries, &dial->retry);
+    dial->retries = 0;
+    dial->crossings = 0;
+    dial->unreachable = false;
+}
+
+void dial_succeeded(struct route *route)
+{
+    reset(route);
+}
+
+static void fail(struct route *route, const dtf_error *cause)
+{
+    error_format(&route->failure, cause->code, "connect to %s: %s", route->task, cause->message);
+    fetches_end_waiting(route, FETCH_ROUTE_FAILED);
+    reset(route);
+}
+
+static void retry_later(struct route *route)
+{
+    struct router *router = route->router;
+    struct dial *dial = &route->dial;
+    if (TAILQ_EMPTY(&route->waiting)) {
+        reset(route);
+        return;
+    }
+    uint64_t delay_ms = (uint64_t)FIRST_RETRY_MS << dial->retries;
+    if (delay_ms < ROUTER_MAX_RETRY_MS)
+        dial->retries++;
+    if (deadlines_set(&router->retries, &dial->retry,
+                      clock_now() + MIN(delay_ms, ROUTER_MAX_RETRY_MS) * NS_PER_MS))
+        pthread_cond_signal(&router->work);
+    else
+        fail(route, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
+}
+
+static void peer_unreachable(struct route *route, const dtf_error *cause)
+{
+    error_format(&route->failure, DTF_UNAVAILABLE, "connect to %s: %s", route->task, cause->message);
+    route->dial.unreachable = true;
+    restart_search(&route->dial);
+    fetches_fail_impatient(route);
+    retry_later(route);
+}
+
+void dial_warn_if_unusable(struct router *router)
+{
+    const struct transports *transports = &router->transports;
+    if (transports->count == 0 || transports->usable_count > 0 || router->warned_unusable)
+        return;
+    router->warned_unusable = true;
+    dtf_error line = {0};
+    for (size_t i = 0; i < transports->count; i++)
+        transport_add_cause(&transports->items[i], &transports->items[i].unusable, &line);
+    error_format(&line, line.code, "no transport works on this node, so all payloads go over gRPC: %s",
+                 line.message);
+    router_warn(router, line.message);
+}
+
+static void no_transport_works(struct route *route, const dtf_error *causes)
+{
+    struct router *router = route->router;
+    dtf_error text;
+    if (!router->transports.fallback) {
+        error_format(&text, DTF_FAILED_PRECONDITION, "no transport works, and fallback to gRPC is off: %s",
+                     causes->message);
+        fail(route, &text);
+        return;
+    }
+    if (router->transports.usable_count == 0) {
+        dial_warn_if_unusable(router);
+    } else if (!route->warned) {
+        route->warned = true;
+        error_format(&text, causes->code, "payloads from %s go over gRPC: %s", route->task, causes->message);
+        router_warn(router, text.message);
+    }
+    route_note_grpc(route, causes->message);
+    atomic_store(&route->uses_grpc, true);
+    fetches_end_waiting(route, FETCH_USE_GRPC);
+    reset(route);
+}
+
+static void transport_failed(struct route *route, const struct transport *transport, const dtf_error *cause)
+{
+    transport_add_cause(transport, cause, &route->dial.causes);
+    route->dial.next_transport = (size_t)(transport - route->router->transports.items) + 1;
+}
+
+static bool peer_is_dialling_us(const struct route *route)
+{
+    const struct session *session;
+    TAILQ_FOREACH(session, &route->sessions, link)
+        if (session->accepted && session->peer_listening && session->state == SESSION_OPENING)
+            return true;
+    return false;
+}
+
+void dial_advance(struct route *route)
+{
+    struct router *router = route->router;
+    struct dial *dial = &route->dial;
+    if (TAILQ_EMPTY(&route->waiting) || dial->attempt || dial->retry.position || peer_is_dialling_us(route))
+        return;
+    while (dial->next_transport < router->transports.count) {
+        struct transport *transport = &router->transports.items[dial->next_transport];
+        if (transport->unusable.code != DTF_OK) {
+            transport_failed(route, transport, &transport->unusable);
+            continue;
+        }
+        dtf_error cause = {0};
+        struct session *session;
+        if (session_create(route, transport, false, &session, &cause) != DTF_OK) {
+            fail(route, &cause);
+            return;
+        }
+        cause.code =
+            session_ops(session)->connect(transport->plugin, route->task, session, &session->peer, &cause);
+        if (cause.code == DTF_OK) {
+            dial->attempt = session;
+            return;
+        }
+        session_finish(session);
+        transport_failed(route, transport, &cause);
+    }
+    no_transport_works(route, &dial->causes);
+}
+
+void dial_retry_due(struct router *router, uint64_t now)
+{
+    for (struct deadline *due; (due = deadlines_pop_due(&router->retries, now));) {
+        struct route *route = CONTAINER_OF(due, struct route, dial.retry);
+        if (TAILQ_EMPTY(&route->waiting))
+            reset(route);
+        else
+            dial_advance(route);
+    }
+}
+
+enum verdict {
+    VERDICT_UNREACHABLE,
+    VERDICT_CROSSED,
+    VERDICT_TRY_NEXT,
+    VERDICT_NO_PLUGINS,
+    VERDICT_FAIL
+};
+
+static void end_attempt(struct session *attempt, enum verdict verdict, const dtf_error *cause)
+{
+    struct route *route = attempt->route;
+    session_close(attempt, cause);
+    if (route->current)
+        return;
+    route->dial.unreachable = false;
+    switch (verdict) {
+    case VERDICT_UNREACHABLE:
+        peer_unreachable(route, cause);
+        break;
+    case VERDICT_CROSSED:
+        route->dial.crossings++;
+        retry_later(route);
+        break;
+    case VERDICT_TRY_NEXT:
+        transport_failed(route, attempt->transport, cause);
+        break;
+    case VERDICT_NO_PLUGINS:
+        no_transport_works(route, cause);
+        break;
+    case VERDICT_FAIL:
+        fail(route, cause);
+        break;
+    }
+}
+
+void dial_attempt_down(struct session *attempt, const dtf_error *error)
+{
+    /* A plugin that tired of waiting for the first answer has learnt nothing about the transport. */
+    bool unanswered = attempt->exchanges > 0 && !attempt->answered;
+    end_attempt(attempt, unanswered ? VERDICT_UNREACHABLE : VERDICT_TRY_NEXT, error);
+}
+
+/* Returns NULL, after telling the plugin, if there is to be no call. */
+static struct router_exchange *begin_exchange(struct session *session, dtf_bytes offer,
+                                              uint8_t data[ROUTER_MAX_HANDSHAKE], size_t *size)
+{
+    const struct route *route = session->route;
+    if (!session->peer)
+        return NULL;
+    struct handshake envelope =
+        router_envelope(route->router, HANDSHAKE_OFFER, session_ops(session)->name, offer);
+    if (session->offered || session->accepted || route->dial.crossings >= MAX_CROSSINGS)
+        envelope.flags |= HANDSHAKE_INSIST;
+    *size = handshake_encode(&envelope, data);
+
+    struct router_exchange *exchange = NULL;
+    dtf_error failure;
+    if (!session->peer_listening)
+        error_format(&failure, DTF_UNAVAILABLE, "call %s: it does not listen", route->task);
+    else if (*size == 0)
+        error_format(&failure, DTF_INTERNAL, "call %s: the plugin's offer is too long", route->task);
+    else if (!(exchange = malloc(sizeof *exchange)))
+        error_format(&failure, DTF_RESOURCE_EXHAUSTED, "call %s: out of memory", route->task);
+    if (!exchange) {
+        session_ops(session)->finish(session->peer, &failure, (dtf_bytes){0});
+        return NULL;
+    }
+    exchange->session = session;
+    session->exchanges++;
+    session->offered = true;
+    return exchange;
+}
+
+void dial_on_offer(void *context, dtf_bytes offer)
+{
+    struct session *session = context;
+    struct route *route = session->route;
+    struct router *router = route->router;
+    uint8_t data[ROUTER_MAX_HANDSHAKE];
+    size_t size = 0;
+    pthread_mutex_lock(&router->lock);
+    struct router_exchange *exchange = begin_exchange(session, offer, data, &size);
+    pthread_mutex_unlock(&router->lock);
+    if (exchange)
+        router->host.exchange(router->host.context, route->task, (dtf_bytes){data, size}, exchange);
+}
+
+/* An attempt is the router's to give up. Any later exchange belongs to the plugin, which decides. */
+static void exchange_failed(struct session *session, enum verdict verdict, const dtf_error *cause)
+{
+    if (session->route->dial.attempt == session)
+        end_attempt(session, verdict, cause);
+    else
+        session_ops(session)->finish(session->peer, cause, (dtf_bytes){0});
+}
+
+static void call_failed(struct session *session, const dtf_error *error)
+{
+    dtf_error cause;
+    switch (error->code) {
+    case DTF_UNAVAILABLE:
+    case DTF_DEADLINE_EXCEEDED:
+        exchange_failed(session, VERDICT_UNREACHABLE, error);
+        break;
+    case DTF_INVALID_ARGUMENT:
+    case DTF_UNIMPLEMENTED:
+        error_format(
+            &cause, DTF_FAILED_PRECONDITION,
+            "the peer has no transport plugin, as it speaks plain gRPC; give it the same protocol (%s)",
+            error->message);
+        exchange_failed(session, VERDICT_NO_PLUGINS, &cause);
+        break;
+    default:
+        exchange_failed(session, VERDICT_FAIL, error);
+    }
+}
+
+static void call_answered(struct session *session, dtf_bytes bytes)
+{
+    session->answered = true;
+    struct handshake answer;
+    dtf_error cause;
+    if (handshake_decode(bytes, &answer, &cause) != DTF_OK) {
+        exchange_failed(session, VERDICT_NO_PLUGINS, &cause);
+        return;
+    }
+    if (answer.code != DTF_OK)
+        error_format(&cause, answer.code, "the peer refused: %.*s", (int)answer.body.size,
+                     (const char *)answer.body.data);
+    switch (answer.kind) {
+    case HANDSHAKE_ANSWER:
+        if (session->state == SESSION_OPENING)
+            session->peer_instance = answer.instance;
+        session_ops(session)->finish(session->peer, NULL, answer.body);
+        break;
+    case HANDSHAKE_PLUGIN_ERROR:
+        /* The plugin may have something else to offer. */
+        session_ops(session)->finish(session->peer, &cause, (dtf_bytes){0});
+        break;
+    case HANDSHAKE_REFUSAL:
+        exchange_failed(session, answer.code == DTF_UNAVAILABLE ? VERDICT_UNREACHABLE : VERDICT_TRY_NEXT,
+                        &cause);
+        break;
+    case HANDSHAKE_CROSSED:
+        if (session->route->dial.crossings < MAX_CROSSINGS) {
+            exchange_failed(session, VERDICT_CROSSED,
+                            &(dtf_error){DTF_ABORTED, "the peer is opening a session of its own"});
+            break;
+        }
+        /* Falls through. */
+    case HANDSHAKE_OFFER:
+        exchange_failed(session, VERDICT_NO_PLUGINS,
+                        &(dtf_error){DTF_FAILED_PRECONDITION, "the peer's handshake is no answer to ours"});
+        break;
+    }
+}
+
+void router_exchanged(struct router_exchange *exchange, const dtf_error *error, dtf_bytes answer)
+{
+    struct session *session = exchange->session;
+    struct route *route = session->route;
+    struct router *router = route->router;
+    free(exchange);
+
+    pthread_mutex_lock(&router->lock);
+    session->exchanges--;
+    if (session->state == SESSION_CLOSED) {
+        session_finish(session);
+    } else if (session->peer) {
+        if (error && error->code != DTF_OK)
+            call_failed(session, error);
+        else
+            call_answered(session, answer);
+        dial_advance(route);
+    }
+    pthread_mutex_unlock(&router->lock);
+}

@@ -1,0 +1,218 @@
+/* The router's life, and its thread, which runs timers and the callbacks that no plugin's thread is there
+ * for. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/thread.h"
+#include "plugin/loader/router_private.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define ANONYMOUS_TASK "(anonymous)"
+
+void router_warn(struct router *router, const char *line)
+{
+    size_t size = strlen(line) + 1;
+    struct warning *warning = router->host.warn && !router->stopping ? malloc(sizeof *warning + size) : NULL;
+    if (!warning)
+        return;
+    memcpy(warning->line, line, size);
+    STAILQ_INSERT_TAIL(&router->warnings, warning, link);
+    pthread_cond_signal(&router->work);
+}
+
+static bool deliver_warning(struct router *router)
+{
+    struct warning *warning = STAILQ_FIRST(&router->warnings);
+    if (!warning)
+        return false;
+    STAILQ_REMOVE_HEAD(&router->warnings, link);
+    pthread_mutex_unlock(&router->lock);
+    router->host.warn(router->host.context, warning->line);
+    free(warning);
+    pthread_mutex_lock(&router->lock);
+    return true;
+}
+
+static void sleep_until_work(struct router *router)
+{
+    uint64_t fetch_due = deadlines_next(&router->fetch_deadlines);
+    uint64_t retry_due = deadlines_next(&router->retries);
+    uint64_t due = MIN(fetch_due, retry_due);
+    if (due == CLOCK_NEVER) {
+        pthread_cond_wait(&router->work, &router->lock);
+    } else {
+        struct timespec until = clock_timespec(due);
+        pthread_cond_timedwait(&router->work, &router->lock, &until);
+    }
+}
+
+static void *run(void *argument)
+{
+    struct router *router = argument;
+    pthread_mutex_lock(&router->lock);
+    for (;;) {
+        uint64_t now = clock_now();
+        fetches_expire(router, now);
+        dial_retry_due(router, now);
+        /* Warnings first, so that the user reads of a fallback before its fetches complete. */
+        if (deliver_warning(router) || fetches_deliver_one(router))
+            continue;
+        if (router->stopping)
+            break;
+        sleep_until_work(router);
+    }
+    pthread_mutex_unlock(&router->lock);
+    return NULL;
+}
+
+struct handshake router_envelope(const struct router *router, enum handshake_kind kind, const char *transport,
+                                 dtf_bytes body)
+{
+    struct handshake envelope = {.kind = kind,
+                                 .flags = router->listening ? HANDSHAKE_LISTENING : 0,
+                                 .instance = router->instance,
+                                 .body = body};
+    memcpy(envelope.task, router->task, sizeof envelope.task);
+    snprintf(envelope.transport, sizeof envelope.transport, "%s", transport);
+    return envelope;
+}
+
+/* It need only differ between routers, so the clock will do while the kernel has no entropy yet. Never 0. */
+static uint64_t new_instance_id(void)
+{
+    uint64_t id;
+    if (getrandom(&id, sizeof id, GRND_NONBLOCK) != sizeof id)
+        id = clock_now() ^ ((uint64_t)getpid() << 40);
+    return id ? id : 1;
+}
+
+static void initialise(struct router *router, const struct router_setup *setup, const char *task)
+{
+    router->host = setup->host;
+    router->plugin_host = (dtf_plugin_host){.struct_size = sizeof router->plugin_host,
+                                            .on_offer = dial_on_offer,
+                                            .on_answer = accept_on_answer,
+                                            .on_peer_up = session_on_up,
+                                            .on_peer_down = session_on_down,
+                                            .on_peer_closed = session_on_closed,
+                                            .allocate = fetch_on_allocate,
+                                            .on_fetch_done = fetch_on_done,
+                                            .on_request = session_on_request,
+                                            .on_request_cancelled = setup->host.on_request_cancelled,
+                                            .on_request_done = setup->host.on_request_done};
+    snprintf(router->task, sizeof router->task, "%s", task);
+    router->listening = setup->listening;
+    router->instance = new_instance_id();
+    TAILQ_INIT(&router->routes);
+    TAILQ_INIT(&router->idle_routes);
+    TAILQ_INIT(&router->finished);
+    STAILQ_INIT(&router->warnings);
+
+    pthread_mutex_init(&router->stop_lock, NULL);
+    pthread_mutex_init(&router->lock, NULL);
+    pthread_cond_init(&router->drained, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&router->work, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+static void release(struct router *router)
+{
+    routes_free(router);
+    deadlines_free(&router->fetch_deadlines);
+    deadlines_free(&router->retries);
+    pthread_cond_destroy(&router->work);
+    pthread_cond_destroy(&router->drained);
+    pthread_mutex_destroy(&router->lock);
+    pthread_mutex_destroy(&router->stop_lock);
+    free(router);
+}
+
+dtf_code router_create(const struct router_setup *setup, struct router **created, dtf_error *error)
+{
+    const char *task = setup->task && setup->task[0] ? setup->task : ANONYMOUS_TASK;
+    if (strlen(task) > ROUTER_MAX_TASK)
+        return error_set(error, DTF_INVALID_ARGUMENT, "create node %.100s...: its name is over %d bytes long",
+                         task, ROUTER_MAX_TASK);
+    struct router *router = calloc(1, sizeof *router);
+    if (!router)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create node %s: out of memory", task);
+    initialise(router, setup, task);
+
+    dtf_code code = transports_open(&router->transports, setup, &router->plugin_host, error);
+    if (code != DTF_OK)
+        goto release_router;
+    code = thread_start(&router->thread, "dtf-router", run, router, error);
+    if (code != DTF_OK)
+        goto close_transports;
+    *created = router;
+    return DTF_OK;
+
+close_transports:
+    transports_close(&router->transports);
+release_router:
+    release(router);
+    return code;
+}
+
+static void refuse_and_drain(struct router *router)
+{
+    pthread_mutex_lock(&router->lock);
+    router->stopping = true;
+    dtf_error why;
+    error_format(&why, DTF_CANCELLED, "node %s is stopping", router->task);
+    struct route *route;
+    TAILQ_FOREACH(route, &router->routes, link) {
+        fetches_end_waiting(route, FETCH_STOPPED);
+        struct session *session;
+        TAILQ_FOREACH(session, &route->sessions, link)
+            session_close(session, &why);
+    }
+    pthread_cond_signal(&router->work);
+    while (router->session_count > 0)
+        pthread_cond_wait(&router->drained, &router->lock);
+    pthread_mutex_unlock(&router->lock);
+}
+
+void router_stop(struct router *router)
+{
+    pthread_mutex_lock(&router->stop_lock);
+    if (!router->stopped) {
+        refuse_and_drain(router);
+        pthread_join(router->thread, NULL);
+        transports_stop(&router->transports);
+        router->stopped = true;
+    }
+    pthread_mutex_unlock(&router->stop_lock);
+}
+
+void router_destroy(struct router *router)
+{
+    if (!router)
+        return;
+    router_stop(router);
+    transports_close(&router->transports);
+    release(router);
+}
+
+bool router_allows_grpc(const struct router *router)
+{
+    return router->transports.fallback || router->transports.count == 0;
+}
+
+bool router_register_memory(struct router *router, const dtf_buffer *region)
+{
+    return transports_register_memory(&router->transports, region);
+}
+
+void router_unregister_memory(struct router *router, void *data)
+{
+    transports_unregister_memory(&router->transports, data);
+}

@@ -1,0 +1,127 @@
+/* A session's life, whichever end opened it. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/sized.h"
+#include "plugin/loader/router_private.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+dtf_code session_create(struct route *route, struct transport *transport, bool accepted,
+                        struct session **created, dtf_error *error)
+{
+    struct router *router = route->router;
+    if (router->session_count == ROUTER_MAX_SESSIONS)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "open a session with %s: %s has its limit of %d sessions", route->task, router->task,
+                         ROUTER_MAX_SESSIONS);
+    struct session *session = malloc(sizeof *session);
+    if (!session)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "open a session with %s: %s is out of memory",
+                         route->task, router->task);
+    *session = (struct session){.route = route,
+                                .transport = transport,
+                                .serial = ++router->last_serial,
+                                .accepted = accepted,
+                                .state = SESSION_OPENING,
+                                .peer_listening = !accepted};
+    TAILQ_INSERT_HEAD(&route->sessions, session, link);
+    router->session_count++;
+    *created = session;
+    return DTF_OK;
+}
+
+/* Another session that is up with the same run of the same task. */
+static struct session *find_spare(const struct route *route)
+{
+    struct session *session;
+    TAILQ_FOREACH(session, &route->sessions, link)
+        if (session->state == SESSION_UP && session->peer_listening &&
+            session->peer_instance == route->peer_instance)
+            return session;
+    return NULL;
+}
+
+void session_close(struct session *session, const dtf_error *why)
+{
+    if (!session->peer)
+        return;
+    struct route *route = session->route;
+    session->state = SESSION_CLOSING;
+    if (route->dial.attempt == session)
+        route->dial.attempt = NULL;
+    if (route->current == session)
+        route_use(route, route->router->stopping ? NULL : find_spare(route));
+
+    session->counters.struct_size = sizeof session->counters;
+    session_ops(session)->peer_counters(session->peer, &session->counters);
+    session_ops(session)->close_peer(session->peer, why);
+    session->peer = NULL;
+}
+
+void session_finish(struct session *session)
+{
+    session->state = SESSION_CLOSED;
+    if (session->exchanges > 0)
+        return;
+    struct route *route = session->route;
+    struct router *router = route->router;
+    TAILQ_REMOVE(&route->sessions, session, link);
+    free(session);
+    route_settle(route);
+    if (--router->session_count == 0)
+        pthread_cond_broadcast(&router->drained);
+}
+
+void session_on_up(void *context, const char *path)
+{
+    struct session *session = context;
+    struct route *route = session->route;
+    pthread_mutex_lock(&route->router->lock);
+    if (session->state == SESSION_OPENING)
+        session->up_since = clock_now();
+    if (session->peer) {
+        session->state = SESSION_UP;
+        route->transport = session_ops(session)->name;
+        snprintf(route->path, sizeof route->path, "%s", path ? path : "");
+        if (route->dial.attempt == session)
+            route->dial.attempt = NULL;
+        /* The session with the task's earlier run is left for its plugin to find dead. */
+        if (session->peer_listening && (!route->current || session->peer_instance != route->peer_instance))
+            route_use(route, session);
+    }
+    pthread_mutex_unlock(&route->router->lock);
+}
+
+void session_on_down(void *context, const dtf_error *error)
+{
+    struct session *session = context;
+    struct route *route = session->route;
+    pthread_mutex_lock(&route->router->lock);
+    if (route->dial.attempt == session)
+        dial_attempt_down(session, error);
+    else
+        session_close(session, error);
+    dial_advance(route);
+    pthread_mutex_unlock(&route->router->lock);
+}
+
+void session_on_closed(void *context, const dtf_peer_counters *totals)
+{
+    struct session *session = context;
+    struct router *router = session->route->router;
+    dtf_peer_counters counters;
+    sized_read(&counters, sizeof counters, totals);
+    pthread_mutex_lock(&router->lock);
+    counters_add(&session->route->totals.plugins, &counters);
+    session_finish(session);
+    pthread_mutex_unlock(&router->lock);
+}
+
+void *session_on_request(void *context, dtf_request *request, dtf_bytes key)
+{
+    struct session *session = context;
+    const struct router_host *host = &session->route->router->host;
+    return host->on_request(host->context, session->route,
+                            (struct router_request){request, session_ops(session)}, key);
+}

@@ -1,0 +1,46 @@
+/* A node's plugins, in order of preference, each with its instance. */
+#ifndef DTF_LOADER_TRANSPORTS_H
+#define DTF_LOADER_TRANSPORTS_H
+
+#include "plugin/loader/library.h"
+#include "plugin/loader/router.h"
+
+#include <pthread.h>
+
+struct transport {
+    struct library library;
+    dtf_plugin *plugin; /* NULL once stopped, or if this machine can't use the transport. */
+    dtf_error unusable; /* Why it can't; DTF_OK if it can. */
+    dtf_plugin_counters final_counters;
+};
+
+struct transports {
+    /* Keeps the instances alive for the calls that no session covers. Only stopping takes it for writing. */
+    pthread_rwlock_t lock;
+    size_t count;
+    size_t usable_count;
+    bool fallback;
+    struct transport items[ROUTER_MAX_TRANSPORTS];
+};
+
+/* Applies DTF_DEVICES and DTF_FALLBACK. `host` must outlive the instances. Blocks. */
+dtf_code transports_open(struct transports *transports, const struct router_setup *setup,
+                         const dtf_plugin_host *host, dtf_error *error);
+
+/* Destroys the instances, whose sessions must all be closed. Harmless a second time. */
+void transports_stop(struct transports *transports);
+void transports_close(struct transports *transports);
+
+/* NULL if no plugin has the name. */
+struct transport *transports_find(struct transports *transports, const char *name);
+
+/* Adds "NAME: CAUSE" to the list of reasons in `causes`, which takes the first one's code. */
+void transport_add_cause(const struct transport *transport, const dtf_error *cause, dtf_error *causes);
+
+bool transports_register_memory(struct transports *transports, const dtf_buffer *region);
+void transports_unregister_memory(struct transports *transports, void *data);
+
+/* Summed over all plugins. */
+dtf_plugin_counters transports_counters(struct transports *transports);
+
+#endif
