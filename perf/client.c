@@ -1,0 +1,119 @@
+#include "client.h"
+
+#include "failure.h"
+#include "plan.h"
+#include "receiver.h"
+#include "report.h"
+
+#include <dtf/stats.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define WINDOW_BYTES (UINT64_C(16) << 20)
+#define MIN_DEPTH 2
+#define MAX_DEPTH 1024
+#define WARM_UP_BYTES (UINT64_C(1) << 20)
+#define MAX_SERIAL_WARM_UP 64
+
+static uint64_t choose_depth(const struct options *options, uint64_t size)
+{
+    if (options->mode == MODE_LATENCY)
+        return 1;
+    uint64_t depth = options->depth ? options->depth : MIN(MAX(WINDOW_BYTES / size, MIN_DEPTH), MAX_DEPTH);
+    return MIN(depth, options->iterations);
+}
+
+/* A whole window, so that the node has seen the size and registered all the memory that the loop will use. */
+static uint64_t choose_warm_up(uint64_t size, uint64_t depth)
+{
+    return MAX(depth, MIN(WARM_UP_BYTES / size, MAX_SERIAL_WARM_UP));
+}
+
+static dtf_code check_memory(const struct plan *plan, dtf_error *error)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    if (plan->size * plan->depth > memory / 2)
+        return failure(error, DTF_RESOURCE_EXHAUSTED,
+                       "%" PRIu64 " tensors of %" PRIu64
+                       " bytes are more than half of memory; lower -s or -t",
+                       plan->depth, plan->size);
+    return DTF_OK;
+}
+
+static dtf_code read_stats(dtf_node *node, json_t **stats, dtf_error *error)
+{
+    char *text = NULL;
+    dtf_code code = dtf_stats_json(node, NULL, 0, &text, error);
+    if (code)
+        return code;
+    json_error_t cause;
+    *stats = json_loads(text, 0, &cause);
+    free(text);
+    return *stats ? DTF_OK : failure(error, DTF_INTERNAL, "read the node's statistics: %s", cause.text);
+}
+
+static dtf_code measure(dtf_node *node, const struct options *options, const struct plan *plan,
+                        uint64_t first_step, struct measurement *measurement, dtf_error *error)
+{
+    struct receiver *receiver = NULL;
+    dtf_code code = receiver_create(node, options, plan, &receiver, error);
+    if (code)
+        return code;
+    uint64_t warm_up = plan->tensors - options->iterations;
+    code = receiver_run(receiver, first_step, warm_up, NULL, &measurement->elapsed_ns, error);
+    if (!code)
+        code = read_stats(node, &measurement->stats_before, error);
+    if (!code)
+        code = receiver_run(receiver, first_step + warm_up, options->iterations, measurement->fetch_ns,
+                            &measurement->elapsed_ns, error);
+    if (!code)
+        code = read_stats(node, &measurement->stats_after, error);
+    receiver_destroy(receiver);
+    return code;
+}
+
+static dtf_code run_sizes(dtf_node *node, const struct options *options, uint64_t *fetch_ns, dtf_error *error)
+{
+    dtf_code code = DTF_OK;
+    uint64_t step = 0;
+    unsigned number = 0;
+    for (uint64_t size = options->first_size; size <= options->last_size && !code; size *= 2, number++) {
+        uint64_t depth = choose_depth(options, size);
+        struct plan plan = {.size = size,
+                            .tensors = choose_warm_up(size, depth) + options->iterations,
+                            .depth = depth,
+                            .unregistered = options->unregistered,
+                            .last = size == options->last_size};
+        struct measurement measurement = {.size = size, .depth = depth, .fetch_ns = fetch_ns};
+        code = check_memory(&plan, error);
+        if (!code)
+            code = plan_tell(node, number, &plan, options->stall_ms, error);
+        if (!code)
+            code = measure(node, options, &plan, step, &measurement, error);
+        if (!code)
+            code = report_print(options, &measurement, error);
+        json_decref(measurement.stats_before);
+        json_decref(measurement.stats_after);
+        step += plan.tensors;
+    }
+    return code;
+}
+
+dtf_code client_run(dtf_node *node, const struct options *options, dtf_error *error)
+{
+    uint64_t *fetch_ns = NULL;
+    if (options->mode == MODE_LATENCY) {
+        fetch_ns = calloc(options->iterations, sizeof *fetch_ns);
+        if (!fetch_ns)
+            return failure(error, DTF_RESOURCE_EXHAUSTED, "keep %" PRIu64 " times: out of memory; lower -n",
+                           options->iterations);
+    }
+    dtf_code code = run_sizes(node, options, fetch_ns, error);
+    if (!code)
+        plan_take_leave(node);
+    free(fetch_ns);
+    return code;
+}

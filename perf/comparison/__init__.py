@@ -1,0 +1,1 @@
+"""Measures dtf beside other programs that move bytes over the same devices."""

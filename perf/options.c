@@ -1,0 +1,222 @@
+#include "options.h"
+
+#include "failure.h"
+#include "plan.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* These are perftest's. */
+#define DEFAULT_PORT 18515
+#define DEFAULT_ITERATIONS 1000
+#define DEFAULT_BANDWIDTH_SIZE 65536
+#define DEFAULT_LATENCY_SIZE 2
+#define ALL_FIRST_SIZE 2
+#define ALL_LAST_SIZE (UINT64_C(1) << 23)
+
+#define DEFAULT_STALL_MS 60000
+#define DEFAULT_ACCEPT_MS 600000
+#define MAX_TIMEOUT_SECONDS 86400
+
+const char options_help[] =
+    "Measures how fast dtf moves tensors. Start the server, then the client, which receives and reports.\n"
+    "\n"
+    "  dtf-perf bw|lat [OPTION...]           the server\n"
+    "  dtf-perf bw|lat [OPTION...] SERVER    the client\n"
+    "\n"
+    "  bw                       many fetches in flight: MiB and tensors a second\n"
+    "  lat                      one fetch at a time: the time there and back\n"
+    "\n"
+    "For each end:\n"
+    "  -d, --ib-dev DEV[,DEV]   the devices to choose from (default: any)\n"
+    "  -p, --port PORT          the server's TCP port (default 18515)\n"
+    "      --bind HOST          this end's own address (default: all of IPv4)\n"
+    "      --plugin LIB         the transport (default libdtf_rdma.so); none is plain gRPC\n"
+    "  -o, --option KEY=VALUE   one of the plugin's config keys; may be repeated\n"
+    "      --timeout SECONDS    give up after so long without progress (default 60, and 600 for a\n"
+    "                           server that has no client yet)\n"
+    "\n"
+    "For the client, which tells the server:\n"
+    "  -s, --size BYTES         with K, M or G for powers of 1024 (default 65536; lat: 2)\n"
+    "  -a, --all                every power of two from 2 bytes to 8 MiB\n"
+    "  -n, --iters COUNT        tensors of each size (default 1000)\n"
+    "  -t, --tx-depth COUNT     fetches in flight (default: 16 MiB of them, from 2 to 1024; lat: always 1)\n"
+    "      --via CALL           recv-tensor (default) or recv-buf\n"
+    "      --unregistered       send from malloc's memory, and with recv-buf receive into it\n"
+    "      --json               a JSON object on a line for each size\n";
+
+enum {
+    OPTION_BIND = 256,
+    OPTION_JSON,
+    OPTION_PLUGIN,
+    OPTION_TIMEOUT,
+    OPTION_UNREGISTERED,
+    OPTION_VIA
+};
+
+static const struct option long_options[] = {
+    {"all", no_argument, NULL, 'a'},
+    {"bind", required_argument, NULL, OPTION_BIND},
+    {"CPU-freq", no_argument, NULL, 'F'},
+    {"help", no_argument, NULL, 'h'},
+    {"ib-dev", required_argument, NULL, 'd'},
+    {"iters", required_argument, NULL, 'n'},
+    {"json", no_argument, NULL, OPTION_JSON},
+    {"option", required_argument, NULL, 'o'},
+    {"plugin", required_argument, NULL, OPTION_PLUGIN},
+    {"port", required_argument, NULL, 'p'},
+    {"size", required_argument, NULL, 's'},
+    {"timeout", required_argument, NULL, OPTION_TIMEOUT},
+    {"tx-depth", required_argument, NULL, 't'},
+    {"unregistered", no_argument, NULL, OPTION_UNREGISTERED},
+    {"version", no_argument, NULL, 'V'},
+    {"via", required_argument, NULL, OPTION_VIA},
+    {NULL, 0, NULL, 0},
+};
+
+static dtf_code parse_number(const char *flag, const char *text, uint64_t min, uint64_t max, uint64_t *value,
+                             dtf_error *error)
+{
+    static const char suffixes[] = "KMG";
+    char *end = NULL;
+    errno = 0;
+    uint64_t number = strtoull(text, &end, 10);
+    const char *suffix = *end ? strchr(suffixes, toupper((unsigned char)*end)) : NULL;
+    unsigned shift = suffix ? 10 * (unsigned)(suffix - suffixes + 1) : 0;
+    if (!isdigit((unsigned char)*text) || errno || end[suffix ? 1 : 0] || number > max >> shift ||
+        number << shift < min)
+        return failure(error, DTF_INVALID_ARGUMENT,
+                       "%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not \"%s\"", flag, min, max,
+                       text);
+    *value = number << shift;
+    return DTF_OK;
+}
+
+static dtf_code add_plugin_option(struct options *options, const char *text, dtf_error *error)
+{
+    if (text[0] == '=' || !strchr(text, '='))
+        return failure(error, DTF_INVALID_ARGUMENT, "-o takes KEY=VALUE, not \"%s\"", text);
+    if (options->plugin_option_count == MAX_PLUGIN_OPTIONS)
+        return failure(error, DTF_INVALID_ARGUMENT, "-o may be given at most %d times", MAX_PLUGIN_OPTIONS);
+    options->plugin_options[options->plugin_option_count++] = text;
+    return DTF_OK;
+}
+
+static dtf_code set_timeout(struct options *options, const char *text, dtf_error *error)
+{
+    uint64_t seconds = 0;
+    dtf_code code = parse_number("--timeout", text, 1, MAX_TIMEOUT_SECONDS, &seconds, error);
+    options->stall_ms = options->accept_ms = seconds * 1000;
+    return code;
+}
+
+static dtf_code apply(struct options *options, int option, const char *value, dtf_error *error)
+{
+    switch (option) {
+    case 'a':
+        options->last_size = ALL_LAST_SIZE;
+        break;
+    case 'd':
+        options->devices = value;
+        break;
+    case 'n':
+        return parse_number("-n", value, 1, PLAN_MAX_TENSORS / 2, &options->iterations, error);
+    case 'o':
+        return add_plugin_option(options, value, error);
+    case 'p':
+        return parse_number("-p", value, 0, UINT16_MAX, &options->port, error);
+    case 's':
+        return parse_number("-s", value, 1, PLAN_MAX_SIZE, &options->first_size, error);
+    case 't':
+        return parse_number("-t", value, 1, PLAN_MAX_DEPTH, &options->depth, error);
+    case OPTION_BIND:
+        options->bind = value;
+        break;
+    case OPTION_JSON:
+        options->json = true;
+        break;
+    case OPTION_PLUGIN:
+        options->plugin = strcmp(value, "none") == 0 ? NULL : value;
+        break;
+    case OPTION_TIMEOUT:
+        return set_timeout(options, value, error);
+    case OPTION_UNREGISTERED:
+        options->unregistered = true;
+        break;
+    case OPTION_VIA:
+        options->recv_buf = strcmp(value, "recv-buf") == 0;
+        if (!options->recv_buf && strcmp(value, "recv-tensor") != 0)
+            return failure(error, DTF_INVALID_ARGUMENT, "--via takes recv-tensor or recv-buf, not \"%s\"",
+                           value);
+        break;
+    default: /* -F quiets a warning of perftest's that we don't have. */
+        break;
+    }
+    return DTF_OK;
+}
+
+static dtf_code read_operands(struct options *options, int count, char **operands, dtf_error *error)
+{
+    if (count == 0)
+        return failure(error, DTF_INVALID_ARGUMENT, "say what to measure: bw or lat");
+    if (strcmp(operands[0], "lat") == 0)
+        options->mode = MODE_LATENCY;
+    else if (strcmp(operands[0], "bw") != 0)
+        return failure(error, DTF_INVALID_ARGUMENT, "the measurement is bw or lat, not \"%s\"", operands[0]);
+    if (count > 2)
+        return failure(error, DTF_INVALID_ARGUMENT, "\"%s\" is one argument too many", operands[2]);
+    options->server = count == 2 ? operands[1] : NULL;
+    return DTF_OK;
+}
+
+static dtf_code complete(struct options *options, dtf_error *error)
+{
+    if (options->first_size && options->last_size)
+        return failure(error, DTF_INVALID_ARGUMENT, "give either -s or -a, not both");
+    if (options->mode == MODE_LATENCY && options->depth > 1)
+        return failure(error, DTF_INVALID_ARGUMENT, "lat makes one fetch at a time, so -t is for bw only");
+    if (!options->plugin && (options->devices || options->plugin_option_count))
+        return failure(error, DTF_INVALID_ARGUMENT, "-d and -o are for a plugin, and --plugin is none");
+    if (options->server && options->port == 0)
+        return failure(error, DTF_INVALID_ARGUMENT, "-p 0 is for the server; give the port that it printed");
+
+    if (options->last_size)
+        options->first_size = ALL_FIRST_SIZE;
+    else if (!options->first_size)
+        options->first_size = options->mode == MODE_LATENCY ? DEFAULT_LATENCY_SIZE : DEFAULT_BANDWIDTH_SIZE;
+    if (!options->last_size)
+        options->last_size = options->first_size;
+    return DTF_OK;
+}
+
+dtf_code options_parse(int argc, char **argv, struct options *options, dtf_error *error)
+{
+    *options = (struct options){.bind = "0.0.0.0",
+                                .port = DEFAULT_PORT,
+                                .plugin = "libdtf_rdma.so",
+                                .iterations = DEFAULT_ITERATIONS,
+                                .stall_ms = DEFAULT_STALL_MS,
+                                .accept_ms = DEFAULT_ACCEPT_MS};
+    int option;
+    while ((option = getopt_long(argc, argv, ":ad:Fhn:o:p:s:t:V", long_options, NULL)) != -1) {
+        if (option == 'h' || option == 'V') {
+            options->mode = option == 'h' ? MODE_HELP : MODE_VERSION;
+            return DTF_OK;
+        }
+        if (option == ':')
+            return failure(error, DTF_INVALID_ARGUMENT, "%s needs a value", argv[optind - 1]);
+        if (option == '?' && optopt > 0 && optopt < OPTION_BIND)
+            return failure(error, DTF_INVALID_ARGUMENT, "there is no option -%c", optopt);
+        if (option == '?')
+            return failure(error, DTF_INVALID_ARGUMENT, "there is no option %s", argv[optind - 1]);
+        dtf_code code = apply(options, option, optarg, error);
+        if (code)
+            return code;
+    }
+    dtf_code code = read_operands(options, argc - optind, argv + optind, error);
+    return code ? code : complete(options, error);
+}

@@ -1,0 +1,45 @@
+/* The command line. */
+#ifndef DTF_PERF_OPTIONS_H
+#define DTF_PERF_OPTIONS_H
+
+#include <dtf/error.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MAX_PLUGIN_OPTIONS 32
+
+enum mode {
+    MODE_BANDWIDTH,
+    MODE_LATENCY,
+    MODE_HELP,
+    MODE_VERSION
+};
+
+/* The strings point into argv. */
+struct options {
+    enum mode mode;
+    const char *server; /* NULL on the server itself. */
+    const char *bind;
+    uint64_t port;
+    const char *plugin;                             /* NULL is plain gRPC. */
+    const char *devices;                            /* Separated by commas, or NULL. */
+    const char *plugin_options[MAX_PLUGIN_OPTIONS]; /* KEY=VALUE */
+    size_t plugin_option_count;
+    uint64_t first_size; /* The size doubles from the first to the last. */
+    uint64_t last_size;
+    uint64_t iterations;
+    uint64_t depth; /* 0 is chosen by size. */
+    uint64_t stall_ms;
+    uint64_t accept_ms; /* How long the server waits for its client. */
+    bool recv_buf;
+    bool unregistered;
+    bool json;
+};
+
+extern const char options_help[];
+
+dtf_code options_parse(int argc, char **argv, struct options *options, dtf_error *error);
+
+#endif

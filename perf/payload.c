@@ -1,0 +1,68 @@
+#include "payload.h"
+
+#include "failure.h"
+
+#include <dtf/memory.h>
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WORD sizeof(uint64_t)
+
+dtf_code payload_alloc(dtf_node *node, bool unregistered, size_t size, void **memory, dtf_error *error)
+{
+    if (!unregistered)
+        return dtf_alloc(node, size, memory, error);
+    if (posix_memalign(memory, PAYLOAD_ALIGNMENT, size))
+        return failure(error, DTF_RESOURCE_EXHAUSTED, "allocate %zu bytes: out of memory; lower -s or -t",
+                       size);
+    return DTF_OK;
+}
+
+void payload_free(dtf_node *node, bool unregistered, void *memory)
+{
+    if (unregistered)
+        free(memory);
+    else
+        dtf_free(node, memory);
+}
+
+/* The multiplier is odd, so no two words of the buffer are equal, and none is zero. */
+static uint64_t word_at(size_t offset)
+{
+    return htole64((offset / WORD + 1) * UINT64_C(0x9e3779b97f4a7c15));
+}
+
+void payload_fill(void *buffer, size_t size)
+{
+    char *bytes = buffer;
+    size_t at = 0;
+    for (; at + WORD <= size; at += WORD) {
+        uint64_t word = word_at(at);
+        memcpy(bytes + at, &word, WORD);
+    }
+    uint64_t tail = word_at(at);
+    memcpy(bytes + at, &tail, size - at);
+}
+
+dtf_code payload_check(const void *data, size_t size, uint64_t step, dtf_error *error)
+{
+    const char *bytes = data;
+    size_t start = payload_offset(step);
+    size_t at = 0;
+    for (; at + WORD <= size; at += WORD) {
+        uint64_t word;
+        memcpy(&word, bytes + at, WORD);
+        if (word != word_at(start + at))
+            break;
+    }
+    uint64_t tail = word_at(start + at);
+    if (at + WORD <= size || memcmp(bytes + at, &tail, size - at) != 0)
+        return failure(error, DTF_DATA_LOSS,
+                       "check the tensor of step %" PRIu64
+                       ": it differs from what was sent, at byte %zu of %zu",
+                       step, at, size);
+    return DTF_OK;
+}

@@ -1,0 +1,33 @@
+/* The tensors' bytes and the memory that holds them.
+ *
+ * As in perftest, the sender has one buffer. Each step's tensor starts at another offset in it, so that the
+ * receiver can tell a step's bytes from those of its neighbours, and from stale ones. */
+#ifndef DTF_PERF_PAYLOAD_H
+#define DTF_PERF_PAYLOAD_H
+
+#include <dtf/node.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PAYLOAD_NAME "payload"
+#define PAYLOAD_ALIGNMENT 64
+#define PAYLOAD_OFFSETS 61 /* A prime, so that it doesn't divide a usual depth. */
+#define PAYLOAD_SLACK ((size_t)PAYLOAD_OFFSETS * PAYLOAD_ALIGNMENT)
+
+static inline size_t payload_offset(uint64_t step)
+{
+    return (size_t)(step % PAYLOAD_OFFSETS) * PAYLOAD_ALIGNMENT;
+}
+
+dtf_code payload_alloc(dtf_node *node, bool unregistered, size_t size, void **memory, dtf_error *error);
+void payload_free(dtf_node *node, bool unregistered, void *memory);
+
+/* Fills the sender's buffer, which holds PAYLOAD_SLACK bytes more than a tensor. */
+void payload_fill(void *buffer, size_t size);
+
+/* DTF_DATA_LOSS unless `data` is what the sender has for `step`. */
+dtf_code payload_check(const void *data, size_t size, uint64_t step, dtf_error *error);
+
+#endif

@@ -1,0 +1,152 @@
+#include "receiver.h"
+
+#include "cluster.h"
+#include "failure.h"
+#include "payload.h"
+#include "pipeline.h"
+
+#include <dtf/transfer.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+struct lane {
+    struct receiver *receiver;
+    uint64_t step;
+    uint64_t started_ns;
+    void *buffer;       /* For RecvBuf. */
+    dtf_tensor *tensor; /* From RecvTensor; the last one is kept for the check. */
+};
+
+struct receiver {
+    dtf_node *node;
+    const struct options *options;
+    size_t size;
+    void *buffers;
+    uint64_t first_step;
+    uint64_t *fetch_ns;
+    struct pipeline pipeline;
+    uint64_t depth;
+    struct lane lanes[];
+};
+
+static void fetch(struct lane *lane);
+
+static void fetched(void *context, const dtf_error *error)
+{
+    struct lane *lane = context;
+    struct receiver *receiver = lane->receiver;
+    if (receiver->fetch_ns)
+        receiver->fetch_ns[lane->step - receiver->first_step] = monotonic_ns() - lane->started_ns;
+    if (error || !pipeline_claim(&receiver->pipeline, &lane->step)) {
+        pipeline_retire(&receiver->pipeline, error);
+        return;
+    }
+    dtf_tensor_free(lane->tensor);
+    lane->tensor = NULL;
+    fetch(lane);
+}
+
+static void fetched_tensor(void *context, const dtf_error *error, dtf_tensor *tensor)
+{
+    struct lane *lane = context;
+    dtf_error mismatch;
+    if (!error) {
+        lane->tensor = tensor;
+        if (tensor->size != lane->receiver->size) {
+            failure_format(&mismatch, DTF_DATA_LOSS, "the tensor of step %" PRIu64 " has %zu bytes, not %zu",
+                           lane->step, tensor->size, lane->receiver->size);
+            error = &mismatch;
+        }
+    }
+    fetched(lane, error);
+}
+
+static void fetch(struct lane *lane)
+{
+    struct receiver *receiver = lane->receiver;
+    dtf_recv_args args = {
+        .struct_size = sizeof args, .from = SERVER_TASK, .step = (int64_t)lane->step, .name = PAYLOAD_NAME};
+    dtf_error error;
+    dtf_code code;
+    if (receiver->fetch_ns)
+        lane->started_ns = monotonic_ns();
+    if (lane->buffer)
+        code = dtf_recv_buf_async(receiver->node, &args, lane->buffer, receiver->size, fetched, lane, NULL,
+                                  &error);
+    else
+        code = dtf_recv_tensor_async(receiver->node, &args, fetched_tensor, lane, NULL, &error);
+    if (code)
+        pipeline_retire(&receiver->pipeline, &error);
+}
+
+dtf_code receiver_run(struct receiver *receiver, uint64_t first_step, uint64_t count, uint64_t *fetch_ns,
+                      uint64_t *elapsed_ns, dtf_error *error)
+{
+    uint64_t lanes = MIN(receiver->depth, count);
+    receiver->first_step = first_step;
+    receiver->fetch_ns = fetch_ns;
+    pipeline_init(&receiver->pipeline, first_step, count, lanes);
+
+    uint64_t started_ns = monotonic_ns();
+    for (uint64_t i = 0; i < lanes; i++) {
+        receiver->lanes[i].step = first_step + i;
+        fetch(&receiver->lanes[i]);
+    }
+    dtf_code code = pipeline_finish(&receiver->pipeline, receiver->node, receiver->options->stall_ms,
+                                    "the server's tensors", error);
+    *elapsed_ns = receiver->pipeline.finished_ns - started_ns;
+
+    for (uint64_t i = 0; i < lanes; i++) {
+        struct lane *lane = &receiver->lanes[i];
+        if (!code)
+            code = payload_check(lane->tensor ? lane->tensor->data : lane->buffer, receiver->size, lane->step,
+                                 error);
+        dtf_tensor_free(lane->tensor);
+        lane->tensor = NULL;
+    }
+    return code;
+}
+
+static dtf_code give_buffers(struct receiver *receiver, dtf_error *error)
+{
+    size_t stride = roundup(receiver->size, PAYLOAD_ALIGNMENT);
+    dtf_code code = payload_alloc(receiver->node, receiver->options->unregistered, stride * receiver->depth,
+                                  &receiver->buffers, error);
+    if (code)
+        return code;
+    memset(receiver->buffers, 0, stride * receiver->depth);
+    for (uint64_t i = 0; i < receiver->depth; i++)
+        receiver->lanes[i].buffer = (char *)receiver->buffers + i * stride;
+    return DTF_OK;
+}
+
+dtf_code receiver_create(dtf_node *node, const struct options *options, const struct plan *plan,
+                         struct receiver **result, dtf_error *error)
+{
+    struct receiver *receiver = calloc(1, sizeof *receiver + plan->depth * sizeof(struct lane));
+    if (!receiver)
+        return failure(error, DTF_RESOURCE_EXHAUSTED, "prepare %" PRIu64 " fetches: out of memory; lower -t",
+                       plan->depth);
+    receiver->node = node;
+    receiver->options = options;
+    receiver->size = plan->size;
+    receiver->depth = plan->depth;
+    for (uint64_t i = 0; i < plan->depth; i++)
+        receiver->lanes[i].receiver = receiver;
+    dtf_code code = options->recv_buf ? give_buffers(receiver, error) : DTF_OK;
+    if (code) {
+        free(receiver);
+        return code;
+    }
+    *result = receiver;
+    return DTF_OK;
+}
+
+void receiver_destroy(struct receiver *receiver)
+{
+    payload_free(receiver->node, receiver->options->unregistered, receiver->buffers);
+    free(receiver);
+}

@@ -1,0 +1,156 @@
+#include "report.h"
+
+#include "failure.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BYTES_PER_MIB 1048576.0
+#define JSON_DIGITS 9
+#define MAX_FIGURES 4
+
+struct figures {
+    size_t count;
+    struct {
+        const char *key;
+        const char *heading;
+        double value;
+    } column[MAX_FIGURES];
+};
+
+static const char *const node_counters[] = {"grpc_calls", "registrations", "doorbells", "completions", NULL};
+static const char *const peer_counters[] = {"bytes_received", "grpc_payload_bytes", "copied_bytes",
+                                            "round_trips",    "messages_sent",      NULL};
+
+static double seconds_of(const struct measurement *measurement)
+{
+    return (double)measurement->elapsed_ns / 1e9;
+}
+
+static struct figures bandwidth_figures(const struct measurement *measurement, uint64_t count)
+{
+    double rate = (double)count / seconds_of(measurement);
+    double bytes = rate * (double)measurement->size;
+    return (struct figures){3,
+                            {{"mib_per_s", "MiB/s", bytes / BYTES_PER_MIB},
+                             {"gbit_per_s", "Gbit/s", bytes * 8 / 1e9},
+                             {"tensors_per_s", "tensors/s", rate}}};
+}
+
+static int compare_times(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left;
+    uint64_t b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* By nearest rank. */
+static double percentile_us(const uint64_t *sorted_ns, uint64_t count, unsigned percent)
+{
+    uint64_t rank = (count * percent + 99) / 100;
+    return (double)sorted_ns[rank ? rank - 1 : 0] / 1e3;
+}
+
+static struct figures latency_figures(uint64_t *fetch_ns, uint64_t count)
+{
+    qsort(fetch_ns, count, sizeof *fetch_ns, compare_times);
+    return (struct figures){4,
+                            {{"min_us", "min us", percentile_us(fetch_ns, count, 0)},
+                             {"median_us", "median us", percentile_us(fetch_ns, count, 50)},
+                             {"p99_us", "p99 us", percentile_us(fetch_ns, count, 99)},
+                             {"max_us", "max us", percentile_us(fetch_ns, count, 100)}}};
+}
+
+/* The client's only peer is the server. */
+static json_t *peer_of(const json_t *stats)
+{
+    return json_array_get(json_object_get(stats, "peers"), 0);
+}
+
+static const char *peer_text(const struct measurement *measurement, const char *key)
+{
+    const char *text = json_string_value(json_object_get(peer_of(measurement->stats_after), key));
+    return text ? text : "";
+}
+
+static const char *via(const struct options *options)
+{
+    return options->recv_buf ? "recv-buf" : "recv-tensor";
+}
+
+/* Returns 0 on success. */
+static int add_growth(json_t *counts, const char *const *keys, const json_t *before, const json_t *after)
+{
+    int failed = 0;
+    for (; *keys; keys++) {
+        json_int_t growth = json_integer_value(json_object_get(after, *keys)) -
+                            json_integer_value(json_object_get(before, *keys));
+        failed |= json_object_set_new(counts, *keys, json_integer(growth));
+    }
+    return failed;
+}
+
+/* Returns 0 on success. */
+static int print_json(const struct options *options, const struct measurement *measurement,
+                      const struct figures *figures)
+{
+    json_t *line = json_pack("{sI sI sI ss sb ss ss sf}", "size", (json_int_t)measurement->size, "iterations",
+                             (json_int_t)options->iterations, "depth", (json_int_t)measurement->depth, "via",
+                             via(options), "registered", !options->unregistered, "transport",
+                             peer_text(measurement, "transport"), "path", peer_text(measurement, "path"),
+                             "seconds", seconds_of(measurement));
+    int failed = 0;
+    for (size_t i = 0; i < figures->count; i++)
+        failed |= json_object_set_new(line, figures->column[i].key, json_real(figures->column[i].value));
+
+    json_t *counts = json_object();
+    failed |= add_growth(counts, node_counters, measurement->stats_before, measurement->stats_after);
+    failed |= add_growth(counts, peer_counters, peer_of(measurement->stats_before),
+                         peer_of(measurement->stats_after));
+    failed |= json_object_set_new(line, "counts", counts);
+    failed = failed || json_dumpf(line, stdout, JSON_REAL_PRECISION(JSON_DIGITS)) || putchar('\n') == EOF;
+    json_decref(line);
+    return failed;
+}
+
+static void print_heading(const struct options *options, const struct measurement *measurement,
+                          const struct figures *figures)
+{
+    const char *path = peer_text(measurement, "path");
+    printf("%s over %s%s%s%s\n", via(options), peer_text(measurement, "transport"), *path ? ", " : "", path,
+           options->unregistered ? ", unregistered memory" : "");
+    printf("%12s %10s %7s", "bytes", "tensors", "depth");
+    for (size_t i = 0; i < figures->count; i++)
+        printf(" %12s", figures->column[i].heading);
+    putchar('\n');
+}
+
+static void print_row(const struct options *options, const struct measurement *measurement,
+                      const struct figures *figures)
+{
+    if (measurement->size == options->first_size)
+        print_heading(options, measurement, figures);
+    printf("%12" PRIu64 " %10" PRIu64 " %7" PRIu64, measurement->size, options->iterations,
+           measurement->depth);
+    for (size_t i = 0; i < figures->count; i++)
+        printf(" %12.2f", figures->column[i].value);
+    putchar('\n');
+}
+
+dtf_code report_print(const struct options *options, struct measurement *measurement, dtf_error *error)
+{
+    struct figures figures = measurement->fetch_ns
+                                 ? latency_figures(measurement->fetch_ns, options->iterations)
+                                 : bandwidth_figures(measurement, options->iterations);
+    int failed = 0;
+    if (options->json)
+        failed = print_json(options, measurement, &figures);
+    else
+        print_row(options, measurement, &figures);
+    if (failed || fflush(stdout) || ferror(stdout))
+        return failure(error, DTF_UNAVAILABLE, "write the report: %s", strerror(errno));
+    return DTF_OK;
+}
