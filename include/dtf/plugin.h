@@ -56,6 +56,7 @@ typedef enum dtf_access {
     DTF_ACCESS_RECEIVE = 2 /* Payloads are written to it, so peers get the right to write it. */
 } dtf_access;
 
+/* Other structs hold this one, so it keeps its size, and grows into `reserved`, which must be zero. */
 typedef struct dtf_buffer {
     uint32_t struct_size;
     uint32_t kind;   /* dtf_memory_kind */
@@ -64,6 +65,7 @@ typedef struct dtf_buffer {
     uint64_t offset; /* DTF_MEMORY_FILE: where in the file the buffer starts. */
     void *data;
     uint64_t size;
+    uint64_t reserved[2];
 } dtf_buffer;
 
 /* What a host asks of a peer. The struct is copied; the bytes that it points to, and the buffer, belong to
@@ -140,8 +142,8 @@ typedef struct dtf_plugin_host {
     void *(*on_request)(void *peer_context, dtf_request *request, dtf_bytes key);
     /* The peer gave up or is gone: reply soon, with anything. May cross a reply that is on its way. */
     void (*on_request_cancelled)(void *request_context, const dtf_error *why);
-    /* Runs once, after `reply`. NULL: the peer has the reply. DTF_CANCELLED: the peer is known not to have
-     * taken it. With any other error, that is unknown. */
+    /* Runs once, after `reply`. NULL: the peer has the payload. DTF_CANCELLED: the peer is known not to
+     * have taken one, which is also how an error reply ends. With any other error, that is unknown. */
     void (*on_request_done)(void *request_context, const dtf_error *error);
 } dtf_plugin_host;
 
