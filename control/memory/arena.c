@@ -1,1 +1,381 @@
 #include "control/memory/arena.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/memory/free_lists.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define FIRST_BUCKET_BITS 8
+#define HUGE_PAGE (2 * MIB)
+#define MAX_ALLOCATION (SIZE_MAX / 4)
+
+/* Registered memory is used up before the rest is touched. */
+enum pool {
+    POOL_REGISTERED,
+    POOL_UNREGISTERED,
+    POOL_COUNT
+};
+
+struct region {
+    TAILQ_ENTRY(region) link;
+    TAILQ_ENTRY(region) idle_link;
+    char *data;
+    size_t size;
+    enum pool pool;
+    struct block *first; /* Merging keeps the lower block, so this never changes. */
+};
+TAILQ_HEAD(region_list, region);
+
+struct block {
+    struct free_entry entry; /* Its size is the block's, free or not. */
+    char *data;
+    struct region *region;
+    struct block *below; /* Its neighbours in the region. */
+    struct block *above;
+    struct block *next; /* In its bucket while it is allocated, or among the spares. */
+    bool free;
+};
+
+struct arena {
+    struct arena_registrar registrar;
+    pthread_mutex_t lock;
+    struct free_lists pools[POOL_COUNT];
+    struct region_list regions;
+    struct region_list idle_regions; /* Wholly free, oldest first. */
+    size_t idle_bytes;
+    struct arena_usage usage;
+
+    struct block **buckets; /* The allocated blocks, by address. */
+    unsigned bucket_bits;
+    size_t allocations;
+    struct block *spares; /* Records to reuse, so that a steady state never calls malloc(). */
+};
+
+static struct block **bucket_of(const struct arena *arena, const void *data)
+{
+    return &arena->buckets[((uintptr_t)data * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - arena->bucket_bits)];
+}
+
+static void put_in_bucket(struct arena *arena, struct block *block)
+{
+    struct block **bucket = bucket_of(arena, block->data);
+    block->next = *bucket;
+    *bucket = block;
+}
+
+/* Without memory for more buckets, the old ones go on working. */
+static void grow_buckets(struct arena *arena)
+{
+    size_t old_count = (size_t)1 << arena->bucket_bits;
+    struct block **old = arena->buckets;
+    struct block **grown = calloc(2 * old_count, sizeof(struct block *));
+    if (!grown)
+        return;
+    arena->buckets = grown;
+    arena->bucket_bits++;
+    for (size_t i = 0; i < old_count; i++)
+        for (struct block *block = old[i], *next; block; block = next) {
+            next = block->next;
+            put_in_bucket(arena, block);
+        }
+    free(old);
+}
+
+static void remember(struct arena *arena, struct block *block)
+{
+    if (++arena->allocations > (size_t)1 << arena->bucket_bits)
+        grow_buckets(arena);
+    put_in_bucket(arena, block);
+    arena->usage.allocated_bytes += block->entry.size;
+}
+
+static struct block *forget(struct arena *arena, const void *data)
+{
+    for (struct block **link = bucket_of(arena, data); *link; link = &(*link)->next) {
+        struct block *block = *link;
+        if (block->data == data) {
+            *link = block->next;
+            arena->allocations--;
+            arena->usage.allocated_bytes -= block->entry.size;
+            return block;
+        }
+    }
+    return NULL;
+}
+
+static bool fills_region(const struct block *block)
+{
+    return !block->below && !block->above;
+}
+
+static void list_free(struct arena *arena, struct block *block)
+{
+    block->free = true;
+    free_lists_add(&arena->pools[block->region->pool], &block->entry);
+    if (fills_region(block)) {
+        TAILQ_INSERT_TAIL(&arena->idle_regions, block->region, idle_link);
+        arena->idle_bytes += block->region->size;
+    }
+}
+
+static void unlist_free(struct arena *arena, struct block *block)
+{
+    block->free = false;
+    free_lists_remove(&arena->pools[block->region->pool], &block->entry);
+    if (fills_region(block)) {
+        TAILQ_REMOVE(&arena->idle_regions, block->region, idle_link);
+        arena->idle_bytes -= block->region->size;
+    }
+}
+
+/* Without memory for another record, the block stays whole. */
+static void split(struct arena *arena, struct block *block, size_t size)
+{
+    if (block->entry.size == size)
+        return;
+    struct block *rest = arena->spares;
+    if (rest)
+        arena->spares = rest->next;
+    else if (!(rest = malloc(sizeof *rest)))
+        return;
+    *rest = (struct block){.entry.size = block->entry.size - size,
+                           .data = block->data + size,
+                           .region = block->region,
+                           .below = block,
+                           .above = block->above};
+    if (rest->above)
+        rest->above->below = rest;
+    block->above = rest;
+    block->entry.size = size;
+    list_free(arena, rest);
+}
+
+static void absorb_above(struct arena *arena, struct block *block)
+{
+    struct block *above = block->above;
+    block->entry.size += above->entry.size;
+    block->above = above->above;
+    if (block->above)
+        block->above->below = block;
+    above->next = arena->spares;
+    arena->spares = above;
+}
+
+static void *hand_out(struct arena *arena, struct block *block, size_t size)
+{
+    split(arena, block, size);
+    remember(arena, block);
+    return block->data;
+}
+
+static void *take_from_pools(struct arena *arena, size_t size)
+{
+    for (size_t pool = 0; pool < POOL_COUNT; pool++) {
+        struct free_entry *entry = free_lists_find(&arena->pools[pool], size);
+        if (entry) {
+            struct block *block = CONTAINER_OF(entry, struct block, entry);
+            unlist_free(arena, block);
+            return hand_out(arena, block, size);
+        }
+    }
+    return NULL;
+}
+
+/* Only a range that is aligned to huge pages gets them, and older kernels don't align it. */
+static char *map_aligned(size_t size)
+{
+    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *mapped = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+        return NULL;
+    if (!slack)
+        return mapped;
+    size_t head = -(uintptr_t)mapped % HUGE_PAGE;
+    if (head)
+        munmap(mapped, head);
+    munmap(mapped + head + size, slack - head);
+    madvise(mapped + head, size, MADV_HUGEPAGE);
+    return mapped + head;
+}
+
+static struct region *region_create(const struct arena *arena, size_t size)
+{
+    struct region *region = malloc(sizeof *region);
+    struct block *block = malloc(sizeof *block);
+    char *data = region && block ? map_aligned(size) : NULL;
+    if (!data) {
+        free(block);
+        free(region);
+        return NULL;
+    }
+    dtf_buffer buffer = {.struct_size = sizeof buffer,
+                         .kind = DTF_MEMORY_HOST,
+                         .access = DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE,
+                         .fd = -1,
+                         .data = data,
+                         .size = size};
+    bool registered = arena->registrar.register_region(arena->registrar.context, &buffer);
+    *region = (struct region){
+        .data = data, .size = size, .pool = registered ? POOL_REGISTERED : POOL_UNREGISTERED, .first = block};
+    *block = (struct block){.entry.size = size, .data = data, .region = region};
+    return region;
+}
+
+static void destroy_regions(const struct arena *arena, struct region_list *regions)
+{
+    for (struct region *region = TAILQ_FIRST(regions), *next; region; region = next) {
+        next = TAILQ_NEXT(region, link);
+        arena->registrar.unregister_region(arena->registrar.context, region->data);
+        munmap(region->data, region->size);
+        for (struct block *block = region->first, *above; block; block = above) {
+            above = block->above;
+            free(block);
+        }
+        free(region);
+    }
+}
+
+/* Moves the oldest idle regions to `retired`, to be destroyed outside the lock. */
+static void retire_idle(struct arena *arena, size_t bytes_kept, const struct region *spared,
+                        struct region_list *retired)
+{
+    for (struct region *region;
+         arena->idle_bytes > bytes_kept && (region = TAILQ_FIRST(&arena->idle_regions)) != spared;) {
+        unlist_free(arena, region->first);
+        TAILQ_REMOVE(&arena->regions, region, link);
+        TAILQ_INSERT_TAIL(retired, region, link);
+        arena->usage.regions--;
+        arena->usage.mapped_bytes -= region->size;
+    }
+}
+
+static size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+/* Each region about doubles the arena, up to ARENA_LARGEST_REGION. */
+static struct region *grow(struct arena *arena, size_t size, size_t mapped_bytes)
+{
+    size_t least = round_up(size, ARENA_FIRST_REGION);
+    size_t usual = MIN(mapped_bytes, ARENA_LARGEST_REGION);
+    struct region *region = region_create(arena, MAX(least, usual));
+    if (region)
+        return region;
+
+    struct region_list retired = TAILQ_HEAD_INITIALIZER(retired);
+    pthread_mutex_lock(&arena->lock);
+    retire_idle(arena, 0, NULL, &retired);
+    pthread_mutex_unlock(&arena->lock);
+    destroy_regions(arena, &retired);
+    return region_create(arena, least);
+}
+
+static dtf_code out_of_memory(size_t size, dtf_error *error)
+{
+    return error_set(
+        error, DTF_RESOURCE_EXHAUSTED,
+        "allocate %zu bytes: out of memory; free tensors that are no longer needed, or raise the "
+        "process's memory limit",
+        size);
+}
+
+dtf_code arena_alloc(struct arena *arena, size_t size, void **memory, dtf_error *error)
+{
+    if (size > MAX_ALLOCATION)
+        return out_of_memory(size, error);
+    size_t rounded = round_up(MAX(size, 1), ARENA_ALIGNMENT);
+    pthread_mutex_lock(&arena->lock);
+    void *data = take_from_pools(arena, rounded);
+    size_t mapped_bytes = arena->usage.mapped_bytes;
+    pthread_mutex_unlock(&arena->lock);
+
+    if (!data) {
+        struct region *region = grow(arena, rounded, mapped_bytes);
+        if (!region)
+            return out_of_memory(size, error);
+        pthread_mutex_lock(&arena->lock);
+        TAILQ_INSERT_TAIL(&arena->regions, region, link);
+        arena->usage.regions++;
+        arena->usage.mapped_bytes += region->size;
+        data = hand_out(arena, region->first, rounded);
+        pthread_mutex_unlock(&arena->lock);
+    }
+    *memory = data;
+    return DTF_OK;
+}
+
+static struct block *merge_with_neighbours(struct arena *arena, struct block *block)
+{
+    if (block->above && block->above->free) {
+        unlist_free(arena, block->above);
+        absorb_above(arena, block);
+    }
+    if (block->below && block->below->free) {
+        block = block->below;
+        unlist_free(arena, block);
+        absorb_above(arena, block);
+    }
+    return block;
+}
+
+void arena_free(struct arena *arena, void *memory)
+{
+    if (!memory)
+        return;
+    struct region_list retired = TAILQ_HEAD_INITIALIZER(retired);
+    pthread_mutex_lock(&arena->lock);
+    struct block *block = forget(arena, memory);
+    if (block) {
+        block = merge_with_neighbours(arena, block);
+        list_free(arena, block);
+        if (fills_region(block))
+            retire_idle(arena, ARENA_MAX_IDLE, block->region, &retired);
+    }
+    pthread_mutex_unlock(&arena->lock);
+    destroy_regions(arena, &retired);
+}
+
+struct arena_usage arena_usage(struct arena *arena)
+{
+    pthread_mutex_lock(&arena->lock);
+    struct arena_usage usage = arena->usage;
+    pthread_mutex_unlock(&arena->lock);
+    return usage;
+}
+
+dtf_code arena_create(const struct arena_registrar *registrar, struct arena **created, dtf_error *error)
+{
+    struct arena *arena = calloc(1, sizeof *arena);
+    struct block **buckets = calloc((size_t)1 << FIRST_BUCKET_BITS, sizeof(struct block *));
+    if (!arena || !buckets) {
+        free(buckets);
+        free(arena);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the node's allocator: out of memory");
+    }
+    arena->registrar = *registrar;
+    arena->buckets = buckets;
+    arena->bucket_bits = FIRST_BUCKET_BITS;
+    TAILQ_INIT(&arena->regions);
+    TAILQ_INIT(&arena->idle_regions);
+    pthread_mutex_init(&arena->lock, NULL);
+    *created = arena;
+    return DTF_OK;
+}
+
+void arena_destroy(struct arena *arena)
+{
+    if (!arena)
+        return;
+    destroy_regions(arena, &arena->regions);
+    for (struct block *block = arena->spares, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    free(arena->buckets);
+    pthread_mutex_destroy(&arena->lock);
+    free(arena);
+}

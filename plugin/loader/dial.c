@@ -282,6 +282,7 @@ static void call_failed(struct session *session, const dtf_error *error)
 static void call_answered(struct session *session, dtf_bytes bytes)
 {
     session->answered = true;
+    session->route->dial.unreachable = false;
     struct handshake answer;
     dtf_error cause;
     if (handshake_decode(bytes, &answer, &cause) != DTF_OK) {

@@ -1,0 +1,175 @@
+/* From a file, the environment or a string to a config. */
+#include "base/macros.h"
+#include "control/config/config_private.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define UTF8_MARK "\xef\xbb\xbf"
+#define READ_SIZE (64 * KIB)
+
+static bool starts_with(const char *text, size_t size, const char *mark)
+{
+    return size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0;
+}
+
+/* What Windows PowerShell's ">" writes. JSON allows other characters than ASCII only inside strings, where an
+ * escape means the same. */
+static size_t escape_utf16(const unsigned char *units, size_t count, bool big_endian, char *text)
+{
+    char *at = text;
+    for (size_t i = 0; i < count; i++) {
+        unsigned unit = units[2 * i + !big_endian] << 8 | units[2 * i + big_endian];
+        if (unit < 0x80)
+            *at++ = (char)unit;
+        else
+            at += snprintf(at, sizeof "\\uffff", "\\u%04x", unit);
+    }
+    return (size_t)(at - text);
+}
+
+static dtf_code keep_text(dtf_config *config, const char *json, size_t size, dtf_error *error)
+{
+    if (size > CONFIG_MAX_SIZE)
+        return config_invalid(error, "it is larger than the limit of %u MiB", CONFIG_MAX_SIZE >> 20);
+    bool big_endian = starts_with(json, size, "\xfe\xff");
+    bool utf16 = big_endian || starts_with(json, size, "\xff\xfe");
+    char *text = config_allocate(config, utf16 ? 3 * size : size + 1, 1);
+    if (!text)
+        return config_no_memory(error);
+    if (utf16) {
+        config->text_size = escape_utf16((const unsigned char *)json + 2, size / 2 - 1, big_endian, text);
+    } else if (size > 0) {
+        size_t mark = starts_with(json, size, UTF8_MARK) ? strlen(UTF8_MARK) : 0;
+        config->text_size = size - mark;
+        memcpy(text, json + mark, config->text_size);
+    }
+    config->text = text;
+    return DTF_OK;
+}
+
+static dtf_code describe_syntax_error(const json_error_t *fault, dtf_error *error)
+{
+    if (json_error_code(fault) == json_error_out_of_memory)
+        return config_no_memory(error);
+    if (json_error_code(fault) == json_error_duplicate_key)
+        return config_invalid(error, "line %d, column %d: a key, job or task is defined twice (%s); keep one",
+                              fault->line, fault->column, fault->text);
+    return config_invalid(error, "line %d, column %d: not valid JSON: %s", fault->line, fault->column,
+                          fault->text);
+}
+
+static dtf_code read_listen(dtf_config *config, const json_t *value, dtf_error *error)
+{
+    if (!json_is_string(value))
+        return value_wrong_type("\"listen\"", "a host, such as \"0.0.0.0\"", value, error);
+    char host[CONFIG_MAX_HOST + 1];
+    dtf_error cause;
+    if (config_parse_host(json_string_value(value), host, &cause) != DTF_OK)
+        return config_invalid(error, "\"listen\": %s", cause.message);
+    config->listen_host = config_print(config, "%s", host);
+    return config->listen_host ? DTF_OK : config_no_memory(error);
+}
+
+static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
+{
+    static const char *const keys[] = {
+        "cluster", "task", "rpc_layer", "transports", "fallback", "listen",
+        /* TensorFlow and its launchers set these, and they mean nothing to us. */
+        "environment", "session_master", "eval_session_master", "model_dir", "service", "job", "trial",
+        "cloud"};
+    if (!json_is_object(root))
+        return value_wrong_type("it", "a JSON object", root, error);
+    json_t *cluster = value_member(root, "cluster");
+    json_t *task = value_member(root, "task");
+    json_t *listen = value_member(root, "listen");
+    dtf_code code = value_check_keys(root, "", keys, COUNT_OF(keys), error);
+    if (code == DTF_OK && cluster)
+        code = config_read_cluster(config, cluster, error);
+    if (code == DTF_OK && task)
+        code = config_read_task(config, task, error);
+    if (code == DTF_OK && listen)
+        code = read_listen(config, listen, error);
+    return code == DTF_OK ? config_read_transports(config, root, error) : code;
+}
+
+static dtf_code read_text(dtf_config *config, dtf_error *error)
+{
+    if (span_trimmed(config->text, config->text_size).length == 0)
+        return config_invalid(error, "it is empty; it must hold a JSON object");
+    json_error_t fault;
+    json_t *root =
+        json_loadb(config->text, config->text_size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
+    if (!root)
+        return describe_syntax_error(&fault, error);
+    dtf_code code = read_root(config, root, error);
+    json_decref(root);
+    return code;
+}
+
+/* `origin` names the config in an error. */
+static dtf_code parse(const char *origin, const char *json, size_t size, dtf_config **parsed,
+                      dtf_error *error)
+{
+    dtf_error cause;
+    dtf_config *config = calloc(1, sizeof *config);
+    dtf_code code = config ? keep_text(config, json, size, &cause) : config_no_memory(&cause);
+    if (code == DTF_OK)
+        code = read_text(config, &cause);
+    if (code != DTF_OK) {
+        dtf_config_free(config);
+        return error_set(error, code, "read config%s%.300s: %s", origin[0] ? " " : "", origin, cause.message);
+    }
+    config->listening = true;
+    *parsed = config;
+    return DTF_OK;
+}
+
+dtf_code dtf_config_parse(const char *json, size_t size, dtf_config **config, dtf_error *error)
+{
+    if (!json || !config)
+        return config_invalid(error, "read config: the text or the place for the result is NULL");
+    return parse("", json, size, config, error);
+}
+
+/* Stops just past the limit, since the file may be a pipe or a device without an end. Returns an errno. */
+static int read_file(FILE *file, char **text, size_t *size)
+{
+    for (size_t capacity = READ_SIZE; *size <= CONFIG_MAX_SIZE; capacity *= 2) {
+        char *grown = realloc(*text, capacity);
+        if (!grown)
+            return ENOMEM;
+        *text = grown;
+        *size += fread(grown + *size, 1, capacity - *size, file);
+        if (*size < capacity)
+            return ferror(file) ? errno : 0;
+    }
+    return 0;
+}
+
+dtf_code dtf_config_read(const char *path, dtf_config **config, dtf_error *error)
+{
+    if (!config)
+        return config_invalid(error, "read config: the place for the result is NULL");
+    if (!path) {
+        const char *json = getenv("TF_CONFIG");
+        if (!json)
+            return config_invalid(error,
+                                  "read config: no file is given and TF_CONFIG is not set; give either");
+        return parse("from TF_CONFIG", json, strlen(json), config, error);
+    }
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return config_invalid(error, "read config %.300s: %m", path);
+    char *text = NULL;
+    size_t size = 0;
+    int failure = read_file(file, &text, &size);
+    fclose(file);
+    errno = failure;
+    dtf_code code = failure ? config_invalid(error, "read config %.300s: %m", path)
+                            : parse(path, text, size, config, error);
+    free(text);
+    return code;
+}
