@@ -1,4 +1,4 @@
-"""The command line. The command runs itself again under scripts/with-rdma, to measure where the devices are."""
+"""The command line. It runs itself again under scripts/with-rdma, to measure where the devices are."""
 
 import argparse
 import dataclasses
