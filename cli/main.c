@@ -1,0 +1,55 @@
+/* dtf: publishes checkpoints, pulls them, and shows a node's statistics. */
+#include "commands.h"
+#include "message.h"
+
+#include <dtf/node.h>
+
+#include <signal.h>
+#include <sys/resource.h>
+
+/* Every file of a checkpoint is open at once, and the usual soft limit is 1024. */
+static void raise_open_file_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static enum exit_status run(const struct options *options, dtf_error *error)
+{
+    if (options->version) {
+        printf("dtf %s\n", dtf_version());
+        return EXIT_STATUS_OK;
+    }
+    if (options->help) {
+        options_print_help(stdout, options->command);
+        return EXIT_STATUS_OK;
+    }
+    raise_open_file_limit();
+    if (options->command == COMMAND_SERVE)
+        return serve_run(options, error);
+    return options->command == COMMAND_PULL ? pull_run(options, error) : status_run(options, error);
+}
+
+int main(int argc, char **argv)
+{
+    /* A closed pipe and a file-size limit are then errors like any other, which are cleaned up after. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    /* So that the lines of processes that share a terminal don't mingle. */
+    setvbuf(stderr, NULL, _IOLBF, 0);
+
+    struct options options;
+    dtf_error error = {0};
+    enum exit_status status =
+        exit_status_of(options_parse(argc, (const char *const *)argv, &options, &error));
+    if (status == EXIT_STATUS_OK)
+        status = run(&options, &error);
+    if (status == EXIT_STATUS_OK && fflush(stdout) != 0)
+        status = exit_status_of(FAIL(&error, DTF_UNKNOWN, "write to standard output: %m"));
+    if (status != EXIT_STATUS_OK)
+        message_print(stderr, "dtf: %s", error.message);
+    return (int)status;
+}

@@ -1,0 +1,194 @@
+#include "options.h"
+
+#include "message.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MIN_TIMEOUT_SECONDS 0.001
+#define MAX_TIMEOUT_SECONDS 1000000
+#define PULL_TIMEOUT_MS 60000
+#define STATUS_TIMEOUT_MS 10000
+
+#define SERVE (1U << COMMAND_SERVE)
+#define PULL (1U << COMMAND_PULL)
+#define STATUS (1U << COMMAND_STATUS)
+
+static const struct {
+    const char *name;
+    const char *summary;
+    const char *usage;
+} commands[] = {
+    [COMMAND_SERVE] = {"serve",
+                       "Publish a safetensors file or a checkpoint's folder, until SIGTERM or SIGINT",
+                       "[--config FILE] [--task JOB:INDEX] [--listen HOST:PORT] [--publish MODEL]"},
+    [COMMAND_PULL] = {"pull", "Copy what a server publishes; the copy appears whole or not at all",
+                      "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY\n"
+                      "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--json]"},
+    [COMMAND_STATUS] = {"status", "Show what a running node has moved, and which way",
+                        "[--config FILE] --of SERVER [--timeout SECONDS] [--json]"},
+};
+
+enum flag {
+    CONFIG,
+    TASK,
+    LISTEN,
+    PUBLISH,
+    FROM,
+    OF,
+    OUT,
+    VIA,
+    TIMEOUT,
+    JSON,
+    FLAG_COUNT
+};
+
+static const struct {
+    const char *name;
+    const char *value; /* NULL if it takes none. */
+    unsigned allowed;
+    unsigned required;
+    const char *help;
+} flags[FLAG_COUNT] = {
+    [CONFIG] = {"--config", "FILE", SERVE | PULL | STATUS, 0, "the server config (default: $TF_CONFIG)"},
+    [TASK] = {"--task", "JOB:INDEX", SERVE | PULL, 0, "this node's task, instead of the config's"},
+    [LISTEN] = {"--listen", "HOST:PORT", SERVE, 0, "serve here without a config; port 0 picks a free one"},
+    [PUBLISH] = {"--publish", "MODEL", SERVE, 0, "a safetensors file, or a checkpoint's folder"},
+    [FROM] = {"--from", "SERVER", PULL, PULL, "JOB:INDEX, or HOST:PORT, which needs no config"},
+    [OF] = {"--of", "SERVER", STATUS, STATUS, "JOB:INDEX, or HOST:PORT, which needs no config"},
+    [OUT] = {"--out", "COPY", PULL, PULL, "the file or folder to write"},
+    [VIA] = {"--via", "METHOD", PULL, 0, "recv-tensor (default) or recv-buf"},
+    [TIMEOUT] = {"--timeout", "SECONDS", PULL | STATUS, 0,
+                 "give up after so long without progress (pull: 60, status: 10)"},
+    [JSON] = {"--json", NULL, PULL | STATUS, 0, "print the result as one JSON object"},
+};
+
+void options_print_help(FILE *stream, enum command command)
+{
+    if (command == COMMAND_NONE) {
+        fputs("usage: dtf COMMAND [OPTION...]\n       dtf --help | --version\n\n"
+              "Move tensors between machines over RDMA.\n\n",
+              stream);
+        for (int i = COMMAND_SERVE; i <= COMMAND_STATUS; i++)
+            fprintf(stream, "  %-7s %s\n", commands[i].name, commands[i].summary);
+        fputs("\nOne transfer needs no config:\n"
+              "  dtf serve --listen 192.0.2.1:2222 --publish model.safetensors\n"
+              "  dtf pull --from 192.0.2.1:2222 --out copy.safetensors\n\n"
+              "`dtf COMMAND --help` lists a command's options.\n",
+              stream);
+    } else {
+        fprintf(stream, "usage: dtf %s %s\n\n%s.\n\n", commands[command].name, commands[command].usage,
+                commands[command].summary);
+        for (int i = 0; i < FLAG_COUNT; i++) {
+            if (flags[i].allowed & (1U << command))
+                fprintf(stream, "  %-9s %-9s  %s\n", flags[i].name, flags[i].value ? flags[i].value : "",
+                        flags[i].help);
+        }
+        fputc('\n', stream);
+    }
+    fputs("Exit status: 0 on success, 1 on failure, 2 on bad usage or config.\n", stream);
+}
+
+static bool is_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+/* FLAG_COUNT if the command has no such flag. */
+static enum flag find_flag(enum command command, const char *word, size_t length)
+{
+    enum flag flag = 0;
+    while (flag < FLAG_COUNT &&
+           !((flags[flag].allowed & (1U << command)) && strlen(flags[flag].name) == length &&
+             !memcmp(flags[flag].name, word, length)))
+        flag++;
+    return flag;
+}
+
+static dtf_code read_flags(int argc, const char *const *argv, struct options *options, const char **values,
+                           dtf_error *error)
+{
+    for (int i = 2; i < argc && !options->help; i++) {
+        const char *word = argv[i];
+        options->help = is_help(word);
+        if (options->help)
+            break;
+        size_t length = strcspn(word, "=");
+        enum flag flag = find_flag(options->command, word, length);
+        if (flag == FLAG_COUNT)
+            return FAIL(error, DTF_INVALID_ARGUMENT, "%s " QUOTED,
+                        word[0] == '-' ? "unknown option" : "unexpected argument", word);
+        if (!flags[flag].value && word[length])
+            return FAIL(error, DTF_INVALID_ARGUMENT, "%s takes no value", flags[flag].name);
+        if (!flags[flag].value)
+            values[flag] = word;
+        else if (word[length])
+            values[flag] = word + length + 1;
+        else
+            values[flag] = i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0 ? argv[++i] : "";
+        if (!values[flag][0])
+            return FAIL(error, DTF_INVALID_ARGUMENT, "%s needs a value: %s", flags[flag].name,
+                        flags[flag].value);
+    }
+    return DTF_OK;
+}
+
+static dtf_code parse_timeout(const char *text, int *timeout_ms, dtf_error *error)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+    if (*end || !(seconds >= MIN_TIMEOUT_SECONDS && seconds <= MAX_TIMEOUT_SECONDS))
+        return FAIL(error, DTF_INVALID_ARGUMENT, "--timeout takes seconds from %g to %d, not " QUOTED,
+                    MIN_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS, text);
+    *timeout_ms = (int)(seconds * 1000);
+    return DTF_OK;
+}
+
+static dtf_code interpret(const char *const *values, struct options *options, dtf_error *error)
+{
+    for (int i = 0; i < FLAG_COUNT; i++) {
+        if ((flags[i].required & (1U << options->command)) && !values[i])
+            return FAIL(error, DTF_INVALID_ARGUMENT, "%s %s is required", flags[i].name, flags[i].value);
+    }
+    if (values[LISTEN] && (values[CONFIG] || values[TASK]))
+        return FAIL(error, DTF_INVALID_ARGUMENT,
+                    "--listen stands in for a config, so it can't go with --config or --task");
+    options->config = values[CONFIG];
+    options->task = values[TASK];
+    options->listen = values[LISTEN];
+    options->publish = values[PUBLISH];
+    options->peer = values[FROM] ? values[FROM] : values[OF];
+    options->out = values[OUT];
+    options->json = values[JSON] != NULL;
+    options->recv_buf = values[VIA] && strcmp(values[VIA], "recv-buf") == 0;
+    if (values[VIA] && !options->recv_buf && strcmp(values[VIA], "recv-tensor") != 0)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "--via takes recv-tensor or recv-buf, not " QUOTED,
+                    values[VIA]);
+    options->timeout_ms = options->command == COMMAND_PULL ? PULL_TIMEOUT_MS : STATUS_TIMEOUT_MS;
+    return values[TIMEOUT] ? parse_timeout(values[TIMEOUT], &options->timeout_ms, error) : DTF_OK;
+}
+
+dtf_code options_parse(int argc, const char *const *argv, struct options *options, dtf_error *error)
+{
+    *options = (struct options){0};
+    if (argc < 2)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "name a command: serve, pull or status; see `dtf --help`");
+    options->help = is_help(argv[1]) || strcmp(argv[1], "help") == 0;
+    options->version = strcmp(argv[1], "--version") == 0;
+    if (options->help || options->version)
+        return DTF_OK;
+    for (enum command command = COMMAND_SERVE; command <= COMMAND_STATUS; command++) {
+        if (strcmp(argv[1], commands[command].name) == 0)
+            options->command = command;
+    }
+    if (options->command == COMMAND_NONE)
+        return FAIL(error, DTF_INVALID_ARGUMENT,
+                    "unknown command " QUOTED ": there are serve, pull and status; see `dtf --help`",
+                    argv[1]);
+
+    const char *values[FLAG_COUNT] = {0};
+    dtf_code code = read_flags(argc, argv, options, values, error);
+    if (code == DTF_OK && !options->help)
+        code = interpret(values, options, error);
+    return code ? FAIL(error, code, "%s: %s; see `dtf %s --help`", argv[1], error->message, argv[1]) : DTF_OK;
+}

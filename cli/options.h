@@ -1,0 +1,37 @@
+/* The command line. */
+#ifndef DTF_CLI_OPTIONS_H
+#define DTF_CLI_OPTIONS_H
+
+#include <dtf/error.h>
+
+#include <stdbool.h>
+#include <stdio.h>
+
+enum command {
+    COMMAND_NONE,
+    COMMAND_SERVE,
+    COMMAND_PULL,
+    COMMAND_STATUS
+};
+
+/* The strings point into argv, and are NULL where the option was not given. */
+struct options {
+    enum command command; /* COMMAND_NONE only with `help` or `version`. */
+    bool help;
+    bool version;
+    const char *config;
+    const char *task;
+    const char *listen;
+    const char *publish;
+    const char *peer; /* --from or --of */
+    const char *out;
+    bool recv_buf;
+    bool json;
+    int timeout_ms;
+};
+
+dtf_code options_parse(int argc, const char *const *argv, struct options *options, dtf_error *error);
+
+void options_print_help(FILE *stream, enum command command);
+
+#endif

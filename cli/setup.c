@@ -1,0 +1,91 @@
+#include "setup.h"
+
+#include "message.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_RPC_LAYER "grpc+rdma"
+#define LISTEN_JOB "server"
+#define FIRST_UNPRIVILEGED_PORT 1024
+#define MAX_PORT 65535
+
+/* The number after the last colon, or -1 if `text` is not NAME:NUMBER with a number that a port can be. */
+static long port_of(const char *text)
+{
+    const char *colon = strrchr(text, ':');
+    if (!colon || colon == text || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
+        return -1;
+    long port = strtol(colon + 1, NULL, 10);
+    return port <= MAX_PORT ? port : -1;
+}
+
+/* "ps:0" and "node7:2222" have the same form. Taking the first for a host would wait out the timeout. */
+static bool looks_like_task(const char *peer)
+{
+    return port_of(peer) < FIRST_UNPRIVILEGED_PORT && !strpbrk(peer, ".[") &&
+           strncmp(peer, "localhost:", strlen("localhost:")) != 0;
+}
+
+static dtf_code parse_json(json_t *root, dtf_config **config, dtf_error *error)
+{
+    char *text = json_dumps(root, 0);
+    json_decref(root);
+    if (!text)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "the address is not UTF-8, or memory ran out");
+    dtf_code code = dtf_config_parse(text, strlen(text), config, error);
+    free(text);
+    return code;
+}
+
+static dtf_code config_for_listening(const char *address, dtf_config **config, dtf_error *error)
+{
+    if (port_of(address) < 0)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "--listen takes HOST:PORT, not " QUOTED, address);
+    return parse_json(json_pack("{s:s, s:{s:[s]}, s:{s:s, s:i}}", "rpc_layer", DEFAULT_RPC_LAYER, "cluster",
+                                LISTEN_JOB, address, "task", "type", LISTEN_JOB, "index", 0),
+                      config, error);
+}
+
+static dtf_code load_config(const struct options *options, dtf_config **config, dtf_error *error)
+{
+    if (options->peer && port_of(options->peer) < 0)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "the server must be JOB:INDEX or HOST:PORT, not " QUOTED,
+                    options->peer);
+    if (options->listen)
+        return config_for_listening(options->listen, config, error);
+    const char *inherited = getenv("TF_CONFIG");
+    if (options->config || (inherited && inherited[0]))
+        return dtf_config_read(options->config, config, error);
+
+    if (!options->peer)
+        return FAIL(
+            error, DTF_INVALID_ARGUMENT,
+            "serve: no address to listen on; give --listen HOST:PORT or --config FILE, or set TF_CONFIG");
+    if (options->task || looks_like_task(options->peer))
+        return FAIL(error, DTF_INVALID_ARGUMENT,
+                    "the task %s needs a cluster; give --config FILE or set TF_CONFIG, or use only HOST:PORT",
+                    options->task ? options->task : options->peer);
+    return parse_json(json_pack("{s:s}", "rpc_layer", DEFAULT_RPC_LAYER), config, error);
+}
+
+dtf_code setup_node(const struct options *options, dtf_node **node, dtf_error *error)
+{
+    dtf_config *config = NULL;
+    dtf_code code = load_config(options, &config, error);
+    if (code == DTF_OK && options->task)
+        code = dtf_config_set_task(config, options->task, error);
+    if (code) {
+        /* A config that can't be read is as bad as one that can't be parsed. */
+        code = error->code = DTF_INVALID_ARGUMENT;
+    } else {
+        dtf_config_set_listening(config, options->command == COMMAND_SERVE);
+        if (options->command == COMMAND_STATUS)
+            dtf_config_clear_transports(config);
+        code = dtf_node_create(config, node, error);
+    }
+    if (config)
+        dtf_config_free(config);
+    return code;
+}

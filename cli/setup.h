@@ -1,0 +1,13 @@
+/* From the command line to a node. */
+#ifndef DTF_CLI_SETUP_H
+#define DTF_CLI_SETUP_H
+
+#include "options.h"
+
+#include <dtf/node.h>
+
+/* Creates the node that the command needs, without starting it. Only serve's listens. DTF_INVALID_ARGUMENT
+ * means that the config or the command line is at fault. */
+dtf_code setup_node(const struct options *options, dtf_node **node, dtf_error *error);
+
+#endif

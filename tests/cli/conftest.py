@@ -1,0 +1,45 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+import checkpoints  # noqa: E402
+import harness  # noqa: E402
+
+
+@pytest.fixture
+def dtf(tmp_path):
+    """Nodes that use gRPC on loopback."""
+    runner = harness.Dtf(tmp_path)
+    yield runner
+    runner.close()
+
+
+@pytest.fixture
+def rdma(dtf):
+    """Nodes that use the plugin and nothing else: the server on end A, and pullers on end B."""
+    dtf.host = os.environ["DTF_TEST_ADDRESS_A"]
+    dtf.server_config, dtf.puller_config = harness.rdma_config("A"), harness.rdma_config("B")
+    return dtf
+
+
+@pytest.fixture
+def model(tmp_path):
+    return checkpoints.write_model(tmp_path / "model.safetensors", checkpoints.EVERY_KIND)
+
+
+@pytest.fixture
+def out(tmp_path):
+    """A path in a folder of its own, so that litter shows."""
+    (tmp_path / "destination").mkdir()
+    return tmp_path / "destination" / "copy"
+
+
+@pytest.fixture
+def precious(out):
+    """An existing output, which must be as it was, and alone, when the test ends."""
+    out.write_bytes(b"precious")
+    yield out
+    assert os.listdir(out.parent) == [out.name]
+    assert out.read_bytes()[:100] == b"precious"

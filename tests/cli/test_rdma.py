@@ -1,0 +1,37 @@
+"""Pulls through the plugin, on any two RDMA devices."""
+
+import os
+
+import pytest
+from checkpoints import EVERY_KIND, MIB, contents, payload_size, same_bytes, write_sharded
+from harness import VIAS
+
+
+def test_several_pullers_at_once_by_both_methods(rdma, model, tmp_path):
+    server = rdma.serve(model)
+    copies = {tmp_path / f"copy{i}": via for i, via in enumerate(VIAS * 2)}
+    pulls = {copy: rdma.pull(server.address, copy, "--via", via, "--json") for copy, via in copies.items()}
+    for copy, pull in pulls.items():
+        result = pull.result()
+        assert (result["transport"], result["grpc_payload_bytes"]) == ("rdma", 0)
+        assert same_bytes(copy, model)
+    peers = rdma.start("status", "--of", server.address, "--json").result()["peers"]
+    assert {peer["transport"] for peer in peers} == {"rdma"}
+    assert sum(peer["bytes_sent"] for peer in peers) >= len(pulls) * payload_size(EVERY_KIND)
+
+
+def test_a_folder_with_no_config(rdma, tmp_path, out):
+    folder = write_sharded(tmp_path / "source", MIB)
+    server = rdma.start("serve", "--listen", f"{rdma.host}:0", "--publish", folder).ready()
+    pull = rdma.start("pull", "--from", server.address, "--out", out, "--json")
+    assert pull.result()["transport"] == "rdma"
+    assert pull.complaints == ""
+    assert contents(out) == contents(folder)
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+def test_an_unknown_device_suggests_the_nearest(rdma, model, fallback):
+    device = os.environ["DTF_TEST_DEVICE_A"]
+    config = {"transports": [{"plugin": "libdtf_rdma.so", "devices": [f"x{device}"]}], "fallback": fallback}
+    message = rdma.start_server(model, config=config).fails(f"x{device}", status=2)
+    assert device in message.replace(f"x{device}", "")

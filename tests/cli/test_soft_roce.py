@@ -1,0 +1,125 @@
+"""Pulls in the Soft-RoCE guest, where the kernel's counters can be trusted and faults can be made."""
+
+import os
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from checkpoints import MIB, payload_size, same_bytes, write_model
+from harness import BUILD, VIAS, wait_until
+
+MTU = 4096
+LOCK_LIMIT = 8 * MIB
+AS_NOBODY = [
+    "prlimit",
+    f"--memlock={LOCK_LIMIT}",
+    "setpriv",
+    "--reuid=65534",
+    "--regid=65534",
+    "--clear-groups",
+]
+LAYERS = {f"layer.{i}": ("F32", [4**i]) for i in range(12)}
+
+COUNTERS = {
+    "packets sent": "infiniband/rxe0/ports/1/hw_counters/sent_pkts",
+    "packets received": "infiniband/rxe1/ports/1/hw_counters/rcvd_pkts",
+    "bytes on the rail": "net/rail0b/statistics/rx_bytes",
+    "bytes over TCP": "net/lo/statistics/tx_bytes",
+    **{
+        f"{device} {name}": f"infiniband/{device}/ports/1/hw_counters/{name}"
+        for device in ("rxe0", "rxe1")
+        for name in ("rcvd_rnr_err", "send_rnr_err")
+    },
+}
+
+
+def counter(name):
+    return int(Path("/sys/class", COUNTERS[name]).read_text())
+
+
+def test_the_payload_crosses_the_devices_and_not_tcp(rdma, tmp_path, out):
+    model = write_model(tmp_path / "model", LAYERS)
+    payload = payload_size(LAYERS)
+    server = rdma.serve(model)
+    for via in VIAS:
+        before = {name: counter(name) for name in COUNTERS}
+        result = rdma.pull(server.address, out, "--via", via, "--json").result()
+        rise = {name: counter(name) - before[name] for name in COUNTERS}
+        assert same_bytes(out, model)
+        assert (result["transport"], result["grpc_payload_bytes"], result["bytes"]) == ("rdma", 0, payload)
+        assert min(rise["packets sent"], rise["packets received"]) >= payload // MTU
+        assert rise["bytes on the rail"] >= payload
+        assert 0 < rise["bytes over TCP"] < payload / 100
+        assert not any(count for name, count in rise.items() if "rnr" in name), rise
+        out.unlink()
+
+
+@pytest.fixture
+def long_pull(rdma, tmp_path, precious):
+    """Starts a pull, and returns when the first tenth or so has crossed."""
+    model = write_model(tmp_path / "large.safetensors", {"t": ("U8", [128 * MIB])}, sparse=True)
+    server = rdma.serve(model)
+
+    def start(*arguments):
+        under_way = counter("bytes on the rail") + 8 * MIB
+        pull = rdma.pull(server.address, precious, *arguments)
+        wait_until(lambda: counter("bytes on the rail") > under_way or pull.poll() is not None)
+        assert pull.poll() is None, pull.stderr.read()
+        return model, server, pull
+
+    return start
+
+
+def test_a_killed_server_is_noticed_well_before_the_timeout(long_pull):
+    _, server, pull = long_pull("--timeout", 60)
+    server.kill()
+    server.wait()
+    killed = time.monotonic()
+    pull.fails("ps:0")
+    assert time.monotonic() - killed < 30
+
+
+def test_a_frozen_server_runs_out_the_timeout(long_pull):
+    _, server, pull = long_pull("--timeout", 4, "--via", "recv-buf")
+    server.send_signal(signal.SIGSTOP)
+    pull.fails("ps:0")
+    server.send_signal(signal.SIGCONT)
+
+
+def test_a_server_outlives_a_killed_puller_and_a_truncated_file(long_pull):
+    _, _, pull = long_pull()
+    pull.kill()
+    pull.wait()
+    model, server, pull = long_pull()
+    os.truncate(model, MIB)
+    pull.fails(model.name)
+    assert server.poll() is None
+
+
+@pytest.fixture
+def public_folder(rdma):
+    """A folder, with a copy of the build in it, that an ordinary user can reach."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        for pattern in ("bin/dtf", "lib/libdtf.so*", "lib/libdtf_rdma.so"):
+            for path in BUILD.glob(pattern):
+                (folder / path.parent.name).mkdir(exist_ok=True)
+                shutil.copy(path, folder / path.parent.name)
+        rdma.folder, rdma.program = folder, folder / "bin" / "dtf"
+        yield folder
+
+
+def test_a_file_larger_than_the_lock_limit_as_an_ordinary_user(rdma, public_folder):
+    assert payload_size(LAYERS) > 2 * LOCK_LIMIT
+    model = write_model(public_folder / "model", LAYERS)
+    server = rdma.serve(model, prefix=AS_NOBODY)
+    for via in VIAS:
+        result = rdma.pull(
+            server.address, public_folder / via, "--via", via, "--json", prefix=AS_NOBODY
+        ).result()
+        assert (result["transport"], result["grpc_payload_bytes"]) == ("rdma", 0)
+        assert same_bytes(public_folder / via, model)
