@@ -1,0 +1,294 @@
+#include "control/node.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/executor.h"
+#include "control/memory/arena.h"
+#include "control/peers.h"
+#include "control/rpc/address.h"
+#include "control/rpc/client.h"
+#include "control/service/services.h"
+#include "control/transfer/expectations.h"
+#include "control/transfer/file.h"
+#include "control/transfer/plugin_requests.h"
+#include "control/transfer/publish.h"
+#include "control/transfer/receive.h"
+#include "control/transfer/send.h"
+#include "control/transfer/tensor.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define MAX_ROUTE_PROBES 4
+
+static uint64_t random_incarnation(void)
+{
+    uint64_t value;
+    if (getrandom(&value, sizeof value, GRND_NONBLOCK) != sizeof value)
+        value = hash_word(clock_now(), (uint64_t)getpid());
+    return value != 0 ? value : 1;
+}
+
+static void choose_name(dtf_node *node)
+{
+    if (node->self) {
+        snprintf(node->name, sizeof node->name, "%s", node->self->name);
+        return;
+    }
+    char host[CONFIG_MAX_HOST + 1] = "";
+    gethostname(host, sizeof host - 1);
+    snprintf(node->name, sizeof node->name, "%s/%d-%08x", host, (int)getpid(), (unsigned)node->incarnation);
+}
+
+/* The address by which a plugin picks its port, or NULL. A task's own is no use if it is a wildcard, or
+ * another machine's, as it is for a node that only receives and shares its config. */
+static const char *own_address(const dtf_node *node, char *found, size_t size)
+{
+    if (node->self && node->self->host && address_is_own(node->self->host))
+        return node->self->host;
+    size_t count;
+    const struct config_task *tasks = config_tasks(node->config, &count);
+    for (size_t i = 0; i < MIN(count, MAX_ROUTE_PROBES); i++) {
+        bool is_self = node->listening && strcmp(tasks[i].name, node->name) == 0;
+        if (!is_self && address_towards(tasks[i].host, found, size))
+            return found;
+    }
+    return NULL;
+}
+
+static void warn(void *context, const char *line)
+{
+    dtf_node *node = context;
+    pthread_mutex_lock(&node->lock);
+    bool stopped = node->state == NODE_STOPPED;
+    pthread_mutex_unlock(&node->lock);
+    if (!stopped)
+        fprintf(stderr, "dtf: warning: %s\n", line);
+}
+
+static dtf_code create_router(dtf_node *node, dtf_error *error)
+{
+    char found[CONFIG_MAX_HOST + 1];
+    struct router_setup setup = {
+        .host = {.context = node,
+                 .exchange = handshake_exchange,
+                 .on_request = plugin_request_arrived,
+                 .on_request_cancelled = plugin_request_cancelled,
+                 .on_request_done = plugin_request_done,
+                 .warn = warn},
+        .task = node->name,
+        .listening = node->listening,
+        .fallback = config_fallback(node->config),
+    };
+    setup.transports = config_transports(node->config, &setup.transport_count);
+    if (setup.transport_count > 0)
+        setup.address = own_address(node, found, sizeof found);
+    return router_create(&setup, &node->router, error);
+}
+
+static bool register_region(void *router, const dtf_buffer *region)
+{
+    return router_register_memory(router, region);
+}
+
+static void unregister_region(void *router, void *data)
+{
+    router_unregister_memory(router, data);
+}
+
+static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error *error)
+{
+    dtf_code code = config_copy(config, &node->config, error);
+    if (code != DTF_OK)
+        return code;
+    node->self = config_self(node->config);
+    node->listening = config_listening(node->config) && node->self && node->self->address;
+    node->incarnation = random_incarnation();
+    choose_name(node);
+    sends_init(node);
+    receives_init(node);
+    tensors_init(node);
+    plugin_requests_init(node);
+    node->expectations = expectations_create();
+    if (!node->expectations || !table_init(&node->peers) || !table_init(&node->offers) ||
+        !table_init(&node->waiters) || !table_init(&node->watchers) || !table_init(&node->publications))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+
+    if ((code = create_router(node, error)) != DTF_OK)
+        return code;
+    struct arena_registrar registrar = {node->router, register_region, unregister_region};
+    if ((code = arena_create(&registrar, &node->arena, error)) != DTF_OK ||
+        (code = executor_create(&node->lock, &node->executor, error)) != DTF_OK ||
+        (code = rpc_create(&node->rpc, error)) != DTF_OK)
+        return code;
+    node->client = client_create(node->rpc);
+    return node->client ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+}
+
+dtf_code dtf_node_create(const dtf_config *config, dtf_node **created, dtf_error *error)
+{
+    if (!config || !created)
+        return error_set(error, DTF_INVALID_ARGUMENT, "create a node: the config or the result is NULL");
+    dtf_code code = config_check(config, error);
+    if (code != DTF_OK)
+        return code;
+    dtf_node *node = calloc(1, sizeof *node);
+    if (!node)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    pthread_mutex_init(&node->lifecycle, NULL);
+    pthread_mutex_init(&node->lock, NULL);
+    pthread_cond_init(&node->drained, NULL);
+    code = create_parts(node, config, error);
+    if (code != DTF_OK) {
+        dtf_node_destroy(node);
+        return code;
+    }
+    *created = node;
+    return DTF_OK;
+}
+
+/* With the lifecycle lock held, under which the state may also be read. */
+static void set_state(dtf_node *node, enum node_state state)
+{
+    pthread_mutex_lock(&node->lock);
+    node->state = state;
+    pthread_mutex_unlock(&node->lock);
+}
+
+static dtf_code listen_for_calls(dtf_node *node, dtf_error *error)
+{
+    struct server_setup setup = {
+        .host = config_listen_host(node->config), .port = node->self->port, .context = node};
+    setup.methods = services_methods(&setup.method_count);
+    struct server *server;
+    dtf_code code = server_start(node->rpc, &setup, &server, error);
+    if (code != DTF_OK)
+        return code;
+    config_format_address(node->self->host, server_port(server), node->address);
+    node->server = server;
+    return DTF_OK;
+}
+
+dtf_code dtf_node_start(dtf_node *node, dtf_error *error)
+{
+    dtf_code code = DTF_OK;
+    pthread_mutex_lock(&node->lifecycle);
+    if (node->state == NODE_STOPPED)
+        code = error_set(error, DTF_FAILED_PRECONDITION, "start %s: the node has stopped; create a new one",
+                         node->name);
+    else if (node->state == NODE_NEW && node->listening)
+        code = listen_for_calls(node, error);
+    if (code == DTF_OK)
+        set_state(node, NODE_STARTED);
+    pthread_mutex_unlock(&node->lifecycle);
+    return code;
+}
+
+/* The client goes before the router, which waits for its handshake calls; the threads go last, and with them
+ * the callbacks that they are running. */
+static void drain(dtf_node *node)
+{
+    rendezvous_stop(node);
+    sends_stop(node);
+    receives_stop(node);
+    if (node->client)
+        client_stop(node->client);
+    if (node->router)
+        router_stop(node->router);
+    if (node->server)
+        server_stop(node->server);
+    pthread_mutex_lock(&node->lock);
+    while (node->sends.used > 0 || node->receives.used > 0)
+        pthread_cond_wait(&node->drained, &node->lock);
+    pthread_mutex_unlock(&node->lock);
+    if (node->rpc)
+        rpc_destroy(node->rpc);
+    if (node->executor)
+        executor_destroy(node->executor);
+    node->rpc = NULL;
+    node->executor = NULL;
+}
+
+void dtf_node_stop(dtf_node *node)
+{
+    if (!node)
+        return;
+    pthread_mutex_lock(&node->lifecycle);
+    if (node->state != NODE_STOPPED) {
+        set_state(node, NODE_STOPPED);
+        drain(node);
+    }
+    pthread_mutex_unlock(&node->lifecycle);
+}
+
+void dtf_node_destroy(dtf_node *node)
+{
+    if (!node)
+        return;
+    dtf_node_stop(node);
+    publications_free(node);
+    files_free(node);
+    arena_destroy(node->arena);
+    if (node->router)
+        router_destroy(node->router);
+    if (node->server)
+        server_destroy(node->server);
+    if (node->client)
+        client_destroy(node->client);
+    peers_free(node);
+    table_free(&node->offers);
+    table_free(&node->waiters);
+    table_free(&node->watchers);
+    pool_free(&node->sends);
+    pool_free(&node->receives);
+    pool_free(&node->tensors);
+    pool_free(&node->plugin_requests);
+    expectations_destroy(node->expectations);
+    dtf_config_free(node->config);
+    pthread_cond_destroy(&node->drained);
+    pthread_mutex_destroy(&node->lock);
+    pthread_mutex_destroy(&node->lifecycle);
+    free(node);
+}
+
+uint64_t node_call_count(dtf_node *node)
+{
+    struct server *server = node->server;
+    return client_call_count(node->client) + (server ? server_call_count(server) : 0);
+}
+
+const char *dtf_node_address(const dtf_node *node)
+{
+    return node->server ? node->address : NULL;
+}
+
+const char *dtf_node_task(const dtf_node *node)
+{
+    return node->self ? node->self->name : NULL;
+}
+
+const char *dtf_version(void)
+{
+    return DTF_VERSION;
+}
+
+dtf_code dtf_alloc(dtf_node *node, size_t size, void **memory, dtf_error *error)
+{
+    return arena_alloc(node->arena, size, memory, error);
+}
+
+void dtf_free(dtf_node *node, void *memory)
+{
+    arena_free(node->arena, memory);
+}
+
+void dtf_cancel(dtf_node *node, dtf_operation operation)
+{
+    if (operation & OPERATION_SEND)
+        send_cancel(node, operation & ~OPERATION_SEND);
+    else
+        receive_cancel(node, operation);
+}

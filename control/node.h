@@ -1,0 +1,68 @@
+/* The parts of a node, for the files that implement the public API. */
+#ifndef DTF_CONTROL_NODE_H
+#define DTF_CONTROL_NODE_H
+
+#include "control/config/config.h"
+#include "control/pool.h"
+#include "control/table.h"
+
+#include <dtf/memory.h>
+#include <dtf/node.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+enum node_state {
+    NODE_NEW,
+    NODE_STARTED,
+    NODE_STOPPED
+};
+
+struct dtf_node {
+    /* Fixed once the node is created. */
+    dtf_config *config;
+    const struct config_task *self; /* NULL without a task. */
+    bool listening;
+    char name[ROUTER_MAX_TASK + 1]; /* As peers list it. */
+    uint64_t incarnation;           /* Random, so it also seeds the hashes of what peers choose. */
+    struct router *router;
+    struct arena *arena;
+    struct client *client;
+
+    pthread_mutex_t lifecycle; /* Held all through a start or a stop. */
+    struct rpc *rpc;
+    struct server *_Atomic server;
+    char address[CONFIG_ADDRESS_SIZE]; /* Set before `server`. */
+
+    /* Guards what follows, and the state of every operation. No callback runs under it. */
+    pthread_mutex_t lock;
+    pthread_cond_t drained; /* A stop or an unpublish may have nothing left to wait for. */
+    enum node_state state;
+    struct executor *executor;
+    struct pool sends, receives, tensors, plugin_requests;
+    struct table peers;
+    struct table offers;   /* Sends that wait for a request. */
+    struct table waiters;  /* Requests that wait for a send, */
+    struct table watchers; /* and by name alone, for a publication. */
+    struct table publications;
+    struct expectations *expectations;
+    size_t expected_bytes; /* Set aside for receives that are under way. */
+    LIST_HEAD(, dtf_file) files;
+    uint64_t pinned_file_bytes;
+};
+
+/* Set in the dtf_operation of a send. The rest is the id in its pool. */
+#define OPERATION_SEND (UINT64_C(1) << 31)
+
+/* With the lock held, after an operation has gone back to its pool. */
+static inline void node_operation_ended(dtf_node *node)
+{
+    if (node->state == NODE_STOPPED)
+        pthread_cond_broadcast(&node->drained);
+}
+
+/* gRPC calls made and served, but for those that ask for statistics. */
+uint64_t node_call_count(dtf_node *node);
+
+#endif

@@ -1,0 +1,32 @@
+/* The nodes that callers name, as "JOB:INDEX" or "HOST:PORT". */
+#ifndef DTF_CONTROL_PEERS_H
+#define DTF_CONTROL_PEERS_H
+
+#include "control/node.h"
+
+#define MAX_PEERS (2 * (size_t)CONFIG_MAX_TASKS)
+
+/* Valid until the node is destroyed. */
+struct peer {
+    struct link link;
+    bool is_task;
+    bool is_self;
+    struct route *route; /* Set by the first receive. */
+    dtf_bytes name;      /* As the caller spelled it. Both names end with a NUL. */
+    dtf_bytes task;      /* As the cluster does, or the address. */
+    struct config_address address;
+};
+
+/* Finds or adds the peer. With the node's lock held. */
+dtf_code peers_find(dtf_node *node, const char *name, struct peer **peer, dtf_error *error);
+
+/* The address to call. Needs no lock. */
+dtf_code peers_address(const dtf_node *node, const char *name, struct config_address *address,
+                       dtf_error *error);
+
+/* Fails for a task that binds whichever port is free. */
+dtf_code peer_check_port(const struct config_address *address, dtf_error *error);
+
+void peers_free(dtf_node *node);
+
+#endif

@@ -1,0 +1,49 @@
+/* Structs of one type that are kept for reuse, each with room for its names, so that a node in its steady
+ * state never calls malloc. Not thread-safe. */
+#ifndef DTF_CONTROL_POOL_H
+#define DTF_CONTROL_POOL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define POOL_MAX_ITEMS (1u << 22)
+
+/* The first member of every item. */
+struct pooled {
+    struct pooled *next_free;
+    uint32_t index;
+    uint32_t generation; /* Odd while it is in use. */
+    void *room;
+    size_t room_size;
+};
+
+/* All zeros, with item_size set, is an empty pool. */
+struct pool {
+    size_t item_size;
+    struct pooled **items;
+    uint32_t count, capacity, used;
+    struct pooled *free;
+};
+
+/* An item with at least `room` bytes of room, or NULL if memory or the bound ran out. Past its first member
+ * it holds what its last user left, or zeros. */
+void *pool_take(struct pool *pool, size_t room);
+void pool_return(struct pool *pool, struct pooled *item);
+
+/* Frees all items, in use or not. */
+void pool_free(struct pool *pool);
+
+/* Discards what the room holds. Needs no lock. */
+bool pooled_reserve(struct pooled *item, size_t room);
+
+/* Names this use of the item. Never 0, and bit 31 is clear. */
+static inline uint64_t pooled_id(const struct pooled *item)
+{
+    return (uint64_t)item->generation << 32 | item->index;
+}
+
+/* NULL once that use is over. */
+void *pool_find(const struct pool *pool, uint64_t id);
+
+#endif

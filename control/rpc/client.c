@@ -1,0 +1,389 @@
+#include "control/rpc/client.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/rpc/message.h"
+
+#include <grpc/grpc_security.h>
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#endif
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+#define TARGET_SCHEME "dns:///"
+
+struct channel {
+    UT_hash_handle hh;
+    grpc_channel *grpc;
+    size_t references; /* Its calls, and the table while it is the current one for its address. */
+    char target[];
+};
+
+struct client {
+    struct rpc *rpc;
+    pthread_mutex_t lock;
+    pthread_cond_t idle;
+    bool stopped;
+    struct channel *channels;
+    LIST_HEAD(, client_call) calls;
+    atomic_uint_fast64_t call_count;
+};
+
+struct client_call {
+    LIST_ENTRY(client_call) link;
+    struct client *client;
+    struct channel *channel;
+    grpc_call *grpc;
+    const struct client_events *events;
+    void *context;
+    unsigned batches; /* Outstanding. After the start, only the RPC thread uses what follows. */
+    struct rpc_tag sent_tag, read_tag, last_tag, status_tag;
+    grpc_byte_buffer *request, *incoming, *last;
+    bool request_sent;
+    grpc_metadata_array headers, trailers;
+    grpc_status_code status;
+    grpc_slice details;
+};
+
+struct client *client_create(struct rpc *rpc)
+{
+    struct client *client = calloc(1, sizeof *client);
+    if (!client)
+        return NULL;
+    client->rpc = rpc;
+    pthread_mutex_init(&client->lock, NULL);
+    pthread_cond_init(&client->idle, NULL);
+    return client;
+}
+
+static void channel_release(struct channel *channel)
+{
+    if (--channel->references > 0)
+        return;
+    grpc_channel_destroy(channel->grpc);
+    free(channel);
+}
+
+static void channel_retire(struct client *client, struct channel *channel)
+{
+    HASH_DEL(client->channels, channel);
+    channel_release(channel);
+}
+
+static struct channel *channel_open(struct client *client, const char *address)
+{
+    size_t size = sizeof TARGET_SCHEME + strlen(address);
+    struct channel *channel = calloc(1, sizeof *channel + size);
+    if (!channel)
+        return NULL;
+    snprintf(channel->target, size, TARGET_SCHEME "%s", address);
+    HASH_ADD_KEYPTR(hh, client->channels, channel->target + strlen(TARGET_SCHEME), strlen(address), channel);
+    if (!channel->hh.tbl) {
+        free(channel);
+        return NULL;
+    }
+    grpc_channel_args args = rpc_channel_args(RPC_CLIENT);
+    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+    channel->grpc = grpc_channel_create(channel->target, credentials, &args);
+    grpc_channel_credentials_release(credentials);
+    channel->references = 1;
+    return channel;
+}
+
+static struct channel *channel_for(struct client *client, const struct client_target *target)
+{
+    struct channel *channel;
+    HASH_FIND_STR(client->channels, target->address, channel);
+    /* A channel that is backing off fails a call without trying, though the peer may be up by now. */
+    if (channel && !target->wait_for_peer &&
+        grpc_channel_check_connectivity_state(channel->grpc, 0) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+        channel_retire(client, channel);
+        channel = NULL;
+    }
+    return channel ? channel : channel_open(client, target->address);
+}
+
+void client_stop(struct client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    client->stopped = true;
+    struct client_call *call;
+    LIST_FOREACH(call, &client->calls, link)
+        grpc_call_cancel(call->grpc, NULL);
+    while (!LIST_EMPTY(&client->calls))
+        pthread_cond_wait(&client->idle, &client->lock);
+    struct channel *channel = client->channels;
+    HASH_CLEAR(hh, client->channels);
+    while (channel) {
+        struct channel *next = channel->hh.next;
+        channel_release(channel);
+        channel = next;
+    }
+    pthread_mutex_unlock(&client->lock);
+}
+
+void client_destroy(struct client *client)
+{
+    pthread_cond_destroy(&client->idle);
+    pthread_mutex_destroy(&client->lock);
+    free(client);
+}
+
+uint64_t client_call_count(struct client *client)
+{
+    return atomic_load_explicit(&client->call_count, memory_order_relaxed);
+}
+
+/* gRPC's text for a broken connection is a chain of its internals, which ends with the cause. */
+static void describe_failure(const struct client_call *call, dtf_error *error)
+{
+    dtf_code code = (unsigned)call->status <= DTF_UNAUTHENTICATED ? (dtf_code)call->status : DTF_UNKNOWN;
+    int length = (int)MIN(GRPC_SLICE_LENGTH(call->details), DTF_ERROR_MESSAGE_SIZE);
+    error_format(error, code, "%.*s", length, (const char *)GRPC_SLICE_START_PTR(call->details));
+    if (code != DTF_UNAVAILABLE)
+        return;
+    const char *address = call->channel->target + strlen(TARGET_SCHEME);
+    const char *last_part = strrchr(error->message, ':');
+    const char *cause = last_part && last_part[1] == ' ' ? last_part + 2 : error->message;
+    if (strstr(error->message, "DNS resolution failed"))
+        error_format(error, code, "the host of %s can't be resolved (%s); check the address", address, cause);
+    else if (strstr(error->message, "keepalive") || strstr(error->message, "ping timeout"))
+        error_format(error, code, "%s has been silent for %d s; it is frozen, or the network is down",
+                     address, (RPC_KEEPALIVE_MS + RPC_KEEPALIVE_TIMEOUT_MS) / 1000);
+    else if (strstr(error->message, "failed to connect"))
+        error_format(error, code, "can't connect to %s (%s); check that the node is running there", address,
+                     cause);
+    else
+        error_format(error, code, "lost the connection to %s (%s); the node has stopped or died", address,
+                     cause);
+}
+
+static void close_call(struct client_call *call)
+{
+    dtf_error error;
+    if (call->status != GRPC_STATUS_OK)
+        describe_failure(call, &error);
+    call->events->on_closed(call->context, call->status == GRPC_STATUS_OK ? NULL : &error);
+
+    grpc_slice_unref(call->details);
+    grpc_metadata_array_destroy(&call->headers);
+    grpc_metadata_array_destroy(&call->trailers);
+    struct client *client = call->client;
+    pthread_mutex_lock(&client->lock);
+    grpc_call_unref(call->grpc);
+    channel_release(call->channel);
+    LIST_REMOVE(call, link);
+    if (LIST_EMPTY(&client->calls))
+        pthread_cond_broadcast(&client->idle);
+    pthread_mutex_unlock(&client->lock);
+    free(call);
+}
+
+static void end_batch(struct client_call *call)
+{
+    if (--call->batches == 0)
+        close_call(call);
+}
+
+/* The queue orders an event after the start of its call, but a race detector can see that only by a lock. */
+static void await_start(struct client_call *call)
+{
+    pthread_mutex_lock(&call->client->lock);
+    pthread_mutex_unlock(&call->client->lock);
+}
+
+static void start_last_write(struct client_call *call)
+{
+    grpc_op ops[] = {{.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->last},
+                     {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}};
+    call->batches++;
+    grpc_call_start_batch(call->grpc, ops, COUNT_OF(ops), &call->last_tag, NULL);
+}
+
+static void on_request_sent(struct rpc_tag *tag, bool ok)
+{
+    struct client_call *call = CONTAINER_OF(tag, struct client_call, sent_tag);
+    await_start(call);
+    grpc_byte_buffer_destroy(call->request);
+    call->request_sent = true;
+    if (ok && call->events->on_sent)
+        call->events->on_sent(call->context, call);
+    if (call->last)
+        start_last_write(call);
+    end_batch(call);
+}
+
+static void on_last_sent(struct rpc_tag *tag, bool ok)
+{
+    (void)ok;
+    struct client_call *call = CONTAINER_OF(tag, struct client_call, last_tag);
+    grpc_byte_buffer_destroy(call->last);
+    end_batch(call);
+}
+
+static void on_read(struct rpc_tag *tag, bool ok)
+{
+    struct client_call *call = CONTAINER_OF(tag, struct client_call, read_tag);
+    await_start(call);
+    grpc_byte_buffer *message = call->incoming;
+    call->incoming = NULL;
+    if (ok && message)
+        call->events->on_message(call->context, call, message);
+    grpc_byte_buffer_destroy(message);
+    end_batch(call);
+}
+
+static void on_status(struct rpc_tag *tag, bool ok)
+{
+    (void)ok;
+    struct client_call *call = CONTAINER_OF(tag, struct client_call, status_tag);
+    await_start(call);
+    end_batch(call);
+}
+
+/* gRPC refuses a batch only for a misuse, such as two reads at once. */
+static void start_batches(struct client_call *call, bool wait_for_peer, bool unary)
+{
+    grpc_op send[] = {
+        {.op = GRPC_OP_SEND_INITIAL_METADATA,
+         .flags = GRPC_INITIAL_METADATA_WAIT_FOR_READY_EXPLICITLY_SET |
+                  (wait_for_peer ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0)},
+        {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->request},
+        {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+    };
+    grpc_op read[] = {
+        {.op = GRPC_OP_RECV_INITIAL_METADATA,
+         .data.recv_initial_metadata.recv_initial_metadata = &call->headers},
+        {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->incoming},
+    };
+    grpc_op status = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+                      .data.recv_status_on_client = {&call->trailers, &call->status, &call->details, NULL}};
+    call->sent_tag.run = on_request_sent;
+    call->read_tag.run = on_read;
+    call->last_tag.run = on_last_sent;
+    call->status_tag.run = on_status;
+    call->batches = 3;
+    grpc_call_start_batch(call->grpc, send, COUNT_OF(send) - (unary ? 0 : 1), &call->sent_tag, NULL);
+    grpc_call_start_batch(call->grpc, read, COUNT_OF(read), &call->read_tag, NULL);
+    grpc_call_start_batch(call->grpc, &status, 1, &call->status_tag, NULL);
+}
+
+static gpr_timespec grpc_deadline(uint64_t deadline_ns)
+{
+    if (deadline_ns == 0)
+        return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    uint64_t now = clock_now();
+    uint64_t left = MIN(deadline_ns - MIN(deadline_ns, now), (uint64_t)INT64_MAX);
+    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos((int64_t)left, GPR_TIMESPAN));
+}
+
+static dtf_code start_call(struct client *client, const struct client_target *target,
+                           const ProtobufCMessage *request, const struct client_events *events, void *context,
+                           struct client_call **stream, dtf_error *error)
+{
+    dtf_code code = DTF_OK;
+    struct client_call *call = calloc(1, sizeof *call);
+    pthread_mutex_lock(&client->lock);
+    if (client->stopped)
+        code = error_set(error, DTF_CANCELLED, "this node has stopped");
+    else if (!call || !(call->channel = channel_for(client, target)) ||
+             !(call->request = message_pack(request)))
+        code = error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    if (code != DTF_OK) {
+        pthread_mutex_unlock(&client->lock);
+        free(call);
+        return code;
+    }
+    call->client = client;
+    call->events = events;
+    call->context = context;
+    call->channel->references++;
+    call->grpc = grpc_channel_create_call(
+        call->channel->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, rpc_queue(client->rpc),
+        grpc_slice_from_static_string(target->method), NULL, grpc_deadline(target->deadline_ns), NULL);
+    LIST_INSERT_HEAD(&client->calls, call, link);
+    if (!target->uncounted)
+        atomic_fetch_add_explicit(&client->call_count, 1, memory_order_relaxed);
+    if (stream)
+        *stream = call;
+    start_batches(call, target->wait_for_peer, !stream);
+    pthread_mutex_unlock(&client->lock);
+    return DTF_OK;
+}
+
+dtf_code client_stream(struct client *client, const struct client_target *target,
+                       const ProtobufCMessage *request, const struct client_events *events, void *context,
+                       struct client_call **call, dtf_error *error)
+{
+    return start_call(client, target, request, events, context, call, error);
+}
+
+void client_call_read(struct client_call *call)
+{
+    grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->incoming};
+    call->batches++;
+    grpc_call_start_batch(call->grpc, &op, 1, &call->read_tag, NULL);
+}
+
+void client_call_write_last(struct client_call *call, grpc_byte_buffer *message)
+{
+    call->last = message;
+    /* Only one write may be outstanding, and the reply's event can overtake the request's. */
+    if (call->request_sent)
+        start_last_write(call);
+}
+
+void client_call_cancel(struct client_call *call)
+{
+    grpc_call_cancel(call->grpc, NULL);
+}
+
+struct unary {
+    const ProtobufCMessageDescriptor *response_type;
+    void *response;
+    client_response_fn done;
+    void *context;
+};
+
+static void on_unary_message(void *context, struct client_call *call, grpc_byte_buffer *message)
+{
+    (void)call;
+    struct unary *unary = context;
+    unary->response = message_unpack(unary->response_type, message);
+}
+
+static void on_unary_closed(void *context, const dtf_error *error)
+{
+    struct unary *unary = context;
+    dtf_error garbled;
+    if (!error && !unary->response) {
+        error_format(&garbled, DTF_INTERNAL, "the reply is not a %s", unary->response_type->name);
+        error = &garbled;
+    }
+    unary->done(unary->context, error, error ? NULL : unary->response);
+    message_free(unary->response);
+    free(unary);
+}
+
+dtf_code client_unary(struct client *client, const struct client_target *target,
+                      const ProtobufCMessage *request, const ProtobufCMessageDescriptor *response_type,
+                      client_response_fn done, void *context, dtf_error *error)
+{
+    static const struct client_events events = {.on_message = on_unary_message, .on_closed = on_unary_closed};
+    struct unary *unary = malloc(sizeof *unary);
+    if (!unary)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    *unary = (struct unary){.response_type = response_type, .done = done, .context = context};
+    dtf_code code = start_call(client, target, request, &events, unary, NULL, error);
+    if (code != DTF_OK)
+        free(unary);
+    return code;
+}

@@ -1,0 +1,61 @@
+/* Calls to other nodes, over one connection for each address. See rpc.h for the threads. */
+#ifndef DTF_CONTROL_RPC_CLIENT_H
+#define DTF_CONTROL_RPC_CLIENT_H
+
+#include "control/rpc/rpc.h"
+
+#include <protobuf-c/protobuf-c.h>
+#include <stdint.h>
+
+struct client;
+struct client_call; /* Valid until its on_closed returns. */
+
+struct client_target {
+    const char *address;  /* "HOST:PORT" */
+    const char *method;   /* "/package.Service/Method", in static storage. */
+    uint64_t deadline_ns; /* 0 is none. */
+    bool wait_for_peer;   /* Otherwise a peer that is down fails the call at once. */
+    bool uncounted;       /* Left out of client_call_count. */
+};
+
+struct client_events {
+    /* The message is valid until this returns. The next is read only after client_call_read. */
+    void (*on_message)(void *context, struct client_call *call, grpc_byte_buffer *message);
+    /* The request has left for the peer. Optional. */
+    void (*on_sent)(void *context, struct client_call *call);
+    /* Runs once, last. The error gives the cause only. */
+    void (*on_closed)(void *context, const dtf_error *error);
+};
+
+/* NULL if memory ran out. */
+struct client *client_create(struct rpc *rpc);
+
+/* Refuses new calls, cancels the others, and blocks until they have closed. */
+void client_stop(struct client *client);
+void client_destroy(struct client *client);
+
+uint64_t client_call_count(struct client *client);
+
+/* Opens a stream, sends `request` and reads the first message. `*call` is set before any event. */
+dtf_code client_stream(struct client *client, const struct client_target *target,
+                       const ProtobufCMessage *request, const struct client_events *events, void *context,
+                       struct client_call **call, dtf_error *error);
+
+/* From on_message only. */
+void client_call_read(struct client_call *call);
+
+/* Takes the message, which is the last that this end sends. From on_message only, and once. */
+void client_call_write_last(struct client_call *call, grpc_byte_buffer *message);
+
+/* The caller must keep on_closed from returning meanwhile, as a lock that both take does. */
+void client_call_cancel(struct client_call *call);
+
+/* `response` is of the given type, or NULL with an error, and is valid until this returns. */
+typedef void (*client_response_fn)(void *context, const dtf_error *error, void *response);
+
+/* One request and one response. If this returns DTF_OK, `done` runs exactly once. */
+dtf_code client_unary(struct client *client, const struct client_target *target,
+                      const ProtobufCMessage *request, const ProtobufCMessageDescriptor *response_type,
+                      client_response_fn done, void *context, dtf_error *error);
+
+#endif

@@ -1,0 +1,40 @@
+/* gRPC's C core behind callbacks: one completion queue and one thread, however many peers there are.
+ *
+ * Unless its comment says otherwise, a function may be called on any thread and under any lock, does not
+ * block, and runs no callback. Callbacks run on the RPC thread, one at a time, and must not block. */
+#ifndef DTF_CONTROL_RPC_RPC_H
+#define DTF_CONTROL_RPC_RPC_H
+
+#include <dtf/error.h>
+
+#include <grpc/grpc.h>
+#include <stdbool.h>
+
+struct rpc;
+
+/* What is given to the completion queue. */
+struct rpc_tag {
+    void (*run)(struct rpc_tag *tag, bool ok);
+};
+
+/* Blocks. */
+dtf_code rpc_create(struct rpc **rpc, dtf_error *error);
+
+/* Blocks until the last callback has returned. Every client and server must have been destroyed. */
+void rpc_destroy(struct rpc *rpc);
+
+grpc_completion_queue *rpc_queue(struct rpc *rpc);
+
+/* The settings of both ends of a connection. */
+enum rpc_role {
+    RPC_CLIENT,
+    RPC_SERVER
+};
+grpc_channel_args rpc_channel_args(enum rpc_role role);
+
+/* A silent peer is pinged after the first time, and given up after the second. */
+#define RPC_KEEPALIVE_MS 4000
+#define RPC_KEEPALIVE_TIMEOUT_MS 6000
+#define RPC_MAX_RECEIVED_MESSAGE (16 << 20)
+
+#endif

@@ -1,0 +1,372 @@
+#include "control/rpc/server.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/config/config.h"
+#include "control/rpc/address.h"
+#include "control/rpc/message.h"
+
+#include <grpc/grpc_security.h>
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#endif
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#define ACCEPTORS 16
+#define STOP_GRACE_NS (200 * NS_PER_MS)
+#define MAX_METHOD_IN_MESSAGE 200
+
+/* A standing request for the next call. */
+struct acceptor {
+    struct rpc_tag tag;
+    struct server *server;
+    grpc_call *call;
+    grpc_call_details details;
+    grpc_metadata_array metadata;
+};
+
+struct server {
+    struct rpc *rpc;
+    struct server_setup setup;
+    grpc_server *grpc;
+    uint16_t port;
+    atomic_uint_fast64_t call_count;
+    struct rpc_tag shutdown_tag;
+    struct acceptor acceptors[ACCEPTORS];
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool stopping, shut_down;
+    size_t accepting, calls;
+};
+
+struct server_call {
+    struct server *server;
+    const struct server_method *method;
+    grpc_call *grpc;
+    const struct server_events *events;
+    void *context;
+    atomic_uint batches; /* Outstanding. The finish counts from the beginning. */
+    struct rpc_tag read_tag, write_tag, finish_tag, close_tag;
+    grpc_byte_buffer *incoming, *outgoing;
+    grpc_slice details;
+    bool serving, headers_sent, status_sent;
+    int cancelled;
+};
+
+static const struct server_events no_events;
+
+static void end_batch(struct server_call *call)
+{
+    if (atomic_fetch_sub(&call->batches, 1) > 1)
+        return;
+    if (call->events->on_closed)
+        call->events->on_closed(call->context, call->status_sent && !call->cancelled);
+    struct server *server = call->server;
+    grpc_call_unref(call->grpc);
+    free(call);
+    pthread_mutex_lock(&server->lock);
+    if (--server->calls == 0)
+        pthread_cond_broadcast(&server->changed);
+    pthread_mutex_unlock(&server->lock);
+}
+
+/* gRPC refuses a batch only for a misuse, such as two reads at once. */
+static void start_batch(struct server_call *call, const grpc_op *ops, size_t count, struct rpc_tag *tag,
+                        unsigned added)
+{
+    grpc_call *grpc = call->grpc;
+    /* Even where it adds none, this publishes the call to the RPC thread in a way a race detector can see. */
+    atomic_fetch_add(&call->batches, added);
+    grpc_call_start_batch(grpc, ops, count, tag, NULL);
+}
+
+static size_t add_outgoing(struct server_call *call, grpc_byte_buffer *message, grpc_op *ops)
+{
+    size_t count = 0;
+    if (!call->headers_sent)
+        ops[count++].op = GRPC_OP_SEND_INITIAL_METADATA;
+    if (message)
+        ops[count++] = (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = message};
+    call->headers_sent = true;
+    call->outgoing = message;
+    return count;
+}
+
+static void drop_outgoing(struct server_call *call)
+{
+    (void)atomic_load(&call->batches); /* Pairs with start_batch. */
+    grpc_byte_buffer_destroy(call->outgoing);
+    call->outgoing = NULL;
+}
+
+static void finish(struct server_call *call, grpc_byte_buffer *response, const dtf_error *error)
+{
+    grpc_op ops[3] = {0};
+    size_t count = add_outgoing(call, response, ops);
+    call->details = error ? grpc_slice_from_copied_string(error->message) : grpc_empty_slice();
+    ops[count++] = (grpc_op){
+        .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+        .data.send_status_from_server = {.status = error ? (grpc_status_code)error->code : GRPC_STATUS_OK,
+                                         .status_details = &call->details}};
+    start_batch(call, ops, count, &call->finish_tag, 0);
+}
+
+void server_call_finish(struct server_call *call, const dtf_error *error)
+{
+    finish(call, NULL, error);
+}
+
+void server_call_respond(struct server_call *call, const ProtobufCMessage *response)
+{
+    static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the node has no memory for the reply"};
+    grpc_byte_buffer *packed = message_pack(response);
+    finish(call, packed, packed ? NULL : &no_memory);
+}
+
+void server_call_write(struct server_call *call, grpc_byte_buffer *message)
+{
+    grpc_op ops[2] = {0};
+    start_batch(call, ops, add_outgoing(call, message, ops), &call->write_tag, 1);
+}
+
+void server_call_read(struct server_call *call)
+{
+    grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->incoming};
+    start_batch(call, &op, 1, &call->read_tag, 1);
+}
+
+void server_call_watch(struct server_call *call, const struct server_events *events, void *context)
+{
+    call->events = events;
+    call->context = context;
+}
+
+static void on_written(struct rpc_tag *tag, bool ok)
+{
+    struct server_call *call = CONTAINER_OF(tag, struct server_call, write_tag);
+    drop_outgoing(call);
+    if (call->events->on_written)
+        call->events->on_written(call->context, ok);
+    end_batch(call);
+}
+
+static void on_finished(struct rpc_tag *tag, bool ok)
+{
+    struct server_call *call = CONTAINER_OF(tag, struct server_call, finish_tag);
+    drop_outgoing(call);
+    grpc_slice_unref(call->details);
+    call->status_sent = ok;
+    end_batch(call);
+}
+
+static void on_close(struct rpc_tag *tag, bool ok)
+{
+    struct server_call *call = CONTAINER_OF(tag, struct server_call, close_tag);
+    if ((!ok || call->cancelled) && call->events->on_cancelled)
+        call->events->on_cancelled(call->context);
+    end_batch(call);
+}
+
+static void serve(struct server_call *call, grpc_byte_buffer *message)
+{
+    const struct server_method *method = call->method;
+    void *request = message ? message_unpack(method->request_type, message) : NULL;
+    if (request) {
+        method->serve(call->server->setup.context, call, request);
+        message_free(request);
+    } else {
+        dtf_error error;
+        error_format(&error, DTF_INVALID_ARGUMENT, "%s: the request is not a %s", method->name,
+                     method->request_type->name);
+        server_call_finish(call, &error);
+    }
+}
+
+static void watch_close(struct server_call *call)
+{
+    grpc_op op = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                  .data.recv_close_on_server.cancelled = &call->cancelled};
+    start_batch(call, &op, 1, &call->close_tag, 1);
+}
+
+static void on_read(struct rpc_tag *tag, bool ok)
+{
+    struct server_call *call = CONTAINER_OF(tag, struct server_call, read_tag);
+    grpc_byte_buffer *message = call->incoming;
+    call->incoming = NULL;
+    if (!call->serving) {
+        call->serving = true;
+        /* Not earlier, so that a cancel can't be reported before the method watches for it. */
+        watch_close(call);
+        serve(call, ok ? message : NULL);
+    } else if (call->events->on_read) {
+        call->events->on_read(call->context, ok && message);
+    }
+    grpc_byte_buffer_destroy(message);
+    end_batch(call);
+}
+
+static const struct server_method *find_method(const struct server *server, grpc_slice name)
+{
+    for (size_t i = 0; i < server->setup.method_count; i++)
+        if (grpc_slice_eq(name, grpc_slice_from_static_string(server->setup.methods[i].name)))
+            return &server->setup.methods[i];
+    return NULL;
+}
+
+static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name)
+{
+    struct server_call *call = calloc(1, sizeof *call);
+    if (!call) {
+        grpc_call_cancel_with_status(grpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "the node is out of memory", NULL);
+        grpc_call_unref(grpc);
+        return;
+    }
+    call->server = server;
+    call->method = find_method(server, name);
+    call->grpc = grpc;
+    call->events = &no_events;
+    call->read_tag.run = on_read;
+    call->write_tag.run = on_written;
+    call->finish_tag.run = on_finished;
+    call->close_tag.run = on_close;
+    atomic_init(&call->batches, 1);
+    pthread_mutex_lock(&server->lock);
+    size_t calls = ++server->calls;
+    pthread_mutex_unlock(&server->lock);
+    if (!call->method || !call->method->uncounted)
+        atomic_fetch_add_explicit(&server->call_count, 1, memory_order_relaxed);
+
+    if (call->method && calls <= SERVER_MAX_CALLS) {
+        server_call_read(call);
+        return;
+    }
+    dtf_error error;
+    if (call->method)
+        error_format(&error, DTF_RESOURCE_EXHAUSTED, "the node is serving %d calls, which is its limit",
+                     SERVER_MAX_CALLS);
+    else
+        error_format(&error, DTF_UNIMPLEMENTED, "%.*s is not served by a C node, which only moves tensors",
+                     (int)MIN(GRPC_SLICE_LENGTH(name), MAX_METHOD_IN_MESSAGE),
+                     (const char *)GRPC_SLICE_START_PTR(name));
+    watch_close(call);
+    server_call_finish(call, &error);
+}
+
+/* With the lock held. */
+static void request_call(struct acceptor *acceptor)
+{
+    struct server *server = acceptor->server;
+    grpc_completion_queue *queue = rpc_queue(server->rpc);
+    grpc_call_details_init(&acceptor->details);
+    grpc_metadata_array_init(&acceptor->metadata);
+    if (grpc_server_request_call(server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata,
+                                 queue, queue, &acceptor->tag) == GRPC_CALL_OK)
+        server->accepting++;
+}
+
+static void on_accepted(struct rpc_tag *tag, bool ok)
+{
+    struct acceptor *acceptor = CONTAINER_OF(tag, struct acceptor, tag);
+    struct server *server = acceptor->server;
+    if (ok)
+        begin_call(server, acceptor->call, acceptor->details.method);
+    grpc_call_details_destroy(&acceptor->details);
+    grpc_metadata_array_destroy(&acceptor->metadata);
+    pthread_mutex_lock(&server->lock);
+    server->accepting--;
+    if (server->stopping)
+        pthread_cond_broadcast(&server->changed);
+    else
+        request_call(acceptor);
+    pthread_mutex_unlock(&server->lock);
+}
+
+static void on_shut_down(struct rpc_tag *tag, bool ok)
+{
+    (void)ok;
+    struct server *server = CONTAINER_OF(tag, struct server, shutdown_tag);
+    pthread_mutex_lock(&server->lock);
+    server->shut_down = true;
+    pthread_cond_broadcast(&server->changed);
+    pthread_mutex_unlock(&server->lock);
+}
+
+dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct server **started,
+                      dtf_error *error)
+{
+    char address[CONFIG_ADDRESS_SIZE];
+    config_format_address(setup->host, setup->port, address);
+    dtf_code code = address_check_free(setup->host, setup->port, error);
+    if (code != DTF_OK)
+        return code;
+    struct server *server = calloc(1, sizeof *server);
+    if (!server)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "listen on %s: out of memory", address);
+
+    grpc_channel_args args = rpc_channel_args(RPC_SERVER);
+    server->grpc = grpc_server_create(&args, NULL);
+    grpc_server_register_completion_queue(server->grpc, rpc_queue(rpc), NULL);
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    server->port = (uint16_t)grpc_server_add_http2_port(server->grpc, address, credentials);
+    grpc_server_credentials_release(credentials);
+    if (server->port == 0) {
+        grpc_server_destroy(server->grpc);
+        free(server);
+        return error_set(error, DTF_UNAVAILABLE,
+                         "listen on %s: gRPC can't bind it; GRPC_VERBOSITY=ERROR shows its reason", address);
+    }
+    server->rpc = rpc;
+    server->setup = *setup;
+    server->shutdown_tag.run = on_shut_down;
+    pthread_mutex_init(&server->lock, NULL);
+    pthread_cond_init(&server->changed, NULL);
+    grpc_server_start(server->grpc);
+    pthread_mutex_lock(&server->lock);
+    for (size_t i = 0; i < ACCEPTORS; i++) {
+        server->acceptors[i] = (struct acceptor){.tag.run = on_accepted, .server = server};
+        request_call(&server->acceptors[i]);
+    }
+    pthread_mutex_unlock(&server->lock);
+    *started = server;
+    return DTF_OK;
+}
+
+void server_stop(struct server *server)
+{
+    struct timespec grace = clock_timespec(clock_now() + STOP_GRACE_NS);
+    pthread_mutex_lock(&server->lock);
+    server->stopping = true;
+    grpc_server_shutdown_and_notify(server->grpc, rpc_queue(server->rpc), &server->shutdown_tag);
+    /* Calls that have been finished get to tell their callers why. */
+    while (server->calls > 0 &&
+           pthread_cond_clockwait(&server->changed, &server->lock, CLOCK_MONOTONIC, &grace) == 0)
+        continue;
+    grpc_server_cancel_all_calls(server->grpc);
+    while (!server->shut_down || server->accepting > 0 || server->calls > 0)
+        pthread_cond_wait(&server->changed, &server->lock);
+    pthread_mutex_unlock(&server->lock);
+    grpc_server_destroy(server->grpc);
+    server->grpc = NULL;
+}
+
+void server_destroy(struct server *server)
+{
+    pthread_cond_destroy(&server->changed);
+    pthread_mutex_destroy(&server->lock);
+    free(server);
+}
+
+uint16_t server_port(const struct server *server)
+{
+    return server->port;
+}
+
+uint64_t server_call_count(struct server *server)
+{
+    return atomic_load_explicit(&server->call_count, memory_order_relaxed);
+}

@@ -1,0 +1,63 @@
+/* Serving calls. See rpc.h for the threads. */
+#ifndef DTF_CONTROL_RPC_SERVER_H
+#define DTF_CONTROL_RPC_SERVER_H
+
+#include "control/rpc/rpc.h"
+
+#include <protobuf-c/protobuf-c.h>
+#include <stdint.h>
+
+#define SERVER_MAX_CALLS (1 << 18)
+
+struct server;
+struct server_call; /* Valid until it is finished; after that, only in its events. */
+
+struct server_method {
+    const char *name; /* "/package.Service/Method" */
+    const ProtobufCMessageDescriptor *request_type;
+    /* Gets the first message, which is valid until this returns. Finishes the call, now or later. */
+    void (*serve)(void *context, struct server_call *call, void *request);
+    bool uncounted; /* Left out of server_call_count. */
+};
+
+/* All are optional. */
+struct server_events {
+    void (*on_written)(void *context, bool ok);
+    void (*on_read)(void *context, bool got_message);
+    /* The caller gave up or is gone. May cross the finish. */
+    void (*on_cancelled)(void *context);
+    /* Runs once, last, after the finish. `delivered` says that the status left for the caller. */
+    void (*on_closed)(void *context, bool delivered);
+};
+
+struct server_setup {
+    const char *host; /* Without brackets. */
+    uint16_t port;    /* 0 is any. */
+    const struct server_method *methods;
+    size_t method_count;
+    void *context;
+};
+
+/* Binds and serves. Blocks. */
+dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct server **server,
+                      dtf_error *error);
+
+/* Frees the port, gives calls a moment to end, cancels the rest, and blocks until they have been finished. */
+void server_stop(struct server *server);
+void server_destroy(struct server *server);
+
+uint16_t server_port(const struct server *server);
+uint64_t server_call_count(struct server *server);
+
+/* From `serve` only. */
+void server_call_watch(struct server_call *call, const struct server_events *events, void *context);
+
+/* One write and one read may be outstanding. A write takes the message; a read discards it. */
+void server_call_write(struct server_call *call, grpc_byte_buffer *message);
+void server_call_read(struct server_call *call);
+
+/* Each call gets one of these two, with no write outstanding. */
+void server_call_finish(struct server_call *call, const dtf_error *error);
+void server_call_respond(struct server_call *call, const ProtobufCMessage *response);
+
+#endif

@@ -1,0 +1,91 @@
+#include "control/service/device.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#define MAX_INDEX_DIGITS 10
+
+/* Takes the text before the next separator, or all of it, off the front of `rest`. */
+static dtf_bytes take_until(dtf_bytes *rest, char separator)
+{
+    const char *end = rest->size > 0 ? memchr(rest->data, separator, rest->size) : NULL;
+    dtf_bytes part = {rest->data, end ? (size_t)(end - (const char *)rest->data) : rest->size};
+    *rest = end ? (dtf_bytes){end + 1, rest->size - part.size - 1} : (dtf_bytes){"", 0};
+    return part;
+}
+
+static bool take_prefix(dtf_bytes *rest, const char *prefix)
+{
+    size_t size = strlen(prefix);
+    if (rest->size < size || memcmp(rest->data, prefix, size) != 0)
+        return false;
+    *rest = (dtf_bytes){(const char *)rest->data + size, rest->size - size};
+    return true;
+}
+
+static bool parse_hex(dtf_bytes text, uint64_t *value)
+{
+    *value = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        int digit = tolower(((const unsigned char *)text.data)[i]);
+        if (!isxdigit(digit))
+            return false;
+        *value = *value << 4 | (uint64_t)(isdigit(digit) ? digit - '0' : digit - 'a' + 10);
+    }
+    return text.size > 0 && text.size <= 2 * sizeof *value;
+}
+
+dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_error *error)
+{
+    dtf_bytes rest = text;
+    key->source = take_until(&rest, ';');
+    bool has_incarnation = parse_hex(take_until(&rest, ';'), &key->incarnation);
+    key->destination = take_until(&rest, ';');
+    key->name = take_until(&rest, ';');
+    if (!has_incarnation || key->name.size == 0 || rest.size == 0 || memchr(rest.data, ';', rest.size))
+        return error_set(error, DTF_INVALID_ARGUMENT, "invalid rendezvous key \"%.*s\"", NAME_ARGS(text));
+    return DTF_OK;
+}
+
+void device_name(const dtf_node *node, char name[DEVICE_NAME_SIZE])
+{
+    snprintf(name, DEVICE_NAME_SIZE, "/job:%s/replica:0/task:%" PRIu32 "/device:CPU:0", node->self->job,
+             node->self->index);
+}
+
+dtf_code device_check(const dtf_node *node, dtf_bytes device, uint64_t incarnation, dtf_error *error)
+{
+    char own[DEVICE_NAME_SIZE];
+    device_name(node, own);
+    if (!bytes_equal(device, bytes_of(own)))
+        return error_set(error, DTF_INVALID_ARGUMENT, "unknown device \"%.*s\"; this node has only %s",
+                         NAME_ARGS(device), own);
+    if (incarnation != 0 && incarnation != node->incarnation)
+        return error_set(error, DTF_ABORTED,
+                         "%s has incarnation %016" PRIx64 ", not %016" PRIx64 "; it has probably restarted",
+                         own, node->incarnation, incarnation);
+    return DTF_OK;
+}
+
+dtf_code device_task(dtf_bytes device, char task[CONFIG_TASK_SIZE], dtf_error *error)
+{
+    dtf_bytes job = {0};
+    dtf_bytes index = {0};
+    for (dtf_bytes rest = device; rest.size > 0;) {
+        dtf_bytes part = take_until(&rest, '/');
+        if (take_prefix(&part, "job:"))
+            job = part;
+        else if (take_prefix(&part, "task:"))
+            index = part;
+    }
+    if (job.size == 0 || job.size > CONFIG_MAX_JOB || index.size == 0 || index.size > MAX_INDEX_DIGITS)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the device \"%.*s\" names no job and task",
+                         NAME_ARGS(device));
+    snprintf(task, CONFIG_TASK_SIZE, "%.*s:%.*s", (int)job.size, (const char *)job.data, (int)index.size,
+             (const char *)index.data);
+    return DTF_OK;
+}

@@ -1,0 +1,29 @@
+/* TensorFlow's names for a node's one device, and for the tensors that leave it. */
+#ifndef DTF_CONTROL_SERVICE_DEVICE_H
+#define DTF_CONTROL_SERVICE_DEVICE_H
+
+#include "control/node.h"
+
+#define DEVICE_NAME_SIZE (CONFIG_TASK_SIZE + sizeof "/job:/replica:0/task:/device:CPU:0")
+
+/* The parts point into the key. */
+struct rendezvous_key {
+    dtf_bytes source;
+    uint64_t incarnation;
+    dtf_bytes destination;
+    dtf_bytes name;
+};
+
+/* Reads "source;incarnation;destination;name;frame:iteration". */
+dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_error *error);
+
+/* Of a node with a task. */
+void device_name(const dtf_node *node, char name[DEVICE_NAME_SIZE]);
+
+/* Whether a caller means this device as it is now. An incarnation of 0 is not checked. */
+dtf_code device_check(const dtf_node *node, dtf_bytes device, uint64_t incarnation, dtf_error *error);
+
+/* The "JOB:INDEX" of "/job:JOB/replica:R/task:INDEX/...". */
+dtf_code device_task(dtf_bytes device, char task[CONFIG_TASK_SIZE], dtf_error *error);
+
+#endif

@@ -1,0 +1,115 @@
+#include "control/table.h"
+
+#include <stdlib.h>
+
+#define FIRST_BUCKETS 64
+
+bool table_init(struct table *table)
+{
+    *table = (struct table){calloc(FIRST_BUCKETS, sizeof(struct link *)), FIRST_BUCKETS - 1, 0};
+    return table->buckets != NULL;
+}
+
+void table_free(struct table *table)
+{
+    free(table->buckets);
+    table->buckets = NULL;
+}
+
+static void ring_append(struct link **head, struct link *link)
+{
+    if (!*head) {
+        *head = link->next = link->previous = link;
+        return;
+    }
+    link->next = *head;
+    link->previous = (*head)->previous;
+    link->previous->next = link;
+    (*head)->previous = link;
+}
+
+/* Without memory the chains just get longer. */
+static void grow(struct table *table)
+{
+    size_t mask = table->mask * 2 + 1;
+    struct link **buckets = calloc(mask + 1, sizeof(struct link *));
+    if (!buckets)
+        return;
+    for (size_t i = 0; i <= table->mask; i++) {
+        struct link *link = table->buckets[i];
+        if (link)
+            link->previous->next = NULL;
+        while (link) {
+            struct link *next = link->next;
+            ring_append(&buckets[link->hash & mask], link);
+            link = next;
+        }
+    }
+    free(table->buckets);
+    table->buckets = buckets;
+    table->mask = mask;
+}
+
+void table_append(struct table *table, struct link *link)
+{
+    if (++table->count > table->mask)
+        grow(table);
+    ring_append(&table->buckets[link->hash & table->mask], link);
+}
+
+void table_prepend(struct table *table, struct link *link)
+{
+    table_append(table, link);
+    table->buckets[link->hash & table->mask] = link;
+}
+
+void table_remove(struct table *table, struct link *link)
+{
+    struct link **head = &table->buckets[link->hash & table->mask];
+    link->previous->next = link->next;
+    link->next->previous = link->previous;
+    if (*head == link)
+        *head = link->next == link ? NULL : link->next;
+    table->count--;
+}
+
+struct link *table_next(const struct table *table, const struct link *link)
+{
+    const struct link *head = table->buckets[link->hash & table->mask];
+    for (struct link *next = link->next; next != head; next = next->next)
+        if (next->hash == link->hash)
+            return next;
+    return NULL;
+}
+
+struct link *table_first(const struct table *table, uint64_t hash)
+{
+    struct link *head = table->buckets[hash & table->mask];
+    for (struct link *link = head; link; link = link->next == head ? NULL : link->next)
+        if (link->hash == hash)
+            return link;
+    return NULL;
+}
+
+struct link *table_any(const struct table *table, size_t *cursor)
+{
+    for (; table->count > 0 && *cursor <= table->mask; ++*cursor)
+        if (table->buckets[*cursor])
+            return table->buckets[*cursor];
+    return NULL;
+}
+
+uint64_t hash_bytes(uint64_t seed, dtf_bytes bytes)
+{
+    const uint8_t *at = bytes.data;
+    size_t left = bytes.size;
+    uint64_t word;
+    for (; left >= sizeof word; at += sizeof word, left -= sizeof word) {
+        memcpy(&word, at, sizeof word);
+        seed = hash_word(seed, word);
+    }
+    word = left;
+    for (size_t i = 0; i < left; i++)
+        word = word << 8 | at[i];
+    return hash_word(seed, word);
+}

@@ -1,0 +1,63 @@
+/* A hash table of links that are embedded in their owners. Links with equal hashes keep their order, and
+ * adding one never fails. Not thread-safe. */
+#ifndef DTF_CONTROL_TABLE_H
+#define DTF_CONTROL_TABLE_H
+
+#include <dtf/plugin.h>
+
+#include <stdbool.h>
+#include <string.h>
+
+struct link {
+    struct link *next, *previous; /* A ring of one bucket's links. */
+    uint64_t hash;
+};
+
+struct table {
+    struct link **buckets;
+    size_t mask;
+    size_t count;
+};
+
+/* False if memory ran out. */
+bool table_init(struct table *table);
+void table_free(struct table *table);
+
+/* link->hash must be set. */
+void table_append(struct table *table, struct link *link);
+void table_prepend(struct table *table, struct link *link);
+void table_remove(struct table *table, struct link *link);
+
+/* The first link with this hash, and the one after `link` with the same, or NULL. */
+struct link *table_first(const struct table *table, uint64_t hash);
+struct link *table_next(const struct table *table, const struct link *link);
+
+/* Some link, or NULL, for emptying the table. `*cursor` starts at 0; nothing may be added meanwhile. */
+struct link *table_any(const struct table *table, size_t *cursor);
+
+static inline uint64_t hash_word(uint64_t seed, uint64_t word)
+{
+    uint64_t mixed = (seed ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    mixed = (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
+    return mixed ^ mixed >> 32;
+}
+
+uint64_t hash_bytes(uint64_t seed, dtf_bytes bytes);
+
+static inline dtf_bytes bytes_of(const char *text)
+{
+    return (dtf_bytes){text, strlen(text)};
+}
+
+static inline bool bytes_equal(dtf_bytes a, dtf_bytes b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+/* The arguments of "%.*s" for a name, cut so that the cause after it still fits the message. */
+#define MAX_NAME_IN_MESSAGE 200
+#define NAME_ARGS(bytes)                                                                                     \
+    (int)((bytes).size < MAX_NAME_IN_MESSAGE ? (bytes).size : MAX_NAME_IN_MESSAGE),                          \
+        (bytes).size > 0 ? (const char *)(bytes).data : ""
+
+#endif

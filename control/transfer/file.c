@@ -1,0 +1,216 @@
+#include "control/transfer/file.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Pinned pages can't be reclaimed, so all files together get at most this part of the memory that is left. */
+#define PINNED_SHARE_DIVISOR 2
+
+struct dtf_file {
+    LIST_ENTRY(dtf_file) link;
+    dtf_node *node;
+    atomic_size_t references;
+    int fd;
+    uint64_t size;
+    struct timespec modified;
+    void *mapping; /* Registered, or NULL. Only a card reads it. */
+    char name[];
+};
+
+/* The number after `label` at the start of a line, or UINT64_MAX. */
+static uint64_t read_number(const char *path, const char *label)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return UINT64_MAX;
+    uint64_t number = UINT64_MAX;
+    char line[128];
+    while (number == UINT64_MAX && fgets(line, sizeof line, file)) {
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        char *end;
+        uint64_t value = strtoull(line + strlen(label), &end, 10);
+        if (end != line + strlen(label))
+            number = value;
+    }
+    fclose(file);
+    return number;
+}
+
+static uint64_t pinnable_bytes(void)
+{
+    uint64_t available_kib = read_number("/proc/meminfo", "MemAvailable:");
+    uint64_t version_2 = read_number("/sys/fs/cgroup/memory.max", "");
+    uint64_t version_1 = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", "");
+    uint64_t available = available_kib == UINT64_MAX ? 0 : available_kib * KIB;
+    return MIN(available, MIN(version_1, version_2)) / PINNED_SHARE_DIVISOR;
+}
+
+static bool reserve_pinned(dtf_node *node, uint64_t size)
+{
+    uint64_t limit = pinnable_bytes();
+    pthread_mutex_lock(&node->lock);
+    bool fits = node->state != NODE_STOPPED && size <= limit && node->pinned_file_bytes <= limit - size;
+    if (fits)
+        node->pinned_file_bytes += size;
+    pthread_mutex_unlock(&node->lock);
+    return fits;
+}
+
+static void unpin(dtf_file *file)
+{
+    dtf_node *node = file->node;
+    if (file->mapping) {
+        router_unregister_memory(node->router, file->mapping);
+        munmap(file->mapping, (size_t)file->size);
+        file->mapping = NULL;
+    }
+    pthread_mutex_lock(&node->lock);
+    node->pinned_file_bytes -= file->size;
+    pthread_mutex_unlock(&node->lock);
+}
+
+static dtf_buffer buffer_at(const dtf_file *file, uint64_t offset, uint64_t size)
+{
+    return (dtf_buffer){.struct_size = sizeof(dtf_buffer),
+                        .kind = DTF_MEMORY_FILE,
+                        .access = DTF_ACCESS_SEND,
+                        .fd = file->fd,
+                        .offset = offset,
+                        .data = file->mapping ? (char *)file->mapping + offset : NULL,
+                        .size = size};
+}
+
+static void try_to_pin(dtf_file *file)
+{
+    size_t transports;
+    config_transports(file->node->config, &transports);
+    if (transports == 0 || file->size == 0 || file->size != (size_t)file->size ||
+        !reserve_pinned(file->node, file->size))
+        return;
+    void *mapping = mmap(NULL, (size_t)file->size, PROT_READ, MAP_SHARED, file->fd, 0);
+    file->mapping = mapping == MAP_FAILED ? NULL : mapping;
+    dtf_buffer region = buffer_at(file, 0, file->size);
+    if (!file->mapping || !router_register_memory(file->node->router, &region))
+        unpin(file);
+}
+
+dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **opened, dtf_error *error)
+{
+    if (!name)
+        name = "the file";
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return error_set(error, DTF_INVALID_ARGUMENT, "open %s: %s", name, strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return error_set(error, DTF_INVALID_ARGUMENT, "open %s: it is not a regular file", name);
+    if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
+        return error_set(error, DTF_INVALID_ARGUMENT, "open %s: the descriptor is not open for reading",
+                         name);
+    size_t name_size = strlen(name) + 1;
+    dtf_file *file = calloc(1, sizeof *file + name_size);
+    if (!file)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "open %s: out of memory", name);
+    file->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (file->fd < 0) {
+        error_format(error, DTF_RESOURCE_EXHAUSTED, "open %s: %s; raise the limit with `ulimit -n`", name,
+                     strerror(errno));
+        free(file);
+        return DTF_RESOURCE_EXHAUSTED;
+    }
+    file->node = node;
+    atomic_init(&file->references, 1);
+    file->size = (uint64_t)status.st_size;
+    file->modified = status.st_mtim;
+    memcpy(file->name, name, name_size);
+    try_to_pin(file);
+    pthread_mutex_lock(&node->lock);
+    LIST_INSERT_HEAD(&node->files, file, link);
+    pthread_mutex_unlock(&node->lock);
+    *opened = file;
+    return DTF_OK;
+}
+
+static void release(dtf_file *file)
+{
+    pthread_mutex_lock(&file->node->lock);
+    LIST_REMOVE(file, link);
+    pthread_mutex_unlock(&file->node->lock);
+    if (file->mapping)
+        unpin(file);
+    close(file->fd);
+    free(file);
+}
+
+void file_retain(dtf_file *file)
+{
+    atomic_fetch_add(&file->references, 1);
+}
+
+void dtf_file_close(dtf_file *file)
+{
+    if (file && atomic_fetch_sub(&file->references, 1) == 1)
+        release(file);
+}
+
+void files_free(dtf_node *node)
+{
+    for (dtf_file *file = LIST_FIRST(&node->files), *next; file; file = next) {
+        next = LIST_NEXT(file, link);
+        release(file);
+    }
+}
+
+dtf_code file_slice(const dtf_file *file, const dtf_node *node, uint64_t offset, uint64_t size,
+                    dtf_buffer *buffer, dtf_error *error)
+{
+    if (!file || file->node != node)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the file is NULL, or another node's");
+    if (offset > file->size || size > file->size - offset)
+        return error_set(error, DTF_OUT_OF_RANGE,
+                         "%" PRIu64 " bytes at offset %" PRIu64 " lie outside %s, which has %" PRIu64, size,
+                         offset, file->name, file->size);
+    *buffer = buffer_at(file, offset, size);
+    return DTF_OK;
+}
+
+static dtf_code changed(const dtf_file *file, const char *how, dtf_error *error)
+{
+    return error_set(error, DTF_DATA_LOSS, "%s was %s after it was published; publish it again", file->name,
+                     how);
+}
+
+dtf_code file_check(const dtf_file *file, dtf_error *error)
+{
+    struct stat status;
+    if (fstat(file->fd, &status) != 0)
+        return error_set(error, DTF_DATA_LOSS, "read %s: %s", file->name, strerror(errno));
+    if ((uint64_t)status.st_size < file->size)
+        return changed(file, "truncated", error);
+    if ((uint64_t)status.st_size != file->size || status.st_mtim.tv_sec != file->modified.tv_sec ||
+        status.st_mtim.tv_nsec != file->modified.tv_nsec)
+        return changed(file, "rewritten", error);
+    return DTF_OK;
+}
+
+dtf_code file_read(const dtf_file *file, uint64_t offset, void *to, size_t size, dtf_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(file->fd, (char *)to + done, size - done, (off_t)(offset + done));
+        if (count == 0)
+            return changed(file, "truncated", error);
+        if (count < 0 && errno != EINTR)
+            return error_set(error, DTF_DATA_LOSS, "read %s: %s", file->name, strerror(errno));
+        done += (size_t)MAX(count, 0);
+    }
+    return DTF_OK;
+}

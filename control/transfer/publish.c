@@ -1,0 +1,131 @@
+#include "control/transfer/publish.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/transfer/file.h"
+#include "control/transfer/rendezvous.h"
+#include "control/transfer/tensor.h"
+
+#include <dtf/transfer.h>
+
+#include <stdlib.h>
+
+/* With the lock held. */
+static dtf_code check_room(dtf_node *node, dtf_bytes name, dtf_error *error)
+{
+    if (node->state == NODE_STOPPED)
+        return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
+    if (!node->listening)
+        return error_set(error, DTF_FAILED_PRECONDITION, "this node does not listen, so it can only receive");
+    if (rendezvous_publication(node, name))
+        return error_set(error, DTF_ALREADY_EXISTS, "the name is taken; unpublish it first");
+    if (node->publications.count == MAX_PUBLICATIONS)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "%zu tensors are published, which is the limit",
+                         MAX_PUBLICATIONS);
+    return DTF_OK;
+}
+
+static dtf_code add_publication(dtf_node *node, struct source source, const dtf_tensor *tensor,
+                                dtf_error *error)
+{
+    struct publication *publication =
+        malloc(sizeof *publication + TENSOR_METADATA_SIZE(tensor->rank) + source.name.size);
+    if (!publication)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    char *room = (char *)(publication + 1);
+    source.metadata = tensor_describe(tensor, room);
+    source.name.data = memcpy(room + source.metadata.size, source.name.data, source.name.size);
+    *publication = (struct publication){.source = source};
+
+    pthread_mutex_lock(&node->lock);
+    dtf_code code = check_room(node, source.name, error);
+    if (code != DTF_OK) {
+        pthread_mutex_unlock(&node->lock);
+        free(publication);
+        return code;
+    }
+    if (source.file)
+        file_retain(source.file);
+    struct request *ready = rendezvous_publish(node, publication);
+    pthread_mutex_unlock(&node->lock);
+    rendezvous_answer(ready);
+    return DTF_OK;
+}
+
+static dtf_code with_context(dtf_code code, const char *verb, dtf_bytes name, dtf_error *error)
+{
+    if (code != DTF_OK && error)
+        error_format(error, code, "%s \"%.*s\": %s", verb, NAME_ARGS(name), error->message);
+    return code;
+}
+
+dtf_code dtf_publish(dtf_node *node, const char *name, const dtf_tensor *theirs, dtf_error *error)
+{
+    struct source source = {0};
+    dtf_tensor tensor;
+    dtf_code code = name_check(name, &source.name, error);
+    if (code == DTF_OK)
+        code = tensor_check(theirs, true, &tensor, error);
+    if (code == DTF_OK) {
+        source.buffer = (dtf_buffer){.struct_size = sizeof(dtf_buffer),
+                                     .access = DTF_ACCESS_SEND,
+                                     .fd = -1,
+                                     .data = tensor.data,
+                                     .size = tensor.size};
+        code = add_publication(node, source, &tensor, error);
+    }
+    return with_context(code, "publish", source.name, error);
+}
+
+dtf_code dtf_publish_file(dtf_node *node, const char *name, const dtf_tensor *theirs, dtf_file *file,
+                          uint64_t offset, dtf_error *error)
+{
+    struct source source = {.file = file};
+    dtf_tensor tensor;
+    dtf_code code = name_check(name, &source.name, error);
+    if (code == DTF_OK)
+        code = tensor_check(theirs, false, &tensor, error);
+    if (code == DTF_OK)
+        code = file_slice(file, node, offset, tensor.size, &source.buffer, error);
+    if (code == DTF_OK)
+        code = add_publication(node, source, &tensor, error);
+    return with_context(code, "publish", source.name, error);
+}
+
+static void free_publication(struct publication *publication)
+{
+    dtf_file_close(publication->source.file);
+    free(publication);
+}
+
+dtf_code dtf_unpublish(dtf_node *node, const char *text, dtf_error *error)
+{
+    dtf_bytes name = {0};
+    dtf_code code = name_check(text, &name, error);
+    if (code != DTF_OK)
+        return with_context(code, "unpublish", name, error);
+    pthread_mutex_lock(&node->lock);
+    struct publication *publication = rendezvous_publication(node, name);
+    if (publication) {
+        table_remove(&node->publications, &publication->link);
+        publication->withdrawn = true;
+        while (publication->readers > 0)
+            pthread_cond_wait(&node->drained, &node->lock);
+    }
+    pthread_mutex_unlock(&node->lock);
+    if (!publication)
+        return error_set(error, DTF_NOT_FOUND, "unpublish \"%.*s\": nothing is published under that name",
+                         NAME_ARGS(name));
+    free_publication(publication);
+    return DTF_OK;
+}
+
+void publications_free(dtf_node *node)
+{
+    size_t cursor = 0;
+    for (struct link *link; (link = table_any(&node->publications, &cursor));) {
+        table_remove(&node->publications, link);
+        free_publication(CONTAINER_OF(link, struct publication, link));
+    }
+    table_free(&node->publications);
+}

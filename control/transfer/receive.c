@@ -1,0 +1,414 @@
+#include "control/transfer/receive.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/sized.h"
+#include "control/memory/arena.h"
+#include "control/service/services.h"
+#include "control/transfer/local.h"
+#include "control/transfer/tensor.h"
+
+#include <inttypes.h>
+
+/* What the caller wants done with the reply. One of the callbacks is set. */
+struct delivery {
+    dtf_tensor_fn tensor_done;
+    dtf_done_fn buffer_done;
+    void *context;
+    void *buffer;
+    size_t size;
+};
+
+/* Its key is in its room. */
+struct operation {
+    struct pooled pooled;
+    struct receive receive;
+    struct delivery delivery;
+    dtf_bytes name;
+    int64_t step;
+    uint64_t range, timeout_ms, deadline;
+    struct timer timer;
+    struct received *received; /* RecvTensor's result. The rest is RecvTensor's too. */
+    bool described;
+    bool expects;
+    uint64_t expectation_hash;
+    struct expectation expected;
+};
+
+static struct operation *operation_of(struct receive *receive)
+{
+    return CONTAINER_OF(receive, struct operation, receive);
+}
+
+void receives_init(dtf_node *node)
+{
+    node->receives.item_size = sizeof(struct operation);
+}
+
+static void add_context(dtf_error *error, const struct delivery *delivery, dtf_bytes name, int64_t step,
+                        const char *from)
+{
+    if (error)
+        error_format(error, error->code, "%s \"%.*s\" (step %" PRId64 ") from %s: %s",
+                     delivery->tensor_done ? "RecvTensor" : "RecvBuf", NAME_ARGS(name), step, from,
+                     error->message);
+}
+
+/* With the lock held. */
+static void explain(const struct operation *operation, const dtf_error *cause, dtf_error *error)
+{
+    const struct receive *receive = &operation->receive;
+    bool timed_out = cause->code == DTF_CANCELLED && receive->abandoned == DTF_DEADLINE_EXCEEDED;
+    if (timed_out && receive->reached_peer)
+        error_format(error, DTF_DEADLINE_EXCEEDED, "it did not arrive within %" PRIu64 " ms",
+                     operation->timeout_ms);
+    else if (timed_out)
+        error_format(error, DTF_DEADLINE_EXCEEDED,
+                     "no node answered at %s within %" PRIu64 " ms; check that it is running there",
+                     receive->peer->address.text, operation->timeout_ms);
+    else if (receive->node->state == NODE_STOPPED)
+        error_format(error, DTF_CANCELLED, "this node has stopped");
+    else if (cause->code == DTF_CANCELLED && receive->abandoned == DTF_CANCELLED)
+        error_format(error, DTF_CANCELLED, "cancelled");
+    else
+        error_copy(error, cause);
+    add_context(error, &operation->delivery, operation->name, operation->step, receive->peer->name.data);
+}
+
+/* With the lock held. */
+static void release(struct operation *operation)
+{
+    dtf_node *node = operation->receive.node;
+    if (operation->expects)
+        node->expected_bytes -= operation->expected.size;
+    executor_disarm(node->executor, &operation->timer);
+    pool_return(&node->receives, &operation->pooled);
+    node_operation_ended(node);
+}
+
+void receive_complete(struct receive *receive, const dtf_error *cause)
+{
+    struct operation *operation = operation_of(receive);
+    dtf_node *node = receive->node;
+    struct delivery delivery = operation->delivery;
+    struct received *received = operation->received;
+    dtf_error garbled;
+    if (!cause && received && !operation->described) {
+        const struct expectation *expected = &operation->expected;
+        dtf_bytes metadata = {expected->metadata, operation->expects ? expected->metadata_size : 0};
+        if (received_describe(received, metadata, expected->size, operation->range, &garbled) != DTF_OK)
+            cause = &garbled;
+    }
+    if (cause && received)
+        dtf_tensor_free(&received->tensor);
+
+    dtf_error error;
+    pthread_mutex_lock(&node->lock);
+    if (cause)
+        explain(operation, cause, &error);
+    release(operation);
+    pthread_mutex_unlock(&node->lock);
+    if (received)
+        delivery.tensor_done(delivery.context, cause ? &error : NULL, cause ? NULL : &received->tensor);
+    else
+        delivery.buffer_done(delivery.context, cause ? &error : NULL);
+}
+
+dtf_code receive_destination(struct receive *receive, dtf_bytes metadata, uint64_t size, void **data,
+                             dtf_error *error)
+{
+    struct operation *operation = operation_of(receive);
+    dtf_node *node = receive->node;
+    if (!operation->received) {
+        if (size != operation->delivery.size)
+            return error_set(error, DTF_INVALID_ARGUMENT,
+                             "the tensor has %" PRIu64 " bytes, but the buffer has %zu", size,
+                             operation->delivery.size);
+        *data = operation->delivery.buffer;
+        return DTF_OK;
+    }
+    dtf_tensor *tensor = &operation->received->tensor;
+    dtf_code code = received_describe(operation->received, metadata, size, operation->range, error);
+    if (code != DTF_OK)
+        return code;
+    operation->described = true;
+    if (!tensor->data || operation->expected.size != size) {
+        arena_free(node->arena, tensor->data);
+        tensor->data = NULL;
+        if ((code = arena_alloc(node->arena, tensor->size, &tensor->data, error)) != DTF_OK)
+            return code;
+    }
+    /* A branch that wasn't taken says nothing about the next step's tensor. */
+    if (!tensor->dead) {
+        pthread_mutex_lock(&node->lock);
+        expectations_note(node->expectations, operation->expectation_hash, metadata, size);
+        pthread_mutex_unlock(&node->lock);
+    }
+    *data = tensor->data;
+    return DTF_OK;
+}
+
+/* With the lock held. */
+static void abandon(struct receive *receive, dtf_code why)
+{
+    if (receive->abandoned != DTF_OK)
+        return;
+    receive->abandoned = why;
+    if (receive->interrupt)
+        receive->interrupt(receive);
+}
+
+static void on_timeout(struct timer *timer)
+{
+    abandon(&CONTAINER_OF(timer, struct operation, timer)->receive, DTF_DEADLINE_EXCEEDED);
+}
+
+void receive_cancel(dtf_node *node, uint64_t id)
+{
+    pthread_mutex_lock(&node->lock);
+    struct operation *operation = pool_find(&node->receives, id);
+    if (operation)
+        abandon(&operation->receive, DTF_CANCELLED);
+    pthread_mutex_unlock(&node->lock);
+}
+
+/* With the lock held. The router keeps the deadlines of its own fetches. */
+static dtf_code arm_timeout(struct operation *operation, dtf_error *error)
+{
+    if (operation->deadline != 0 &&
+        !executor_arm(operation->receive.node->executor, &operation->timer, operation->deadline, on_timeout))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    return DTF_OK;
+}
+
+static dtf_code start_stream(struct operation *operation, dtf_error *error)
+{
+    struct receive *receive = &operation->receive;
+    pthread_mutex_lock(&receive->node->lock);
+    receive->interrupt = NULL;
+    dtf_code code =
+        receive->abandoned ? error_set(error, DTF_CANCELLED, "cancelled") : arm_timeout(operation, error);
+    if (code == DTF_OK)
+        code = stream_fetch(receive, error);
+    pthread_mutex_unlock(&receive->node->lock);
+    return code;
+}
+
+static dtf_buffer destination(void *data, uint64_t size)
+{
+    return (dtf_buffer){.struct_size = sizeof(dtf_buffer),
+                        .access = DTF_ACCESS_RECEIVE,
+                        .fd = -1,
+                        .data = data,
+                        .size = size};
+}
+
+static dtf_code on_unexpected_reply(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size,
+                                    dtf_buffer *buffer, dtf_error *error)
+{
+    *buffer = destination(NULL, size);
+    return receive_destination(CONTAINER_OF(fetch, struct receive, routed), metadata, size, &buffer->data,
+                               error);
+}
+
+static void on_fetch_done(struct router_fetch *fetch, enum router_outcome outcome, const dtf_error *cause)
+{
+    struct receive *receive = CONTAINER_OF(fetch, struct receive, routed);
+    dtf_error error;
+    if (outcome != ROUTER_USE_GRPC)
+        receive_complete(receive, outcome == ROUTER_FETCHED ? NULL : cause);
+    else if (start_stream(operation_of(receive), &error) != DTF_OK)
+        receive_complete(receive, &error);
+}
+
+static void interrupt_fetch(struct receive *receive)
+{
+    router_cancel(receive->peer->route, &receive->routed);
+}
+
+static dtf_code start_fetch(struct operation *operation, dtf_error *error)
+{
+    struct receive *receive = &operation->receive;
+    dtf_fetch *fetch = &receive->routed.fetch;
+    fetch->buffer = destination(operation->delivery.buffer, operation->delivery.size);
+    if (operation->expects) {
+        const struct expectation *expected = &operation->expected;
+        dtf_tensor *tensor = &operation->received->tensor;
+        /* Without room for the guess, the reply says what is really needed. */
+        if (arena_alloc(receive->node->arena, (size_t)expected->size, &tensor->data, NULL) == DTF_OK) {
+            fetch->metadata = (dtf_bytes){expected->metadata, expected->metadata_size};
+            fetch->buffer = destination(tensor->data, expected->size);
+        }
+    }
+    return router_fetch(receive->peer->route, &receive->routed, error);
+}
+
+/* With the lock held. */
+static void prepare_fetch(struct operation *operation)
+{
+    struct receive *receive = &operation->receive;
+    dtf_node *node = receive->node;
+    receive->interrupt = interrupt_fetch;
+    receive->routed = (struct router_fetch){
+        .fetch = {.struct_size = sizeof(dtf_fetch), .key = receive->key, .deadline_ns = operation->deadline},
+        .wait_for_peer = receive->wait_for_peer,
+        .allocate = on_unexpected_reply,
+        .done = on_fetch_done};
+    const struct expectation *expected =
+        operation->received ? expectations_find(node->expectations, operation->expectation_hash) : NULL;
+    if (expected && expected->size <= MAX_EXPECTED_BYTES - node->expected_bytes) {
+        operation->expects = true;
+        operation->expected = *expected;
+        node->expected_bytes += expected->size;
+    }
+}
+
+void receives_stop(dtf_node *node)
+{
+    pthread_mutex_lock(&node->lock);
+    for (uint32_t i = 0; i < node->receives.count; i++) {
+        struct operation *operation = pool_find(&node->receives, pooled_id(node->receives.items[i]));
+        /* The router ends its own fetches, some of which it may not have been given yet. */
+        if (operation && operation->receive.interrupt != interrupt_fetch)
+            abandon(&operation->receive, DTF_CANCELLED);
+    }
+    pthread_mutex_unlock(&node->lock);
+}
+
+/* With the lock held. */
+static dtf_code find_sender(dtf_node *node, const char *from, struct peer **found, dtf_error *error)
+{
+    if (node->state == NODE_STOPPED)
+        return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
+    dtf_code code = peers_find(node, from, found, error);
+    if (code != DTF_OK || (*found)->route || (*found)->is_self)
+        return code;
+    struct peer *peer = *found;
+    if ((code = peer_check_port(&peer->address, error)) != DTF_OK)
+        return code;
+    peer->route = router_route(node->router, peer->task.data);
+    return peer->route ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for another peer");
+}
+
+/* With the lock held. */
+static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
+                                 const struct delivery *delivery, struct operation **created,
+                                 dtf_error *error)
+{
+    struct peer *peer;
+    dtf_code code = find_sender(node, args->from, &peer, error);
+    if (code != DTF_OK)
+        return code;
+    struct operation *operation = pool_take(&node->receives, TENSOR_KEY_MAX_OVERHEAD + name.size);
+    struct received *received = operation && delivery->tensor_done ? pool_take(&node->tensors, 0) : NULL;
+    if (!operation || (delivery->tensor_done && !received)) {
+        if (operation)
+            pool_return(&node->receives, &operation->pooled);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "no room for more than %u pending receives and %u tensors", node->receives.used,
+                         node->tensors.used);
+    }
+    if (received) {
+        received->node = node;
+        received->tensor = (dtf_tensor){.struct_size = sizeof(dtf_tensor)};
+        /* Ranges of one length look alike, wherever they start. */
+        operation->expectation_hash = hash_bytes(peer->link.hash + args->length, name);
+    }
+    struct tensor_key key = {.kind = received ? TENSOR_KEY_RECV_TENSOR : TENSOR_KEY_RECV_BUF,
+                             .flags = args->published_only ? TENSOR_KEY_PUBLISHED_ONLY : 0,
+                             .step = args->step,
+                             .offset = args->length > 0 ? args->offset : 0,
+                             .length = args->length,
+                             .name = name};
+    char *room = operation->pooled.room;
+    size_t key_size = tensor_key_encode(&key, room, operation->pooled.room_size);
+    struct receive *receive = &operation->receive;
+    receive->node = node;
+    receive->peer = peer;
+    receive->key = (dtf_bytes){room, key_size};
+    receive->wait_for_peer = args->wait_for_peer;
+    receive->abandoned = DTF_OK;
+    receive->reached_peer = peer->is_self;
+    receive->interrupt = NULL;
+    operation->delivery = *delivery;
+    operation->name = (dtf_bytes){room + key_size - name.size, name.size};
+    operation->step = args->step;
+    operation->range = args->length;
+    operation->timeout_ms = args->timeout_ms;
+    operation->deadline = deadline_after(args->timeout_ms);
+    operation->received = received;
+    operation->described = operation->expects = false;
+    *created = operation;
+    return DTF_OK;
+}
+
+static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
+                      const struct delivery *delivery, dtf_operation *id, dtf_error *error)
+{
+    struct operation *operation;
+    pthread_mutex_lock(&node->lock);
+    dtf_code code = create_operation(node, args, name, delivery, &operation, error);
+    if (code != DTF_OK) {
+        pthread_mutex_unlock(&node->lock);
+        return code;
+    }
+    if (id)
+        *id = pooled_id(&operation->pooled);
+    const struct peer *peer = operation->receive.peer;
+    bool routed = !peer->is_self && !route_uses_grpc(peer->route);
+    if (routed)
+        prepare_fetch(operation);
+    else if (peer->is_self)
+        code = arm_timeout(operation, error);
+    pthread_mutex_unlock(&node->lock);
+
+    if (routed)
+        code = start_fetch(operation, error);
+    else if (!peer->is_self)
+        code = start_stream(operation, error);
+    else if (code == DTF_OK)
+        code = local_fetch(&operation->receive, error);
+    if (code != DTF_OK) {
+        dtf_tensor_free(operation->received ? &operation->received->tensor : NULL);
+        pthread_mutex_lock(&node->lock);
+        release(operation);
+        pthread_mutex_unlock(&node->lock);
+    }
+    return code;
+}
+
+static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, const struct delivery *delivery,
+                                dtf_operation *id, dtf_error *error)
+{
+    dtf_recv_args args = {0};
+    if (theirs)
+        sized_read(&args, sizeof args, theirs);
+    if (!args.from || (!delivery->tensor_done && !delivery->buffer_done))
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "receive: set the callback, and struct_size and `from` in the args");
+    dtf_bytes name = {0};
+    dtf_code code = name_check(args.name, &name, error);
+    if (code == DTF_OK && delivery->size > 0 && !delivery->buffer)
+        code = error_set(error, DTF_INVALID_ARGUMENT, "the buffer is NULL");
+    if (code == DTF_OK && args.length > UINT64_MAX - args.offset)
+        code = error_set(error, DTF_OUT_OF_RANGE, "the range's end overflows");
+    if (code == DTF_OK)
+        code = start(node, &args, name, delivery, id, error);
+    if (code != DTF_OK)
+        add_context(error, delivery, name, args.step, args.from);
+    return code;
+}
+
+dtf_code dtf_recv_tensor_async(dtf_node *node, const dtf_recv_args *args, dtf_tensor_fn done, void *context,
+                               dtf_operation *operation, dtf_error *error)
+{
+    struct delivery delivery = {.tensor_done = done, .context = context};
+    return check_and_start(node, args, &delivery, operation, error);
+}
+
+dtf_code dtf_recv_buf_async(dtf_node *node, const dtf_recv_args *args, void *buffer, size_t size,
+                            dtf_done_fn done, void *context, dtf_operation *operation, dtf_error *error)
+{
+    struct delivery delivery = {.buffer_done = done, .context = context, .buffer = buffer, .size = size};
+    return check_and_start(node, args, &delivery, operation, error);
+}

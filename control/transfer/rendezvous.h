@@ -1,0 +1,92 @@
+/* Where requests meet the tensors that were sent or published, in either order. A request may come through a
+ * plugin, over gRPC or from the node itself; its origin only says how to reply. Unless its comment says
+ * otherwise, a function takes the node's lock itself. */
+#ifndef DTF_CONTROL_TRANSFER_RENDEZVOUS_H
+#define DTF_CONTROL_TRANSFER_RENDEZVOUS_H
+
+#include "control/node.h"
+
+/* A tensor that can be asked for. */
+struct source {
+    dtf_bytes name;
+    dtf_bytes metadata;
+    dtf_buffer buffer;
+    dtf_file *file; /* NULL for memory. */
+};
+
+/* A tensor for one request. */
+struct offer {
+    struct link link;
+    struct source source;
+    int64_t step;
+    dtf_bytes to;
+    bool waiting;
+    bool revoked;
+    /* Runs once, without the lock, inside request_done, unless offer_revoke returns true.
+     * DTF_CANCELLED: it was not taken, and is revoked or the node has stopped. */
+    void (*ended)(struct offer *offer, const dtf_error *error);
+};
+
+/* A tensor for any number of requests. */
+struct publication {
+    struct link link;
+    struct source source;
+    size_t readers;
+    bool withdrawn;
+};
+
+/* Its origin zeroes it and fills the first part. It keeps it, and the names, until request_done. */
+struct request {
+    dtf_node *node;
+    /* Runs once, on any thread, without the lock. Without an error, the second part is filled. The origin
+     * calls request_done later, on a thread of the node's and never from within. */
+    void (*reply)(struct request *request, const dtf_error *error);
+    int64_t step;
+    dtf_bytes receiver;
+    dtf_bytes name;
+    bool published_only;
+    bool bytes_only;         /* RecvBuf, whose reply has no metadata. */
+    uint64_t offset, length; /* A range, if `length` is above 0. */
+
+    dtf_bytes metadata;
+    dtf_buffer payload;
+    struct offer *offer; /* NULL for a publication. */
+
+    struct publication *publication;
+    struct link by_key, by_name;
+    struct request *next_ready;
+    bool waiting;
+};
+
+/* May reply before it returns. */
+void request_submit(struct request *request);
+
+/* Makes a request that still waits reply with `why`. */
+void request_cancel(struct request *request, const dtf_error *why);
+
+/* With the lock held. True if the request still waited; then it gets no reply, and needs no request_done. */
+bool request_withdraw(struct request *request);
+
+/* Copies part of the payload, which may lie in a file. */
+dtf_code request_read(const struct request *request, uint64_t position, void *to, size_t size,
+                      dtf_error *error);
+
+/* NULL: the receiver has the reply. DTF_CANCELLED: it is known not to, so a sent tensor is offered again. */
+void request_done(struct request *request, const dtf_error *error);
+
+/* With the lock held, on a node that hasn't stopped, these two return the requests that now have a tensor.
+ * The caller unlocks, and gives them to rendezvous_answer. */
+struct request *rendezvous_offer(dtf_node *node, struct offer *offer);
+struct request *rendezvous_publish(dtf_node *node, struct publication *publication);
+void rendezvous_answer(struct request *ready);
+
+/* With the lock held. True if the offer still waited, and is the caller's again. */
+bool offer_revoke(dtf_node *node, struct offer *offer);
+
+/* With the lock held. */
+struct publication *rendezvous_publication(dtf_node *node, dtf_bytes name);
+
+/* Fails the requests that wait. The node's state already refuses new ones. */
+void rendezvous_stop(dtf_node *node);
+
+#endif
