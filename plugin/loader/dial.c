@@ -32,6 +32,10 @@ static void reset(struct route *route)
 
 void dial_succeeded(struct route *route)
 {
+    /* Once an attempt has been answered, the peer may be relying on it. */
+    struct session *attempt = route->dial.attempt;
+    if (attempt && !attempt->answered)
+        session_close(attempt, &(dtf_error){DTF_ABORTED, "the peer has opened a session of its own"});
     reset(route);
 }
 

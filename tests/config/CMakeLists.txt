@@ -1,0 +1,2 @@
+dtf_add_c_test(config native SOURCES config.c LIBRARIES dtf_config)
+dtf_add_c_test(arena native SOURCES arena.c LIBRARIES dtf_arena)
