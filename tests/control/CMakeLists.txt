@@ -1,0 +1,13 @@
+add_library(control_fixture STATIC fixture.c)
+target_link_libraries(control_fixture PUBLIC dtf dtf_base PkgConfig::CMOCKA PkgConfig::JANSSON)
+
+dtf_add_c_test(node native SOURCES node.c LIBRARIES control_fixture)
+dtf_add_c_test(liveness native SOURCES liveness.c LIBRARIES control_fixture)
+dtf_add_c_test(worker_service native SOURCES worker_service.c LIBRARIES control_fixture dtf_rpc dtf_proto)
+
+# These run twice: over gRPC, and with the argument "rdma" over the plugin.
+foreach(name transfer publish)
+  dtf_add_c_test(${name} native SOURCES ${name}.c LIBRARIES control_fixture)
+  dtf_add_test(${name}_rdma rdma test_${name} rdma)
+endforeach()
+dtf_add_c_test(fetch_cost rdma SOURCES fetch_cost.c LIBRARIES control_fixture)

@@ -1,0 +1,159 @@
+#include "tests/control/fixture.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CONFIG_SIZE 1024
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t ended = PTHREAD_COND_INITIALIZER;
+static const char *hosts[2] = {"127.0.0.1", "127.0.0.1"};
+static char transports[2][CONFIG_SIZE / 2] = {"\"rpc_layer\": \"grpc\"", "\"rpc_layer\": \"grpc\""};
+
+void pair_use_rdma(void)
+{
+    const char *devices[] = {getenv("DTF_TEST_DEVICE_A"), getenv("DTF_TEST_DEVICE_B")};
+    hosts[0] = getenv("DTF_TEST_ADDRESS_A");
+    hosts[1] = getenv("DTF_TEST_ADDRESS_B");
+    for (size_t i = 0; i < 2; i++) {
+        if (!devices[i] || !hosts[i]) {
+            puts("skipped: set DTF_TEST_DEVICE_A and _B, and DTF_TEST_ADDRESS_A and _B");
+            exit(TEST_SKIPPED);
+        }
+        snprintf(
+            transports[i], sizeof transports[i],
+            "\"fallback\": false, \"transports\": [{\"plugin\": \"libdtf_rdma.so\", \"devices\": [\"%s\"]}]",
+            devices[i]);
+    }
+}
+
+dtf_node *node_from(bool listening, const char *format, ...)
+{
+    char json[CONFIG_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(json, sizeof json, format, arguments);
+    va_end(arguments);
+    dtf_config *config = NULL;
+    dtf_node *node = NULL;
+    assert_ok(dtf_config_parse(json, strlen(json), &config, &error));
+    dtf_config_set_listening(config, listening);
+    assert_ok(dtf_node_create(config, &node, &error));
+    dtf_config_free(config);
+    return node;
+}
+
+dtf_node *started(dtf_node *node)
+{
+    assert_ok(dtf_node_start(node, &error));
+    return node;
+}
+
+int pair_setup(void **state)
+{
+    static struct pair pair;
+    pair.ps = started(node_from(true,
+                                "{\"cluster\": {\"ps\": [\"%s:0\"], \"worker\": [\"%s:0\", \"%s:1\"]},"
+                                "\"task\": {\"type\": \"ps\", \"index\": 0}, %s}",
+                                hosts[0], hosts[1], hosts[1], transports[0]));
+    pair.worker = started(node_from(true,
+                                    "{\"cluster\": {\"ps\": [\"%s\"], \"worker\": [\"%s:0\"]},"
+                                    "\"task\": {\"type\": \"worker\", \"index\": 0}, %s}",
+                                    dtf_node_address(pair.ps), hosts[1], transports[1]));
+    *state = &pair;
+    return 0;
+}
+
+int pair_teardown(void **state)
+{
+    struct pair *pair = *state;
+    dtf_node_destroy(pair->worker);
+    dtf_node_destroy(pair->ps);
+    return 0;
+}
+
+void on_tensor(void *context, const dtf_error *error, dtf_tensor *tensor)
+{
+    struct outcome *outcome = context;
+    pthread_mutex_lock(&lock);
+    outcome->calls++;
+    outcome->error = error ? *error : (dtf_error){DTF_OK, ""};
+    outcome->tensor = tensor;
+    pthread_cond_broadcast(&ended);
+    pthread_mutex_unlock(&lock);
+}
+
+void on_done(void *outcome, const dtf_error *error)
+{
+    on_tensor(outcome, error, NULL);
+}
+
+bool has_ended(struct outcome *outcome)
+{
+    pthread_mutex_lock(&lock);
+    bool result = outcome->calls > 0;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+dtf_code await(struct outcome *outcome, dtf_error *error)
+{
+    struct timespec until = clock_timespec(clock_now() + PATIENCE_MS * NS_PER_MS);
+    pthread_mutex_lock(&lock);
+    while (outcome->calls == 0 && pthread_cond_clockwait(&ended, &lock, CLOCK_MONOTONIC, &until) == 0)
+        continue;
+    unsigned calls = outcome->calls;
+    pthread_mutex_unlock(&lock);
+    assert_int_equal(calls, 1);
+    return error_copy(error, &outcome->error);
+}
+
+dtf_tensor byte_tensor(void *data, const int64_t *length)
+{
+    return (dtf_tensor){sizeof(dtf_tensor), DTF_UINT8, 1, false, length, data, (size_t)*length};
+}
+
+void fill(void *data, size_t size, uint64_t seed)
+{
+    for (size_t at = 0; at < size; at += sizeof seed) {
+        seed = seed * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+        memcpy((char *)data + at, &seed, MIN(sizeof seed, size - at));
+    }
+}
+
+void *filled(size_t size, uint64_t seed)
+{
+    void *data = malloc(MAX(size, 1));
+    assert_non_null(data);
+    fill(data, size, seed);
+    return data;
+}
+
+int64_t counter(dtf_node *node, const char *peer, const char *name)
+{
+    char *text = NULL;
+    assert_ok(dtf_stats_json(node, NULL, 0, &text, &error));
+    json_t *stats = json_loads(text, 0, NULL);
+    json_t *holder = peer ? NULL : stats;
+    json_t *entry;
+    size_t i;
+    json_array_foreach(json_object_get(stats, "peers"), i, entry)
+        if (peer && strcmp(json_string_value(json_object_get(entry, "task")), peer) == 0)
+            holder = entry;
+    if (!json_is_integer(json_object_get(holder, name)))
+        fail_msg("no counter %s in %s", name, text);
+    int64_t value = json_integer_value(json_object_get(holder, name));
+    json_decref(stats);
+    free(text);
+    return value;
+}
+
+void sleep_ms(unsigned ms)
+{
+    struct timespec time = clock_timespec(ms * NS_PER_MS);
+    nanosleep(&time, NULL);
+}
