@@ -9,7 +9,7 @@ static void write_field(struct writer *writer, const void *data, size_t size)
     write_bytes(writer, data, size);
 }
 
-size_t handshake_encode(const struct handshake *handshake, uint8_t data[static ROUTER_MAX_HANDSHAKE])
+size_t handshake_encode(const struct handshake *handshake, uint8_t data[ROUTER_MAX_HANDSHAKE])
 {
     if (handshake->body.size > DTF_PLUGIN_MAX_HANDSHAKE)
         return 0;

@@ -35,7 +35,8 @@ struct handshake {
 };
 
 /* Returns the size, or 0 if the body is above DTF_PLUGIN_MAX_HANDSHAKE. */
-size_t handshake_encode(const struct handshake *handshake, uint8_t data[static ROUTER_MAX_HANDSHAKE]);
+size_t handshake_encode(const struct handshake *handshake, uint8_t data[ROUTER_MAX_HANDSHAKE])
+    __attribute__((nonnull));
 
 /* The body points into `bytes`. Fails with DTF_FAILED_PRECONDITION. */
 dtf_code handshake_decode(dtf_bytes bytes, struct handshake *handshake, dtf_error *error);
