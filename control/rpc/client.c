@@ -193,11 +193,12 @@ static void end_batch(struct client_call *call)
         close_call(call);
 }
 
-/* The queue orders an event after the start of its call, but a race detector can see that only by a lock. */
-static void await_start(struct client_call *call)
+static void on_last_sent(struct rpc_tag *tag, bool ok)
 {
-    pthread_mutex_lock(&call->client->lock);
-    pthread_mutex_unlock(&call->client->lock);
+    (void)ok;
+    struct client_call *call = CONTAINER_OF(tag, struct client_call, last_tag);
+    grpc_byte_buffer_destroy(call->last);
+    end_batch(call);
 }
 
 static void start_last_write(struct client_call *call)
@@ -205,13 +206,12 @@ static void start_last_write(struct client_call *call)
     grpc_op ops[] = {{.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->last},
                      {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}};
     call->batches++;
-    grpc_call_start_batch(call->grpc, ops, COUNT_OF(ops), &call->last_tag, NULL);
+    grpc_call_start_batch(call->grpc, ops, COUNT_OF(ops), rpc_tag(&call->last_tag, on_last_sent), NULL);
 }
 
 static void on_request_sent(struct rpc_tag *tag, bool ok)
 {
     struct client_call *call = CONTAINER_OF(tag, struct client_call, sent_tag);
-    await_start(call);
     grpc_byte_buffer_destroy(call->request);
     call->request_sent = true;
     if (ok && call->events->on_sent)
@@ -221,18 +221,9 @@ static void on_request_sent(struct rpc_tag *tag, bool ok)
     end_batch(call);
 }
 
-static void on_last_sent(struct rpc_tag *tag, bool ok)
-{
-    (void)ok;
-    struct client_call *call = CONTAINER_OF(tag, struct client_call, last_tag);
-    grpc_byte_buffer_destroy(call->last);
-    end_batch(call);
-}
-
 static void on_read(struct rpc_tag *tag, bool ok)
 {
     struct client_call *call = CONTAINER_OF(tag, struct client_call, read_tag);
-    await_start(call);
     grpc_byte_buffer *message = call->incoming;
     call->incoming = NULL;
     if (ok && message)
@@ -245,7 +236,6 @@ static void on_status(struct rpc_tag *tag, bool ok)
 {
     (void)ok;
     struct client_call *call = CONTAINER_OF(tag, struct client_call, status_tag);
-    await_start(call);
     end_batch(call);
 }
 
@@ -266,14 +256,11 @@ static void start_batches(struct client_call *call, bool wait_for_peer, bool una
     };
     grpc_op status = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
                       .data.recv_status_on_client = {&call->trailers, &call->status, &call->details, NULL}};
-    call->sent_tag.run = on_request_sent;
-    call->read_tag.run = on_read;
-    call->last_tag.run = on_last_sent;
-    call->status_tag.run = on_status;
     call->batches = 3;
-    grpc_call_start_batch(call->grpc, send, COUNT_OF(send) - (unary ? 0 : 1), &call->sent_tag, NULL);
-    grpc_call_start_batch(call->grpc, read, COUNT_OF(read), &call->read_tag, NULL);
-    grpc_call_start_batch(call->grpc, &status, 1, &call->status_tag, NULL);
+    grpc_call_start_batch(call->grpc, send, COUNT_OF(send) - (unary ? 0 : 1),
+                          rpc_tag(&call->sent_tag, on_request_sent), NULL);
+    grpc_call_start_batch(call->grpc, read, COUNT_OF(read), rpc_tag(&call->read_tag, on_read), NULL);
+    grpc_call_start_batch(call->grpc, &status, 1, rpc_tag(&call->status_tag, on_status), NULL);
 }
 
 static gpr_timespec grpc_deadline(uint64_t deadline_ns)
@@ -330,7 +317,7 @@ void client_call_read(struct client_call *call)
 {
     grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->incoming};
     call->batches++;
-    grpc_call_start_batch(call->grpc, &op, 1, &call->read_tag, NULL);
+    grpc_call_start_batch(call->grpc, &op, 1, rpc_tag(&call->read_tag, on_read), NULL);
 }
 
 void client_call_write_last(struct client_call *call, grpc_byte_buffer *message)

@@ -98,7 +98,8 @@ static void *run_queue(void *argument)
             return NULL;
         if (event.type == GRPC_OP_COMPLETE) {
             struct rpc_tag *tag = event.tag;
-            tag->run(tag, event.success != 0);
+            rpc_event_fn run = atomic_load_explicit(&tag->run, memory_order_acquire);
+            run(tag, event.success != 0);
         }
     }
 }

@@ -8,14 +8,25 @@
 #include <dtf/error.h>
 
 #include <grpc/grpc.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 struct rpc;
 
 /* What is given to the completion queue. */
+struct rpc_tag;
+typedef void (*rpc_event_fn)(struct rpc_tag *tag, bool ok);
 struct rpc_tag {
-    void (*run)(struct rpc_tag *tag, bool ok);
+    _Atomic rpc_event_fn run;
 };
+
+/* Readies the tag for one event. The queue orders that event after this, but inside gRPC, where a race
+ * detector can't see it; the atomic shows it. */
+static inline struct rpc_tag *rpc_tag(struct rpc_tag *tag, rpc_event_fn run)
+{
+    atomic_store_explicit(&tag->run, run, memory_order_release);
+    return tag;
+}
 
 /* Blocks. */
 dtf_code rpc_create(struct rpc **rpc, dtf_error *error);

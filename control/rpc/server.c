@@ -59,6 +59,11 @@ struct server_call {
 
 static const struct server_events no_events;
 
+static void on_accepted(struct rpc_tag *tag, bool ok);
+static void on_read(struct rpc_tag *tag, bool ok);
+static void on_written(struct rpc_tag *tag, bool ok);
+static void on_finished(struct rpc_tag *tag, bool ok);
+
 static void end_batch(struct server_call *call)
 {
     if (atomic_fetch_sub(&call->batches, 1) > 1)
@@ -76,12 +81,12 @@ static void end_batch(struct server_call *call)
 
 /* gRPC refuses a batch only for a misuse, such as two reads at once. */
 static void start_batch(struct server_call *call, const grpc_op *ops, size_t count, struct rpc_tag *tag,
-                        unsigned added)
+                        rpc_event_fn run)
 {
     grpc_call *grpc = call->grpc;
-    /* Even where it adds none, this publishes the call to the RPC thread in a way a race detector can see. */
-    atomic_fetch_add(&call->batches, added);
-    grpc_call_start_batch(grpc, ops, count, tag, NULL);
+    if (tag != &call->finish_tag)
+        atomic_fetch_add(&call->batches, 1);
+    grpc_call_start_batch(grpc, ops, count, rpc_tag(tag, run), NULL);
 }
 
 static size_t add_outgoing(struct server_call *call, grpc_byte_buffer *message, grpc_op *ops)
@@ -98,7 +103,6 @@ static size_t add_outgoing(struct server_call *call, grpc_byte_buffer *message, 
 
 static void drop_outgoing(struct server_call *call)
 {
-    (void)atomic_load(&call->batches); /* Pairs with start_batch. */
     grpc_byte_buffer_destroy(call->outgoing);
     call->outgoing = NULL;
 }
@@ -112,7 +116,7 @@ static void finish(struct server_call *call, grpc_byte_buffer *response, const d
         .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
         .data.send_status_from_server = {.status = error ? (grpc_status_code)error->code : GRPC_STATUS_OK,
                                          .status_details = &call->details}};
-    start_batch(call, ops, count, &call->finish_tag, 0);
+    start_batch(call, ops, count, &call->finish_tag, on_finished);
 }
 
 void server_call_finish(struct server_call *call, const dtf_error *error)
@@ -130,13 +134,13 @@ void server_call_respond(struct server_call *call, const ProtobufCMessage *respo
 void server_call_write(struct server_call *call, grpc_byte_buffer *message)
 {
     grpc_op ops[2] = {0};
-    start_batch(call, ops, add_outgoing(call, message, ops), &call->write_tag, 1);
+    start_batch(call, ops, add_outgoing(call, message, ops), &call->write_tag, on_written);
 }
 
 void server_call_read(struct server_call *call)
 {
     grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->incoming};
-    start_batch(call, &op, 1, &call->read_tag, 1);
+    start_batch(call, &op, 1, &call->read_tag, on_read);
 }
 
 void server_call_watch(struct server_call *call, const struct server_events *events, void *context)
@@ -190,7 +194,7 @@ static void watch_close(struct server_call *call)
 {
     grpc_op op = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                   .data.recv_close_on_server.cancelled = &call->cancelled};
-    start_batch(call, &op, 1, &call->close_tag, 1);
+    start_batch(call, &op, 1, &call->close_tag, on_close);
 }
 
 static void on_read(struct rpc_tag *tag, bool ok)
@@ -230,10 +234,6 @@ static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name)
     call->method = find_method(server, name);
     call->grpc = grpc;
     call->events = &no_events;
-    call->read_tag.run = on_read;
-    call->write_tag.run = on_written;
-    call->finish_tag.run = on_finished;
-    call->close_tag.run = on_close;
     atomic_init(&call->batches, 1);
     pthread_mutex_lock(&server->lock);
     size_t calls = ++server->calls;
@@ -265,7 +265,7 @@ static void request_call(struct acceptor *acceptor)
     grpc_call_details_init(&acceptor->details);
     grpc_metadata_array_init(&acceptor->metadata);
     if (grpc_server_request_call(server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata,
-                                 queue, queue, &acceptor->tag) == GRPC_CALL_OK)
+                                 queue, queue, rpc_tag(&acceptor->tag, on_accepted)) == GRPC_CALL_OK)
         server->accepting++;
 }
 
@@ -322,13 +322,12 @@ dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct 
     }
     server->rpc = rpc;
     server->setup = *setup;
-    server->shutdown_tag.run = on_shut_down;
     pthread_mutex_init(&server->lock, NULL);
     pthread_cond_init(&server->changed, NULL);
     grpc_server_start(server->grpc);
     pthread_mutex_lock(&server->lock);
     for (size_t i = 0; i < ACCEPTORS; i++) {
-        server->acceptors[i] = (struct acceptor){.tag.run = on_accepted, .server = server};
+        server->acceptors[i] = (struct acceptor){.server = server};
         request_call(&server->acceptors[i]);
     }
     pthread_mutex_unlock(&server->lock);
@@ -341,7 +340,8 @@ void server_stop(struct server *server)
     struct timespec grace = clock_timespec(clock_now() + STOP_GRACE_NS);
     pthread_mutex_lock(&server->lock);
     server->stopping = true;
-    grpc_server_shutdown_and_notify(server->grpc, rpc_queue(server->rpc), &server->shutdown_tag);
+    grpc_server_shutdown_and_notify(server->grpc, rpc_queue(server->rpc),
+                                    rpc_tag(&server->shutdown_tag, on_shut_down));
     /* Calls that have been finished get to tell their callers why. */
     while (server->calls > 0 &&
            pthread_cond_clockwait(&server->changed, &server->lock, CLOCK_MONOTONIC, &grace) == 0)
