@@ -1,0 +1,16 @@
+# The parts that need no link, which tests use on their own.
+add_library(dtf_wire STATIC options.c slots.c wire.c)
+target_link_libraries(dtf_wire PUBLIC dtf_base)
+
+add_library(dtf_transfer OBJECT buffers.c channel.c engine.c fetcher.c landing.c loop.c peer.c regions.c
+                                replier.c staging.c)
+target_link_libraries(dtf_transfer PUBLIC dtf_wire)
+
+# dtf_add_plugin(TARGET SOURCES...) links the protocol with the sources of one link.
+function(dtf_add_plugin target)
+  set(exports ${PROJECT_SOURCE_DIR}/plugin/plugin.map)
+  add_library(${target} MODULE ${ARGN})
+  target_link_libraries(${target} PRIVATE dtf_transfer)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()

@@ -1,0 +1,408 @@
+/* A session's queue pairs, from the handshake to their destruction.
+ *
+ * The handshake always carries the queue pairs' parameters, and the answering end connects with them at once.
+ * Where both ends have librdmacm, the offering end dials each lane, and the path that this finds replaces the
+ * direct one at both ends. So a lane that can't be dialled is connected without another exchange. */
+#include "plugin/rdma/endpoint.h"
+#include "plugin/rdma/fabric.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DIAL_TIMEOUT_NS (4 * NS_PER_S)
+/* For a device that doesn't report a stopped queue pair's last receive. */
+#define DRAIN_TIMEOUT_NS (100 * NS_PER_MS)
+
+enum session_state {
+    SESSION_OFFERED,
+    SESSION_DIALLING,
+    SESSION_CONNECTED,
+    SESSION_CLOSING
+};
+
+struct lane {
+    struct link_session *session;
+    unsigned index;
+    struct queue_pair *pair;
+    struct queue_pair_events events;
+    struct cm_call call;
+    bool dialling;
+    bool in_use; /* A frame has arrived, so the path must stay. */
+    bool draining;
+};
+
+struct link_session {
+    struct link *link;
+    LIST_ENTRY(link_session) entry;
+    struct link_events *events;
+    enum session_state state;
+    bool answered_by_us;
+    uint8_t token[WIRE_TOKEN_SIZE];
+    struct endpoint ours;
+    struct endpoint theirs;
+    enum ibv_mtu mtu;
+    /* Set for the session's whole life, so that moving it can't fail. */
+    struct loop_timer timer;
+    struct lane lanes[WIRE_MAX_LANES];
+};
+
+static void break_session(struct link_session *session, const char *cause)
+{
+    if (session->state == SESSION_CLOSING)
+        return;
+    dtf_error error;
+    error_format(&error, DTF_UNAVAILABLE, "%s",
+                 port_is_active(&session->link->port) ? cause : "the port is down");
+    session->events->on_broken(session->events, &error);
+}
+
+void sessions_break_all(struct link *link, const char *cause)
+{
+    struct link_session *session;
+    LIST_FOREACH(session, &link->sessions, entry)
+        break_session(session, cause);
+}
+
+static void on_message(struct queue_pair_events *events, const void *data, size_t size)
+{
+    struct lane *lane = CONTAINER_OF(events, struct lane, events);
+    lane->in_use = true;
+    if (lane->session->state != SESSION_CLOSING)
+        lane->session->events->on_frame(lane->session->events, lane->index, data, size);
+}
+
+static void on_sent(struct queue_pair_events *events, unsigned writes)
+{
+    struct lane *lane = CONTAINER_OF(events, struct lane, events);
+    if (lane->session->state != SESSION_CLOSING)
+        lane->session->events->on_sent(lane->session->events, lane->index, writes);
+}
+
+static void on_failed(struct queue_pair_events *events, const char *cause)
+{
+    break_session(CONTAINER_OF(events, struct lane, events)->session, cause);
+}
+
+static void set_timer(struct link_session *session, uint64_t delay)
+{
+    struct loop *loop = session->link->loop;
+    loop_set_timer(loop, &session->timer, delay == CLOCK_NEVER ? delay : loop_now(loop) + delay);
+}
+
+/* Even with nothing to wait for, the queue pairs go in a later turn, whose poll takes their last receives. */
+static void time_closing(struct link_session *session)
+{
+    bool draining = false;
+    for (unsigned i = 0; i < session->ours.lane_count; i++)
+        draining |= session->lanes[i].draining;
+    set_timer(session, draining ? DRAIN_TIMEOUT_NS : 1);
+}
+
+static void on_drained(struct queue_pair_events *events)
+{
+    struct lane *lane = CONTAINER_OF(events, struct lane, events);
+    lane->draining = false;
+    if (lane->session->state == SESSION_CLOSING)
+        time_closing(lane->session);
+}
+
+static void free_session(struct link_session *session)
+{
+    for (unsigned i = 0; i < WIRE_MAX_LANES && session->lanes[i].pair; i++) {
+        queue_pair_destroy(session->lanes[i].pair);
+        cm_hang_up(&session->lanes[i].call);
+    }
+    loop_clear_timer(session->link->loop, &session->timer);
+    LIST_REMOVE(session, entry);
+    free(session);
+}
+
+void link_close(struct link_session *session)
+{
+    session->state = SESSION_CLOSING;
+    for (unsigned i = 0; i < session->ours.lane_count; i++)
+        session->lanes[i].draining = queue_pair_stop(session->lanes[i].pair);
+    time_closing(session);
+}
+
+static dtf_code connect_directly(struct lane *lane, dtf_error *error)
+{
+    const struct link_session *session = lane->session;
+    const struct port *port = &session->link->port;
+    struct path path = {.route = path_route(port, &session->theirs.port),
+                        .mtu = session->mtu,
+                        .pkey_index = port->pkey_index,
+                        .remote_qp = session->theirs.lanes[lane->index].qp_number,
+                        .receive_psn = session->theirs.lanes[lane->index].first_psn,
+                        .send_psn = session->ours.lanes[lane->index].first_psn};
+    return queue_pair_connect(lane->pair, &path, error);
+}
+
+static dtf_code on_path(struct cm_call *call, const struct path *found, dtf_error *error)
+{
+    struct lane *lane = CONTAINER_OF(call, struct lane, call);
+    struct link_session *session = lane->session;
+    if (session->state == SESSION_CLOSING || found->remote_qp != session->theirs.lanes[lane->index].qp_number)
+        return error_set(error, DTF_UNAVAILABLE,
+                         "librdmacm reached another queue pair than the handshake named");
+    struct path path = *found;
+    path.mtu = session->mtu = MIN(session->mtu, found->mtu);
+    return queue_pair_connect(lane->pair, &path, error);
+}
+
+static void stop_dialling(struct lane *lane)
+{
+    struct link_session *session = lane->session;
+    lane->dialling = false;
+    for (unsigned i = 0; i < session->ours.lane_count; i++)
+        if (session->lanes[i].dialling)
+            return;
+    if (session->state != SESSION_DIALLING)
+        return;
+    session->state = SESSION_CONNECTED;
+    set_timer(session, CLOCK_NEVER);
+    session->events->on_connected(session->events);
+}
+
+static void on_established(struct cm_call *call)
+{
+    stop_dialling(CONTAINER_OF(call, struct lane, call));
+}
+
+static void on_call_ended(struct cm_call *call, const char *cause)
+{
+    struct lane *lane = CONTAINER_OF(call, struct lane, call);
+    struct link_session *session = lane->session;
+    dtf_error error;
+    cm_hang_up(call);
+    if (session->state != SESSION_DIALLING || !lane->dialling || session->link->connect == CONNECT_CM)
+        break_session(session, cause);
+    else if (connect_directly(lane, &error) != DTF_OK)
+        break_session(session, error.message);
+    else
+        stop_dialling(lane);
+}
+
+static void on_timer(struct loop_timer *timer)
+{
+    struct link_session *session = CONTAINER_OF(timer, struct link_session, timer);
+    struct link_events *events = session->events;
+    if (session->state == SESSION_CLOSING) {
+        free_session(session);
+        events->on_closed(events);
+        return;
+    }
+    set_timer(session, CLOCK_NEVER);
+    for (unsigned i = 0; i < session->ours.lane_count && session->state == SESSION_DIALLING; i++) {
+        struct lane *lane = &session->lanes[i];
+        if (lane->dialling)
+            on_call_ended(&lane->call, "librdmacm got no answer; check that the fabric connects the two");
+        else
+            stop_dialling(lane);
+    }
+}
+
+struct cm_call *sessions_admit(void *context, const uint8_t ticket[CM_TICKET_SIZE])
+{
+    struct link *link = context;
+    unsigned index = ticket[WIRE_TOKEN_SIZE];
+    struct link_session *session;
+    LIST_FOREACH(session, &link->sessions, entry)
+        if (session->answered_by_us && session->state == SESSION_CONNECTED &&
+            wire_token_matches(session->token, (dtf_bytes){ticket, WIRE_TOKEN_SIZE}))
+            break;
+    if (!session || index >= session->ours.lane_count || session->lanes[index].in_use ||
+        session->lanes[index].call.id)
+        return NULL;
+    return &session->lanes[index].call;
+}
+
+static dtf_code add_lane(struct link_session *session, unsigned index, dtf_error *error)
+{
+    struct link *link = session->link;
+    struct lane *lane = &session->lanes[index];
+    *lane = (struct lane){
+        .session = session,
+        .index = index,
+        .events = {on_message, on_sent, on_failed, on_drained},
+        .call = {.on_path = on_path, .on_established = on_established, .on_ended = on_call_ended}};
+    dtf_code code =
+        queue_pair_create(link->banks, &link->registry, &link->settings, &lane->events, &lane->pair, error);
+    if (code != DTF_OK)
+        return code;
+    lane->call.qp_number = session->ours.lanes[index].qp_number = queue_pair_number(lane->pair);
+    /* It only has to differ from that of an earlier queue pair with this number, whose packets may linger. */
+    session->ours.lanes[index].first_psn = (uint32_t)clock_now() & ENDPOINT_NUMBER_MASK;
+    return DTF_OK;
+}
+
+/* The MTU follows the network device's, which may have changed since the port was opened. */
+static enum ibv_mtu current_mtu(const struct link *link)
+{
+    struct ibv_port_attr attributes = link->port.attributes;
+    ibv_query_port(link->port.context, link->port.number, &attributes);
+    return MIN(attributes.active_mtu, link->most_mtu);
+}
+
+static dtf_code new_session(struct link *link, struct link_events *events, unsigned lane_count,
+                            struct link_session **created, dtf_error *error)
+{
+    const struct port *port = &link->port;
+    struct link_session *session = calloc(1, sizeof *session);
+    if (!session || !loop_set_timer(link->loop, &session->timer, CLOCK_NEVER)) {
+        free(session);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    }
+    session->link = link;
+    session->events = events;
+    session->timer.fire = on_timer;
+    session->ours = (struct endpoint){
+        .port = {port->gid.gid, (uint8_t)port->gid.gid_type, port->attributes.lid, current_mtu(link)},
+        .cm_address = port->address,
+        .cm_service = link->cm ? cm_service(link->cm) : 0,
+        .lane_count = lane_count};
+    LIST_INSERT_HEAD(&link->sessions, session, entry);
+    for (unsigned i = 0; i < lane_count; i++) {
+        dtf_code code = add_lane(session, i, error);
+        if (code != DTF_OK) {
+            free_session(session);
+            return code;
+        }
+    }
+    *created = session;
+    return DTF_OK;
+}
+
+dtf_code link_offer(struct link *link, struct link_events *events, struct writer *offer,
+                    struct link_session **session, dtf_error *error)
+{
+    dtf_code code = new_session(link, events, link->lane_count, session, error);
+    if (code == DTF_OK)
+        endpoint_write(offer, &(*session)->ours);
+    return code;
+}
+
+static bool uses_cm(const struct link_session *session)
+{
+    return session->ours.cm_service && session->theirs.cm_service;
+}
+
+static dtf_code meet(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE], dtf_error *error)
+{
+    memcpy(session->token, token, WIRE_TOKEN_SIZE);
+    session->mtu = MIN(session->ours.port.mtu, session->theirs.port.mtu);
+    if (session->theirs.lane_count != session->ours.lane_count)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "the answer has another count of queue pairs than the offer");
+    if (session->link->connect == CONNECT_CM && !uses_cm(session))
+        return error_set(error, DTF_FAILED_PRECONDITION, "\"connect\" is \"cm\" at one end only");
+    return path_check(&session->link->port, &session->theirs.port, error);
+}
+
+dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
+                     struct reader *offer, struct writer *answer, struct link_session **accepted,
+                     dtf_error *error)
+{
+    struct endpoint theirs;
+    struct link_session *session;
+    dtf_code code = endpoint_read(offer, &theirs, error);
+    if (code == DTF_OK)
+        code = new_session(link, events, theirs.lane_count, &session, error);
+    if (code != DTF_OK)
+        return code;
+    session->theirs = theirs;
+    session->answered_by_us = true;
+    session->state = SESSION_CONNECTED;
+    code = meet(session, token, error);
+    for (unsigned i = 0; code == DTF_OK && link->connect != CONNECT_CM && i < theirs.lane_count; i++)
+        if (connect_directly(&session->lanes[i], error) != DTF_OK && !uses_cm(session))
+            code = DTF_UNAVAILABLE;
+    if (code != DTF_OK) {
+        free_session(session);
+        return code;
+    }
+    endpoint_write(answer, &session->ours);
+    *accepted = session;
+    return DTF_OK;
+}
+
+static dtf_code connect_lane(struct lane *lane, dtf_error *error)
+{
+    struct link_session *session = lane->session;
+    if (uses_cm(session)) {
+        memcpy(lane->call.ticket, session->token, WIRE_TOKEN_SIZE);
+        lane->call.ticket[WIRE_TOKEN_SIZE] = (uint8_t)lane->index;
+        dtf_code code = cm_dial(session->link->cm, &lane->call, &session->theirs.cm_address,
+                                session->theirs.cm_service, error);
+        lane->dialling = code == DTF_OK;
+        if (lane->dialling || session->link->connect == CONNECT_CM)
+            return code;
+    }
+    return connect_directly(lane, error);
+}
+
+dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE],
+                     struct reader *answer, dtf_error *error)
+{
+    dtf_code code = endpoint_read(answer, &session->theirs, error);
+    if (code == DTF_OK)
+        code = meet(session, token, error);
+    bool dialling = false;
+    for (unsigned i = 0; code == DTF_OK && i < session->ours.lane_count; i++) {
+        code = connect_lane(&session->lanes[i], error);
+        dialling |= session->lanes[i].dialling;
+    }
+    if (code != DTF_OK)
+        return code;
+    session->state = SESSION_DIALLING;
+    set_timer(session, dialling ? DIAL_TIMEOUT_NS : 0);
+    return DTF_OK;
+}
+
+unsigned link_lane_count(const struct link_session *session)
+{
+    return session->ours.lane_count;
+}
+
+void link_describe(const struct link_session *session, char *text, size_t size)
+{
+    const struct port *port = &session->link->port;
+    char ours[INET6_ADDRSTRLEN];
+    char theirs[INET6_ADDRSTRLEN];
+    gid_format(&port->gid.gid, ours);
+    gid_format(&session->theirs.port.gid, theirs);
+    unsigned lanes = session->ours.lane_count;
+    (void)snprintf(text, size, "%s port %u, %s GID %u, %s to %s, MTU %u, %u queue pair%s, %s", port->name,
+                   port->number, gid_type_name(port->gid.gid_type), port->gid.gid_index, ours, theirs,
+                   mtu_bytes(session->mtu), lanes, lanes == 1 ? "" : "s",
+                   session->lanes[0].call.id ? "cm" : "direct");
+}
+
+void *link_frames(struct link_session *session, unsigned lane)
+{
+    return queue_pair_messages(session->lanes[lane].pair);
+}
+
+unsigned link_room(const struct link_session *session, unsigned lane)
+{
+    return queue_pair_room(session->lanes[lane].pair);
+}
+
+dtf_code link_post(struct link_session *session, unsigned lane, const struct link_write *writes,
+                   unsigned count, const void *frame, size_t size, bool report, dtf_error *error)
+{
+    struct ibv_send_wr requests[LINK_MAX_BATCH + 1];
+    struct ibv_sge sources[LINK_MAX_BATCH];
+    for (unsigned i = 0; i < count; i++) {
+        sources[i] = (struct ibv_sge){(uintptr_t)writes[i].source, writes[i].length, writes[i].local_key};
+        requests[i].sg_list = &sources[i];
+        requests[i].wr.rdma.remote_addr = writes[i].target.address;
+        requests[i].wr.rdma.rkey = writes[i].target.key;
+    }
+    counter_add(&session->link->doorbells, 1);
+    return queue_pair_post(session->lanes[lane].pair, requests, count, frame, size, report, error);
+}

@@ -1,0 +1,196 @@
+#include "plugin/transfer/channel.h"
+
+#include <stdlib.h>
+
+/* Queue entries that writes leave free, so that a control frame never waits for one. */
+#define ROOM_FOR_FRAMES 4
+
+struct lane {
+    struct credits credits;
+    uint8_t *frames;
+    unsigned next_frame;
+    bool open;
+    struct writer records; /* The rest of the open frame. */
+
+    struct link_write batch[LINK_MAX_BATCH]; /* Goes before the open frame. */
+    unsigned batch_count;
+    size_t batch_bytes;
+
+    struct chunk *chunks; /* A ring of queue_depth. */
+    unsigned oldest_chunk;
+    unsigned chunk_count;
+    size_t bytes_in_flight;
+};
+
+struct channel {
+    struct link_session *session;
+    unsigned queue_depth;
+    unsigned batch_limit;
+    uint16_t epoch;
+    struct counter *frames_sent;
+    dtf_error failure;
+    unsigned lane_count;
+    struct lane lanes[];
+};
+
+struct channel *channel_create(struct link_session *session, unsigned queue_depth, uint16_t epoch,
+                               struct counter *frames_sent)
+{
+    unsigned lane_count = link_lane_count(session);
+    struct channel *channel = calloc(1, sizeof *channel + lane_count * sizeof(struct lane));
+    if (!channel)
+        return NULL;
+    channel->session = session;
+    channel->queue_depth = queue_depth;
+    /* Several batches are in flight, so that the device has work while one is being retired. */
+    channel->batch_limit = MIN(LINK_MAX_BATCH, queue_depth / 4 - 1);
+    channel->epoch = epoch;
+    channel->frames_sent = frames_sent;
+    channel->lane_count = lane_count;
+    for (unsigned i = 0; i < lane_count; i++) {
+        channel->lanes[i].frames = link_frames(session, i);
+        channel->lanes[i].chunks = calloc(queue_depth, sizeof(struct chunk));
+        if (!channel->lanes[i].chunks) {
+            channel_destroy(channel);
+            return NULL;
+        }
+    }
+    return channel;
+}
+
+void channel_destroy(struct channel *channel)
+{
+    for (unsigned i = 0; i < channel->lane_count; i++)
+        free(channel->lanes[i].chunks);
+    free(channel);
+}
+
+/* A frame's buffer is free again when its credit is: the peer has read it by then. */
+static uint8_t *next_frame(const struct lane *lane)
+{
+    return lane->frames + (size_t)lane->next_frame * WIRE_FRAME_SIZE;
+}
+
+static bool can_open(const struct channel *channel, unsigned index, enum urgency urgency)
+{
+    return credits_allow(&channel->lanes[index].credits, urgency) && link_room(channel->session, index) > 0;
+}
+
+static void open_frame(struct lane *lane)
+{
+    lane->open = true;
+    lane->records = writer_of(next_frame(lane) + WIRE_HEADER_SIZE, WIRE_FRAME_SIZE - WIRE_HEADER_SIZE);
+}
+
+static void post_frame(struct channel *channel, unsigned index, bool report)
+{
+    struct lane *lane = &channel->lanes[index];
+    uint8_t *frame = next_frame(lane);
+    wire_write_header(frame, (struct wire_header){channel->epoch, credits_spend(&lane->credits)});
+    counter_add(channel->frames_sent, 1);
+    if (channel->failure.code == DTF_OK)
+        link_post(channel->session, index, lane->batch, lane->batch_count, frame,
+                  WIRE_FRAME_SIZE - lane->records.left, report, &channel->failure);
+    lane->next_frame = (lane->next_frame + 1) % WIRE_WINDOW;
+    lane->open = false;
+    lane->batch_count = 0;
+    lane->batch_bytes = 0;
+}
+
+/* Whether the open frame has room for `size` bytes, or a new one can be opened. */
+static bool make_room(struct channel *channel, unsigned index, size_t size, enum urgency urgency)
+{
+    struct lane *lane = &channel->lanes[index];
+    if (lane->open && lane->records.left < size)
+        post_frame(channel, index, false);
+    return lane->open || can_open(channel, index, urgency);
+}
+
+static void put(struct lane *lane, const struct wire_record *record)
+{
+    if (!lane->open)
+        open_frame(lane);
+    wire_write_record(&lane->records, record);
+}
+
+bool channel_put(struct channel *channel, unsigned index, const struct wire_record *record,
+                 enum urgency urgency)
+{
+    if (!make_room(channel, index, wire_record_size(record), urgency))
+        return false;
+    put(&channel->lanes[index], record);
+    return true;
+}
+
+bool channel_ready(struct channel *channel, enum wire_type type)
+{
+    return make_room(channel, 0, wire_fixed_size(type), URGENCY_DATA);
+}
+
+bool channel_has_frame(const struct channel *channel)
+{
+    return channel->lanes[0].open || credits_due(&channel->lanes[0].credits);
+}
+
+static bool takes_write(struct channel *channel, unsigned index)
+{
+    struct lane *lane = &channel->lanes[index];
+    if (lane->batch_count == channel->batch_limit || lane->batch_bytes >= CHANNEL_CHUNK_SIZE)
+        post_frame(channel, index, false);
+    return lane->bytes_in_flight < CHANNEL_MAX_IN_FLIGHT && lane->chunk_count < channel->queue_depth &&
+           make_room(channel, index, wire_fixed_size(WIRE_LANDED), URGENCY_DATA) &&
+           link_room(channel->session, index) > lane->batch_count + 1 + ROOM_FOR_FRAMES;
+}
+
+int channel_lane_for_write(struct channel *channel)
+{
+    int best = -1;
+    for (unsigned i = 0; i < channel->lane_count; i++)
+        if (takes_write(channel, i) &&
+            (best < 0 || channel->lanes[i].bytes_in_flight < channel->lanes[best].bytes_in_flight))
+            best = (int)i;
+    return best;
+}
+
+void channel_write(struct channel *channel, unsigned index, const struct link_write *write, uint64_t id,
+                   uint64_t offset, struct chunk chunk)
+{
+    struct lane *lane = &channel->lanes[index];
+    put(lane,
+        &(struct wire_record){.type = WIRE_LANDED, .id = id, .offset = offset, .length = write->length});
+    lane->batch[lane->batch_count++] = *write;
+    lane->batch_bytes += write->length;
+    lane->chunks[(lane->oldest_chunk + lane->chunk_count++) % channel->queue_depth] = chunk;
+    lane->bytes_in_flight += chunk.length;
+}
+
+bool channel_retire(struct channel *channel, unsigned index, struct chunk *chunk)
+{
+    if (index >= channel->lane_count || channel->lanes[index].chunk_count == 0)
+        return false;
+    struct lane *lane = &channel->lanes[index];
+    *chunk = lane->chunks[lane->oldest_chunk];
+    lane->oldest_chunk = (lane->oldest_chunk + 1) % channel->queue_depth;
+    lane->chunk_count--;
+    lane->bytes_in_flight -= chunk->length;
+    return true;
+}
+
+const dtf_error *channel_flush(struct channel *channel, bool report)
+{
+    for (unsigned i = 0; i < channel->lane_count; i++) {
+        struct lane *lane = &channel->lanes[i];
+        if (!lane->open && credits_due(&lane->credits) && can_open(channel, i, URGENCY_CREDITS))
+            open_frame(lane);
+        if (lane->open)
+            post_frame(channel, i, report);
+    }
+    return channel->failure.code == DTF_OK ? NULL : &channel->failure;
+}
+
+bool channel_receive(struct channel *channel, unsigned index, struct reader *frame)
+{
+    struct wire_header header;
+    return wire_read_header(frame, &header) && header.epoch == channel->epoch &&
+           credits_receive(&channel->lanes[index].credits, header.consumed);
+}

@@ -1,0 +1,18 @@
+/* What the sessions of a plugin instance share. None of it changes after `create`. */
+#ifndef DTF_TRANSFER_ENGINE_H
+#define DTF_TRANSFER_ENGINE_H
+
+#include "plugin/transfer/link.h"
+
+struct dtf_plugin {
+    dtf_plugin_host host;
+    struct loop *loop;
+    struct link *link;
+    struct regions *regions;
+    struct staging *send_staging;
+    struct staging *receive_staging;
+    uint64_t cancel_grace_ns;
+    uint64_t peer_timeout_ns;
+};
+
+#endif

@@ -1,0 +1,443 @@
+#include "plugin/transfer/fetcher.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/sized.h"
+#include "plugin/transfer/buffers.h"
+#include "plugin/transfer/landing.h"
+#include "plugin/transfer/slots.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* How long the ACK of a small payload waits for a frame to ride in. */
+#define ACK_DELAY_NS (500 * NS_PER_US)
+
+enum fetch_state {
+    FETCH_FREE,
+    FETCH_QUEUED,    /* Its REQUEST hasn't been put. */
+    FETCH_ASKED,     /* The peer has the REQUEST. */
+    FETCH_RECEIVING, /* The peer has the reply ready, and is writing or needs grants. */
+    FETCH_ABANDONED, /* It has failed, but a write may still land. */
+    FETCH_DONE       /* The host has been told, and the peer hasn't. */
+};
+
+TAILQ_HEAD(fetch_queue, fetch);
+
+struct fetch {
+    struct slot slot;
+    struct fetcher *fetcher;
+    struct loop_command start;
+    dtf_fetch args;
+
+    /* A cancel may come at any time, also for an earlier use of the slot. */
+    struct loop_command cancel;
+    _Atomic uint64_t cancelled_id;
+    atomic_bool cancel_submitted;
+
+    /* The rest is the loop's. */
+    enum fetch_state state;
+    uint64_t id;
+    struct fetch_queue *queue;
+    TAILQ_ENTRY(fetch) entry;
+    struct loop_timer timer; /* The deadline, and then the grace period. */
+    struct landing landing;
+    dtf_code failure;
+    char *message;
+};
+
+struct fetcher {
+    struct side *side;
+    struct slots slots;
+    struct fetch_queue to_request;
+    struct fetch_queue to_grant;
+    struct fetch_queue to_stage;
+    struct fetch_queue to_settle;
+    bool settle_now;
+    struct loop_timer ack_timer;
+    struct landing_field field;
+    const dtf_error *ended;
+};
+
+static void move_to(struct fetch *fetch, struct fetch_queue *queue)
+{
+    if (fetch->queue)
+        TAILQ_REMOVE(fetch->queue, fetch, entry);
+    fetch->queue = queue;
+    if (queue)
+        TAILQ_INSERT_TAIL(queue, fetch, entry);
+}
+
+static void queue_up(struct fetch *fetch, struct fetch_queue *queue)
+{
+    move_to(fetch, queue);
+    side_wake(fetch->fetcher->side);
+}
+
+static void release(struct fetch *fetch)
+{
+    move_to(fetch, NULL);
+    fetch->state = FETCH_FREE;
+    slots_give_back(&fetch->fetcher->slots, &fetch->slot);
+}
+
+/* Tells the host. The slot is kept while the fetch has an ACK or CANCEL to put. */
+static void complete(struct fetch *fetch, const dtf_error *error)
+{
+    struct fetcher *fetcher = fetch->fetcher;
+    dtf_plugin *engine = fetcher->side->engine;
+    void *context = fetch->args.context;
+    loop_clear_timer(engine->loop, &fetch->timer);
+    landing_close(&fetch->landing, &fetcher->field);
+    fetch->state = FETCH_DONE;
+    if (fetch->queue != &fetcher->to_settle)
+        release(fetch);
+    engine->host.on_fetch_done(context, error);
+}
+
+static void complete_abandoned(struct fetch *fetch)
+{
+    dtf_error error;
+    error_format(&error, fetch->failure, "%s", fetch->message ? fetch->message : "the fetch failed");
+    free(fetch->message);
+    fetch->message = NULL;
+    complete(fetch, &error);
+}
+
+static void deliver(struct fetch *fetch, bool written)
+{
+    struct fetcher *fetcher = fetch->fetcher;
+    struct loop *loop = fetcher->side->engine->loop;
+    counter_add(&fetcher->side->tally.bytes_received, fetch->args.buffer.size);
+    counter_add(&fetcher->side->tally.tensors_received, 1);
+    /* The sender of a large payload is likely to be waiting to have its buffer back. */
+    if (written || (TAILQ_EMPTY(&fetcher->to_settle) &&
+                    !loop_set_timer(loop, &fetcher->ack_timer, loop_now(loop) + ACK_DELAY_NS)))
+        fetcher->settle_now = true;
+    queue_up(fetch, &fetcher->to_settle);
+    complete(fetch, NULL);
+}
+
+static void give_up_on_peer(struct fetch *fetch)
+{
+    struct side *side = fetch->fetcher->side;
+    dtf_error cause;
+    error_format(&cause, DTF_UNAVAILABLE, "it did not acknowledge a cancel within %" PRIu64 " ms",
+                 side->engine->cancel_grace_ns / NS_PER_MS);
+    side->fail(side, &cause);
+}
+
+/* Fails a fetch that is under way: at once if no write can land, else once the peer has stopped. */
+static void abandon(struct fetch *fetch, const dtf_error *error)
+{
+    struct fetcher *fetcher = fetch->fetcher;
+    dtf_plugin *engine = fetcher->side->engine;
+    fetch->failure = error->code;
+    if (fetch->state != FETCH_QUEUED) {
+        fetcher->settle_now = true;
+        queue_up(fetch, &fetcher->to_settle);
+    }
+    if (landing_is_quiet(&fetch->landing)) {
+        complete(fetch, error);
+        return;
+    }
+    fetch->state = FETCH_ABANDONED;
+    fetch->message = strdup(error->message);
+    if (!loop_set_timer(engine->loop, &fetch->timer, loop_now(engine->loop) + engine->cancel_grace_ns))
+        give_up_on_peer(fetch);
+}
+
+static void abandon_because(struct fetch *fetch, dtf_code code, const char *cause)
+{
+    dtf_error error;
+    error_format(&error, code, "fetch from %s: %s", fetch->fetcher->side->name, cause);
+    abandon(fetch, &error);
+}
+
+static bool is_under_way(const struct fetch *fetch)
+{
+    return fetch->state == FETCH_QUEUED || fetch->state == FETCH_ASKED || fetch->state == FETCH_RECEIVING;
+}
+
+static void on_timer(struct loop_timer *timer)
+{
+    struct fetch *fetch = CONTAINER_OF(timer, struct fetch, timer);
+    if (fetch->state == FETCH_ABANDONED)
+        give_up_on_peer(fetch);
+    else
+        abandon_because(fetch, DTF_DEADLINE_EXCEEDED, "the deadline passed");
+}
+
+static void heed_cancel(struct fetch *fetch)
+{
+    if (is_under_way(fetch) && atomic_load(&fetch->cancelled_id) == fetch->id)
+        abandon_because(fetch, DTF_CANCELLED, "cancelled");
+}
+
+static void run_cancel(struct loop_command *command)
+{
+    struct fetch *fetch = CONTAINER_OF(command, struct fetch, cancel);
+    atomic_store(&fetch->cancel_submitted, false);
+    heed_cancel(fetch);
+}
+
+static void run_start(struct loop_command *command)
+{
+    struct fetch *fetch = CONTAINER_OF(command, struct fetch, start);
+    struct fetcher *fetcher = fetch->fetcher;
+    struct loop *loop = fetcher->side->engine->loop;
+    fetch->id = atomic_load_explicit(&fetch->slot.id, memory_order_relaxed);
+    fetch->state = FETCH_QUEUED;
+    fetch->failure = DTF_OK;
+    queue_up(fetch, &fetcher->to_request);
+    loop_note_traffic(loop);
+    if (fetcher->ended)
+        complete(fetch, fetcher->ended);
+    else if (fetch->args.deadline_ns && !loop_set_timer(loop, &fetch->timer, fetch->args.deadline_ns))
+        abandon_because(fetch, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    else
+        heed_cancel(fetch);
+}
+
+dtf_code fetcher_fetch(struct fetcher *fetcher, const dtf_fetch *given, uint64_t *id, dtf_error *error)
+{
+    const char *name = fetcher->side->name;
+    dtf_fetch args;
+    sized_read(&args, sizeof args, given);
+    if (args.key.size > DTF_PLUGIN_MAX_KEY || args.metadata.size > DTF_PLUGIN_MAX_METADATA)
+        return error_set(
+            error, DTF_INVALID_ARGUMENT,
+            "fetch from %s: the key has %zu bytes and the metadata %zu; the limits are %d and %d", name,
+            args.key.size, args.metadata.size, DTF_PLUGIN_MAX_KEY, DTF_PLUGIN_MAX_METADATA);
+    dtf_code code = args.buffer.data ? buffer_check(&args.buffer, DTF_ACCESS_RECEIVE, error) : DTF_OK;
+    if (code != DTF_OK)
+        return code;
+    struct fetch *fetch = (struct fetch *)slots_take(&fetcher->slots);
+    if (!fetch)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "fetch from %s: too many are pending; the limit is %u", name, WIRE_MAX_SLOTS);
+    if (!fetch->fetcher) {
+        fetch->fetcher = fetcher;
+        fetch->start.run = run_start;
+        fetch->cancel.run = run_cancel;
+        fetch->timer.fire = on_timer;
+    }
+    fetch->args = args;
+    *id = atomic_load_explicit(&fetch->slot.id, memory_order_relaxed);
+    loop_submit(fetcher->side->engine->loop, &fetch->start);
+    return DTF_OK;
+}
+
+void fetcher_cancel(struct fetcher *fetcher, uint64_t id)
+{
+    struct fetch *fetch = (struct fetch *)slots_at(&fetcher->slots, wire_slot(id));
+    if (id < WIRE_MAX_SLOTS || !fetch || atomic_load_explicit(&fetch->slot.id, memory_order_relaxed) != id)
+        return;
+    /* A slot's ids only rise, so a late cancel of an earlier use can't undo one of this use. */
+    uint64_t seen = atomic_load(&fetch->cancelled_id);
+    while (seen < id && !atomic_compare_exchange_weak(&fetch->cancelled_id, &seen, id))
+        continue;
+    if (!atomic_exchange(&fetch->cancel_submitted, true))
+        loop_submit(fetcher->side->engine->loop, &fetch->cancel);
+}
+
+/* Makes args.buffer the place for the reply that `record` announces. False if that failed the fetch. */
+static bool find_room(struct fetch *fetch, const struct wire_record *record, uint64_t size)
+{
+    if (record->flags & WIRE_EXPECTED)
+        return true;
+    dtf_buffer *buffer = &fetch->args.buffer;
+    *buffer = (dtf_buffer){.struct_size = sizeof *buffer};
+    dtf_error error;
+    error.message[0] = '\0';
+    error.code = fetch->fetcher->side->engine->host.allocate(fetch->args.context, record->metadata, size,
+                                                             buffer, &error);
+    if (error.code == DTF_OK)
+        error.code = buffer_check(buffer, DTF_ACCESS_RECEIVE, &error);
+    if (error.code == DTF_OK && buffer->size != size)
+        error_format(&error, DTF_INVALID_ARGUMENT,
+                     "the host gave %" PRIu64 " bytes for a payload of %" PRIu64, buffer->size, size);
+    if (error.code == DTF_OK)
+        return true;
+    abandon(fetch, &error);
+    return false;
+}
+
+/* An INLINE or an OFFER: the peer won't use the target that the REQUEST named. */
+static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
+{
+    struct fetcher *fetcher = fetch->fetcher;
+    const dtf_buffer *buffer = &fetch->args.buffer;
+    uint64_t size = record->type == WIRE_INLINE ? record->payload.size : record->length;
+    if (fetch->state == FETCH_RECEIVING || (record->type == WIRE_OFFER && size == 0) ||
+        ((record->flags & WIRE_EXPECTED) && (!buffer->data || size != buffer->size)))
+        return false;
+    landing_close(&fetch->landing, &fetcher->field);
+    if (fetch->state == FETCH_ABANDONED || !find_room(fetch, record, size))
+        return true;
+    if (record->type == WIRE_INLINE) {
+        if (size > 0)
+            memcpy(buffer->data, record->payload.data, size);
+        counter_add(&fetcher->side->tally.copied_bytes, size);
+        deliver(fetch, false);
+        return true;
+    }
+    fetch->state = FETCH_RECEIVING;
+    counter_add(&fetcher->side->tally.round_trips, 1);
+    bool direct = landing_open(&fetch->landing, &fetcher->field, buffer);
+    queue_up(fetch, direct ? &fetcher->to_grant : &fetcher->to_stage);
+    return true;
+}
+
+static bool receive_landed(struct fetch *fetch, const struct wire_record *record)
+{
+    struct fetcher *fetcher = fetch->fetcher;
+    if (!landing_record(&fetch->landing, &fetcher->field, record->offset, record->length))
+        return false;
+    if (fetch->state == FETCH_ABANDONED)
+        return true;
+    fetch->state = FETCH_RECEIVING;
+    if (landing_is_full(&fetch->landing))
+        deliver(fetch, true);
+    return true;
+}
+
+static bool receive_ended(struct fetch *fetch, const struct wire_record *record)
+{
+    if (!landing_end(&fetch->landing, record->length))
+        return false;
+    if (fetch->state != FETCH_ABANDONED) {
+        dtf_error error;
+        error_format(&error, record->code, "%.*s", (int)record->payload.size,
+                     (const char *)record->payload.data);
+        abandon(fetch, &error);
+    }
+    return true;
+}
+
+bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record)
+{
+    struct fetch *fetch = (struct fetch *)slots_at(&fetcher->slots, wire_slot(record->id));
+    /* A reply may cross our CANCEL. A write can't, since the fetch waits for those. */
+    if (!fetch || fetch->id != record->id || fetch->state == FETCH_FREE || fetch->state == FETCH_DONE)
+        return record->type != WIRE_LANDED;
+    if (fetch->state == FETCH_QUEUED)
+        return false;
+    bool valid = record->type == WIRE_LANDED  ? receive_landed(fetch, record)
+                 : record->type == WIRE_ENDED ? receive_ended(fetch, record)
+                                              : receive_reply(fetch, record);
+    if (valid && fetch->state == FETCH_ABANDONED && landing_is_quiet(&fetch->landing))
+        complete_abandoned(fetch);
+    return valid;
+}
+
+static bool put_request(struct fetch *fetch, struct channel *channel)
+{
+    struct fetcher *fetcher = fetch->fetcher;
+    const dtf_buffer *buffer = &fetch->args.buffer;
+    struct wire_record record = {.type = WIRE_REQUEST, .id = fetch->id, .key = fetch->args.key};
+    if (buffer->data) {
+        record.flags = WIRE_EXPECTED;
+        record.length = buffer->size;
+        record.metadata = fetch->args.metadata;
+    }
+    /* Other memory gets its slices only once the reply is ready, which may be hours from now. */
+    if (record.length > WIRE_SMALL_PAYLOAD && landing_open(&fetch->landing, &fetcher->field, buffer)) {
+        record.flags |= WIRE_HAS_TARGET;
+        record.target = landing_target(&fetch->landing);
+    }
+    if (!channel_put(channel, 0, &record, URGENCY_DATA))
+        return false;
+    if (record.flags & WIRE_HAS_TARGET)
+        landing_grant_all(&fetch->landing, &fetcher->field);
+    counter_add(&fetcher->side->tally.round_trips, 1);
+    fetch->state = FETCH_ASKED;
+    move_to(fetch, NULL);
+    return true;
+}
+
+void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel)
+{
+    struct fetch_queue *granting[] = {&fetcher->to_grant, &fetcher->to_stage};
+    struct fetch *fetch;
+    for (size_t i = 0; i < COUNT_OF(granting); i++) {
+        while ((fetch = TAILQ_FIRST(granting[i])) && channel_ready(channel, WIRE_GRANT)) {
+            struct wire_record grant = {.type = WIRE_GRANT, .id = fetch->id};
+            if (!landing_grant_next(&fetch->landing, &fetcher->field, &grant))
+                break;
+            channel_put(channel, 0, &grant, URGENCY_DATA);
+            move_to(fetch, landing_is_granted(&fetch->landing) ? NULL : granting[i]);
+        }
+    }
+    while ((fetch = TAILQ_FIRST(&fetcher->to_request)) && put_request(fetch, channel))
+        continue;
+}
+
+bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, bool anyway)
+{
+    if (TAILQ_EMPTY(&fetcher->to_settle))
+        return true;
+    if (!anyway && !fetcher->settle_now)
+        return false;
+    loop_clear_timer(fetcher->side->engine->loop, &fetcher->ack_timer);
+    fetcher->settle_now = true;
+    for (struct fetch *fetch; (fetch = TAILQ_FIRST(&fetcher->to_settle));) {
+        struct wire_record record = {.type = fetch->failure ? WIRE_CANCEL : WIRE_ACK, .id = fetch->id};
+        if (!channel_put(channel, 0, &record, URGENCY_CONTROL))
+            return false;
+        if (fetch->state == FETCH_DONE)
+            release(fetch);
+        else
+            move_to(fetch, NULL);
+    }
+    fetcher->settle_now = false;
+    return true;
+}
+
+void fetcher_end(struct fetcher *fetcher, const dtf_error *cause)
+{
+    fetcher->ended = cause;
+    loop_clear_timer(fetcher->side->engine->loop, &fetcher->ack_timer);
+    struct fetch *fetch;
+    for (uint32_t index = 0; (fetch = (struct fetch *)slots_at(&fetcher->slots, index)); index++) {
+        if (fetch->state == FETCH_FREE)
+            continue;
+        move_to(fetch, NULL);
+        if (fetch->state == FETCH_DONE)
+            release(fetch);
+        else if (fetch->state == FETCH_ABANDONED)
+            complete_abandoned(fetch);
+        else
+            complete(fetch, cause);
+    }
+    staging_leave(fetcher->side->engine->receive_staging, &fetcher->field.staging);
+}
+
+static void on_ack_timer(struct loop_timer *timer)
+{
+    struct fetcher *fetcher = CONTAINER_OF(timer, struct fetcher, ack_timer);
+    fetcher->settle_now = true;
+    side_wake(fetcher->side);
+}
+
+struct fetcher *fetcher_create(struct side *side)
+{
+    struct fetcher *fetcher = calloc(1, sizeof *fetcher);
+    if (!fetcher)
+        return NULL;
+    fetcher->side = side;
+    slots_init(&fetcher->slots, sizeof(struct fetch));
+    TAILQ_INIT(&fetcher->to_request);
+    TAILQ_INIT(&fetcher->to_grant);
+    TAILQ_INIT(&fetcher->to_stage);
+    TAILQ_INIT(&fetcher->to_settle);
+    fetcher->ack_timer.fire = on_ack_timer;
+    fetcher->field = (struct landing_field){.side = side, .staging.wake = &side->pump};
+    return fetcher;
+}
+
+void fetcher_destroy(struct fetcher *fetcher)
+{
+    slots_destroy(&fetcher->slots);
+    free(fetcher);
+}

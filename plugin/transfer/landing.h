@@ -1,0 +1,61 @@
+/* Where one fetch's writes land: which bytes the peer has been granted, and which have arrived. All zeros is
+ * a closed landing. */
+#ifndef DTF_TRANSFER_LANDING_H
+#define DTF_TRANSFER_LANDING_H
+
+#include "plugin/transfer/side.h"
+#include "plugin/transfer/staging.h"
+
+/* What the landings of one peer share. */
+struct landing_field {
+    struct side *side;
+    struct staging_user staging;
+};
+
+struct landing {
+    char *data;
+    uint64_t size;
+    uint64_t granted; /* Grants run from the start, without a gap. */
+    uint64_t landed;
+    uint64_t
+        coming;  /* What will have landed in the end: all that is granted, unless the peer stopped short. */
+    bool direct; /* The buffer is registered. Otherwise each grant is one of `pieces`. */
+    uint32_t key;
+    struct piece *pieces;
+};
+
+/* Takes nothing yet. True if the buffer is registered, so that one grant can cover it. */
+bool landing_open(struct landing *landing, struct landing_field *field, const dtf_buffer *buffer);
+/* No write may be able to land any more. */
+void landing_close(struct landing *landing, struct landing_field *field);
+
+/* For a registered buffer. */
+struct wire_target landing_target(const struct landing *landing);
+void landing_grant_all(struct landing *landing, struct landing_field *field);
+
+/* Grants the next part, and fills the record's offset, length and target. False if it must wait for a piece.
+ */
+bool landing_grant_next(struct landing *landing, struct landing_field *field, struct wire_record *grant);
+
+/* A chunk has landed. False if it lies outside what was granted. */
+bool landing_record(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length);
+/* The peer has written `total` bytes, and will write no more. False if that can't be. */
+bool landing_end(struct landing *landing, uint64_t total);
+
+static inline bool landing_is_granted(const struct landing *landing)
+{
+    return landing->granted == landing->size;
+}
+
+static inline bool landing_is_full(const struct landing *landing)
+{
+    return landing->landed == landing->size;
+}
+
+/* Whether the peer has no write left to make. */
+static inline bool landing_is_quiet(const struct landing *landing)
+{
+    return landing->landed == landing->coming;
+}
+
+#endif

@@ -1,0 +1,92 @@
+/* What the transfer protocol needs of a fabric: lanes that carry frames and write into a peer's memory. A
+ * plugin is the protocol linked with one implementation of this header. Unless its comment says otherwise, a
+ * function runs on the loop's thread, and reports no event before it returns. */
+#ifndef DTF_TRANSFER_LINK_H
+#define DTF_TRANSFER_LINK_H
+
+#include "plugin/transfer/loop.h"
+#include "plugin/transfer/options.h"
+#include "plugin/transfer/wire.h"
+
+/* The writes that one link_post takes. */
+#define LINK_MAX_BATCH 64
+
+struct link;
+struct link_session;
+
+/* The plugin's name. */
+extern const char link_name[];
+
+struct link_traits {
+    unsigned queue_depth;   /* The writes and frames that a lane can have posted. */
+    uint32_t max_write;     /* In bytes. */
+    bool registers_briefly; /* Any memory may be registered for the length of a transfer. */
+};
+
+struct link_memory {
+    void *handle;
+    uint32_t local_key;
+    uint32_t remote_key;
+};
+
+struct link_write {
+    const void *source;
+    uint32_t local_key;
+    uint32_t length;
+    struct wire_target target;
+};
+
+/* Embedded in a session's owner. After link_close, only on_closed is called. */
+struct link_events {
+    /* The offering end may send. The answering end may send on a lane once it has received there. */
+    void (*on_connected)(struct link_events *events);
+    /* Its receive is posted again before the turn's work runs. */
+    void (*on_frame)(struct link_events *events, unsigned lane, const void *frame, size_t size);
+    /* The lane has more room, and the sources of its oldest `writes` writes are no longer read. */
+    void (*on_sent)(struct link_events *events, unsigned lane, unsigned writes);
+    void (*on_broken)(struct link_events *events, const dtf_error *cause);
+    /* The session is freed. Nothing that it was given, or that its peer was told of, is touched any more. */
+    void (*on_closed)(struct link_events *events);
+};
+
+/* Before the loop starts. Reads its own options, and calls options_finish before it opens anything. */
+dtf_code link_create(struct loop *loop, struct options *options, const char *address, struct link **link,
+                     dtf_error *error);
+/* After the loop has stopped, and all memory is unregistered. */
+void link_destroy(struct link *link);
+struct loop_poller *link_poller(struct link *link);
+/* These two on any thread. */
+const struct link_traits *link_traits(const struct link *link);
+void link_counters(struct link *link, dtf_plugin_counters *counters);
+
+/* These two on any thread. `access` has dtf_access bits. What is not `essential` is refused early enough to
+ * leave part of the locked-memory limit to what is. */
+dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
+                       struct link_memory *memory, dtf_error *error);
+void link_unregister(struct link *link, struct link_memory memory);
+
+/* The link's part of the handshake. link_offer and link_accept leave nothing behind when they fail. */
+dtf_code link_offer(struct link *link, struct link_events *events, struct writer *offer,
+                    struct link_session **session, dtf_error *error);
+dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
+                     struct reader *offer, struct writer *answer, struct link_session **session,
+                     dtf_error *error);
+dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE],
+                     struct reader *answer, dtf_error *error);
+/* on_closed follows within a bounded time, whatever the peer does. */
+void link_close(struct link_session *session);
+
+/* Known after link_accept or link_finish. */
+unsigned link_lane_count(const struct link_session *session);
+void link_describe(const struct link_session *session, char *text, size_t size);
+
+/* A lane's WIRE_WINDOW frames, of WIRE_FRAME_SIZE bytes each, to be filled and posted in turn. */
+void *link_frames(struct link_session *session, unsigned lane);
+/* How many more writes and frames the lane takes now. */
+unsigned link_room(const struct link_session *session, unsigned lane);
+/* The peer gets the frame only after the writes have landed. With `report`, or with writes, on_sent follows.
+ */
+dtf_code link_post(struct link_session *session, unsigned lane, const struct link_write *writes,
+                   unsigned count, const void *frame, size_t size, bool report, dtf_error *error);
+
+#endif

@@ -1,0 +1,310 @@
+#include "plugin/transfer/loop.h"
+
+#include "base/error.h"
+#include "base/thread.h"
+#include "plugin/transfer/patience.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* How often a loop that never sleeps looks at its descriptors. */
+#define WATCH_INTERVAL_NS (5 * NS_PER_MS)
+#define MAX_EVENTS 16
+
+struct loop {
+    /* A stack, newest first. It holds &asleep while the thread sleeps, and whoever replaces that wakes it. */
+    _Atomic(struct loop_command *) inbox;
+    struct loop_command asleep;
+    int wake_fd;
+    struct loop_watch wake_watch;
+    int64_t wakes_owed;
+
+    int epoll_fd;
+    struct epoll_event events[MAX_EVENTS];
+    int event_count;
+    uint64_t watched_at;
+
+    TAILQ_HEAD(, loop_work) work;
+    size_t work_count;
+    struct deadlines timers;
+    struct loop_poller *poller;
+    uint64_t now;
+
+    struct patience patience;
+    bool traffic;
+    bool waited; /* A turn has found nothing since the last traffic. */
+    uint64_t traffic_at;
+
+    pthread_t thread;
+    bool started;
+    size_t holds;
+    struct loop_command stop;
+};
+
+void loop_submit(struct loop *loop, struct loop_command *command)
+{
+    struct loop_command *asleep = &loop->asleep;
+    struct loop_command *head = atomic_load_explicit(&loop->inbox, memory_order_relaxed);
+    int wake_fd = loop->wake_fd;
+    do
+        command->next = head == asleep ? NULL : head;
+    while (!atomic_compare_exchange_weak(&loop->inbox, &head, command));
+    if (head == asleep)
+        eventfd_write(wake_fd, 1);
+}
+
+static bool run_commands(struct loop *loop)
+{
+    if (!atomic_load_explicit(&loop->inbox, memory_order_relaxed))
+        return false;
+    struct loop_command *oldest = NULL;
+    for (struct loop_command *command = atomic_exchange(&loop->inbox, NULL), *next; command; command = next) {
+        next = command->next;
+        command->next = oldest;
+        oldest = command;
+    }
+    for (struct loop_command *command = oldest, *next; command; command = next) {
+        next = command->next;
+        command->run(command);
+    }
+    return true;
+}
+
+void loop_schedule(struct loop *loop, struct loop_work *work)
+{
+    if (work->scheduled)
+        return;
+    work->scheduled = true;
+    TAILQ_INSERT_TAIL(&loop->work, work, entry);
+    loop->work_count++;
+}
+
+void loop_unschedule(struct loop *loop, struct loop_work *work)
+{
+    if (!work->scheduled)
+        return;
+    work->scheduled = false;
+    TAILQ_REMOVE(&loop->work, work, entry);
+    loop->work_count--;
+}
+
+static bool run_work(struct loop *loop)
+{
+    size_t count = loop->work_count;
+    for (size_t i = 0; i < count && loop->work_count > 0; i++) {
+        struct loop_work *work = TAILQ_FIRST(&loop->work);
+        loop_unschedule(loop, work);
+        work->run(work);
+    }
+    return count > 0;
+}
+
+uint64_t loop_now(const struct loop *loop)
+{
+    return loop->now;
+}
+
+bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
+{
+    return deadlines_set(&loop->timers, &timer->deadline, at);
+}
+
+void loop_clear_timer(struct loop *loop, struct loop_timer *timer)
+{
+    deadlines_remove(&loop->timers, &timer->deadline);
+}
+
+static bool run_timers(struct loop *loop)
+{
+    bool fired = false;
+    for (struct deadline *due; (due = deadlines_pop_due(&loop->timers, loop->now)); fired = true) {
+        struct loop_timer *timer = CONTAINER_OF(due, struct loop_timer, deadline);
+        timer->fire(timer);
+    }
+    return fired;
+}
+
+dtf_code loop_watch(struct loop *loop, int fd, struct loop_watch *watch, dtf_error *error)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+    if (epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "watch a descriptor: %s", strerror(errno));
+    return DTF_OK;
+}
+
+void loop_unwatch(struct loop *loop, int fd)
+{
+    epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+    /* The events in hand may name the watch that goes. The others are reported again. */
+    loop->event_count = 0;
+}
+
+static void collect_events(struct loop *loop, int timeout_ms)
+{
+    loop->event_count = epoll_wait(loop->epoll_fd, loop->events, MAX_EVENTS, timeout_ms);
+    loop->watched_at = loop->now = clock_now();
+}
+
+static void handle_events(struct loop *loop)
+{
+    for (int i = 0; i < loop->event_count; i++) {
+        struct loop_watch *watch = loop->events[i].data.ptr;
+        watch->readable(watch);
+    }
+}
+
+static void collect_wakes(struct loop_watch *watch)
+{
+    struct loop *loop = CONTAINER_OF(watch, struct loop, wake_watch);
+    eventfd_t wakes;
+    if (eventfd_read(loop->wake_fd, &wakes) == 0)
+        loop->wakes_owed -= (int64_t)wakes;
+}
+
+static int ms_to_next_timer(const struct loop *loop)
+{
+    uint64_t next = deadlines_next(&loop->timers);
+    if (next == CLOCK_NEVER)
+        return -1;
+    return next <= loop->now ? 0 : (int)MIN((next - loop->now - 1) / NS_PER_MS + 1, INT_MAX);
+}
+
+static void sleep_until_event(struct loop *loop)
+{
+    loop->poller->arm(loop->poller);
+    if (loop->poller->poll(loop->poller) || loop->work_count > 0)
+        return;
+    struct loop_command *expected = NULL;
+    if (!atomic_compare_exchange_strong(&loop->inbox, &expected, &loop->asleep))
+        return;
+    collect_events(loop, ms_to_next_timer(loop));
+    expected = &loop->asleep;
+    if (!atomic_compare_exchange_strong(&loop->inbox, &expected, NULL))
+        loop->wakes_owed++;
+    handle_events(loop);
+}
+
+void loop_note_traffic(struct loop *loop)
+{
+    loop->traffic = true;
+}
+
+void loop_note_bulk(struct loop *loop, int64_t bytes)
+{
+    loop->patience.bulk_bytes += (uint64_t)bytes;
+}
+
+static bool take_turn(struct loop *loop)
+{
+    loop->now = clock_now();
+    /* Arrivals come before timers, so that a stall of this thread isn't taken for a peer's silence. Commands
+     * come after them, so that those that their callbacks submit go out in this turn. */
+    bool busy = loop->poller->poll(loop->poller);
+    busy |= run_commands(loop);
+    busy |= run_timers(loop);
+    busy |= run_work(loop);
+    if (loop->traffic) {
+        if (loop->waited)
+            patience_note_gap(&loop->patience, loop->now - loop->traffic_at);
+        loop->traffic = loop->waited = false;
+        loop->traffic_at = clock_now();
+    }
+    return busy;
+}
+
+static void *run(void *argument)
+{
+    struct loop *loop = argument;
+    while (loop->holds > 0 || atomic_load(&loop->inbox)) {
+        bool busy = take_turn(loop);
+        loop->waited |= !busy;
+        if (!busy && loop->now >= loop->traffic_at + patience_ns(&loop->patience)) {
+            sleep_until_event(loop);
+        } else if (loop->now >= loop->watched_at + WATCH_INTERVAL_NS) {
+            collect_events(loop, 0);
+            handle_events(loop);
+        } else if (!busy) {
+            sched_yield();
+        }
+    }
+    /* A thread whose command has run may still be about to write the descriptor. */
+    while (loop->wakes_owed > 0) {
+        poll(&(struct pollfd){.fd = loop->wake_fd, .events = POLLIN}, 1, -1);
+        collect_wakes(&loop->wake_watch);
+    }
+    return NULL;
+}
+
+void loop_hold(struct loop *loop)
+{
+    loop->holds++;
+}
+
+void loop_release(struct loop *loop)
+{
+    loop->holds--;
+}
+
+static void release_first_hold(struct loop_command *command)
+{
+    loop_release(CONTAINER_OF(command, struct loop, stop));
+}
+
+dtf_code loop_create(uint64_t poll_ns, struct loop **created, dtf_error *error)
+{
+    struct loop *loop = calloc(1, sizeof *loop);
+    if (!loop)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the progress loop: out of memory");
+    TAILQ_INIT(&loop->work);
+    loop->patience.poll_ns = poll_ns;
+    loop->holds = 1;
+    loop->stop.run = release_first_hold;
+    loop->wake_watch.readable = collect_wakes;
+    loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    loop->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    dtf_code code =
+        loop->epoll_fd < 0 || loop->wake_fd < 0
+            ? error_set(error, DTF_RESOURCE_EXHAUSTED, "create the progress loop: %s", strerror(errno))
+            : loop_watch(loop, loop->wake_fd, &loop->wake_watch, error);
+    if (code != DTF_OK) {
+        loop_destroy(loop);
+        return code;
+    }
+    *created = loop;
+    return DTF_OK;
+}
+
+dtf_code loop_start(struct loop *loop, const char *name, struct loop_poller *poller, dtf_error *error)
+{
+    loop->poller = poller;
+    dtf_code code = thread_start(&loop->thread, name, run, loop, error);
+    loop->started = code == DTF_OK;
+    return code;
+}
+
+void loop_stop(struct loop *loop)
+{
+    if (!loop->started)
+        return;
+    loop_submit(loop, &loop->stop);
+    pthread_join(loop->thread, NULL);
+    loop->started = false;
+}
+
+void loop_destroy(struct loop *loop)
+{
+    if (loop->epoll_fd >= 0)
+        close(loop->epoll_fd);
+    if (loop->wake_fd >= 0)
+        close(loop->wake_fd);
+    deadlines_free(&loop->timers);
+    free(loop);
+}

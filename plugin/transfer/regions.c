@@ -1,0 +1,122 @@
+#include "plugin/transfer/regions.h"
+
+#include "base/error.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#define MAX_REGIONS 65536
+
+struct region {
+    uintptr_t start;
+    uint64_t size;
+    unsigned access;
+    struct link_memory memory;
+};
+
+struct regions {
+    struct link *link;
+    pthread_mutex_t lock;
+    struct region *sorted;
+    size_t count;
+};
+
+struct regions *regions_create(struct link *link)
+{
+    struct regions *regions = calloc(1, sizeof *regions);
+    if (regions) {
+        regions->link = link;
+        pthread_mutex_init(&regions->lock, NULL);
+    }
+    return regions;
+}
+
+void regions_destroy(struct regions *regions)
+{
+    for (size_t i = 0; i < regions->count; i++)
+        link_unregister(regions->link, regions->sorted[i].memory);
+    pthread_mutex_destroy(&regions->lock);
+    free(regions->sorted);
+    free(regions);
+}
+
+/* The index of the first region that starts above `address`. */
+static size_t first_above(const struct regions *regions, uintptr_t address)
+{
+    size_t low = 0;
+    size_t high = regions->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (regions->sorted[middle].start <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static dtf_code insert(struct regions *regions, const struct region *region, dtf_error *error)
+{
+    size_t at = first_above(regions, region->start);
+    if ((at > 0 && region->start - regions->sorted[at - 1].start < regions->sorted[at - 1].size) ||
+        (at < regions->count && regions->sorted[at].start - region->start < region->size))
+        return error_set(error, DTF_ALREADY_EXISTS, "register memory: it overlaps a registered region");
+    if (regions->count == MAX_REGIONS)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: %d regions is the limit",
+                         MAX_REGIONS);
+    struct region *sorted = reallocarray(regions->sorted, regions->count + 1, sizeof *sorted);
+    if (!sorted)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
+    memmove(sorted + at + 1, sorted + at, (regions->count - at) * sizeof *sorted);
+    sorted[at] = *region;
+    regions->sorted = sorted;
+    regions->count++;
+    return DTF_OK;
+}
+
+dtf_code regions_add(struct regions *regions, const dtf_buffer *buffer, dtf_error *error)
+{
+    struct region region = {.start = (uintptr_t)buffer->data, .size = buffer->size, .access = buffer->access};
+    dtf_code code = link_register(regions->link, buffer->data, buffer->size, buffer->access, false,
+                                  &region.memory, error);
+    if (code != DTF_OK)
+        return code;
+    pthread_mutex_lock(&regions->lock);
+    code = insert(regions, &region, error);
+    pthread_mutex_unlock(&regions->lock);
+    if (code != DTF_OK)
+        link_unregister(regions->link, region.memory);
+    return code;
+}
+
+void regions_remove(struct regions *regions, void *data)
+{
+    pthread_mutex_lock(&regions->lock);
+    size_t above = first_above(regions, (uintptr_t)data);
+    if (above == 0 || regions->sorted[above - 1].start != (uintptr_t)data) {
+        pthread_mutex_unlock(&regions->lock);
+        return;
+    }
+    struct region *region = &regions->sorted[above - 1];
+    struct link_memory memory = region->memory;
+    memmove(region, region + 1, (regions->count - above) * sizeof *region);
+    regions->count--;
+    pthread_mutex_unlock(&regions->lock);
+    link_unregister(regions->link, memory);
+}
+
+bool regions_find(struct regions *regions, const void *data, uint64_t size, dtf_access access,
+                  struct link_memory *memory)
+{
+    bool found = false;
+    pthread_mutex_lock(&regions->lock);
+    size_t above = first_above(regions, (uintptr_t)data);
+    if (above > 0) {
+        const struct region *region = &regions->sorted[above - 1];
+        uint64_t offset = (uintptr_t)data - region->start;
+        found = (region->access & access) && offset < region->size && size <= region->size - offset;
+        *memory = region->memory;
+    }
+    pthread_mutex_unlock(&regions->lock);
+    return found;
+}

@@ -1,0 +1,470 @@
+#include "plugin/transfer/replier.h"
+
+#include "base/error.h"
+#include "base/sized.h"
+#include "plugin/transfer/blob.h"
+#include "plugin/transfer/buffers.h"
+#include "plugin/transfer/regions.h"
+#include "plugin/transfer/staging.h"
+
+/* Those that the peer has cancelled and the host hasn't answered count too. */
+#define MAX_REQUESTS (2 * WIRE_MAX_SLOTS)
+#define MAX_SPARE_REQUESTS 8192
+
+enum request_state {
+    REQUEST_AT_HOST,
+    REQUEST_READY,   /* Its INLINE or OFFER hasn't been put. */
+    REQUEST_WRITING, /* It has bytes left to write, as grants allow. */
+    REQUEST_ENDING,  /* Its ENDED hasn't been put. */
+    REQUEST_ENDED,
+    REQUEST_SENT
+};
+
+TAILQ_HEAD(request_queue, dtf_request);
+
+struct grant {
+    uint64_t length;
+    struct wire_target target;
+};
+
+struct dtf_request {
+    struct replier *replier;
+    uint64_t id;
+    void *context;
+    enum request_state state;
+    struct request_queue *queue;
+    TAILQ_ENTRY(dtf_request) entry;
+
+    /* It is done when it has been replied to and settled, is in no queue, and has no chunk in flight. */
+    bool replied;
+    bool settled;
+    const dtf_error *outcome;
+    unsigned chunks;
+
+    uint64_t written;
+    uint64_t granted;
+    unsigned first_grant;
+    unsigned grant_count;
+    bool direct; /* The source is registered. */
+    uint32_t local_key;
+
+    /* From on_request until the command runs, these are the replying thread's. */
+    struct loop_command reply;
+    bool expected;
+    dtf_code failure;
+    dtf_buffer source;  /* Before the reply, only the size that is expected. */
+    struct blob detail; /* The metadata that is expected, then the reply's, or the failure's message. */
+
+    struct grant grants[WIRE_MAX_GRANTS];
+};
+
+struct replier {
+    struct side *side;
+    dtf_request **by_slot; /* Those that aren't settled. */
+    size_t slot_count;
+    size_t live;
+    struct request_queue ending;
+    struct request_queue ready;
+    /* Apart, so that a wait for a slice doesn't hold up a source that needs none. */
+    struct request_queue direct;
+    struct request_queue staged;
+    bool staged_first;
+    struct request_queue spare;
+    size_t spare_count;
+    struct staging_user staging;
+};
+
+static const dtf_error not_taken = {DTF_CANCELLED, "the receiver gave the fetch up"};
+
+static void move_to(dtf_request *request, struct request_queue *queue)
+{
+    if (request->queue)
+        TAILQ_REMOVE(request->queue, request, entry);
+    request->queue = queue;
+    if (queue)
+        TAILQ_INSERT_TAIL(queue, request, entry);
+}
+
+/* The one place that changes a request's state, and with it its queue. */
+static void enter(dtf_request *request, enum request_state state)
+{
+    struct replier *replier = request->replier;
+    struct request_queue *queue = NULL;
+    if (state == REQUEST_READY)
+        queue = &replier->ready;
+    else if (state == REQUEST_ENDING)
+        queue = &replier->ending;
+    else if (state == REQUEST_WRITING && request->grant_count > 0)
+        queue = request->direct ? &replier->direct : &replier->staged;
+    request->state = state;
+    move_to(request, queue);
+}
+
+static void free_request(dtf_request *request)
+{
+    blob_free(&request->detail);
+    free(request);
+}
+
+static void finish_if_done(dtf_request *request)
+{
+    struct replier *replier = request->replier;
+    if (!request->replied || !request->settled || request->queue || request->chunks > 0)
+        return;
+    replier->side->engine->host.on_request_done(request->context, request->outcome);
+    if (replier->spare_count < MAX_SPARE_REQUESTS) {
+        TAILQ_INSERT_HEAD(&replier->spare, request, entry);
+        replier->spare_count++;
+    } else {
+        free_request(request);
+    }
+    if (--replier->live == 0)
+        side_wake(replier->side);
+}
+
+static void settle(dtf_request *request, const dtf_error *outcome, enum request_state state)
+{
+    struct replier *replier = request->replier;
+    replier->by_slot[wire_slot(request->id)] = NULL;
+    request->settled = true;
+    request->outcome = outcome;
+    enter(request, state);
+    if (!request->replied)
+        replier->side->engine->host.on_request_cancelled(request->context, outcome);
+    finish_if_done(request);
+}
+
+static void set_failure(dtf_request *request, const dtf_error *error)
+{
+    bool known = error->code > DTF_OK && error->code <= DTF_UNAUTHENTICATED;
+    request->failure = known ? error->code : DTF_UNKNOWN;
+    blob_set(&request->detail, (dtf_bytes){error->message, strnlen(error->message, sizeof error->message)});
+}
+
+static void run_reply(struct loop_command *command)
+{
+    dtf_request *request = CONTAINER_OF(command, dtf_request, reply);
+    dtf_plugin *engine = request->replier->side->engine;
+    const dtf_buffer *source = &request->source;
+    request->replied = true;
+    if (request->settled) {
+        finish_if_done(request);
+        return;
+    }
+    loop_note_traffic(engine->loop);
+    side_wake(request->replier->side);
+    if (request->failure) {
+        enter(request, REQUEST_ENDING);
+        return;
+    }
+    struct link_memory memory = {0};
+    request->direct = source->size > WIRE_SMALL_PAYLOAD && source->data &&
+                      regions_find(engine->regions, source->data, source->size, DTF_ACCESS_SEND, &memory);
+    request->local_key = memory.local_key;
+    if (!request->expected || (!request->direct && source->size <= WIRE_MAX_PAYLOAD))
+        request->granted = request->grant_count = 0;
+    enter(request, request->grant_count > 0 ? REQUEST_WRITING : REQUEST_READY);
+}
+
+static dtf_code take_reply(dtf_request *request, const dtf_reply *reply, dtf_error *error)
+{
+    if (reply->metadata.size > DTF_PLUGIN_MAX_METADATA)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the reply's metadata has %zu bytes; the limit is %d",
+                         reply->metadata.size, DTF_PLUGIN_MAX_METADATA);
+    dtf_code code = buffer_check(&reply->buffer, DTF_ACCESS_SEND, error);
+    if (code != DTF_OK)
+        return code;
+    request->expected = request->expected && request->source.size == reply->buffer.size &&
+                        blob_equals(&request->detail, reply->metadata);
+    request->source = reply->buffer;
+    if (!blob_set(&request->detail, request->expected ? (dtf_bytes){0} : reply->metadata))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the sender is out of memory");
+    return DTF_OK;
+}
+
+void replier_reply(dtf_request *request, const dtf_reply *given)
+{
+    dtf_reply reply;
+    dtf_error error;
+    sized_read(&reply, sizeof reply, given);
+    if (reply.error)
+        set_failure(request, reply.error);
+    else if (take_reply(request, &reply, &error) != DTF_OK)
+        set_failure(request, &error);
+    loop_submit(request->replier->side->engine->loop, &request->reply);
+}
+
+static bool make_slot(struct replier *replier, uint32_t slot)
+{
+    if (slot < replier->slot_count)
+        return true;
+    size_t count = MIN(2 * ((size_t)slot + 32), WIRE_MAX_SLOTS);
+    dtf_request **by_slot = reallocarray(replier->by_slot, count, sizeof(dtf_request *));
+    if (!by_slot)
+        return false;
+    memset(by_slot + replier->slot_count, 0, (count - replier->slot_count) * sizeof(dtf_request *));
+    replier->by_slot = by_slot;
+    replier->slot_count = count;
+    return true;
+}
+
+static dtf_request *new_request(struct replier *replier, const struct wire_record *record)
+{
+    if (replier->live == MAX_REQUESTS || !make_slot(replier, wire_slot(record->id)))
+        return NULL;
+    dtf_request *request = TAILQ_FIRST(&replier->spare);
+    if (request) {
+        TAILQ_REMOVE(&replier->spare, request, entry);
+        replier->spare_count--;
+        memset(request, 0, offsetof(dtf_request, source));
+    } else if (!(request = calloc(1, sizeof *request))) {
+        return NULL;
+    }
+    if (!blob_set(&request->detail, record->metadata)) {
+        free_request(request);
+        return NULL;
+    }
+    request->replier = replier;
+    request->id = record->id;
+    request->reply.run = run_reply;
+    request->expected = record->flags & WIRE_EXPECTED;
+    request->source.size = record->length;
+    replier->by_slot[wire_slot(record->id)] = request;
+    replier->live++;
+    return request;
+}
+
+static void add_grant(dtf_request *request, const struct wire_record *record)
+{
+    unsigned at = (request->first_grant + request->grant_count++) % WIRE_MAX_GRANTS;
+    request->grants[at] = (struct grant){record->length, record->target};
+    request->granted += record->length;
+}
+
+static bool receive_request(struct replier *replier, const struct wire_record *record)
+{
+    struct side *side = replier->side;
+    bool has_target = record->flags & WIRE_HAS_TARGET;
+    /* Only a session past its first epoch has anything to resume. */
+    if (record->offset != 0 || (has_target && record->length <= WIRE_SMALL_PAYLOAD))
+        return false;
+    dtf_request *request = new_request(replier, record);
+    if (!request) {
+        side->fail(side,
+                   &(dtf_error){DTF_RESOURCE_EXHAUSTED, "there is no room for another of its requests"});
+        return true;
+    }
+    if (has_target)
+        add_grant(request, record);
+    request->context = side->engine->host.on_request(side->host_context, request, record->key);
+    return true;
+}
+
+static bool receive_grant(dtf_request *request, const struct wire_record *record)
+{
+    /* It may cross our ENDED. */
+    if (request->state == REQUEST_ENDING || request->state == REQUEST_ENDED)
+        return true;
+    if (request->state != REQUEST_WRITING || request->grant_count == WIRE_MAX_GRANTS || record->length == 0 ||
+        record->offset != request->granted || record->length > request->source.size - request->granted)
+        return false;
+    add_grant(request, record);
+    if (!request->queue)
+        enter(request, REQUEST_WRITING);
+    return true;
+}
+
+bool replier_receive(struct replier *replier, const struct wire_record *record)
+{
+    uint32_t slot = wire_slot(record->id);
+    dtf_request *request = slot < replier->slot_count ? replier->by_slot[slot] : NULL;
+    if (record->type == WIRE_REQUEST)
+        return !request && receive_request(replier, record);
+    if (!request || request->id != record->id)
+        return false;
+    if (record->type == WIRE_GRANT)
+        return receive_grant(request, record);
+    if (record->type == WIRE_CANCEL)
+        settle(request, &not_taken, request->state == REQUEST_ENDED ? REQUEST_ENDED : REQUEST_ENDING);
+    else if (request->state == REQUEST_SENT)
+        settle(request, NULL, REQUEST_SENT);
+    else
+        return false;
+    return true;
+}
+
+void replier_put_endings(struct replier *replier, struct channel *channel)
+{
+    for (dtf_request *request; (request = TAILQ_FIRST(&replier->ending));) {
+        struct wire_record record = {
+            .type = WIRE_ENDED, .id = request->id, .length = request->written, .code = DTF_CANCELLED};
+        if (!request->settled) {
+            record.code = (uint8_t)request->failure;
+            record.payload = blob_bytes(&request->detail);
+        }
+        if (!channel_put(channel, 0, &record, URGENCY_CONTROL))
+            return;
+        enter(request, REQUEST_ENDED);
+        finish_if_done(request);
+    }
+}
+
+/* Copies out of the source. False if that failed the request. */
+static bool read_source(dtf_request *request, void *to, size_t length)
+{
+    dtf_error error;
+    if (buffer_read(&request->source, request->written, to, length, &error) == DTF_OK)
+        return true;
+    set_failure(request, &error);
+    enter(request, REQUEST_ENDING);
+    side_wake(request->replier->side);
+    return false;
+}
+
+static void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
+{
+    struct peer_tally *tally = &request->replier->side->tally;
+    counter_add(&tally->bytes_sent, bytes);
+    counter_add(&tally->copied_bytes, copied ? bytes : 0);
+    counter_add(&tally->tensors_sent, last);
+    enter(request, last ? REQUEST_SENT : REQUEST_WRITING);
+}
+
+/* False if the channel is full. */
+static bool put_reply(dtf_request *request, struct channel *channel)
+{
+    const dtf_buffer *source = &request->source;
+    bool small = source->size <= WIRE_MAX_PAYLOAD;
+    struct wire_record record = {.type = small ? WIRE_INLINE : WIRE_OFFER,
+                                 .flags = request->expected ? WIRE_EXPECTED : 0,
+                                 .id = request->id,
+                                 .length = source->size,
+                                 .metadata = blob_bytes(&request->detail),
+                                 .payload = {source->data, small ? source->size : 0}};
+    char from_file[WIRE_MAX_PAYLOAD];
+    if (small && source->kind == DTF_MEMORY_FILE) {
+        if (!read_source(request, from_file, source->size))
+            return true;
+        record.payload.data = from_file;
+    }
+    if (!channel_put(channel, 0, &record, URGENCY_DATA))
+        return false;
+    count_sent(request, record.payload.size, true, small);
+    return true;
+}
+
+/* Writes the request's next chunk, and sends it to the back of its queue. False if it must wait for a piece.
+ */
+static bool write_chunk(dtf_request *request, struct channel *channel, unsigned lane)
+{
+    struct replier *replier = request->replier;
+    dtf_plugin *engine = replier->side->engine;
+    struct grant *grant = &request->grants[request->first_grant];
+    char *data = request->source.data ? (char *)request->source.data + request->written : NULL;
+    uint32_t most = MIN(CHANNEL_CHUNK_SIZE, link_traits(engine->link)->max_write);
+    struct link_write write = {data, request->local_key, (uint32_t)MIN(grant->length, most), grant->target};
+    struct piece *piece = NULL;
+    if (!request->direct) {
+        bool in_memory = request->source.kind == DTF_MEMORY_HOST;
+        piece = staging_take(engine->send_staging, &replier->staging, in_memory ? data : NULL, write.length);
+        if (!piece)
+            return false;
+        if (!piece->in_place && !read_source(request, piece->data, piece->length)) {
+            staging_give_back(engine->send_staging, &replier->staging, piece);
+            return true;
+        }
+        write = (struct link_write){piece->data, piece->memory.local_key, piece->length, grant->target};
+    }
+    channel_write(channel, lane, &write, request->id, request->written,
+                  (struct chunk){request, piece, write.length});
+    loop_note_bulk(engine->loop, write.length);
+    request->chunks++;
+    request->written += write.length;
+    grant->target.address += write.length;
+    grant->length -= write.length;
+    if (grant->length == 0) {
+        request->first_grant = (request->first_grant + 1) % WIRE_MAX_GRANTS;
+        request->grant_count--;
+    }
+    count_sent(request, write.length, piece && !piece->in_place, request->written == request->source.size);
+    return true;
+}
+
+static bool write_from(struct request_queue *queue, struct channel *channel, unsigned lane)
+{
+    return !TAILQ_EMPTY(queue) && write_chunk(TAILQ_FIRST(queue), channel, lane);
+}
+
+static bool write_in_turn(struct replier *replier, struct channel *channel)
+{
+    if (TAILQ_EMPTY(&replier->direct) && TAILQ_EMPTY(&replier->staged))
+        return false;
+    int lane = channel_lane_for_write(channel);
+    if (lane < 0)
+        return false;
+    replier->staged_first = !replier->staged_first;
+    return write_from(replier->staged_first ? &replier->staged : &replier->direct, channel, (unsigned)lane) ||
+           write_from(replier->staged_first ? &replier->direct : &replier->staged, channel, (unsigned)lane);
+}
+
+void replier_put_replies(struct replier *replier, struct channel *channel)
+{
+    /* One of each in turn, so that neither a flood of small replies nor a large one takes all the credits. */
+    for (bool more = true; more;) {
+        more = !TAILQ_EMPTY(&replier->ready) && put_reply(TAILQ_FIRST(&replier->ready), channel);
+        more |= write_in_turn(replier, channel);
+    }
+}
+
+void replier_retire(struct replier *replier, const struct chunk *chunk)
+{
+    dtf_plugin *engine = replier->side->engine;
+    loop_note_bulk(engine->loop, -(int64_t)chunk->length);
+    if (chunk->piece)
+        staging_give_back(engine->send_staging, &replier->staging, chunk->piece);
+    chunk->request->chunks--;
+    finish_if_done(chunk->request);
+}
+
+void replier_end(struct replier *replier, const dtf_error *cause)
+{
+    for (size_t slot = 0; slot < replier->slot_count; slot++)
+        if (replier->by_slot[slot])
+            settle(replier->by_slot[slot], cause, REQUEST_ENDED);
+    for (dtf_request *request = TAILQ_FIRST(&replier->ending), *next; request; request = next) {
+        next = TAILQ_NEXT(request, entry);
+        enter(request, REQUEST_ENDED);
+        finish_if_done(request);
+    }
+    staging_leave(replier->side->engine->send_staging, &replier->staging);
+}
+
+bool replier_is_idle(const struct replier *replier)
+{
+    return replier->live == 0;
+}
+
+struct replier *replier_create(struct side *side)
+{
+    struct replier *replier = calloc(1, sizeof *replier);
+    if (!replier)
+        return NULL;
+    replier->side = side;
+    TAILQ_INIT(&replier->ending);
+    TAILQ_INIT(&replier->ready);
+    TAILQ_INIT(&replier->direct);
+    TAILQ_INIT(&replier->staged);
+    TAILQ_INIT(&replier->spare);
+    replier->staging.wake = &side->pump;
+    return replier;
+}
+
+void replier_destroy(struct replier *replier)
+{
+    for (dtf_request *request = TAILQ_FIRST(&replier->spare), *next; request; request = next) {
+        next = TAILQ_NEXT(request, entry);
+        free_request(request);
+    }
+    free(replier->by_slot);
+    free(replier);
+}

@@ -1,0 +1,34 @@
+/* The sending side of a session: the peer's requests. On the loop's thread, unless a comment says otherwise.
+ */
+#ifndef DTF_TRANSFER_REPLIER_H
+#define DTF_TRANSFER_REPLIER_H
+
+#include "plugin/transfer/channel.h"
+#include "plugin/transfer/side.h"
+
+struct replier;
+
+/* Any thread. NULL if memory ran out. */
+struct replier *replier_create(struct side *side);
+/* Once it is idle. */
+void replier_destroy(struct replier *replier);
+/* Whether on_request_done has run for every request. */
+bool replier_is_idle(const struct replier *replier);
+
+/* Any thread, as dtf_plugin_ops describes. */
+void replier_reply(dtf_request *request, const dtf_reply *given);
+
+/* Takes a REQUEST, GRANT, ACK or CANCEL. False if it breaks the protocol. */
+bool replier_receive(struct replier *replier, const struct wire_record *record);
+
+/* Puts ENDED records. */
+void replier_put_endings(struct replier *replier, struct channel *channel);
+/* Puts replies, and writes chunks in turn. */
+void replier_put_replies(struct replier *replier, struct channel *channel);
+/* The chunk's source is no longer read. */
+void replier_retire(struct replier *replier, const struct chunk *chunk);
+
+/* The session is over. Requests end with `cause`, which is kept, as their replies and chunks come back. */
+void replier_end(struct replier *replier, const dtf_error *cause);
+
+#endif

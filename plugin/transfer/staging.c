@@ -1,0 +1,148 @@
+#include "plugin/transfer/staging.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define FIRST_SLICES 2
+#define MAX_SLICES 64
+#define MAX_IN_PLACE 64
+/* A user's share is a small part of the pool, so that a peer that has stopped can't hold up the others. */
+#define MAX_HELD WIRE_MAX_GRANTS
+
+struct staging {
+    struct link *link;
+    struct loop *loop;
+    dtf_access access;
+    struct piece slices[MAX_SLICES];
+    unsigned slice_count;
+    struct piece *free_slices;
+    struct piece in_place[MAX_IN_PLACE];
+    struct piece *free_in_place;
+    TAILQ_HEAD(, staging_user) waiting;
+};
+
+static void push(struct piece **stack, struct piece *piece)
+{
+    piece->next = *stack;
+    *stack = piece;
+}
+
+static struct piece *pop(struct piece **stack)
+{
+    struct piece *piece = *stack;
+    *stack = piece->next;
+    return piece;
+}
+
+static dtf_code add_slice(struct staging *staging, dtf_error *error)
+{
+    struct piece *slice = &staging->slices[staging->slice_count];
+    slice->data = mmap(NULL, STAGING_SLICE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (slice->data == MAP_FAILED)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "allocate a slice: out of memory");
+    dtf_code code = link_register(staging->link, slice->data, STAGING_SLICE_SIZE, staging->access,
+                                  staging->slice_count < FIRST_SLICES, &slice->memory, error);
+    if (code != DTF_OK) {
+        munmap(slice->data, STAGING_SLICE_SIZE);
+        return code;
+    }
+    staging->slice_count++;
+    push(&staging->free_slices, slice);
+    return DTF_OK;
+}
+
+dtf_code staging_create(struct link *link, struct loop *loop, dtf_access access, bool in_place,
+                        struct staging **created, dtf_error *error)
+{
+    struct staging *staging = calloc(1, sizeof *staging);
+    if (!staging)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the slice pool: out of memory");
+    staging->link = link;
+    staging->loop = loop;
+    staging->access = access;
+    TAILQ_INIT(&staging->waiting);
+    for (size_t i = 0; in_place && i < MAX_IN_PLACE; i++) {
+        staging->in_place[i].in_place = true;
+        push(&staging->free_in_place, &staging->in_place[i]);
+    }
+    while (staging->slice_count < FIRST_SLICES) {
+        dtf_code code = add_slice(staging, error);
+        if (code != DTF_OK) {
+            staging_destroy(staging);
+            return code;
+        }
+    }
+    *created = staging;
+    return DTF_OK;
+}
+
+void staging_destroy(struct staging *staging)
+{
+    for (unsigned i = 0; i < staging->slice_count; i++) {
+        link_unregister(staging->link, staging->slices[i].memory);
+        munmap(staging->slices[i].data, STAGING_SLICE_SIZE);
+    }
+    free(staging);
+}
+
+static struct piece *take_in_place(struct staging *staging, void *data, uint64_t wanted)
+{
+    if (!data || wanted < STAGING_IN_PLACE_SIZE || !staging->free_in_place ||
+        link_register(staging->link, data, STAGING_IN_PLACE_SIZE, staging->access, false,
+                      &staging->free_in_place->memory, NULL) != DTF_OK)
+        return NULL;
+    struct piece *piece = pop(&staging->free_in_place);
+    piece->data = data;
+    piece->length = STAGING_IN_PLACE_SIZE;
+    return piece;
+}
+
+static struct piece *take_slice(struct staging *staging, uint64_t wanted)
+{
+    if (!staging->free_slices && (staging->slice_count == MAX_SLICES || add_slice(staging, NULL) != DTF_OK))
+        return NULL;
+    struct piece *slice = pop(&staging->free_slices);
+    slice->length = (uint32_t)MIN(wanted, STAGING_SLICE_SIZE);
+    return slice;
+}
+
+struct piece *staging_take(struct staging *staging, struct staging_user *user, void *data, uint64_t wanted)
+{
+    if (user->held == MAX_HELD)
+        return NULL;
+    struct piece *piece = take_in_place(staging, data, wanted);
+    if (!piece)
+        piece = take_slice(staging, wanted);
+    if (piece) {
+        user->held++;
+    } else if (!user->waiting) {
+        user->waiting = true;
+        TAILQ_INSERT_TAIL(&staging->waiting, user, entry);
+    }
+    return piece;
+}
+
+void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *piece)
+{
+    if (piece->in_place)
+        link_unregister(staging->link, piece->memory);
+    push(piece->in_place ? &staging->free_in_place : &staging->free_slices, piece);
+    user->held--;
+    /* The user goes behind those that were waiting, so that they take turns. */
+    staging_leave(staging, user);
+    loop_unschedule(staging->loop, user->wake);
+    for (struct staging_user *waiter; (waiter = TAILQ_FIRST(&staging->waiting));) {
+        staging_leave(staging, waiter);
+        loop_schedule(staging->loop, waiter->wake);
+    }
+    loop_schedule(staging->loop, user->wake);
+}
+
+void staging_leave(struct staging *staging, struct staging_user *user)
+{
+    if (user->waiting)
+        TAILQ_REMOVE(&staging->waiting, user, entry);
+    user->waiting = false;
+}

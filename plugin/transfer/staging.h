@@ -1,0 +1,50 @@
+/* How memory that isn't registered moves: piece by piece, each either a registered slice that the bytes are
+ * copied through, or a registration of its own that lasts as long as the piece.
+ *
+ * Sending and receiving each have a pool. With one, two peers that had granted each other all their slices
+ * would have none left to send from. */
+#ifndef DTF_TRANSFER_STAGING_H
+#define DTF_TRANSFER_STAGING_H
+
+#include "base/macros.h"
+#include "plugin/transfer/link.h"
+
+#define STAGING_SLICE_SIZE (256 * KIB)
+/* From this size on, registering beats copying. Larger pieces would hold up the loop while they are pinned.
+ */
+#define STAGING_IN_PLACE_SIZE MIB
+
+struct staging;
+
+struct piece {
+    void *data;
+    uint32_t length;
+    bool in_place;
+    struct link_memory memory;
+    /* These are the holder's. */
+    uint64_t offset;
+    uint32_t filled;
+    struct piece *next;
+};
+
+/* One peer's share of a pool. Set `wake`, and leave the rest zero. */
+struct staging_user {
+    struct loop_work *wake; /* Scheduled when a refused staging_take is worth repeating. */
+    unsigned held;
+    bool waiting;
+    TAILQ_ENTRY(staging_user) entry;
+};
+
+/* Registers its first slices at once, so that memory can always move. */
+dtf_code staging_create(struct link *link, struct loop *loop, dtf_access access, bool in_place,
+                        struct staging **staging, dtf_error *error);
+void staging_destroy(struct staging *staging);
+
+/* A piece for the first of the `wanted` bytes at `data`, or NULL if the user must wait. With `data` NULL it
+ * is a slice. */
+struct piece *staging_take(struct staging *staging, struct staging_user *user, void *data, uint64_t wanted);
+void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *piece);
+/* For a user that goes away. */
+void staging_leave(struct staging *staging, struct staging_user *user);
+
+#endif

@@ -1,0 +1,115 @@
+/* The wire format of the transfer protocol. Integers are little-endian.
+ *
+ * A session has one or more lanes, each a reliable and ordered path. A frame is one message on a lane: a
+ * header, then as many records as were ready. A record is its type (1 byte), its flags (1 byte), and the
+ * fields that its type lists below, in the order of struct wire_record. Bytes follow their length (2 bytes).
+ *
+ * A fetch is a REQUEST, then an INLINE, or writes that LANDED reports, or an ENDED, and last one ACK or
+ * CANCEL. Records travel on lane 0, but a LANDED follows its write on that write's lane. */
+#ifndef DTF_TRANSFER_WIRE_H
+#define DTF_TRANSFER_WIRE_H
+
+#include "base/bytes.h"
+
+#include <dtf/plugin.h>
+
+#define WIRE_MAGIC 0x00667464 /* "dtf" */
+#define WIRE_VERSION 1
+#define WIRE_TOKEN_SIZE 16
+
+#define WIRE_FRAME_SIZE 8192
+#define WIRE_HEADER_SIZE 8
+/* The frames that may be unconsumed on a lane, each way. With it, a lane's buffers stay under 256 KiB. */
+#define WIRE_WINDOW 14
+#define WIRE_MAX_LANES 8
+
+/* A payload up to this size rides in the reply. */
+#define WIRE_SMALL_PAYLOAD 2048
+/* So does one up to this size, where writing it would take another trip or a slice. */
+#define WIRE_MAX_PAYLOAD 4096
+
+/* A fetch id is a generation above a slot. A slot is used again only after its ACK or CANCEL. */
+#define WIRE_SLOT_BITS 20
+#define WIRE_MAX_SLOTS (UINT32_C(1) << WIRE_SLOT_BITS)
+/* The grants of one fetch that may be unfilled. */
+#define WIRE_MAX_GRANTS 8
+
+/* Begins an offer and an answer. The link's own part follows it. */
+struct wire_handshake {
+    uint16_t epoch;   /* Counts the sets of lanes that the session has had, from 0. */
+    uint64_t session; /* Chosen at random by the offering end. */
+    /* Chosen at random by the answering end, and zero in an offer. A lane must show it. */
+    uint8_t token[WIRE_TOKEN_SIZE];
+};
+
+/* On the wire it follows the version (2 bytes). */
+struct wire_header {
+    uint16_t epoch;
+    uint32_t consumed; /* The frames of this lane that the sender has read, and posted receives for again. */
+};
+
+enum wire_type {
+    WIRE_HELLO = 1, /* key: the token; payload: padding that fills a packet. The first record on a lane. */
+    WIRE_PING,      /* Asks for a PONG. */
+    WIRE_PONG,
+    WIRE_BYE,     /* payload: why the session ends. */
+    WIRE_REQUEST, /* id; offset: where to resume; length and metadata: what is expected; target; key. */
+    WIRE_GRANT,   /* id; offset, length: the next part of the payload; target: where it goes. */
+    WIRE_ACK,     /* id. The payload was delivered. */
+    WIRE_CANCEL,  /* id. It wasn't, and won't be. Answered by an ENDED, unless there was one. */
+    WIRE_INLINE,  /* id; metadata; payload. */
+    WIRE_OFFER,   /* id; length; metadata. The reply is ready, and needs grants. */
+    WIRE_LANDED,  /* id; offset, length: a chunk that was written. */
+    WIRE_ENDED,   /* id; length: the bytes written, which is now all; code and payload: the error. */
+    WIRE_TYPE_END
+};
+
+enum wire_flag {
+    /* In a REQUEST: something is expected. In an INLINE or OFFER: this is it, so the metadata is left out. */
+    WIRE_EXPECTED = 1,
+    /* In a REQUEST: the expected payload may be written to the target. */
+    WIRE_HAS_TARGET = 2
+};
+
+struct wire_target {
+    uint64_t address;
+    uint32_t key;
+};
+
+struct wire_record {
+    uint8_t type;
+    uint8_t flags;
+    uint64_t id;
+    uint64_t offset;
+    uint64_t length;
+    struct wire_target target;
+    uint8_t code;
+    dtf_bytes key;
+    dtf_bytes metadata;
+    dtf_bytes payload;
+};
+
+static inline uint32_t wire_slot(uint64_t id)
+{
+    return (uint32_t)id & (WIRE_MAX_SLOTS - 1);
+}
+
+void wire_write_handshake(struct writer *writer, const struct wire_handshake *handshake);
+dtf_code wire_read_handshake(struct reader *reader, struct wire_handshake *handshake, dtf_error *error);
+
+/* Compares in constant time. */
+bool wire_token_matches(const uint8_t token[WIRE_TOKEN_SIZE], dtf_bytes shown);
+
+void wire_write_header(void *frame, struct wire_header header);
+/* False for a short frame or another version. */
+bool wire_read_header(struct reader *reader, struct wire_header *header);
+
+/* The size of a record whose bytes are all empty. */
+size_t wire_fixed_size(enum wire_type type);
+size_t wire_record_size(const struct wire_record *record);
+void wire_write_record(struct writer *writer, const struct wire_record *record);
+/* Fills the fields that the type has; bytes point into the frame. False for a malformed record: an unknown
+ * type, flag or code, bytes past their limit or the frame's end, or a range that overflows. */
+bool wire_read_record(struct reader *reader, struct wire_record *record);
+
+#endif

@@ -1,0 +1,78 @@
+#include "verbs/gid.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <string.h>
+
+static struct in6_addr mapped(struct in_addr ipv4)
+{
+    struct in6_addr address = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
+    memcpy(&address.s6_addr[12], &ipv4, sizeof ipv4);
+    return address;
+}
+
+void own_addresses_resolve(const char *host, struct own_addresses *own)
+{
+    own->count = 0;
+    struct addrinfo *found;
+    if (!host || getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
+        return;
+    for (const struct addrinfo *at = found; at && own->count < OWN_MAX_ADDRESSES; at = at->ai_next) {
+        if (at->ai_family == AF_INET)
+            own->list[own->count++] = mapped(((const struct sockaddr_in *)at->ai_addr)->sin_addr);
+        else if (at->ai_family == AF_INET6)
+            own->list[own->count++] = ((const struct sockaddr_in6 *)at->ai_addr)->sin6_addr;
+    }
+    freeaddrinfo(found);
+}
+
+struct in6_addr gid_address(const union ibv_gid *gid)
+{
+    struct in6_addr address;
+    memcpy(&address, gid->raw, sizeof address);
+    return address;
+}
+
+bool gid_is_own(const struct ibv_gid_entry *entry, const struct own_addresses *own)
+{
+    for (size_t i = 0; entry->gid_type != IBV_GID_TYPE_IB && i < own->count; i++)
+        if (memcmp(entry->gid.raw, &own->list[i], sizeof entry->gid.raw) == 0)
+            return true;
+    return false;
+}
+
+static int score(const struct ibv_gid_entry *entry, const struct own_addresses *own)
+{
+    if (entry->gid_type == IBV_GID_TYPE_IB)
+        return 0;
+    struct in6_addr address = gid_address(&entry->gid);
+    int reach = gid_is_own(entry, own)           ? 3
+                : IN6_IS_ADDR_V4MAPPED(&address) ? 2
+                                                 : !IN6_IS_ADDR_LINKLOCAL(&address);
+    return reach + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 0);
+}
+
+const struct ibv_gid_entry *gid_choose(const struct ibv_gid_entry *table, size_t count, unsigned port,
+                                       int index, const struct own_addresses *own)
+{
+    const struct ibv_gid_entry *best = NULL;
+    for (const struct ibv_gid_entry *entry = table; entry < table + count; entry++)
+        if (entry->port_num == port && (index < 0 || entry->gid_index == (unsigned)index) &&
+            (!best || score(entry, own) > score(best, own)))
+            best = entry;
+    return best;
+}
+
+const char *gid_type_name(unsigned type)
+{
+    return type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : type == IBV_GID_TYPE_ROCE_V1 ? "RoCE v1" : "InfiniBand";
+}
+
+void gid_format(const union ibv_gid *gid, char text[INET6_ADDRSTRLEN])
+{
+    struct in6_addr address = gid_address(gid);
+    if (IN6_IS_ADDR_V4MAPPED(&address))
+        inet_ntop(AF_INET, &address.s6_addr[12], text, INET6_ADDRSTRLEN);
+    else
+        inet_ntop(AF_INET6, &address, text, INET6_ADDRSTRLEN);
+}

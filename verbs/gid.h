@@ -1,0 +1,31 @@
+/* Choosing a port's GID. Indexes differ between hosts, so it goes by type and address. */
+#ifndef DTF_VERBS_GID_H
+#define DTF_VERBS_GID_H
+
+#include <infiniband/verbs.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+
+#define OWN_MAX_ADDRESSES 8
+
+/* The node's own IP addresses, with IPv4 ones mapped into IPv6 as they are in a GID. */
+struct own_addresses {
+    struct in6_addr list[OWN_MAX_ADDRESSES];
+    size_t count;
+};
+
+/* Blocks on the resolver. A `host` that is NULL, or doesn't resolve, gives none. */
+void own_addresses_resolve(const char *host, struct own_addresses *own);
+
+struct in6_addr gid_address(const union ibv_gid *gid);
+bool gid_is_own(const struct ibv_gid_entry *entry, const struct own_addresses *own);
+
+/* The entry of `port` with `index`, or with `index` below 0 the best: RoCE v2 before v1, and then the node's
+ * own address, IPv4, routable IPv6, link-local. NULL if there is none. */
+const struct ibv_gid_entry *gid_choose(const struct ibv_gid_entry *table, size_t count, unsigned port,
+                                       int index, const struct own_addresses *own);
+
+const char *gid_type_name(unsigned type);
+void gid_format(const union ibv_gid *gid, char text[INET6_ADDRSTRLEN]);
+
+#endif

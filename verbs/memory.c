@@ -1,0 +1,114 @@
+#include "verbs/memory.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define NO_LIMIT UINT64_MAX
+/* The kernel gives the first user namespace this inode number. */
+#define FIRST_USER_NAMESPACE 0xeffffffdU
+
+/* The limit is the process's, so all ports count against it. */
+static _Atomic uint64_t locked_bytes;
+
+/* Root in a container's own user namespace has the capability, but is held to the limit all the same. */
+static bool may_pass_limit(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    struct stat user_namespace;
+    return syscall(SYS_capget, &header, sets) == 0 && (sets[0].effective & (1U << CAP_IPC_LOCK)) &&
+           (stat("/proc/self/ns/user", &user_namespace) != 0 ||
+            user_namespace.st_ino == FIRST_USER_NAMESPACE);
+}
+
+static uint64_t lock_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY || may_pass_limit())
+        return NO_LIMIT;
+    return limit.rlim_cur;
+}
+
+static void format_size(uint64_t bytes, char *text, size_t size)
+{
+    bool large = bytes >= MIB;
+    (void)snprintf(text, size, "%.6g %s", (double)bytes / (double)(large ? MIB : KIB), large ? "MiB" : "KiB");
+}
+
+dtf_code memory_explain(const struct port *port, const char *what, int number, dtf_error *error)
+{
+    if (!error)
+        return DTF_RESOURCE_EXHAUSTED;
+    uint64_t limit = lock_limit();
+    if ((number != ENOMEM && number != EPERM) || limit == NO_LIMIT)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s on %s: %s", what, port->name, strerror(number));
+    char amount[32];
+    format_size(limit, amount, sizeof amount);
+    return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                     "%s on %s: locked-memory limit is %s; raise it with `ulimit -l unlimited`", what,
+                     port->name, amount);
+}
+
+static dtf_code refuse(const struct registry *registry, size_t size, int number, dtf_error *error)
+{
+    char what[48] = "register ";
+    format_size(size, what + strlen(what), sizeof what - strlen(what));
+    memory_explain(registry->port, what, number, error);
+    return DTF_RESOURCE_EXHAUSTED;
+}
+
+dtf_code memory_register(struct registry *registry, void *data, size_t size, unsigned access, bool essential,
+                         struct ibv_mr **region, dtf_error *error)
+{
+    const struct port *port = registry->port;
+    if (size > port->device.max_mr_size)
+        return refuse(registry, size, EOVERFLOW, error);
+    uint64_t locked = atomic_fetch_add(&locked_bytes, size) + size;
+    bool within_share = essential || locked <= lock_limit() / 4 * 3;
+    *region = within_share ? ibv_reg_mr(port->pd, data, size, access) : NULL;
+    if (!*region) {
+        atomic_fetch_sub(&locked_bytes, size);
+        return refuse(registry, size, within_share ? errno : ENOMEM, error);
+    }
+    atomic_fetch_add(&registry->made, 1);
+    atomic_fetch_add(&registry->bytes, size);
+    return DTF_OK;
+}
+
+void memory_unregister(struct registry *registry, struct ibv_mr *region)
+{
+    size_t size = region->length;
+    ibv_dereg_mr(region);
+    atomic_fetch_sub(&locked_bytes, size);
+    atomic_fetch_sub(&registry->bytes, size);
+}
+
+dtf_code memory_allocate(struct registry *registry, size_t size, struct ibv_mr **region, dtf_error *error)
+{
+    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "map buffers for %s: %s", registry->port->name,
+                         strerror(errno));
+    dtf_code code = memory_register(registry, data, size, IBV_ACCESS_LOCAL_WRITE, true, region, error);
+    if (code != DTF_OK)
+        munmap(data, size);
+    return code;
+}
+
+void memory_free(struct registry *registry, struct ibv_mr *region)
+{
+    void *data = region->addr;
+    size_t size = region->length;
+    memory_unregister(registry, region);
+    munmap(data, size);
+}

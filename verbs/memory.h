@@ -1,0 +1,29 @@
+/* Registering memory within the locked-memory limit. Any thread may call these. */
+#ifndef DTF_VERBS_MEMORY_H
+#define DTF_VERBS_MEMORY_H
+
+#include "verbs/port.h"
+
+#include <stdatomic.h>
+
+/* A port's registrations. Set `port`, and leave the rest zero. */
+struct registry {
+    const struct port *port;
+    _Atomic uint64_t made;
+    _Atomic uint64_t bytes;
+};
+
+/* `access` has ibv_access_flags. What isn't `essential` is refused once the process has registered three
+ * quarters of its limit, so that new peers and the first slices still find room. */
+dtf_code memory_register(struct registry *registry, void *data, size_t size, unsigned access, bool essential,
+                         struct ibv_mr **region, dtf_error *error);
+void memory_unregister(struct registry *registry, struct ibv_mr *region);
+
+/* Maps essential memory that no peer may write, and registers it. */
+dtf_code memory_allocate(struct registry *registry, size_t size, struct ibv_mr **region, dtf_error *error);
+void memory_free(struct registry *registry, struct ibv_mr *region);
+
+/* Reports that `what` failed on the port with the errno `number`, naming the limit if that is the cause. */
+dtf_code memory_explain(const struct port *port, const char *what, int number, dtf_error *error);
+
+#endif

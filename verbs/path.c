@@ -1,0 +1,39 @@
+#include "verbs/path.h"
+
+#include "base/error.h"
+
+#define HOP_LIMIT 255
+
+static bool is_ipv4(const union ibv_gid *gid)
+{
+    struct in6_addr address = gid_address(gid);
+    return IN6_IS_ADDR_V4MAPPED(&address);
+}
+
+dtf_code path_check(const struct port *port, const struct port_address *remote, dtf_error *error)
+{
+    if (port->gid.gid_type == remote->gid_type && is_ipv4(&port->gid.gid) == is_ipv4(&remote->gid))
+        return DTF_OK;
+    char ours[INET6_ADDRSTRLEN];
+    char theirs[INET6_ADDRSTRLEN];
+    gid_format(&port->gid.gid, ours);
+    gid_format(&remote->gid, theirs);
+    return error_set(
+        error, DTF_FAILED_PRECONDITION,
+        "%s port %u has the %s GID %s, and the other end the %s GID %s; choose ones of a kind with "
+        "\"devices\" and \"gid_index\"",
+        port->name, port->number, gid_type_name(port->gid.gid_type), ours, gid_type_name(remote->gid_type),
+        theirs);
+}
+
+struct ibv_ah_attr path_route(const struct port *port, const struct port_address *remote)
+{
+    /* InfiniBand addresses by LID within a subnet. RoCE has only GIDs. */
+    bool by_lid = port->gid.gid_type == IBV_GID_TYPE_IB && !(port->attributes.flags & IBV_QPF_GRH_REQUIRED) &&
+                  port->gid.gid.global.subnet_prefix == remote->gid.global.subnet_prefix;
+    struct ibv_ah_attr route = {.dlid = remote->lid, .is_global = !by_lid, .port_num = port->number};
+    if (!by_lid)
+        route.grh = (struct ibv_global_route){
+            .dgid = remote->gid, .sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = HOP_LIMIT};
+    return route;
+}

@@ -1,0 +1,240 @@
+#include "verbs/port.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/suggest.h"
+#include "verbs/cm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_DEVICES 256
+
+struct search {
+    const struct port_wishes *wishes;
+    struct own_addresses own;
+    struct port best;  /* Found once its context is set. */
+    dtf_error refusal; /* Why the first port that can't be used can't. */
+};
+
+#define REFUSE(search, ...)                                                                                  \
+    error_format((search)->refusal.code == DTF_OK ? &(search)->refusal : NULL, __VA_ARGS__)
+
+/* In 100 Mbit/s. Widths and speeds are reported as single bits. */
+static unsigned rate_of(const struct ibv_port_attr *attributes)
+{
+    static const unsigned lanes[] = {1, 4, 8, 12, 2};
+    static const unsigned lane_rates[] = {25, 50, 100, 100, 140, 250, 500, 1000};
+    unsigned width = (unsigned)ffs(attributes->active_width);
+    unsigned speed = (unsigned)ffs(attributes->active_speed);
+    return width == 0 || width > COUNT_OF(lanes) || speed == 0 ? 0 : lanes[width - 1] * lane_rates[speed - 1];
+}
+
+/* A RoCE port without an IP address has only a link-local GID, and is rarely the one that was meant. */
+static bool is_configured(const struct port *port)
+{
+    return port->gid.gid_type == IBV_GID_TYPE_IB || !IN6_IS_ADDR_LINKLOCAL(&port->address);
+}
+
+bool port_is_better(const struct port *a, const struct port *b)
+{
+    if (a->is_own != b->is_own)
+        return a->is_own;
+    if (is_configured(a) != is_configured(b))
+        return is_configured(a);
+    if (rate_of(&a->attributes) != rate_of(&b->attributes))
+        return rate_of(&a->attributes) > rate_of(&b->attributes);
+    /* The order in which devices are listed differs between hosts; their names rarely do. */
+    return strverscmp(a->name, b->name) < 0;
+}
+
+static void find_address(struct port *port, const struct own_addresses *own)
+{
+    if (port->gid.gid_type != IBV_GID_TYPE_IB) {
+        port->address = gid_address(&port->gid.gid);
+        port->is_own = gid_is_own(&port->gid, own);
+    }
+    for (size_t i = 0; port->gid.gid_type == IBV_GID_TYPE_IB && !port->is_own && i < own->count; i++) {
+        port->is_own = cm_address_is_on(&own->list[i], port);
+        if (port->is_own)
+            port->address = own->list[i];
+    }
+}
+
+static void consider_port(struct search *search, struct port port, const struct ibv_gid_entry *gids,
+                          size_t count)
+{
+    int wanted = search->wishes->gid_index;
+    const struct ibv_gid_entry *gid = gid_choose(gids, count, port.number, wanted, &search->own);
+    if (ibv_query_port(port.context, port.number, &port.attributes) != 0 ||
+        port.attributes.state != IBV_PORT_ACTIVE) {
+        REFUSE(search, DTF_UNAVAILABLE, "%s port %u is not active (%s); check its link with `rdma link`",
+               port.name, port.number, ibv_port_state_str(port.attributes.state));
+    } else if (!gid && wanted >= 0) {
+        REFUSE(search, DTF_INVALID_ARGUMENT, "%s port %u has no GID %d; `ibv_devinfo -v` lists them",
+               port.name, port.number, wanted);
+    } else if (!gid) {
+        REFUSE(search, DTF_UNAVAILABLE, "%s port %u has no GID; give its network device an address",
+               port.name, port.number);
+    } else {
+        port.gid = *gid;
+        find_address(&port, &search->own);
+        if (!search->best.context || port_is_better(&port, &search->best))
+            search->best = port;
+    }
+}
+
+static size_t gid_table_size(const struct port *port)
+{
+    size_t size = 1;
+    struct ibv_port_attr attributes;
+    for (unsigned number = 1; number <= port->device.phys_port_cnt; number++)
+        if (ibv_query_port(port->context, (uint8_t)number, &attributes) == 0)
+            size += (size_t)attributes.gid_tbl_len;
+    return size;
+}
+
+static void consider_ports(struct search *search, struct port *port)
+{
+    int wanted = search->wishes->port;
+    size_t capacity = gid_table_size(port);
+    struct ibv_gid_entry *gids = calloc(capacity, sizeof *gids);
+    ssize_t count = gids ? ibv_query_gid_table(port->context, gids, capacity, 0) : -ENOMEM;
+    if (count < 0)
+        REFUSE(search, DTF_UNAVAILABLE, "read the GIDs of %s: %s", port->name, strerror((int)-count));
+    if (wanted > port->device.phys_port_cnt)
+        REFUSE(search, DTF_INVALID_ARGUMENT, "%s has no port %d, only %u", port->name, wanted,
+               port->device.phys_port_cnt);
+    for (int number = 1; count >= 0 && number <= port->device.phys_port_cnt; number++) {
+        port->number = (uint8_t)number;
+        if (wanted < 0 || wanted == number)
+            consider_port(search, *port, gids, (size_t)count);
+    }
+    free(gids);
+}
+
+static void consider_device(struct search *search, struct ibv_device *device)
+{
+    struct port port = {0};
+    (void)snprintf(port.name, sizeof port.name, "%s", ibv_get_device_name(device));
+    if (device->transport_type != IBV_TRANSPORT_IB) {
+        REFUSE(search, DTF_UNAVAILABLE, "%s is neither an InfiniBand nor a RoCE device", port.name);
+        return;
+    }
+    port.context = ibv_open_device(device);
+    if (!port.context) {
+        REFUSE(search, DTF_UNAVAILABLE, "open %s: %s; check the access to /dev/infiniband", port.name,
+               strerror(errno));
+        return;
+    }
+    struct ibv_context *best_before = search->best.context;
+    if (ibv_query_device(port.context, &port.device) == 0)
+        consider_ports(search, &port);
+    else
+        REFUSE(search, DTF_UNAVAILABLE, "query %s: %s", port.name, strerror(errno));
+    struct ibv_context *loser = search->best.context == port.context ? best_before : port.context;
+    if (loser)
+        ibv_close_device(loser);
+}
+
+/* Marks the devices that `list` names. */
+static dtf_code mark_allowed(const char *list, const char *const *names, size_t count, bool *allowed,
+                             dtf_error *error)
+{
+    for (const char *at = list + strspn(list, ", "); *at; at += strspn(at, ", ")) {
+        char name[IBV_SYSFS_NAME_MAX];
+        size_t length = strcspn(at, ", ");
+        (void)snprintf(name, sizeof name, "%.*s", (int)MIN(length, sizeof name), at);
+        at += length;
+        size_t i = 0;
+        while (i < count && strcmp(name, names[i]) != 0)
+            i++;
+        if (i == count)
+            return error_set(error, DTF_INVALID_ARGUMENT, "unknown RDMA device \"%s\"; did you mean \"%s\"?",
+                             name, suggest_nearest(name, names, count));
+        allowed[i] = true;
+    }
+    return DTF_OK;
+}
+
+static dtf_code search_devices(struct search *search, struct ibv_device **devices, size_t count,
+                               dtf_error *error)
+{
+    const char *list = search->wishes->devices ? search->wishes->devices : "";
+    if (count == 0)
+        return error_set(error, DTF_UNAVAILABLE,
+                         "this machine has no RDMA device%s%s; check `rdma link`, and in a container pass "
+                         "/dev/infiniband in",
+                         *list ? ", so none named " : "", list);
+    const char *names[MAX_DEVICES];
+    bool allowed[MAX_DEVICES];
+    for (size_t i = 0; i < count; i++) {
+        names[i] = ibv_get_device_name(devices[i]);
+        allowed[i] = list[strspn(list, ", ")] == '\0';
+    }
+    dtf_code code = mark_allowed(list, names, count, allowed, error);
+    if (code != DTF_OK)
+        return code;
+    own_addresses_resolve(search->wishes->address, &search->own);
+    for (size_t i = 0; i < count; i++)
+        if (allowed[i])
+            consider_device(search, devices[i]);
+    return search->best.context ? DTF_OK : error_copy(error, &search->refusal);
+}
+
+static dtf_code prepare(struct port *port, const struct port_wishes *wishes, dtf_error *error)
+{
+    int pkey_index = MAX(wishes->pkey_index, 0);
+    if (wishes->pkey >= 0)
+        pkey_index = ibv_get_pkey_index(port->context, port->number, htobe16((uint16_t)wishes->pkey));
+    if (pkey_index < 0)
+        return error_set(error, DTF_INVALID_ARGUMENT, "%s port %u has no pkey %#06x", port->name,
+                         port->number, (unsigned)wishes->pkey);
+    if (pkey_index > 0 && pkey_index >= port->attributes.pkey_tbl_len)
+        return error_set(error, DTF_INVALID_ARGUMENT, "%s port %u has no pkey index %d: its table holds %u",
+                         port->name, port->number, pkey_index, port->attributes.pkey_tbl_len);
+    port->pkey_index = (uint16_t)pkey_index;
+    port->pd = ibv_alloc_pd(port->context);
+    if (!port->pd || fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK) != 0)
+        return error_set(error, DTF_UNAVAILABLE, "set %s up: %s", port->name, strerror(errno));
+    return DTF_OK;
+}
+
+dtf_code port_open(const struct port_wishes *wishes, struct port *port, dtf_error *error)
+{
+    /* An older kernel lets fork() take pinned pages from under the card. This must precede any registration.
+     */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+        ibv_fork_init();
+    int count = 0;
+    struct ibv_device **devices = ibv_get_device_list(&count);
+    struct search search = {.wishes = wishes};
+    dtf_code code = search_devices(&search, devices, devices ? MIN((size_t)count, MAX_DEVICES) : 0, error);
+    if (devices)
+        ibv_free_device_list(devices);
+    *port = search.best;
+    if (code == DTF_OK)
+        code = prepare(port, wishes, error);
+    if (code != DTF_OK)
+        port_close(port);
+    return code;
+}
+
+void port_close(struct port *port)
+{
+    if (port->pd)
+        ibv_dealloc_pd(port->pd);
+    if (port->context)
+        ibv_close_device(port->context);
+    *port = (struct port){0};
+}
+
+bool port_is_active(const struct port *port)
+{
+    struct ibv_port_attr attributes;
+    return ibv_query_port(port->context, port->number, &attributes) == 0 &&
+           attributes.state == IBV_PORT_ACTIVE;
+}

@@ -1,0 +1,233 @@
+#include "verbs/queue_pair.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define WANTED_INLINE 220
+#define MAX_UNSIGNALLED 16
+/* Credits keep a receive posted for every message, so these only matter to a peer that ignores them. */
+#define RNR_RETRY_COUNT 6
+#define RNR_TIMER_640_US 12
+
+/* A signalled send's wr_id says how many requests, and how many writes, its completion retires. */
+#define REQUESTS_SHIFT 32
+#define WRITES_SHIFT 1
+
+struct queue_pair {
+    struct bank_member member;
+    struct queue_pair_events *events;
+    struct registry *registry;
+    const struct queue_pair_settings *settings;
+    struct bank *bank;
+    struct ibv_qp *qp;
+    struct ibv_mr *messages;
+    size_t max_inline;
+    unsigned room;
+    unsigned unsignalled;
+    bool has_left_reset;
+    bool drained;
+};
+
+static void on_receive(struct bank_member *member, const void *data, size_t size)
+{
+    struct queue_pair_events *events = CONTAINER_OF(member, struct queue_pair, member)->events;
+    events->on_message(events, data, size);
+}
+
+static void on_send(struct bank_member *member, uint64_t wr_id)
+{
+    struct queue_pair *pair = CONTAINER_OF(member, struct queue_pair, member);
+    pair->room += (unsigned)(wr_id >> REQUESTS_SHIFT);
+    pair->events->on_sent(pair->events, (uint32_t)wr_id >> WRITES_SHIFT);
+}
+
+static void on_error(struct bank_member *member, enum ibv_wc_status status)
+{
+    struct queue_pair_events *events = CONTAINER_OF(member, struct queue_pair, member)->events;
+    const char *cause = ibv_wc_status_str(status);
+    if (status == IBV_WC_RETRY_EXC_ERR)
+        cause = "its packets go unanswered; it has died, or the link is down";
+    else if (status == IBV_WC_REM_ACCESS_ERR)
+        cause = "it refused a write; it has probably died";
+    else if (status == IBV_WC_WR_FLUSH_ERR)
+        cause = "the queue pair failed";
+    events->on_failed(events, cause);
+}
+
+dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
+                           const struct queue_pair_settings *settings, struct queue_pair_events *events,
+                           struct queue_pair **created, dtf_error *error)
+{
+    struct queue_pair *pair = calloc(1, sizeof *pair);
+    if (!pair)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a queue pair: out of memory");
+    *pair = (struct queue_pair){
+        {on_receive, on_send, on_error}, events, registry, settings, .room = settings->depth};
+    struct ibv_qp_init_attr wanted = {
+        .qp_context = pair,
+        .qp_type = IBV_QPT_RC,
+        .cap = {.max_send_wr = settings->depth, .max_send_sge = 1, .max_inline_data = WANTED_INLINE},
+    };
+    dtf_code code = memory_allocate(registry, settings->message_bytes, &pair->messages, error);
+    if (code == DTF_OK)
+        code = banks_join(banks, &pair->member, &wanted, &pair->bank, &pair->qp, error);
+    if (code != DTF_OK) {
+        queue_pair_destroy(pair);
+        return code;
+    }
+    pair->max_inline = wanted.cap.max_inline_data;
+    *created = pair;
+    return DTF_OK;
+}
+
+static int enter_init(struct queue_pair *pair, const struct path *path)
+{
+    struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
+    int failure = pair->has_left_reset ? ibv_modify_qp(pair->qp, &reset, IBV_QP_STATE) : 0;
+    if (failure)
+        return failure;
+    pair->has_left_reset = true;
+    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
+                               .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+                               .pkey_index = path->pkey_index,
+                               .port_num = pair->registry->port->number};
+    failure =
+        ibv_modify_qp(pair->qp, &init, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
+    return failure ? failure : bank_prime(pair->bank, pair->qp);
+}
+
+/* Nothing is ever read from a peer, so the resources for reads and atomics stay at 0. */
+static int enter_ready_to_receive(struct queue_pair *pair, const struct path *path)
+{
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_RTR,
+                                     .path_mtu = path->mtu,
+                                     .rq_psn = path->receive_psn,
+                                     .dest_qp_num = path->remote_qp,
+                                     .ah_attr = path->route,
+                                     .min_rnr_timer = RNR_TIMER_640_US};
+    if (pair->settings->service_level >= 0)
+        attributes.ah_attr.sl = (uint8_t)pair->settings->service_level;
+    if (pair->settings->traffic_class >= 0)
+        attributes.ah_attr.grh.traffic_class = (uint8_t)pair->settings->traffic_class;
+    return ibv_modify_qp(pair->qp, &attributes,
+                         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+}
+
+static int enter_ready_to_send(struct queue_pair *pair, const struct path *path)
+{
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_RTS,
+                                     .sq_psn = path->send_psn,
+                                     .timeout = pair->settings->timeout,
+                                     .retry_cnt = pair->settings->retry_count,
+                                     .rnr_retry = RNR_RETRY_COUNT};
+    return ibv_modify_qp(pair->qp, &attributes,
+                         IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                             IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+dtf_code queue_pair_connect(struct queue_pair *pair, const struct path *path, dtf_error *error)
+{
+    int failure = enter_init(pair, path);
+    if (!failure)
+        failure = enter_ready_to_receive(pair, path);
+    if (!failure)
+        failure = enter_ready_to_send(pair, path);
+    if (!failure)
+        return DTF_OK;
+    const struct port *port = pair->registry->port;
+    char remote[INET6_ADDRSTRLEN];
+    gid_format(&path->route.grh.dgid, remote);
+    return error_set(
+        error, DTF_UNAVAILABLE,
+        "connect a queue pair of %s port %u to %s: %s; check that the fabric has a route between them",
+        port->name, port->number, path->route.is_global ? remote : "its LID", strerror(failure));
+}
+
+bool queue_pair_stop(struct queue_pair *pair)
+{
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+    return pair->has_left_reset && ibv_modify_qp(pair->qp, &attributes, IBV_QP_STATE) == 0 && pair->qp->srq &&
+           !pair->drained;
+}
+
+void queue_pair_destroy(struct queue_pair *pair)
+{
+    if (pair->qp)
+        banks_leave(pair->bank, pair->qp);
+    if (pair->messages)
+        memory_free(pair->registry, pair->messages);
+    free(pair);
+}
+
+uint32_t queue_pair_number(const struct queue_pair *pair)
+{
+    return pair->qp->qp_num;
+}
+
+void *queue_pair_messages(const struct queue_pair *pair)
+{
+    return pair->messages->addr;
+}
+
+unsigned queue_pair_room(const struct queue_pair *pair)
+{
+    return pair->room;
+}
+
+dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, unsigned count,
+                         const void *message, size_t size, bool report, dtf_error *error)
+{
+    for (unsigned i = 0; i < count; i++) {
+        requests[i].wr_id = BANKS_SEND_MARK;
+        requests[i].next = &requests[i + 1];
+        requests[i].num_sge = 1;
+        requests[i].opcode = IBV_WR_RDMA_WRITE;
+        requests[i].send_flags = 0;
+    }
+    struct ibv_sge buffer = {(uintptr_t)message, (uint32_t)size, pair->messages->lkey};
+    struct ibv_send_wr *send = &requests[count];
+    *send = (struct ibv_send_wr){.wr_id = BANKS_SEND_MARK,
+                                 .sg_list = &buffer,
+                                 .num_sge = 1,
+                                 .opcode = IBV_WR_SEND,
+                                 .send_flags = size <= pair->max_inline ? IBV_SEND_INLINE : 0};
+    pair->room -= count + 1;
+    pair->unsignalled += count + 1;
+    if (report || count > 0 || pair->unsignalled >= MIN(MAX_UNSIGNALLED, pair->settings->depth / 4)) {
+        send->send_flags |= IBV_SEND_SIGNALED;
+        send->wr_id |= (uint64_t)pair->unsignalled << REQUESTS_SHIFT | count << WRITES_SHIFT;
+        pair->unsignalled = 0;
+    }
+    struct ibv_send_wr *bad;
+    int failure = ibv_post_send(pair->qp, requests, &bad);
+    send->sg_list = NULL;
+    if (failure)
+        return error_set(error, DTF_UNAVAILABLE, "post a send: %s", strerror(abs(failure)));
+    return DTF_OK;
+}
+
+const char *queue_pair_take_event(const struct port *port)
+{
+    struct ibv_async_event event;
+    if (ibv_get_async_event(port->context, &event) != 0)
+        return NULL;
+    enum ibv_event_type type = event.event_type;
+    bool ends_pair = type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+                     type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+    struct queue_pair *pair = ends_pair ? event.element.qp->qp_context : NULL;
+    ibv_ack_async_event(&event);
+    if (pair) {
+        /* With a shared receive queue and nothing being sent, this is the only sign of a failure. */
+        bool drained = type == IBV_EVENT_QP_LAST_WQE_REACHED;
+        pair->drained |= drained;
+        if (drained)
+            pair->events->on_drained(pair->events);
+        pair->events->on_failed(pair->events, drained ? "the queue pair failed" : ibv_event_type_str(type));
+    }
+    bool ends_all = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR;
+    return ends_all ? ibv_event_type_str(type) : NULL;
+}

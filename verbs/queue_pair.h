@@ -1,0 +1,55 @@
+/* A reliable connected queue pair that writes, and sends messages from buffers of its own. One thread uses
+ * it. */
+#ifndef DTF_VERBS_QUEUE_PAIR_H
+#define DTF_VERBS_QUEUE_PAIR_H
+
+#include "verbs/banks.h"
+#include "verbs/path.h"
+
+struct queue_pair;
+
+/* Embedded in the owner. A handler must not destroy a queue pair. */
+struct queue_pair_events {
+    void (*on_message)(struct queue_pair_events *events, const void *data, size_t size);
+    void (*on_sent)(struct queue_pair_events *events, unsigned writes);
+    /* May be called again and again. */
+    void (*on_failed)(struct queue_pair_events *events, const char *cause);
+    /* After queue_pair_stop or a failure: no more receives will complete. Not every device reports it. */
+    void (*on_drained)(struct queue_pair_events *events);
+};
+
+/* A number below 0 leaves the path's value. */
+struct queue_pair_settings {
+    unsigned depth;
+    size_t message_bytes; /* The room for messages to be sent from. */
+    int service_level;
+    int traffic_class;
+    uint8_t timeout;
+    uint8_t retry_count;
+};
+
+dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
+                           const struct queue_pair_settings *settings, struct queue_pair_events *events,
+                           struct queue_pair **pair, dtf_error *error);
+/* May be repeated with another path as long as nothing has been sent. */
+dtf_code queue_pair_connect(struct queue_pair *pair, const struct path *path, dtf_error *error);
+/* Moves it to the error state. Writes may still be landing. True if on_drained is still to be waited for. */
+bool queue_pair_stop(struct queue_pair *pair);
+/* When this returns, the device neither reads nor writes memory for it. */
+void queue_pair_destroy(struct queue_pair *pair);
+
+uint32_t queue_pair_number(const struct queue_pair *pair);
+void *queue_pair_messages(const struct queue_pair *pair);
+unsigned queue_pair_room(const struct queue_pair *pair);
+
+/* Posts the `count` RDMA writes of `requests` and then a message, with one doorbell. The caller has set their
+ * sg_list and wr.rdma, and the array has one entry to spare. With `report`, or with writes, on_sent follows.
+ */
+dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, unsigned count,
+                         const void *message, size_t size, bool report, dtf_error *error);
+
+/* Hands one of the port's asynchronous events, if there is one, to its queue pair. Returns the name of an
+ * event after which no queue pair of the device works, else NULL. */
+const char *queue_pair_take_event(const struct port *port);
+
+#endif
