@@ -1,7 +1,3 @@
-if(NOT TARGET dtf)
-  return()
-endif()
-
 pkg_check_modules(PERF_JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 add_executable(dtf-perf client.c cluster.c failure.c main.c options.c payload.c pipeline.c plan.c receiver.c

@@ -29,13 +29,11 @@ static json_t *device_list(const char *names)
 }
 
 /* The value is JSON if it parses as that, and a string otherwise. Returns 0 on success. */
-static int set_plugin_option(json_t *transport, const char *assignment)
+static int set_plugin_option(json_t *transport, const struct plugin_option *option)
 {
-    size_t length = strcspn(assignment, "=");
-    const char *text = assignment + length + 1;
-    json_t *value = json_loads(text, JSON_DECODE_ANY, NULL);
-    char *key = strndup(assignment, length);
-    int failed = json_object_set_new(transport, key, value ? value : json_string(text));
+    json_t *value = json_loads(option->value, JSON_DECODE_ANY, NULL);
+    char *key = strndup(option->key, option->key_length);
+    int failed = json_object_set_new(transport, key, value ? value : json_string(option->value));
     free(key);
     return failed;
 }
@@ -47,7 +45,7 @@ static json_t *transport_list(const struct options *options)
     json_t *transport = json_pack("{ss}", "plugin", options->plugin);
     int failed = options->devices && json_object_set_new(transport, "devices", device_list(options->devices));
     for (size_t i = 0; i < options->plugin_option_count; i++)
-        failed |= set_plugin_option(transport, options->plugin_options[i]);
+        failed |= set_plugin_option(transport, &options->plugin_options[i]);
     if (failed) {
         json_decref(transport);
         return NULL;

@@ -37,6 +37,8 @@ const char options_help[] =
     "      --bind HOST          this end's own address (default: all of IPv4)\n"
     "      --plugin LIB         the transport (default libdtf_rdma.so); none is plain gRPC\n"
     "  -o, --option KEY=VALUE   one of the plugin's config keys; may be repeated\n"
+    "  -i PORT, -x GID_INDEX, -m MTU, -q QUEUE_PAIRS, -S SERVICE_LEVEL, -u TIMEOUT, --tclass N,\n"
+    "      --pkey_index N       as in perftest; each is short for an -o\n"
     "      --timeout SECONDS    give up after so long without progress (default 60, and 600 for a\n"
     "                           server that has no client yet)\n"
     "\n"
@@ -52,7 +54,9 @@ const char options_help[] =
 enum {
     OPTION_BIND = 256,
     OPTION_JSON,
+    OPTION_PKEY_INDEX,
     OPTION_PLUGIN,
+    OPTION_TCLASS,
     OPTION_TIMEOUT,
     OPTION_UNREGISTERED,
     OPTION_VIA
@@ -62,14 +66,22 @@ static const struct option long_options[] = {
     {"all", no_argument, NULL, 'a'},
     {"bind", required_argument, NULL, OPTION_BIND},
     {"CPU-freq", no_argument, NULL, 'F'},
+    {"gid-index", required_argument, NULL, 'x'},
     {"help", no_argument, NULL, 'h'},
     {"ib-dev", required_argument, NULL, 'd'},
+    {"ib-port", required_argument, NULL, 'i'},
     {"iters", required_argument, NULL, 'n'},
     {"json", no_argument, NULL, OPTION_JSON},
+    {"mtu", required_argument, NULL, 'm'},
     {"option", required_argument, NULL, 'o'},
+    {"pkey_index", required_argument, NULL, OPTION_PKEY_INDEX},
     {"plugin", required_argument, NULL, OPTION_PLUGIN},
     {"port", required_argument, NULL, 'p'},
+    {"qp", required_argument, NULL, 'q'},
+    {"qp-timeout", required_argument, NULL, 'u'},
     {"size", required_argument, NULL, 's'},
+    {"sl", required_argument, NULL, 'S'},
+    {"tclass", required_argument, NULL, OPTION_TCLASS},
     {"timeout", required_argument, NULL, OPTION_TIMEOUT},
     {"tx-depth", required_argument, NULL, 't'},
     {"unregistered", no_argument, NULL, OPTION_UNREGISTERED},
@@ -96,14 +108,40 @@ static dtf_code parse_number(const char *flag, const char *text, uint64_t min, u
     return DTF_OK;
 }
 
-static dtf_code add_plugin_option(struct options *options, const char *text, dtf_error *error)
+static dtf_code add_plugin_option(struct options *options, struct plugin_option option, dtf_error *error)
 {
-    if (text[0] == '=' || !strchr(text, '='))
-        return failure(error, DTF_INVALID_ARGUMENT, "-o takes KEY=VALUE, not \"%s\"", text);
     if (options->plugin_option_count == MAX_PLUGIN_OPTIONS)
-        return failure(error, DTF_INVALID_ARGUMENT, "-o may be given at most %d times", MAX_PLUGIN_OPTIONS);
-    options->plugin_options[options->plugin_option_count++] = text;
+        return failure(error, DTF_INVALID_ARGUMENT, "give the plugin at most %d options", MAX_PLUGIN_OPTIONS);
+    options->plugin_options[options->plugin_option_count++] = option;
     return DTF_OK;
+}
+
+static dtf_code add_assignment(struct options *options, const char *text, dtf_error *error)
+{
+    size_t length = strcspn(text, "=");
+    if (length == 0 || !text[length])
+        return failure(error, DTF_INVALID_ARGUMENT, "-o takes KEY=VALUE, not \"%s\"", text);
+    return add_plugin_option(options, (struct plugin_option){text, length, text + length + 1}, error);
+}
+
+/* The RDMA plugin's key for a flag of perftest's, or NULL. */
+static const char *plugin_key(int flag)
+{
+    static const struct {
+        int flag;
+        const char *key;
+    } keys[] = {{'i', "port"},
+                {'m', "mtu"},
+                {'q', "queue_pairs"},
+                {'S', "service_level"},
+                {'u', "timeout"},
+                {'x', "gid_index"},
+                {OPTION_PKEY_INDEX, "pkey_index"},
+                {OPTION_TCLASS, "traffic_class"}};
+    for (size_t i = 0; i < sizeof keys / sizeof keys[0]; i++)
+        if (keys[i].flag == flag)
+            return keys[i].key;
+    return NULL;
 }
 
 static dtf_code set_timeout(struct options *options, const char *text, dtf_error *error)
@@ -116,6 +154,9 @@ static dtf_code set_timeout(struct options *options, const char *text, dtf_error
 
 static dtf_code apply(struct options *options, int option, const char *value, dtf_error *error)
 {
+    const char *key = plugin_key(option);
+    if (key)
+        return add_plugin_option(options, (struct plugin_option){key, strlen(key), value}, error);
     switch (option) {
     case 'a':
         options->last_size = ALL_LAST_SIZE;
@@ -126,7 +167,7 @@ static dtf_code apply(struct options *options, int option, const char *value, dt
     case 'n':
         return parse_number("-n", value, 1, PLAN_MAX_TENSORS / 2, &options->iterations, error);
     case 'o':
-        return add_plugin_option(options, value, error);
+        return add_assignment(options, value, error);
     case 'p':
         return parse_number("-p", value, 0, UINT16_MAX, &options->port, error);
     case 's':
@@ -180,7 +221,7 @@ static dtf_code complete(struct options *options, dtf_error *error)
     if (options->mode == MODE_LATENCY && options->depth > 1)
         return failure(error, DTF_INVALID_ARGUMENT, "lat makes one fetch at a time, so -t is for bw only");
     if (!options->plugin && (options->devices || options->plugin_option_count))
-        return failure(error, DTF_INVALID_ARGUMENT, "-d and -o are for a plugin, and --plugin is none");
+        return failure(error, DTF_INVALID_ARGUMENT, "--plugin none takes no devices and no plugin options");
     if (options->server && options->port == 0)
         return failure(error, DTF_INVALID_ARGUMENT, "-p 0 is for the server; give the port that it printed");
 
@@ -202,7 +243,7 @@ dtf_code options_parse(int argc, char **argv, struct options *options, dtf_error
                                 .stall_ms = DEFAULT_STALL_MS,
                                 .accept_ms = DEFAULT_ACCEPT_MS};
     int option;
-    while ((option = getopt_long(argc, argv, ":ad:Fhn:o:p:s:t:V", long_options, NULL)) != -1) {
+    while ((option = getopt_long(argc, argv, ":ad:Fhi:m:n:o:p:q:s:S:t:u:Vx:", long_options, NULL)) != -1) {
         if (option == 'h' || option == 'V') {
             options->mode = option == 'h' ? MODE_HELP : MODE_VERSION;
             return DTF_OK;

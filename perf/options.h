@@ -17,15 +17,21 @@ enum mode {
     MODE_VERSION
 };
 
+struct plugin_option {
+    const char *key;
+    size_t key_length;
+    const char *value;
+};
+
 /* The strings point into argv. */
 struct options {
     enum mode mode;
     const char *server; /* NULL on the server itself. */
     const char *bind;
     uint64_t port;
-    const char *plugin;                             /* NULL is plain gRPC. */
-    const char *devices;                            /* Separated by commas, or NULL. */
-    const char *plugin_options[MAX_PLUGIN_OPTIONS]; /* KEY=VALUE */
+    const char *plugin;  /* NULL is plain gRPC. */
+    const char *devices; /* Separated by commas, or NULL. */
+    struct plugin_option plugin_options[MAX_PLUGIN_OPTIONS];
     size_t plugin_option_count;
     uint64_t first_size; /* The size doubles from the first to the last. */
     uint64_t last_size;

@@ -1,7 +1,3 @@
-if(NOT TARGET dtf)
-  return()
-endif()
-
 dtf_add_c_test(perf_payload native SOURCES test_payload.c ${PROJECT_SOURCE_DIR}/perf/payload.c
                                            ${PROJECT_SOURCE_DIR}/perf/failure.c LIBRARIES dtf)
 

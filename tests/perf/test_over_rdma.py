@@ -42,6 +42,10 @@ def test_small_tensors_go_a_thousand_at_a_time():
     assert over_rdma("bw", "-s", "256", "-n", "5000")["depth"] == 1024
 
 
+def test_perftests_flags_reach_the_plugin():
+    assert "MTU 512" in over_rdma("bw", "-n", "4", "-m", "512", "-o", "queue_depth=128")["path"]
+
+
 def test_a_fetch_is_one_round_trip():
     assert over_rdma("lat", "-s", "4", "-n", "50")["counts"]["round_trips"] == 50
 
