@@ -25,6 +25,8 @@ dtf_code request_decode(struct request *request, dtf_bytes bytes, dtf_error *err
     if (key.flags & TENSOR_KEY_FULL_NAME)
         return error_set(error, DTF_UNIMPLEMENTED,
                          "a C node takes TensorFlow's keys only in its RecvTensor and RecvBuf calls");
+    if (key.device.size > 0)
+        request->receiver = key.device;
     request->step = key.step;
     request->name = key.name;
     request->published_only = key.flags & TENSOR_KEY_PUBLISHED_ONLY;

@@ -6,6 +6,7 @@
 #include "control/memory/arena.h"
 #include "control/service/services.h"
 #include "control/transfer/local.h"
+#include "control/transfer/plugin_requests.h"
 #include "control/transfer/tensor.h"
 
 #include <inttypes.h>
@@ -299,7 +300,9 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     dtf_code code = find_sender(node, args->from, &peer, error);
     if (code != DTF_OK)
         return code;
-    struct operation *operation = pool_take(&node->receives, TENSOR_KEY_MAX_OVERHEAD + name.size);
+    dtf_bytes receiver = request_receiver_hint(node);
+    struct operation *operation =
+        pool_take(&node->receives, TENSOR_KEY_MAX_OVERHEAD + receiver.size + name.size);
     struct received *received = operation && delivery->tensor_done ? pool_take(&node->tensors, 0) : NULL;
     if (!operation || (delivery->tensor_done && !received)) {
         if (operation)
@@ -319,6 +322,7 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
                              .step = args->step,
                              .offset = args->length > 0 ? args->offset : 0,
                              .length = args->length,
+                             .device = receiver,
                              .name = name};
     char *room = operation->pooled.room;
     size_t key_size = tensor_key_encode(&key, room, operation->pooled.room_size);

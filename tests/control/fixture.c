@@ -14,6 +14,12 @@ static pthread_cond_t ended = PTHREAD_COND_INITIALIZER;
 static const char *hosts[2] = {"127.0.0.1", "127.0.0.1"};
 static char transports[2][CONFIG_SIZE / 2] = {"\"rpc_layer\": \"grpc\"", "\"rpc_layer\": \"grpc\""};
 
+void fail_with(const dtf_error *error, const char *file, int line)
+{
+    fail_msg("%s:%d: %s", file, line, error->message);
+    abort(); /* cmocka has jumped out, but doesn't declare that. */
+}
+
 void pair_use_rdma(void)
 {
     const char *devices[] = {getenv("DTF_TEST_DEVICE_A"), getenv("DTF_TEST_DEVICE_B")};
@@ -66,6 +72,11 @@ int pair_setup(void **state)
                                     dtf_node_address(pair.ps), hosts[1], transports[1]));
     *state = &pair;
     return 0;
+}
+
+dtf_node *outsider(void)
+{
+    return started(node_from(false, "{%s}", transports[1]));
 }
 
 int pair_teardown(void **state)

@@ -11,11 +11,13 @@
 
 #define PATIENCE_MS 60000
 
+_Noreturn void fail_with(const dtf_error *error, const char *file, int line);
+
 #define assert_ok(call)                                                                                      \
     do {                                                                                                     \
         dtf_error error = {0};                                                                               \
         if ((call) != DTF_OK)                                                                                \
-            fail_msg("%s", error.message);                                                                   \
+            fail_with(&error, __FILE__, __LINE__);                                                           \
     } while (0)
 
 #define assert_fails(call, expected, part)                                                                   \
@@ -39,6 +41,9 @@ struct pair {
 void pair_use_rdma(void);
 int pair_setup(void **state);
 int pair_teardown(void **state);
+
+/* A node with the transports of a pair's worker, and no cluster, task or port. */
+dtf_node *outsider(void);
 
 /* From a config, which is a format. */
 dtf_node *node_from(bool listening, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -131,6 +131,22 @@ static void nodes_that_only_receive_are_counted_apart(void **state)
     dtf_node_destroy(clients[1]);
 }
 
+static void a_peer_without_the_plugin_is_reached_over_grpc(void **state)
+{
+    (void)state;
+    dtf_node *server = started(server_at("127.0.0.1:0"));
+    dtf_node *client = started(node_from(false, "{\"rpc_layer\": \"grpc+rdma\"}"));
+    check_receives(client, dtf_node_address(server));
+    check_receives(client, dtf_node_address(server));
+    assert_int_equal(counter(client, dtf_node_address(server), "grpc_payload_bytes"), 8);
+    char *json = NULL;
+    assert_ok(dtf_stats_json(client, NULL, 0, &json, &error));
+    assert_contains(json, "fallback_reason");
+    free(json);
+    dtf_node_destroy(client);
+    dtf_node_destroy(server);
+}
+
 static size_t open_descriptors(void)
 {
     DIR *folder = opendir("/proc/self/fd");
@@ -173,6 +189,7 @@ int main(void)
         cmocka_unit_test(a_port_is_taken_until_its_node_stops),
         cmocka_unit_test(a_peer_that_is_down_fails_fast_or_is_waited_for),
         cmocka_unit_test(nodes_that_only_receive_are_counted_apart),
+        cmocka_unit_test(a_peer_without_the_plugin_is_reached_over_grpc),
         cmocka_unit_test(destroying_nodes_in_mid_transfer_leaks_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -61,6 +61,19 @@ static void a_published_tensor_is_received_any_number_of_times(void **state)
         DTF_NOT_FOUND, "publishes nothing");
 }
 
+static void a_node_without_a_cluster_receives_by_address(void **state)
+{
+    struct pair *pair = *state;
+    dtf_tensor tensor = byte_tensor("abcd", &(int64_t){4});
+    assert_ok(dtf_publish(pair->ps, "w", &tensor, &error));
+    dtf_node *node = outsider();
+    char buffer[4];
+    assert_ok(
+        dtf_recv_buf(node, FROM(dtf_node_address(pair->ps), .name = "w"), buffer, sizeof buffer, &error));
+    assert_memory_equal(buffer, "abcd", sizeof buffer);
+    dtf_node_destroy(node);
+}
+
 static void publishing_answers_the_receives_that_wait(void **state)
 {
     struct pair *pair = *state;
@@ -161,6 +174,7 @@ int main(int argc, char **argv)
         pair_use_rdma();
     const struct CMUnitTest tests[] = {
         TEST(a_published_tensor_is_received_any_number_of_times),
+        TEST(a_node_without_a_cluster_receives_by_address),
         TEST(publishing_answers_the_receives_that_wait),
         TEST(unpublish_waits_for_the_readers),
         TEST(a_file_is_received_whole_and_in_ranges),

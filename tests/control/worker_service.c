@@ -32,7 +32,7 @@ static dtf_code call(void **state, const char *method, const ProtobufCMessage *r
     waiter_init(&waiter, error);
     dtf_code code =
         waiter_finish(&waiter, client_unary(client, &target, request, type, on_response, &waiter, error));
-    if (waiter.result && response)
+    if (code == DTF_OK && response)
         *response = message_unpack(type, waiter.result);
     grpc_byte_buffer_destroy(waiter.result);
     return code;
