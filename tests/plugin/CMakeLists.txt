@@ -1,0 +1,22 @@
+dtf_add_c_test(wire native SOURCES wire.c LIBRARIES dtf_wire)
+dtf_add_c_test(choices native SOURCES choices.c LIBRARIES dtf_verbs)
+dtf_add_test(exports_rdma native ${CMAKE_CURRENT_SOURCE_DIR}/exports.sh $<TARGET_FILE:dtf_rdma>)
+
+add_library(plugin_rig STATIC rig.c)
+target_link_libraries(plugin_rig PUBLIC dtf_wire PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
+
+# Each of these programs takes the path of a plugin, and options for it.
+function(add_plugin_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE plugin_rig)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_dependencies(${name} dtf_rdma)
+endfunction()
+
+add_plugin_program(test_conformance conformance.c payloads.c sessions.c waiting.c)
+add_plugin_program(test_protocol protocol.c)
+add_plugin_program(test_fabric fabric.c ${PROJECT_SOURCE_DIR}/plugin/rdma/endpoint.c)
+
+dtf_add_test(plugin_rdma_conformance rdma test_conformance $<TARGET_FILE:dtf_rdma>)
+dtf_add_test(plugin_rdma_protocol rdma test_protocol $<TARGET_FILE:dtf_rdma>)
+dtf_add_test(plugin_rdma_fabric guest test_fabric $<TARGET_FILE:dtf_rdma>)

@@ -1,0 +1,248 @@
+/* The RDMA plugin's choices and options, on the guest's two Soft-RoCE devices. */
+#include "plugin/rdma/endpoint.h"
+#include "tests/plugin/rig.h"
+
+#include <arpa/inet.h>
+#include <net/ethernet.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <netpacket/packet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void shell(const char *command)
+{
+    assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): a fixed command */
+}
+
+static uint64_t device_counter(const char *device, const char *name)
+{
+    char text[128];
+    (void)snprintf(text, sizeof text, "/sys/class/infiniband/%s/ports/1/hw_counters/%s", device, name);
+    FILE *file = fopen(text, "re");
+    assert_non_null(file);
+    assert_non_null(fgets(text, sizeof text, file));
+    fclose(file);
+    return strtoull(text, NULL, 10);
+}
+
+/* Floods the session both ways, and checks that the packets crossed between the devices and always found a
+ * receive. */
+static void exercise(struct pair *pair)
+{
+    enum {
+        COUNT = 400
+    };
+    /* The kernel caches its counters for 10 ms. */
+    rig_sleep_ms(20);
+    uint64_t packets = device_counter("rxe0", "rcvd_pkts");
+    uint64_t not_ready = device_counter("rxe0", "rcvd_rnr_err") + device_counter("rxe1", "rcvd_rnr_err");
+    struct fetch *fetches = rig_alloc(COUNT * sizeof *fetches);
+    for (uint32_t i = 0; i < COUNT; i++) {
+        struct session *session = i % 2 ? &pair->ab : &pair->ba;
+        uint8_t *memory = (i < 2 ? session->end->plain : session->end->registered) + i * 8 * KIB;
+        fetches[i] = (struct fetch){
+            .order = {.size = i < 2 ? 3 * MIB + 5 : 1500 + 1000 * (i % 5), .offset = i}, .expect_in = memory};
+        fetch_start(session, &fetches[i]);
+    }
+    for (size_t i = 0; i < COUNT; i++)
+        fetch_check(&fetches[i]);
+    free(fetches);
+    fetch_simply(&pair->ab, 5 * MIB);
+    rig_sleep_ms(20);
+    assert_true(device_counter("rxe0", "rcvd_pkts") - packets >= 8 * MIB / 4096);
+    assert_int_equal(device_counter("rxe0", "rcvd_rnr_err") + device_counter("rxe1", "rcvd_rnr_err"),
+                     not_ready);
+}
+
+static void the_port_and_gid_follow_the_nodes_own_address(void **state)
+{
+    struct pair *pair = pair_open(state, "devices=", "devices=");
+    assert_string_equal(pair->ab.path,
+                        "rxe0 port 1, RoCE v2 GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, cm");
+    assert_string_equal(pair->ba.path,
+                        "rxe1 port 1, RoCE v2 GID 1, 192.0.2.2 to 192.0.2.1, MTU 4096, 1 queue pair, cm");
+    exercise(pair);
+}
+
+static void a_separate_control_network_connects_directly(void **state)
+{
+    struct pair *pair = pair_open(state, "address=127.0.0.1", "");
+    assert_contains(pair->ab.path, "GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, direct");
+    assert_contains(pair->ba.path, "direct");
+    exercise(pair);
+}
+
+static void dial_another_service(uint8_t *answer, size_t size)
+{
+    struct wire_handshake handshake;
+    struct endpoint endpoint;
+    struct reader reader = reader_of(answer, size);
+    wire_read_handshake(&reader, &handshake, NULL);
+    struct writer writer = writer_of(answer + size - reader.left, reader.left);
+    endpoint_read(&reader, &endpoint, NULL);
+    endpoint.cm_service = 9;
+    endpoint_write(&writer, &endpoint);
+}
+
+static void a_failed_dial_falls_back_to_the_direct_way(void **state)
+{
+    struct pair *pair = pair_create(state, "", "");
+    pair->ab.tamper = dial_another_service;
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    assert_contains(pair->ab.path, "direct");
+    exercise(pair);
+}
+
+static void librdmacm_can_be_insisted_on(void **state)
+{
+    struct pair *pair = pair_create(state, "connect=cm address=", "connect=cm address=");
+    pair->ab.tamper = dial_another_service;
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    assert_contains(pair->ab.down.message, "librdmacm");
+    session_close(&pair->ab);
+    session_close(&pair->ba);
+    pair->ab.tamper = NULL;
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    assert_contains(pair->ab.path, ", cm");
+    exercise(pair);
+}
+
+static void several_queue_pairs_share_the_payload(void **state)
+{
+    const char *ways[] = {"queue_pairs=4 connect=cm", "queue_pairs=4 connect=direct"};
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        struct pair *pair = pair_open(state, ways[i], "");
+        assert_contains(pair->ba.path, "4 queue pairs");
+        exercise(pair);
+        pair_teardown(state);
+    }
+}
+
+static void it_works_with_the_smallest_queues_and_no_shared_receives(void **state)
+{
+    exercise(
+        pair_open(state, "queue_depth=16 shared_receives=false", "queue_depth=16 shared_receives=false"));
+}
+
+static int open_sniffer(const char *netdev)
+{
+    int sniffer = socket(AF_PACKET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_ll address = {
+        .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_IP), .sll_ifindex = (int)if_nametoindex(netdev)};
+    assert_int_equal(bind(sniffer, (struct sockaddr *)&address, sizeof address), 0);
+    return sniffer;
+}
+
+static int traffic_class_from_a(int sniffer)
+{
+    struct iphdr header;
+    while (recv(sniffer, &header, sizeof header, 0) == sizeof header)
+        if (header.protocol == IPPROTO_UDP && header.saddr == inet_addr("192.0.2.1"))
+            return header.tos;
+    return -1;
+}
+
+static void every_override_is_taken(void **state)
+{
+    struct pair *pair =
+        pair_open(state, "port=1 gid_index=1 pkey=0xffff mtu=2048 service_level=3 traffic_class=104",
+                  "pkey_index=0 timeout=18 retry_count=3");
+    assert_contains(pair->ab.path, "MTU 2048, 1 queue pair, direct");
+    assert_contains(pair->ba.path, "MTU 2048");
+    int sniffer = open_sniffer("rail0b");
+    fetch_simply(&pair->ab, 4);
+    assert_int_equal(traffic_class_from_a(sniffer), 104);
+    close(sniffer);
+    exercise(pair);
+}
+
+static int restore_mtu(void **state)
+{
+    pair_teardown(state);
+    shell("ip link set rail0b mtu 9000");
+    return 0;
+}
+
+static void the_ends_agree_on_the_smaller_mtu(void **state)
+{
+    shell("ip link set rail0b mtu 1500");
+    const char *ways[] = {"connect=cm", "connect=direct"};
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        struct pair *pair = pair_open(state, ways[i], "");
+        assert_contains(pair->ab.path, "MTU 1024");
+        assert_contains(pair->ba.path, "MTU 1024");
+        fetch_simply(&pair->ab, 100000);
+        fetch_simply(&pair->ba, 100000);
+        pair_teardown(state);
+    }
+}
+
+static void gids_of_different_kinds_are_named(void **state)
+{
+    struct pair *pair = pair_create(state, "gid_index=0", "");
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    assert_int_equal(pair->ab.down.code, DTF_FAILED_PRECONDITION);
+    assert_contains(pair->ab.down.message, "GID 192.0.2.2, and the other end the RoCE v2 GID fe80:");
+}
+
+static void wrong_options_are_refused_with_their_cause(void **state)
+{
+    (void)state;
+    const char *cases[][2] = {
+        {"devices=rxe0,rx1", "unknown RDMA device \"rx1\"; did you mean \"rxe1\"?"},
+        {"port=2", "rxe0 has no port 2"},
+        {"gid_index=99", "rxe0 port 1 has no GID 99"},
+        {"pkey=0x8001", "has no pkey 0x8001"},
+        {"pkey_index=500", "has no pkey index 500"},
+        {"mtu=1500", "must be one of 4096, 2048, 1024, 512, 256"},
+        {"queue_dept=64", "did you mean \"queue_depth\"?"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct end end;
+        dtf_error error;
+        assert_int_equal(end_create(&end, 'A', cases[i][0], &error), DTF_INVALID_ARGUMENT);
+        assert_contains(error.message, cases[i][1]);
+    }
+}
+
+static int remove_shaping(void **state)
+{
+    pair_teardown(state);
+    shell("tc qdisc del dev rail0b root");
+    return 0;
+}
+
+static void heartbeats_get_through_a_transfer_that_outlasts_the_timeout(void **state)
+{
+    shell("tc qdisc add dev rail0b root netem rate 48mbit limit 10000");
+    struct pair *pair = pair_open(state, "peer_timeout_ms=2500", "peer_timeout_ms=2500");
+    uint64_t start = clock_now();
+    fetch_simply(&pair->ab, 20 * MIB);
+    assert_true(clock_now() - start > 2500 * NS_PER_MS);
+    fetch_simply(&pair->ab, 4);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        pair_test(the_port_and_gid_follow_the_nodes_own_address),
+        pair_test(a_separate_control_network_connects_directly),
+        pair_test(a_failed_dial_falls_back_to_the_direct_way),
+        pair_test(librdmacm_can_be_insisted_on),
+        pair_test(several_queue_pairs_share_the_payload),
+        pair_test(it_works_with_the_smallest_queues_and_no_shared_receives),
+        pair_test(every_override_is_taken),
+        cmocka_unit_test_teardown(the_ends_agree_on_the_smaller_mtu, restore_mtu),
+        pair_test(gids_of_different_kinds_are_named),
+        pair_test(wrong_options_are_refused_with_their_cause),
+        cmocka_unit_test_teardown(heartbeats_get_through_a_transfer_that_outlasts_the_timeout,
+                                  remove_shaping),
+    };
+    if (!getenv("DTF_TEST_GUEST")) {
+        puts("skipped: it changes network devices, so it runs only in the guest");
+        return TEST_SKIPPED;
+    }
+    return rig_begin(argc, argv) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
+}

@@ -1,0 +1,210 @@
+/* What our transfer protocol promises beyond the ABI, over any link: its costs, and its liveness. */
+#include "plugin/transfer/wire.h"
+#include "tests/plugin/rig.h"
+
+#include <stdlib.h>
+
+static void a_steady_fetch_costs_one_trip_no_registration_and_no_copy(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    uint64_t registrations = end_counters(&pair->a).registrations + end_counters(&pair->b).registrations;
+    const size_t sizes[] = {WIRE_SMALL_PAYLOAD + 1, 64 * KIB, 5 * MIB};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        fetch_simply(&pair->ab, sizes[i]);
+    assert_int_equal(session_counters(&pair->ab).copied_bytes + session_counters(&pair->ba).copied_bytes, 0);
+    fetch_simply(&pair->ab, WIRE_SMALL_PAYLOAD);
+    assert_int_equal(session_counters(&pair->ab).copied_bytes, WIRE_SMALL_PAYLOAD);
+    assert_int_equal(session_counters(&pair->ab).round_trips, COUNT_OF(sizes) + 1);
+    assert_int_equal(end_counters(&pair->a).registrations + end_counters(&pair->b).registrations,
+                     registrations);
+}
+
+static void only_a_large_payload_of_a_new_size_costs_another_trip(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    struct fetch small = {.order.size = WIRE_MAX_PAYLOAD, .room = pair->a.registered};
+    struct fetch large = {.order.size = 3 * MIB, .room = pair->a.registered};
+    fetch_start(&pair->ab, &small);
+    fetch_check(&small);
+    assert_int_equal(session_counters(&pair->ab).round_trips, 1);
+    fetch_start(&pair->ab, &large);
+    fetch_check(&large);
+    assert_int_equal(session_counters(&pair->ab).round_trips, 3);
+}
+
+/* Holds up a's thread inside `allocate`, before it can acknowledge the reply. */
+static void stall(struct pair *pair, struct fetch *fetch)
+{
+    rig_lock();
+    pair->a.stalled = true;
+    rig_unlock();
+    *fetch = (struct fetch){.order.size = 4, .room = pair->a.plain};
+    fetch_start(&pair->ab, fetch);
+    wait_until(pair->a.stalls == 1);
+}
+
+static void resume(struct pair *pair, struct fetch *fetch)
+{
+    rig_lock();
+    pair->a.stalled = false;
+    rig_unlock();
+    fetch_check(fetch);
+}
+
+static void the_sender_keeps_a_reply_until_it_is_acknowledged(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    struct fetch fetch;
+    stall(pair, &fetch);
+    rig_sleep_ms(200);
+    rig_lock();
+    size_t released = pair->b.delivered + pair->b.not_taken + pair->b.lost;
+    rig_unlock();
+    resume(pair, &fetch);
+    assert_int_equal(released, 0);
+    wait_until(pair->b.delivered == 1);
+}
+
+static void fetches_that_are_ready_together_share_messages(void **state)
+{
+    enum {
+        COUNT = 2000
+    };
+    struct pair *pair = pair_open(state, "", "");
+    struct fetch first;
+    struct fetch *fetches = rig_alloc(COUNT * sizeof *fetches);
+    stall(pair, &first);
+    for (uint32_t i = 0; i < COUNT; i++) {
+        size_t size = i % 2 ? 256 : 4096;
+        fetches[i] =
+            (struct fetch){.order = {.size = size, .offset = i}, .expect_in = pair->a.registered + i * 4096};
+        fetch_start(&pair->ab, &fetches[i]);
+    }
+    resume(pair, &first);
+    for (size_t i = 0; i < COUNT; i++)
+        fetch_check(&fetches[i]);
+    free(fetches);
+    dtf_plugin_counters a = end_counters(&pair->a);
+    dtf_plugin_counters b = end_counters(&pair->b);
+    assert_in_range(session_counters(&pair->ab).messages_sent + session_counters(&pair->ba).messages_sent, 1,
+                    COUNT / 8);
+    assert_in_range(a.doorbells + b.doorbells, 0, COUNT / 8);
+    assert_in_range(a.completions + b.completions, 0, COUNT / 4);
+}
+
+static void unregistered_memory_leaves_no_registration_behind(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    uint64_t before = end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes;
+    struct fetch fetch = {.order = {.size = 12 * MIB, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
+    fetch_start(&pair->ab, &fetch);
+    fetch_check(&fetch);
+    wait_until(pair->b.delivered == 1);
+    /* At most the slices that one peer may hold. */
+    assert_in_range(end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes, before,
+                    before + 4 * MIB);
+}
+
+static void slices_flow_both_ways_at_once(void **state)
+{
+    struct pair *pair = pair_open(state, "unregistered=copy", "unregistered=copy");
+    struct fetch there = {.order = {.size = 9 * MIB + 1, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
+    struct fetch back = {.order = there.order, .expect_in = pair->b.plain};
+    fetch_start(&pair->ab, &there);
+    fetch_start(&pair->ba, &back);
+    fetch_check(&there);
+    fetch_check(&back);
+    assert_int_equal(session_counters(&pair->ab).copied_bytes, 2 * there.order.size);
+}
+
+static void a_frozen_peer_is_found_though_its_card_answers(void **state)
+{
+    struct pair *pair = pair_open_remote(state, "peer_timeout_ms=2000");
+    struct fetch fetch = {.order = {.size = 4, .hold = true}, .expect_in = pair->a.plain};
+    fetch_start(&pair->ab, &fetch);
+    fetch_simply(&pair->ab, 4);
+    pair_freeze(pair);
+    assert_int_equal(fetch_wait(&fetch), DTF_UNAVAILABLE);
+    assert_contains(fetch.error.message, "lost b over");
+    assert_contains(fetch.error.message, "nothing came from it for 2 s");
+}
+
+static uint64_t cpu_time(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
+static void a_slow_producer_is_not_a_dead_peer_and_the_wait_is_spent_asleep(void **state)
+{
+    struct pair *pair = pair_open(state, "peer_timeout_ms=1500", "peer_timeout_ms=1500");
+    struct fetch fetch = {.order = {.size = 4, .hold = true}, .expect_in = pair->a.plain};
+    fetch_start(&pair->ab, &fetch);
+    uint64_t before = cpu_time();
+    rig_sleep_ms(3000);
+    uint64_t used = cpu_time() - before;
+    rig_release(&pair->b, 0);
+    fetch_check(&fetch);
+    /* Two threads that polled would use 6 s. */
+    assert_in_range(used, 0, 600 * NS_PER_MS);
+}
+
+static void spoil_token(uint8_t *answer, size_t size)
+{
+    struct wire_handshake handshake;
+    struct reader reader = reader_of(answer, size);
+    struct writer writer = writer_of(answer, size);
+    wire_read_handshake(&reader, &handshake, NULL);
+    handshake.token[5] ^= 1;
+    wire_write_handshake(&writer, &handshake);
+}
+
+static void a_connection_without_the_token_is_refused(void **state)
+{
+    struct pair *pair = pair_create(state, "peer_timeout_ms=2000", "peer_timeout_ms=2000");
+    pair->ab.tamper = spoil_token;
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    wait_until(pair->ba.down.code);
+    assert_false(pair->ab.up || pair->ba.up);
+    assert_contains(pair->ab.down.message, "can't reach b");
+}
+
+static void many_peers_come_and_go(void **state)
+{
+    enum {
+        PEERS = 14
+    };
+    struct pair *pair = pair_open(state, "", "");
+    static struct session sessions[PEERS][2];
+    uint64_t alone = end_counters(&pair->b).registered_bytes;
+    for (int round = 0; round < 3; round++) {
+        for (size_t i = 0; i < PEERS; i++)
+            session_connect(&sessions[i][0], &pair->a, &sessions[i][1], &pair->b);
+        assert_in_range(end_counters(&pair->b).registered_bytes, alone, alone + PEERS * 256 * KIB);
+        for (size_t i = 0; i < PEERS; i++) {
+            fetch_simply(&sessions[i][i % 2], 5000);
+            session_close(&sessions[i][i % 2]);
+            session_close(&sessions[i][1 - i % 2]);
+        }
+        fetch_simply(&pair->ab, 5000);
+    }
+    assert_in_range(end_counters(&pair->b).registered_bytes, alone, alone + 512 * KIB);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        pair_test(a_steady_fetch_costs_one_trip_no_registration_and_no_copy),
+        pair_test(only_a_large_payload_of_a_new_size_costs_another_trip),
+        pair_test(the_sender_keeps_a_reply_until_it_is_acknowledged),
+        pair_test(fetches_that_are_ready_together_share_messages),
+        pair_test(unregistered_memory_leaves_no_registration_behind),
+        pair_test(slices_flow_both_ways_at_once),
+        pair_test(a_frozen_peer_is_found_though_its_card_answers),
+        pair_test(a_slow_producer_is_not_a_dead_peer_and_the_wait_is_spent_asleep),
+        pair_test(a_connection_without_the_token_is_refused),
+        pair_test(many_peers_come_and_go),
+    };
+    return rig_begin(argc, argv) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
+}

@@ -1,0 +1,544 @@
+#include "tests/plugin/rig.h"
+
+#include "base/error.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MAX_OPTIONS 32
+#define CHILD_SOCKET 100
+
+struct held {
+    struct end *end;
+    dtf_request *request; /* NULL once replied to. */
+    struct order order;
+    size_t index;
+};
+
+const dtf_plugin_ops *ops;
+static char **arguments;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed;
+/* Two copies of the pattern: the first is registered with every end, and the second never. */
+static uint8_t *patterns[2];
+
+void rig_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void rig_unlock(void)
+{
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&lock);
+}
+
+bool rig_wait(uint64_t deadline_ns)
+{
+    struct timespec deadline = clock_timespec(deadline_ns);
+    return pthread_cond_timedwait(&changed, &lock, &deadline) == 0;
+}
+
+void rig_sleep_ms(unsigned ms)
+{
+    struct timespec time = clock_timespec(ms * NS_PER_MS);
+    nanosleep(&time, NULL);
+}
+
+const uint8_t *rig_pattern(void)
+{
+    return patterns[0];
+}
+
+bool rig_is_poisoned(const void *memory, size_t size)
+{
+    const uint8_t *bytes = memory;
+    return size == 0 || (bytes[0] == RIG_POISON && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+void *rig_alloc(size_t size)
+{
+    void *memory = calloc(1, size);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+static uint8_t *map_memory(void)
+{
+    uint8_t *memory = mmap(NULL, RIG_MEMORY, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(memory, MAP_FAILED);
+    madvise(memory, RIG_MEMORY, MADV_HUGEPAGE);
+    return memory;
+}
+
+static dtf_buffer buffer_of(void *data, uint64_t size, dtf_access access)
+{
+    return (dtf_buffer){.struct_size = sizeof(dtf_buffer), .access = access, .data = data, .size = size};
+}
+
+static void carry_answer(struct session *session, const dtf_error *error, dtf_bytes answer)
+{
+    uint8_t bytes[DTF_PLUGIN_MAX_HANDSHAKE];
+    if (!error)
+        memcpy(bytes, answer.data, answer.size);
+    if (!error && session->tamper)
+        session->tamper(bytes, answer.size);
+    ops->finish(session->peer, error, (dtf_bytes){bytes, answer.size});
+}
+
+static void on_offer(void *context, dtf_bytes offer)
+{
+    struct session *session = context;
+    dtf_error error;
+    rig_lock();
+    session->offered = true;
+    rig_unlock();
+    if (!session->other)
+        send(session->socket, offer.data, offer.size, MSG_NOSIGNAL);
+    else if (ops->accept(session->other->end->plugin, "a", session->other, offer, &error) != DTF_OK)
+        carry_answer(session, &error, (dtf_bytes){0});
+}
+
+static void on_answer(void *context, const dtf_error *error, dtf_bytes answer, dtf_peer *peer)
+{
+    struct session *session = context;
+    rig_lock();
+    session->peer = peer;
+    session->answered = true;
+    if (error)
+        session->down = *error;
+    if (session->other)
+        carry_answer(session->other, error, answer);
+    else if (!error)
+        send(session->socket, answer.data, answer.size, MSG_NOSIGNAL);
+    rig_unlock();
+}
+
+static void on_peer_up(void *context, const char *path)
+{
+    struct session *session = context;
+    rig_lock();
+    session->up = true;
+    (void)snprintf(session->path, sizeof session->path, "%s", path);
+    rig_unlock();
+}
+
+static void on_peer_down(void *context, const dtf_error *error)
+{
+    rig_lock();
+    ((struct session *)context)->down = *error;
+    rig_unlock();
+}
+
+static void on_peer_closed(void *context, const dtf_peer_counters *totals)
+{
+    (void)totals;
+    rig_lock();
+    ((struct session *)context)->closed = true;
+    rig_unlock();
+}
+
+static dtf_code allocate(void *context, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,
+                         dtf_error *error)
+{
+    struct fetch *fetch = context;
+    rig_lock();
+    fetch->end->stalls += fetch->end->stalled;
+    pthread_cond_broadcast(&changed);
+    while (fetch->end->stalled && rig_wait(clock_now() + RIG_PATIENCE_NS))
+        continue;
+    rig_unlock();
+    fetch->allocations++;
+    fetch->metadata_matched = metadata.size == fetch->order.metadata_size && size == fetch->order.size;
+    for (size_t i = 0; i < metadata.size; i++)
+        fetch->metadata_matched &= ((const uint8_t *)metadata.data)[i] == fetch->order.metadata_byte;
+    if (!fetch->room)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "no room");
+    *buffer = buffer_of(fetch->room, size, DTF_ACCESS_RECEIVE);
+    return DTF_OK;
+}
+
+static void on_fetch_done(void *context, const dtf_error *error)
+{
+    struct fetch *fetch = context;
+    free(fetch->bytes);
+    rig_lock();
+    fetch->bytes = NULL;
+    fetch->completions++;
+    if (error)
+        error_copy(&fetch->error, error);
+    rig_unlock();
+}
+
+/* Under the lock. */
+static void reply_to(struct held *held, bool refuse)
+{
+    static const dtf_error not_found = {DTF_NOT_FOUND, "no such tensor"};
+    const struct order *order = &held->order;
+    uint8_t metadata[DTF_PLUGIN_MAX_METADATA + 1];
+    memset(metadata, order->metadata_byte, order->metadata_size);
+    uint8_t *data = order->source == FROM_OTHER ? held->end->other : patterns[order->source == FROM_PLAIN];
+    dtf_reply reply = {.struct_size = sizeof reply,
+                       .error = refuse || order->source == FROM_ERROR ? &not_found : NULL,
+                       .metadata = {metadata, order->metadata_size},
+                       .buffer = buffer_of(data + order->offset, order->size, DTF_ACCESS_SEND)};
+    if (order->source == FROM_FILE) {
+        reply.buffer.kind = DTF_MEMORY_FILE;
+        reply.buffer.fd = held->end->file;
+        reply.buffer.offset = order->offset;
+        reply.buffer.data = NULL;
+    }
+    if (held->request)
+        ops->reply(held->request, &reply);
+    held->request = NULL;
+}
+
+void rig_release(struct end *end, size_t index)
+{
+    wait_until(end->held_count > index);
+    rig_lock();
+    if (end->held[index])
+        reply_to(end->held[index], false);
+    rig_unlock();
+}
+
+static void *on_request(void *context, dtf_request *request, dtf_bytes key)
+{
+    struct end *end = ((struct session *)context)->end;
+    struct held *held = rig_alloc(sizeof *held);
+    *held = (struct held){.end = end, .request = request};
+    memcpy(&held->order, key.data, MIN(key.size, sizeof held->order));
+    rig_lock();
+    end->requested++;
+    if (held->order.hold) {
+        held->index = end->held_count++;
+        end->held[held->index] = held;
+    } else {
+        reply_to(held, false);
+    }
+    rig_unlock();
+    return held;
+}
+
+static void on_request_cancelled(void *context, const dtf_error *why)
+{
+    struct held *held = context;
+    (void)why;
+    rig_lock();
+    held->end->cancelled++;
+    reply_to(held, true);
+    rig_unlock();
+}
+
+static void on_request_done(void *context, const dtf_error *error)
+{
+    struct held *held = context;
+    struct end *end = held->end;
+    rig_lock();
+    ++*(!error ? &end->delivered : error->code == DTF_CANCELLED ? &end->not_taken : &end->lost);
+    if (held->order.hold)
+        end->held[held->index] = NULL;
+    rig_unlock();
+    free(held);
+}
+
+static const dtf_plugin_host host = {
+    sizeof host, on_offer,      on_answer,  on_peer_up,           on_peer_down,   on_peer_closed,
+    allocate,    on_fetch_done, on_request, on_request_cancelled, on_request_done};
+
+static void add_option(dtf_plugin_setup *setup, dtf_option *list, const char *key, const char *value)
+{
+    if (value && !*value)
+        value = NULL;
+    if (strcmp(key, "address") == 0) {
+        setup->address = value;
+        return;
+    }
+    size_t at = 0;
+    while (at < setup->option_count && strcmp(list[at].key, key) != 0)
+        at++;
+    if (at < setup->option_count)
+        list[at] = list[--setup->option_count];
+    if (value && setup->option_count < MAX_OPTIONS)
+        list[setup->option_count++] = (dtf_option){key, value};
+}
+
+dtf_code end_create(struct end *end, char side, const char *options, dtf_error *error)
+{
+    dtf_option list[MAX_OPTIONS];
+    dtf_plugin_setup setup = {.struct_size = sizeof setup, .host = &host, .options = list};
+    add_option(&setup, list, "devices", getenv(side == 'A' ? "DTF_TEST_DEVICE_A" : "DTF_TEST_DEVICE_B"));
+    add_option(&setup, list, "address", getenv(side == 'A' ? "DTF_TEST_ADDRESS_A" : "DTF_TEST_ADDRESS_B"));
+    char text[2048] = "";
+    for (char **argument = arguments + 2; *argument; argument++)
+        (void)snprintf(text + strlen(text), sizeof text - strlen(text), "%s ", *argument);
+    (void)snprintf(text + strlen(text), sizeof text - strlen(text), "%s", options);
+    for (char *rest = text, *value; (value = strsep(&rest, " "));) {
+        const char *key = strsep(&value, "=");
+        if (value)
+            add_option(&setup, list, key, value);
+    }
+    *end = (struct end){.file = -1};
+    dtf_code code = ops->create(&setup, &end->plugin, error);
+    if (code != DTF_OK)
+        return code;
+    end->held = rig_alloc(RIG_MAX_HELD * sizeof(struct held *));
+    end->registered = map_memory();
+    end->plain = map_memory();
+    dtf_buffer source = buffer_of(patterns[0], RIG_MEMORY, DTF_ACCESS_SEND);
+    dtf_buffer destination = buffer_of(end->registered, RIG_MEMORY, DTF_ACCESS_RECEIVE);
+    code = ops->register_memory(end->plugin, &source, error);
+    return code == DTF_OK ? ops->register_memory(end->plugin, &destination, error) : code;
+}
+
+void end_destroy(struct end *end)
+{
+    if (!end->plugin)
+        return;
+    ops->destroy(end->plugin);
+    end->plugin = NULL;
+    munmap(end->registered, RIG_MEMORY);
+    munmap(end->plain, RIG_MEMORY);
+    free(end->held);
+    if (end->file >= 0)
+        close(end->file);
+    assert_int_equal(end->requested, end->delivered + end->not_taken + end->lost);
+}
+
+static void offer(struct session *session)
+{
+    assert_int_equal(ops->connect(session->end->plugin, "b", session, &session->peer, NULL), DTF_OK);
+}
+
+void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to)
+{
+    *offering = (struct session){.end = from, .other = answering, .tamper = offering->tamper};
+    *answering = (struct session){.end = to, .other = offering};
+    offer(offering);
+    wait_until(offering->up || offering->down.code);
+}
+
+void session_close(struct session *session)
+{
+    rig_lock();
+    dtf_peer *peer = session->peer;
+    session->peer = NULL;
+    rig_unlock();
+    if (!peer)
+        return;
+    ops->close_peer(peer, &(dtf_error){DTF_ABORTED, "the test is over"});
+    wait_until(session->closed);
+}
+
+dtf_peer_counters session_counters(struct session *session)
+{
+    dtf_peer_counters counters = {.struct_size = sizeof counters};
+    ops->peer_counters(session->peer, &counters);
+    return counters;
+}
+
+dtf_plugin_counters end_counters(struct end *end)
+{
+    dtf_plugin_counters counters = {.struct_size = sizeof counters};
+    ops->plugin_counters(end->plugin, &counters);
+    return counters;
+}
+
+struct pair *pair_create(void **state, const char *a_options, const char *b_options)
+{
+    struct pair *pair = *state = rig_alloc(sizeof *pair);
+    dtf_error error;
+    if (end_create(&pair->a, 'A', a_options, &error) != DTF_OK ||
+        (b_options && end_create(&pair->b, 'B', b_options, &error) != DTF_OK))
+        fail_msg("%s", error.message);
+    return pair;
+}
+
+static void expect_up(struct session *session)
+{
+    wait_until(session->up || session->down.code);
+    if (!session->up)
+        fail_msg("%s", session->down.message);
+}
+
+struct pair *pair_open(void **state, const char *a_options, const char *b_options)
+{
+    struct pair *pair = pair_create(state, a_options, b_options);
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    expect_up(&pair->ab);
+    expect_up(&pair->ba);
+    return pair;
+}
+
+/* The child: answers one offer, and serves until its parent hangs up. */
+static void serve(void)
+{
+    static struct end end;
+    static struct session session = {.end = &end, .socket = CHILD_SOCKET};
+    char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (end_create(&end, 'B', "", NULL) != DTF_OK || send(CHILD_SOCKET, "", 1, MSG_NOSIGNAL) != 1)
+        _exit(1);
+    for (ssize_t size; (size = recv(CHILD_SOCKET, bytes, sizeof bytes, 0)) > 0;)
+        ops->accept(end.plugin, "a", &session, (dtf_bytes){bytes, (size_t)size}, NULL);
+    _exit(0);
+}
+
+struct pair *pair_open_remote(void **state, const char *a_options)
+{
+    struct pair *pair = pair_create(state, a_options, NULL);
+    int sockets[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), 0);
+    struct timeval patience = {.tv_sec = RIG_PATIENCE_NS / NS_PER_S};
+    setsockopt(sockets[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, sockets[1], CHILD_SOCKET);
+    assert_int_equal(posix_spawn(&pair->child, "/proc/self/exe", &actions, NULL, arguments, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(sockets[1]);
+
+    char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
+    pair->ab = (struct session){.end = &pair->a, .socket = sockets[0]};
+    assert_int_equal(recv(sockets[0], bytes, 1, 0), 1);
+    offer(&pair->ab);
+    ssize_t size = recv(sockets[0], bytes, sizeof bytes, 0);
+    assert_true(size > 0);
+    carry_answer(&pair->ab, NULL, (dtf_bytes){bytes, (size_t)size});
+    expect_up(&pair->ab);
+    return pair;
+}
+
+void pair_freeze(struct pair *pair)
+{
+    assert_int_equal(kill(pair->child, SIGSTOP), 0);
+    assert_int_equal(waitpid(pair->child, NULL, WUNTRACED), pair->child);
+}
+
+int pair_teardown(void **state)
+{
+    struct pair *pair = *state;
+    if (!pair)
+        return 0;
+    if (pair->child) {
+        kill(pair->child, SIGKILL);
+        waitpid(pair->child, NULL, 0);
+        close(pair->ab.socket);
+    }
+    session_close(&pair->ab);
+    session_close(&pair->ba);
+    end_destroy(&pair->a);
+    end_destroy(&pair->b);
+    free(pair);
+    *state = NULL;
+    return 0;
+}
+
+dtf_code fetch_try(struct session *session, struct fetch *fetch, dtf_error *error)
+{
+    size_t key_size = MAX(fetch->key_size, sizeof fetch->order);
+    fetch->end = session->end;
+    uint8_t *bytes = fetch->bytes = rig_alloc(key_size + fetch->order.metadata_size);
+    memcpy(bytes, &fetch->order, sizeof fetch->order);
+    memset(bytes + key_size, fetch->order.metadata_byte ^ fetch->metadata_error, fetch->order.metadata_size);
+    dtf_fetch args = {.struct_size = sizeof args,
+                      .key = {bytes, key_size},
+                      .metadata = {bytes + key_size, fetch->expect_in ? fetch->order.metadata_size : 0},
+                      .buffer = buffer_of(fetch->expect_in, fetch->order.size + (uint64_t)fetch->size_error,
+                                          DTF_ACCESS_RECEIVE),
+                      .deadline_ns = fetch->deadline_ns,
+                      .context = fetch};
+    dtf_code code = ops->fetch(session->peer, &args, &fetch->id, error);
+    if (code != DTF_OK)
+        free(bytes);
+    return code;
+}
+
+void fetch_start(struct session *session, struct fetch *fetch)
+{
+    assert_int_equal(fetch_try(session, fetch, NULL), DTF_OK);
+}
+
+dtf_code fetch_wait(struct fetch *fetch)
+{
+    wait_until(fetch->completions > 0);
+    assert_int_equal(fetch->completions, 1);
+    return fetch->error.code;
+}
+
+bool fetch_is_done(struct fetch *fetch)
+{
+    rig_lock();
+    bool done = fetch->completions > 0;
+    rig_unlock();
+    return done;
+}
+
+void fetch_check(struct fetch *fetch)
+{
+    if (fetch_wait(fetch) != DTF_OK)
+        fail_msg("%s", fetch->error.message);
+    assert_true(fetch->allocations == 0 || (fetch->allocations == 1 && fetch->metadata_matched));
+    const void *landed = fetch->allocations ? fetch->room : fetch->expect_in;
+    assert_true(memcmp(landed, patterns[0] + fetch->order.offset, fetch->order.size) == 0);
+}
+
+void fetch_simply(struct session *session, size_t size)
+{
+    static uint32_t offset;
+    struct fetch fetch = {.order = {.size = size, .offset = ++offset % 4096},
+                          .expect_in = session->end->registered + RIG_MEMORY - size};
+    fetch_start(session, &fetch);
+    fetch_check(&fetch);
+}
+
+static bool load(const char *path)
+{
+    void *library = dlopen(path, RTLD_NOW);
+    const dtf_plugin_ops *(*entry)(void) = NULL;
+    if (library)
+        *(void **)&entry = dlsym(library, "dtf_plugin_v1");
+    ops = entry ? entry() : NULL;
+    return ops != NULL;
+}
+
+bool rig_begin(int argc, char **argv)
+{
+    arguments = argv;
+    if (argc < 2 || !load(argv[1])) {
+        fprintf(stderr, "%s\nusage: %s PLUGIN [OPTION=VALUE...]\n", argc < 2 ? "no plugin" : dlerror(),
+                argv[0]);
+        exit(2);
+    }
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&changed, &attributes);
+    patterns[0] = map_memory();
+    patterns[1] = map_memory();
+    /* No two words are alike, so a chunk in the wrong place shows. */
+    for (size_t i = 0; i < RIG_MEMORY / sizeof(uint64_t); i++)
+        ((uint64_t *)patterns[0])[i] = (i + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    memcpy(patterns[1], patterns[0], RIG_MEMORY);
+    int type;
+    if (getsockopt(CHILD_SOCKET, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0)
+        serve();
+
+    struct end end;
+    dtf_error error;
+    dtf_code code = end_create(&end, 'A', "", &error);
+    end_destroy(&end);
+    if (code != DTF_OK)
+        printf("skipped: %s\n", error.message);
+    return code == DTF_OK;
+}
