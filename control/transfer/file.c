@@ -2,11 +2,11 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/memory/available.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -26,38 +26,9 @@ struct dtf_file {
     char name[];
 };
 
-/* The number after `label` at the start of a line, or UINT64_MAX. */
-static uint64_t read_number(const char *path, const char *label)
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return UINT64_MAX;
-    uint64_t number = UINT64_MAX;
-    char line[128];
-    while (number == UINT64_MAX && fgets(line, sizeof line, file)) {
-        if (strncmp(line, label, strlen(label)) != 0)
-            continue;
-        char *end;
-        uint64_t value = strtoull(line + strlen(label), &end, 10);
-        if (end != line + strlen(label))
-            number = value;
-    }
-    fclose(file);
-    return number;
-}
-
-static uint64_t pinnable_bytes(void)
-{
-    uint64_t available_kib = read_number("/proc/meminfo", "MemAvailable:");
-    uint64_t version_2 = read_number("/sys/fs/cgroup/memory.max", "");
-    uint64_t version_1 = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", "");
-    uint64_t available = available_kib == UINT64_MAX ? 0 : available_kib * KIB;
-    return MIN(available, MIN(version_1, version_2)) / PINNED_SHARE_DIVISOR;
-}
-
 static bool reserve_pinned(dtf_node *node, uint64_t size)
 {
-    uint64_t limit = pinnable_bytes();
+    uint64_t limit = memory_available("") / PINNED_SHARE_DIVISOR;
     pthread_mutex_lock(&node->lock);
     bool fits = node->state != NODE_STOPPED && size <= limit && node->pinned_file_bytes <= limit - size;
     if (fits)
