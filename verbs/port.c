@@ -97,12 +97,19 @@ static size_t gid_table_size(const struct port *port)
     return size;
 }
 
+/* Gives the device's GIDs, to be freed, and their count or a negative errno. */
+static ssize_t read_gids(const struct port *port, struct ibv_gid_entry **gids)
+{
+    size_t capacity = gid_table_size(port);
+    *gids = calloc(capacity, sizeof **gids);
+    return *gids ? ibv_query_gid_table(port->context, *gids, capacity, 0) : -ENOMEM;
+}
+
 static void consider_ports(struct search *search, struct port *port)
 {
     int wanted = search->wishes->port;
-    size_t capacity = gid_table_size(port);
-    struct ibv_gid_entry *gids = calloc(capacity, sizeof *gids);
-    ssize_t count = gids ? ibv_query_gid_table(port->context, gids, capacity, 0) : -ENOMEM;
+    struct ibv_gid_entry *gids;
+    ssize_t count = read_gids(port, &gids);
     if (count < 0)
         REFUSE(search, DTF_UNAVAILABLE, "read the GIDs of %s: %s", port->name, strerror((int)-count));
     if (wanted > port->device.phys_port_cnt)
@@ -230,6 +237,20 @@ void port_close(struct port *port)
     if (port->context)
         ibv_close_device(port->context);
     *port = (struct port){0};
+}
+
+void port_refresh(struct port *port)
+{
+    struct ibv_port_attr attributes;
+    if (ibv_query_port(port->context, port->number, &attributes) == 0)
+        port->attributes = attributes;
+    struct ibv_gid_entry *gids;
+    for (ssize_t i = read_gids(port, &gids) - 1; i >= 0; i--)
+        if (gids[i].port_num == port->number && gids[i].gid_type == port->gid.gid_type &&
+            gids[i].ndev_ifindex == port->gid.ndev_ifindex &&
+            memcmp(gids[i].gid.raw, port->gid.gid.raw, sizeof port->gid.gid.raw) == 0)
+            port->gid.gid_index = gids[i].gid_index;
+    free(gids);
 }
 
 bool port_is_active(const struct port *port)

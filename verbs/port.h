@@ -16,7 +16,7 @@ struct port_wishes {
     const char *address; /* The node's own host, or NULL. */
 };
 
-/* None of it changes while it is open. */
+/* Only port_refresh changes it while it is open. */
 struct port {
     struct ibv_context *context;
     struct ibv_pd *pd;
@@ -38,6 +38,10 @@ void port_close(struct port *port);
 
 /* Whether `a` is a better choice than `b`. */
 bool port_is_better(const struct port *a, const struct port *b);
+
+/* Reads `attributes` and the GID's index again: a LID is reassigned, the MTU follows the network device's,
+ * and an address that is added again may land elsewhere in the table. */
+void port_refresh(struct port *port);
 
 /* Asks the device. */
 bool port_is_active(const struct port *port);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,16 +86,12 @@ dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
 
 static int enter_init(struct queue_pair *pair, const struct path *path)
 {
-    struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
-    int failure = pair->has_left_reset ? ibv_modify_qp(pair->qp, &reset, IBV_QP_STATE) : 0;
-    if (failure)
-        return failure;
     pair->has_left_reset = true;
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
                                .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
                                .pkey_index = path->pkey_index,
                                .port_num = pair->registry->port->number};
-    failure =
+    int failure =
         ibv_modify_qp(pair->qp, &init, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
     return failure ? failure : bank_prime(pair->bank, pair->qp);
 }
@@ -210,11 +207,13 @@ dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, 
     return DTF_OK;
 }
 
-const char *queue_pair_take_event(const struct port *port)
+const char *queue_pair_take_event(const struct port *port, bool *gone)
 {
     struct ibv_async_event event;
-    if (ibv_get_async_event(port->context, &event) != 0)
-        return NULL;
+    if (ibv_get_async_event(port->context, &event) != 0) {
+        *gone = errno == EIO;
+        return *gone ? "the device has been removed" : NULL;
+    }
     enum ibv_event_type type = event.event_type;
     bool ends_pair = type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
                      type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;

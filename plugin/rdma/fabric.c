@@ -42,7 +42,12 @@ static void on_device_event(struct loop_watch *watch)
 {
     struct link *link = CONTAINER_OF(watch, struct link, events_watch);
     catch_up(link);
-    const char *fatal = queue_pair_take_event(&link->port);
+    bool gone = false;
+    const char *fatal = queue_pair_take_event(&link->port, &gone);
+    if (gone) {
+        loop_unwatch(link->loop, link->port.context->async_fd);
+        loop_unwatch(link->loop, banks_fd(link->banks));
+    }
     if (fatal)
         sessions_break_all(link, fatal);
 }

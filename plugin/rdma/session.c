@@ -1,8 +1,8 @@
 /* A session's queue pairs, from the handshake to their destruction.
  *
- * The handshake always carries the queue pairs' parameters, and the answering end connects with them at once.
- * Where both ends have librdmacm, the offering end dials each lane, and the path that this finds replaces the
- * direct one at both ends. So a lane that can't be dialled is connected without another exchange. */
+ * The handshake always carries the queue pairs' parameters. Where both ends have librdmacm, the offering end
+ * dials each lane, and the path that this finds is used instead. If that fails, it starts over with an offer
+ * that leaves librdmacm out. */
 #include "plugin/rdma/endpoint.h"
 #include "plugin/rdma/fabric.h"
 
@@ -30,8 +30,7 @@ struct lane {
     struct queue_pair *pair;
     struct queue_pair_events events;
     struct cm_call call;
-    bool dialling;
-    bool in_use; /* A frame has arrived, so the path must stay. */
+    bool has_path;
     bool draining;
 };
 
@@ -45,10 +44,16 @@ struct link_session {
     struct endpoint ours;
     struct endpoint theirs;
     enum ibv_mtu mtu;
+    unsigned dialling; /* The lanes that aren't established yet. */
     /* Set for the session's whole life, so that moving it can't fail. */
     struct loop_timer timer;
     struct lane lanes[WIRE_MAX_LANES];
 };
+
+static bool uses_cm(const struct link_session *session)
+{
+    return session->ours.cm_service && session->theirs.cm_service;
+}
 
 static void break_session(struct link_session *session, const char *cause)
 {
@@ -70,7 +75,6 @@ void sessions_break_all(struct link *link, const char *cause)
 static void on_message(struct queue_pair_events *events, const void *data, size_t size)
 {
     struct lane *lane = CONTAINER_OF(events, struct lane, events);
-    lane->in_use = true;
     if (lane->session->state != SESSION_CLOSING)
         lane->session->events->on_frame(lane->session->events, lane->index, data, size);
 }
@@ -149,20 +153,14 @@ static dtf_code on_path(struct cm_call *call, const struct path *found, dtf_erro
     if (session->state == SESSION_CLOSING || found->remote_qp != session->theirs.lanes[lane->index].qp_number)
         return error_set(error, DTF_UNAVAILABLE,
                          "librdmacm reached another queue pair than the handshake named");
+    lane->has_path = true;
     struct path path = *found;
     path.mtu = session->mtu = MIN(session->mtu, found->mtu);
     return queue_pair_connect(lane->pair, &path, error);
 }
 
-static void stop_dialling(struct lane *lane)
+static void report_connected(struct link_session *session)
 {
-    struct link_session *session = lane->session;
-    lane->dialling = false;
-    for (unsigned i = 0; i < session->ours.lane_count; i++)
-        if (session->lanes[i].dialling)
-            return;
-    if (session->state != SESSION_DIALLING)
-        return;
     session->state = SESSION_CONNECTED;
     set_timer(session, CLOCK_NEVER);
     session->events->on_connected(session->events);
@@ -170,21 +168,39 @@ static void stop_dialling(struct lane *lane)
 
 static void on_established(struct cm_call *call)
 {
-    stop_dialling(CONTAINER_OF(call, struct lane, call));
+    struct link_session *session = CONTAINER_OF(call, struct lane, call)->session;
+    if (session->state == SESSION_DIALLING && --session->dialling == 0)
+        report_connected(session);
+}
+
+static void fail_call(struct link_session *session, const char *cause)
+{
+    if (session->state == SESSION_DIALLING && session->link->connect == CONNECT_AUTO)
+        session->events->on_start_over(session->events);
+    else
+        break_session(session, cause);
 }
 
 static void on_call_ended(struct cm_call *call, const char *cause)
 {
-    struct lane *lane = CONTAINER_OF(call, struct lane, call);
-    struct link_session *session = lane->session;
-    dtf_error error;
     cm_hang_up(call);
-    if (session->state != SESSION_DIALLING || !lane->dialling || session->link->connect == CONNECT_CM)
-        break_session(session, cause);
-    else if (connect_directly(lane, &error) != DTF_OK)
-        break_session(session, error.message);
-    else
-        stop_dialling(lane);
+    fail_call(CONTAINER_OF(call, struct lane, call)->session, cause);
+}
+
+static void dial(struct link_session *session)
+{
+    dtf_error error;
+    session->state = SESSION_DIALLING;
+    session->dialling = session->ours.lane_count;
+    set_timer(session, DIAL_TIMEOUT_NS);
+    for (unsigned i = 0; i < session->ours.lane_count && session->state == SESSION_DIALLING; i++) {
+        struct cm_call *call = &session->lanes[i].call;
+        memcpy(call->ticket, session->token, WIRE_TOKEN_SIZE);
+        call->ticket[WIRE_TOKEN_SIZE] = (uint8_t)i;
+        if (cm_dial(session->link->cm, call, &session->theirs.cm_address, session->theirs.cm_service,
+                    &error) != DTF_OK)
+            fail_call(session, error.message);
+    }
 }
 
 static void on_timer(struct loop_timer *timer)
@@ -194,15 +210,12 @@ static void on_timer(struct loop_timer *timer)
     if (session->state == SESSION_CLOSING) {
         free_session(session);
         events->on_closed(events);
-        return;
-    }
-    set_timer(session, CLOCK_NEVER);
-    for (unsigned i = 0; i < session->ours.lane_count && session->state == SESSION_DIALLING; i++) {
-        struct lane *lane = &session->lanes[i];
-        if (lane->dialling)
-            on_call_ended(&lane->call, "librdmacm got no answer; check that the fabric connects the two");
-        else
-            stop_dialling(lane);
+    } else if (session->state == SESSION_DIALLING) {
+        fail_call(session, "librdmacm got no answer; check that the fabric connects the two");
+    } else if (uses_cm(session)) {
+        dial(session);
+    } else {
+        report_connected(session);
     }
 }
 
@@ -215,8 +228,7 @@ struct cm_call *sessions_admit(void *context, const uint8_t ticket[CM_TICKET_SIZ
         if (session->answered_by_us && session->state == SESSION_CONNECTED &&
             wire_token_matches(session->token, (dtf_bytes){ticket, WIRE_TOKEN_SIZE}))
             break;
-    if (!session || index >= session->ours.lane_count || session->lanes[index].in_use ||
-        session->lanes[index].call.id)
+    if (!session || index >= session->ours.lane_count || !uses_cm(session) || session->lanes[index].has_path)
         return NULL;
     return &session->lanes[index].call;
 }
@@ -240,18 +252,11 @@ static dtf_code add_lane(struct link_session *session, unsigned index, dtf_error
     return DTF_OK;
 }
 
-/* The MTU follows the network device's, which may have changed since the port was opened. */
-static enum ibv_mtu current_mtu(const struct link *link)
-{
-    struct ibv_port_attr attributes = link->port.attributes;
-    ibv_query_port(link->port.context, link->port.number, &attributes);
-    return MIN(attributes.active_mtu, link->most_mtu);
-}
-
 static dtf_code new_session(struct link *link, struct link_events *events, unsigned lane_count,
                             struct link_session **created, dtf_error *error)
 {
     const struct port *port = &link->port;
+    port_refresh(&link->port);
     struct link_session *session = calloc(1, sizeof *session);
     if (!session || !loop_set_timer(link->loop, &session->timer, CLOCK_NEVER)) {
         free(session);
@@ -260,11 +265,12 @@ static dtf_code new_session(struct link *link, struct link_events *events, unsig
     session->link = link;
     session->events = events;
     session->timer.fire = on_timer;
-    session->ours = (struct endpoint){
-        .port = {port->gid.gid, (uint8_t)port->gid.gid_type, port->attributes.lid, current_mtu(link)},
-        .cm_address = port->address,
-        .cm_service = link->cm ? cm_service(link->cm) : 0,
-        .lane_count = lane_count};
+    session->ours =
+        (struct endpoint){.port = {port->gid.gid, (uint8_t)port->gid.gid_type, port->attributes.lid,
+                                   MIN(port->attributes.active_mtu, link->most_mtu)},
+                          .cm_address = port->address,
+                          .cm_service = link->cm ? cm_service(link->cm) : 0,
+                          .lane_count = lane_count};
     LIST_INSERT_HEAD(&link->sessions, session, entry);
     for (unsigned i = 0; i < lane_count; i++) {
         dtf_code code = add_lane(session, i, error);
@@ -277,18 +283,16 @@ static dtf_code new_session(struct link *link, struct link_events *events, unsig
     return DTF_OK;
 }
 
-dtf_code link_offer(struct link *link, struct link_events *events, struct writer *offer,
+dtf_code link_offer(struct link *link, struct link_events *events, bool again, struct writer *offer,
                     struct link_session **session, dtf_error *error)
 {
     dtf_code code = new_session(link, events, link->lane_count, session, error);
-    if (code == DTF_OK)
-        endpoint_write(offer, &(*session)->ours);
-    return code;
-}
-
-static bool uses_cm(const struct link_session *session)
-{
-    return session->ours.cm_service && session->theirs.cm_service;
+    if (code != DTF_OK)
+        return code;
+    if (again)
+        (*session)->ours.cm_service = 0;
+    endpoint_write(offer, &(*session)->ours);
+    return DTF_OK;
 }
 
 static dtf_code meet(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE], dtf_error *error)
@@ -300,7 +304,10 @@ static dtf_code meet(struct link_session *session, const uint8_t token[WIRE_TOKE
                          "the answer has another count of queue pairs than the offer");
     if (session->link->connect == CONNECT_CM && !uses_cm(session))
         return error_set(error, DTF_FAILED_PRECONDITION, "\"connect\" is \"cm\" at one end only");
-    return path_check(&session->link->port, &session->theirs.port, error);
+    dtf_code code = path_check(&session->link->port, &session->theirs.port, error);
+    for (unsigned i = 0; code == DTF_OK && !uses_cm(session) && i < session->ours.lane_count; i++)
+        code = connect_directly(&session->lanes[i], error);
+    return code;
 }
 
 dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
@@ -318,9 +325,6 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
     session->answered_by_us = true;
     session->state = SESSION_CONNECTED;
     code = meet(session, token, error);
-    for (unsigned i = 0; code == DTF_OK && link->connect != CONNECT_CM && i < theirs.lane_count; i++)
-        if (connect_directly(&session->lanes[i], error) != DTF_OK && !uses_cm(session))
-            code = DTF_UNAVAILABLE;
     if (code != DTF_OK) {
         free_session(session);
         return code;
@@ -330,37 +334,16 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
     return DTF_OK;
 }
 
-static dtf_code connect_lane(struct lane *lane, dtf_error *error)
-{
-    struct link_session *session = lane->session;
-    if (uses_cm(session)) {
-        memcpy(lane->call.ticket, session->token, WIRE_TOKEN_SIZE);
-        lane->call.ticket[WIRE_TOKEN_SIZE] = (uint8_t)lane->index;
-        dtf_code code = cm_dial(session->link->cm, &lane->call, &session->theirs.cm_address,
-                                session->theirs.cm_service, error);
-        lane->dialling = code == DTF_OK;
-        if (lane->dialling || session->link->connect == CONNECT_CM)
-            return code;
-    }
-    return connect_directly(lane, error);
-}
-
 dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE],
                      struct reader *answer, dtf_error *error)
 {
     dtf_code code = endpoint_read(answer, &session->theirs, error);
     if (code == DTF_OK)
         code = meet(session, token, error);
-    bool dialling = false;
-    for (unsigned i = 0; code == DTF_OK && i < session->ours.lane_count; i++) {
-        code = connect_lane(&session->lanes[i], error);
-        dialling |= session->lanes[i].dialling;
-    }
-    if (code != DTF_OK)
-        return code;
-    session->state = SESSION_DIALLING;
-    set_timer(session, dialling ? DIAL_TIMEOUT_NS : 0);
-    return DTF_OK;
+    /* The rest follows from the timer, since no event may be reported from here. */
+    if (code == DTF_OK)
+        set_timer(session, 0);
+    return code;
 }
 
 unsigned link_lane_count(const struct link_session *session)
@@ -378,8 +361,7 @@ void link_describe(const struct link_session *session, char *text, size_t size)
     unsigned lanes = session->ours.lane_count;
     (void)snprintf(text, size, "%s port %u, %s GID %u, %s to %s, MTU %u, %u queue pair%s, %s", port->name,
                    port->number, gid_type_name(port->gid.gid_type), port->gid.gid_index, ours, theirs,
-                   mtu_bytes(session->mtu), lanes, lanes == 1 ? "" : "s",
-                   session->lanes[0].call.id ? "cm" : "direct");
+                   mtu_bytes(session->mtu), lanes, lanes == 1 ? "" : "s", uses_cm(session) ? "cm" : "direct");
 }
 
 void *link_frames(struct link_session *session, unsigned lane)

@@ -42,6 +42,7 @@ struct fetch {
     TAILQ_ENTRY(fetch) entry;
     struct loop_timer timer; /* The deadline, and then the grace period. */
     struct landing landing;
+    uint64_t abandoned_at;
     dtf_code failure;
     char *message;
 };
@@ -54,6 +55,7 @@ struct fetcher {
     struct fetch_queue to_stage;
     struct fetch_queue to_settle;
     bool settle_now;
+    uint64_t heard_at; /* When the peer last wrote or answered. */
     struct loop_timer ack_timer;
     struct landing_field field;
     const dtf_error *ended;
@@ -142,6 +144,7 @@ static void abandon(struct fetch *fetch, const dtf_error *error)
         return;
     }
     fetch->state = FETCH_ABANDONED;
+    fetch->abandoned_at = loop_now(engine->loop);
     fetch->message = strdup(error->message);
     if (!loop_set_timer(engine->loop, &fetch->timer, loop_now(engine->loop) + engine->cancel_grace_ns))
         give_up_on_peer(fetch);
@@ -159,11 +162,24 @@ static bool is_under_way(const struct fetch *fetch)
     return fetch->state == FETCH_QUEUED || fetch->state == FETCH_ASKED || fetch->state == FETCH_RECEIVING;
 }
 
+/* The ENDED may be queued behind other writes or other ENDEDs, so a peer that is sending those gets longer.
+ */
+static void end_grace(struct fetch *fetch)
+{
+    dtf_plugin *engine = fetch->fetcher->side->engine;
+    uint64_t until = MIN(fetch->fetcher->heard_at + engine->cancel_grace_ns,
+                         fetch->abandoned_at + engine->peer_timeout_ns);
+    if (until > loop_now(engine->loop))
+        loop_set_timer(engine->loop, &fetch->timer, until);
+    else
+        give_up_on_peer(fetch);
+}
+
 static void on_timer(struct loop_timer *timer)
 {
     struct fetch *fetch = CONTAINER_OF(timer, struct fetch, timer);
     if (fetch->state == FETCH_ABANDONED)
-        give_up_on_peer(fetch);
+        end_grace(fetch);
     else
         abandon_because(fetch, DTF_DEADLINE_EXCEEDED, "the deadline passed");
 }
@@ -318,6 +334,9 @@ static bool receive_ended(struct fetch *fetch, const struct wire_record *record)
 bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record)
 {
     struct fetch *fetch = (struct fetch *)slots_at(&fetcher->slots, wire_slot(record->id));
+    struct loop *loop = fetcher->side->engine->loop;
+    fetcher->heard_at = loop_now(loop);
+    loop_note_payload(loop, record->type == WIRE_INLINE);
     /* A reply may cross our CANCEL. A write can't, since the fetch waits for those. */
     if (!fetch || fetch->id != record->id || fetch->state == FETCH_FREE || fetch->state == FETCH_DONE)
         return record->type != WIRE_LANDED;

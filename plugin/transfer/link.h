@@ -45,6 +45,8 @@ struct link_events {
     /* The lane has more room, and the sources of its oldest `writes` writes are no longer read. */
     void (*on_sent)(struct link_events *events, unsigned lane, unsigned writes);
     void (*on_broken)(struct link_events *events, const dtf_error *cause);
+    /* At the offering end, in place of on_connected: close the session, and offer again. */
+    void (*on_start_over)(struct link_events *events);
     /* The session is freed. Nothing that it was given, or that its peer was told of, is touched any more. */
     void (*on_closed)(struct link_events *events);
 };
@@ -66,7 +68,7 @@ dtf_code link_register(struct link *link, void *data, size_t size, unsigned acce
 void link_unregister(struct link *link, struct link_memory memory);
 
 /* The link's part of the handshake. link_offer and link_accept leave nothing behind when they fail. */
-dtf_code link_offer(struct link *link, struct link_events *events, struct writer *offer,
+dtf_code link_offer(struct link *link, struct link_events *events, bool again, struct writer *offer,
                     struct link_session **session, dtf_error *error);
 dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
                      struct reader *offer, struct writer *answer, struct link_session **session,

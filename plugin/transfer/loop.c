@@ -202,6 +202,11 @@ void loop_note_bulk(struct loop *loop, int64_t bytes)
     loop->patience.bulk_bytes += (uint64_t)bytes;
 }
 
+void loop_note_payload(struct loop *loop, bool small)
+{
+    loop->patience.bulk_is_moving = !small;
+}
+
 static bool take_turn(struct loop *loop)
 {
     loop->now = clock_now();

@@ -67,8 +67,9 @@ dtf_code loop_watch(struct loop *loop, int fd, struct loop_watch *watch, dtf_err
 void loop_unwatch(struct loop *loop, int fd);
 
 /* Hints for the choice between polling and sleeping: fetch traffic has just passed; the payload bytes that
- * are on their way changed by this much. */
+ * are on their way changed by this much; a payload, or a part of one, has passed. */
 void loop_note_traffic(struct loop *loop);
 void loop_note_bulk(struct loop *loop, int64_t bytes);
+void loop_note_payload(struct loop *loop, bool small);
 
 #endif

@@ -9,6 +9,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 
+#include <stdbool.h>
+
 #define PATIENCE_BULK_BYTES (64 * KIB)
 #define PATIENCE_SHORT_GAP_NS (100 * NS_PER_US)
 #define PATIENCE_MEMORY 4
@@ -16,7 +18,8 @@
 struct patience {
     uint64_t poll_ns;
     uint64_t bulk_bytes;
-    int short_gaps; /* Less the long ones, within PATIENCE_MEMORY either way. */
+    bool bulk_is_moving; /* If not, those bytes may be receives that wait for their tensors. */
+    int short_gaps;      /* Less the long ones, within PATIENCE_MEMORY either way. */
 };
 
 static inline void patience_note_gap(struct patience *patience, uint64_t gap_ns)
@@ -27,7 +30,7 @@ static inline void patience_note_gap(struct patience *patience, uint64_t gap_ns)
 
 static inline uint64_t patience_ns(const struct patience *patience)
 {
-    if (patience->bulk_bytes < PATIENCE_BULK_BYTES)
+    if (patience->bulk_bytes < PATIENCE_BULK_BYTES || !patience->bulk_is_moving)
         return patience->poll_ns;
     return patience->short_gaps > 0 ? MIN(patience->poll_ns, 2 * PATIENCE_SHORT_GAP_NS) : 0;
 }

@@ -18,8 +18,9 @@
 #define MAX_PATH 256
 
 enum peer_state {
-    PEER_OFFERED,  /* The host is carrying the handshake. */
-    PEER_GREETING, /* The lanes connect, and each carries a HELLO both ways. */
+    PEER_OFFERED,       /* The host is carrying the handshake. */
+    PEER_STARTING_OVER, /* The link is closing, and will be offered again. */
+    PEER_GREETING,      /* The lanes connect, and each carries a HELLO both ways. */
     PEER_UP,
     PEER_LEAVING,  /* Closed by the host, and saying so. */
     PEER_DRAINING, /* The link is closing. Until it has, buffers may be read and written. */
@@ -80,11 +81,12 @@ static void free_peer(dtf_peer *peer)
     free(peer);
 }
 
+static void make_offer(dtf_peer *peer, bool again);
+
 static void on_closed(struct link_events *events)
 {
     dtf_peer *peer = CONTAINER_OF(events, dtf_peer, events);
     peer->session = NULL;
-    peer->state = PEER_DOWN;
     if (peer->channel) {
         struct chunk chunk;
         for (unsigned lane = 0; lane < WIRE_MAX_LANES; lane++)
@@ -93,19 +95,30 @@ static void on_closed(struct link_events *events)
         channel_destroy(peer->channel);
         peer->channel = NULL;
     }
+    if (peer->state == PEER_STARTING_OVER) {
+        make_offer(peer, true);
+        return;
+    }
+    peer->state = PEER_DOWN;
     fetcher_end(peer->fetcher, &peer->cause);
     replier_end(peer->replier, &peer->cause);
     side_wake(&peer->side);
 }
 
-static void drain(dtf_peer *peer)
+static void close_link(dtf_peer *peer, enum peer_state state)
 {
-    peer->state = PEER_DRAINING;
+    bool is_closing = peer->state == PEER_STARTING_OVER;
+    peer->state = state;
     loop_clear_timer(loop_of(peer), &peer->timer);
-    if (peer->session)
-        link_close(peer->session);
-    else
+    if (!peer->session)
         on_closed(&peer->events);
+    else if (!is_closing)
+        link_close(peer->session);
+}
+
+static void on_start_over(struct link_events *events)
+{
+    close_link(CONTAINER_OF(events, dtf_peer, events), PEER_STARTING_OVER);
 }
 
 static void fail(struct side *side, const dtf_error *cause)
@@ -119,7 +132,7 @@ static void fail(struct side *side, const dtf_error *cause)
                      peer->path[0] ? " (" : "", peer->path, peer->path[0] ? ")" : "", cause->message);
         host_of(peer)->on_peer_down(side->host_context, &peer->cause);
     }
-    drain(peer);
+    close_link(peer, PEER_DRAINING);
 }
 
 static void on_broken(struct link_events *events, const dtf_error *cause)
@@ -178,6 +191,9 @@ static bool receive_record(dtf_peer *peer, unsigned lane, const struct wire_reco
     /* The peer has had all its HELLOs, and ours on another lane is only behind. */
     if (peer->state == PEER_GREETING && peer->offered_by_us)
         come_up(peer);
+    /* While we leave, all that still matters is which of our replies were taken. */
+    if (peer->state == PEER_LEAVING)
+        return record->type != WIRE_ACK || replier_receive(peer->replier, record);
     if (peer->state != PEER_UP || (lane != 0 && record->type != WIRE_LANDED))
         return false;
     switch (record->type) {
@@ -217,7 +233,7 @@ static void on_frame(struct link_events *events, unsigned lane, const void *fram
     bool valid = peer->channel && channel_receive(peer->channel, lane, &reader);
     peer->heard_at = loop_now(loop_of(peer));
     side_wake(&peer->side);
-    while (valid && reader.left > 0 && peer->state < PEER_LEAVING) {
+    while (valid && reader.left > 0 && peer->state < PEER_DRAINING) {
         struct wire_record record;
         valid = wire_read_record(&reader, &record) && receive_record(peer, lane, &record);
     }
@@ -294,7 +310,7 @@ static void pump(struct loop_work *work)
         bury(peer);
         return;
     }
-    if (peer->state == PEER_OFFERED || peer->state >= PEER_DRAINING)
+    if (peer->state < PEER_GREETING || peer->state >= PEER_DRAINING)
         return;
     if (peer->hello_owed)
         put_hellos(peer);
@@ -307,7 +323,7 @@ static void pump(struct loop_work *work)
         fail(&peer->side, failure);
     else if (peer->bye_put &&
              link_room(peer->session, 0) == link_traits(peer->side.engine->link)->queue_depth)
-        drain(peer);
+        close_link(peer, PEER_DRAINING);
 }
 
 static dtf_code start_greeting(dtf_peer *peer, dtf_error *error)
@@ -332,20 +348,27 @@ static dtf_code fill_random(void *data, size_t size, dtf_error *error)
     return DTF_OK;
 }
 
-static void run_connect(struct loop_command *command)
+static void make_offer(dtf_peer *peer, bool again)
 {
-    dtf_peer *peer = CONTAINER_OF(command, dtf_peer, begin);
     char offer[DTF_PLUGIN_MAX_HANDSHAKE];
     struct writer writer = writer_of(offer, sizeof offer);
     dtf_error error;
-    loop_hold(loop_of(peer));
+    peer->state = PEER_OFFERED;
+    peer->handshake = (struct wire_handshake){0};
     dtf_code code = fill_random(&peer->handshake.session, sizeof peer->handshake.session, &error);
     wire_write_handshake(&writer, &peer->handshake);
     if (code == DTF_OK &&
-        link_offer(peer->side.engine->link, &peer->events, &writer, &peer->session, &error) == DTF_OK)
+        link_offer(peer->side.engine->link, &peer->events, again, &writer, &peer->session, &error) == DTF_OK)
         host_of(peer)->on_offer(peer->side.host_context, (dtf_bytes){offer, sizeof offer - writer.left});
     else
         fail(&peer->side, &error);
+}
+
+static void run_connect(struct loop_command *command)
+{
+    dtf_peer *peer = CONTAINER_OF(command, dtf_peer, begin);
+    loop_hold(loop_of(peer));
+    make_offer(peer, false);
 }
 
 static dtf_code answer_offer(dtf_peer *peer, struct writer *answer, dtf_error *error)
@@ -417,7 +440,7 @@ static void run_close(struct loop_command *command)
         return;
     peer->cause = peer->close_reason;
     if (peer->state != PEER_UP) {
-        drain(peer);
+        close_link(peer, PEER_DRAINING);
         return;
     }
     peer->state = PEER_LEAVING;
@@ -432,7 +455,7 @@ static dtf_peer *new_peer(dtf_plugin *engine, const char *name, void *context)
     (void)snprintf(peer->name, sizeof peer->name, "%s", name);
     peer->side = (struct side){
         .engine = engine, .name = peer->name, .host_context = context, .pump.run = pump, .fail = fail};
-    peer->events = (struct link_events){on_connected, on_frame, on_sent, on_broken, on_closed};
+    peer->events = (struct link_events){on_connected, on_frame, on_sent, on_broken, on_start_over, on_closed};
     peer->timer.fire = on_timer;
     peer->finish.run = run_finish;
     peer->close.run = run_close;

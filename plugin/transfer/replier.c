@@ -74,6 +74,8 @@ struct replier {
     struct staging_user staging;
 };
 
+static const dtf_error unacknowledged = {DTF_UNAVAILABLE,
+                                         "the session was closed before the receiver acknowledged"};
 static const dtf_error not_taken = {DTF_CANCELLED, "the receiver gave the fetch up"};
 
 static void move_to(dtf_request *request, struct request_queue *queue)
@@ -349,6 +351,7 @@ static bool put_reply(dtf_request *request, struct channel *channel)
     }
     if (!channel_put(channel, 0, &record, URGENCY_DATA))
         return false;
+    loop_note_payload(request->replier->side->engine->loop, small);
     count_sent(request, record.payload.size, true, small);
     return true;
 }
@@ -378,6 +381,7 @@ static bool write_chunk(dtf_request *request, struct channel *channel, unsigned 
     channel_write(channel, lane, &write, request->id, request->written,
                   (struct chunk){request, piece, write.length});
     loop_note_bulk(engine->loop, write.length);
+    loop_note_payload(engine->loop, false);
     request->chunks++;
     request->written += write.length;
     grant->target.address += write.length;
@@ -428,6 +432,9 @@ void replier_retire(struct replier *replier, const struct chunk *chunk)
 
 void replier_end(struct replier *replier, const dtf_error *cause)
 {
+    /* To the host, that code would say that the payload was certainly not taken. */
+    if (cause->code == DTF_CANCELLED)
+        cause = &unacknowledged;
     for (size_t slot = 0; slot < replier->slot_count; slot++)
         if (replier->by_slot[slot])
             settle(replier->by_slot[slot], cause, REQUEST_ENDED);

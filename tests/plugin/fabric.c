@@ -89,18 +89,22 @@ static void dial_another_service(uint8_t *answer, size_t size)
 static void a_failed_dial_falls_back_to_the_direct_way(void **state)
 {
     struct pair *pair = pair_create(state, "", "");
-    pair->ab.tamper = dial_another_service;
-    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    static struct session abandoned;
+    pair->ba = (struct session){.end = &pair->b, .other = &pair->ab};
+    pair->ab = (struct session){.second = &pair->ba, .tamper = dial_another_service};
+    session_connect(&pair->ab, &pair->a, &abandoned, &pair->b);
+    session_close(&abandoned);
+    assert_false(abandoned.up);
     assert_contains(pair->ab.path, "direct");
     exercise(pair);
 }
 
-static void librdmacm_can_be_insisted_on(void **state)
+static void librdmacm_can_be_insisted_on_and_wants_the_token(void **state)
 {
     struct pair *pair = pair_create(state, "connect=cm address=", "connect=cm address=");
-    pair->ab.tamper = dial_another_service;
+    pair->ab.tamper = rig_spoil_token;
     session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
-    assert_contains(pair->ab.down.message, "librdmacm");
+    assert_contains(pair->ab.down.message, "librdmacm reports RDMA_CM_EVENT_REJECTED");
     session_close(&pair->ab);
     session_close(&pair->ba);
     pair->ab.tamper = NULL;
@@ -179,6 +183,23 @@ static void the_ends_agree_on_the_smaller_mtu(void **state)
     }
 }
 
+static int restore_address(void **state)
+{
+    pair_teardown(state);
+    shell("ip -4 addr flush dev rail0a && sleep 0.3 && ip addr add 192.0.2.1/24 dev rail0a && sleep 0.3");
+    return 0;
+}
+
+static void a_gid_that_moves_in_the_table_is_followed(void **state)
+{
+    struct pair *pair = pair_create(state, "connect=direct", "");
+    shell("ip addr del 192.0.2.1/24 dev rail0a && sleep 0.3 && ip addr add 203.0.113.1/32 dev rail0a && "
+          "ip addr add 192.0.2.1/24 dev rail0a && sleep 0.3");
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    assert_contains(pair->ab.path, "GID 2, 192.0.2.1");
+    fetch_simply(&pair->ab, 100000);
+}
+
 static void gids_of_different_kinds_are_named(void **state)
 {
     struct pair *pair = pair_create(state, "gid_index=0", "");
@@ -224,21 +245,38 @@ static void heartbeats_get_through_a_transfer_that_outlasts_the_timeout(void **s
     fetch_simply(&pair->ab, 4);
 }
 
+static void a_cancel_behind_a_slow_transfer_spares_the_session(void **state)
+{
+    /* The 4 MiB ahead of the cancel's answer take 1.4 s, in chunks of 0.35 s. */
+    shell("tc qdisc add dev rail0b root netem rate 24mbit limit 10000");
+    struct pair *pair = pair_open(state, "", "");
+    struct fetch waiting = {.order = {.size = MIB, .hold = true}, .expect_in = pair->a.registered};
+    struct fetch large = {.order.size = 5 * MIB, .expect_in = pair->a.registered + MIB};
+    fetch_start(&pair->ab, &waiting);
+    fetch_start(&pair->ab, &large);
+    wait_until(pair->b.requested == 2);
+    ops->cancel(pair->ab.peer, waiting.id);
+    assert_int_equal(fetch_wait(&waiting), DTF_CANCELLED);
+    fetch_check(&large);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         pair_test(the_port_and_gid_follow_the_nodes_own_address),
         pair_test(a_separate_control_network_connects_directly),
         pair_test(a_failed_dial_falls_back_to_the_direct_way),
-        pair_test(librdmacm_can_be_insisted_on),
+        pair_test(librdmacm_can_be_insisted_on_and_wants_the_token),
         pair_test(several_queue_pairs_share_the_payload),
         pair_test(it_works_with_the_smallest_queues_and_no_shared_receives),
         pair_test(every_override_is_taken),
         cmocka_unit_test_teardown(the_ends_agree_on_the_smaller_mtu, restore_mtu),
+        cmocka_unit_test_teardown(a_gid_that_moves_in_the_table_is_followed, restore_address),
         pair_test(gids_of_different_kinds_are_named),
         pair_test(wrong_options_are_refused_with_their_cause),
         cmocka_unit_test_teardown(heartbeats_get_through_a_transfer_that_outlasts_the_timeout,
                                   remove_shaping),
+        cmocka_unit_test_teardown(a_cancel_behind_a_slow_transfer_spares_the_session, remove_shaping),
     };
     if (!getenv("DTF_TEST_GUEST")) {
         puts("skipped: it changes network devices, so it runs only in the guest");

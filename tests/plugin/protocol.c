@@ -65,6 +65,18 @@ static void the_sender_keeps_a_reply_until_it_is_acknowledged(void **state)
     wait_until(pair->b.delivered == 1);
 }
 
+static void a_reply_that_may_have_arrived_is_never_reported_as_not_taken(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    struct fetch fetch;
+    stall(pair, &fetch);
+    ops->close_peer(pair->ba.peer, &(dtf_error){DTF_CANCELLED, "stopping"});
+    wait_until(pair->ba.closed);
+    pair->ba.peer = NULL;
+    resume(pair, &fetch);
+    assert_int_equal(pair->b.lost, 1);
+}
+
 static void fetches_that_are_ready_together_share_messages(void **state)
 {
     enum {
@@ -150,20 +162,10 @@ static void a_slow_producer_is_not_a_dead_peer_and_the_wait_is_spent_asleep(void
     assert_in_range(used, 0, 600 * NS_PER_MS);
 }
 
-static void spoil_token(uint8_t *answer, size_t size)
-{
-    struct wire_handshake handshake;
-    struct reader reader = reader_of(answer, size);
-    struct writer writer = writer_of(answer, size);
-    wire_read_handshake(&reader, &handshake, NULL);
-    handshake.token[5] ^= 1;
-    wire_write_handshake(&writer, &handshake);
-}
-
 static void a_connection_without_the_token_is_refused(void **state)
 {
-    struct pair *pair = pair_create(state, "peer_timeout_ms=2000", "peer_timeout_ms=2000");
-    pair->ab.tamper = spoil_token;
+    struct pair *pair = pair_create(state, "peer_timeout_ms=2000 address=", "peer_timeout_ms=2000");
+    pair->ab.tamper = rig_spoil_token;
     session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
     wait_until(pair->ba.down.code);
     assert_false(pair->ab.up || pair->ba.up);
@@ -198,6 +200,7 @@ int main(int argc, char **argv)
         pair_test(a_steady_fetch_costs_one_trip_no_registration_and_no_copy),
         pair_test(only_a_large_payload_of_a_new_size_costs_another_trip),
         pair_test(the_sender_keeps_a_reply_until_it_is_acknowledged),
+        pair_test(a_reply_that_may_have_arrived_is_never_reported_as_not_taken),
         pair_test(fetches_that_are_ready_together_share_messages),
         pair_test(unregistered_memory_leaves_no_registration_behind),
         pair_test(slices_flow_both_ways_at_once),

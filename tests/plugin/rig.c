@@ -1,6 +1,7 @@
 #include "tests/plugin/rig.h"
 
 #include "base/error.h"
+#include "plugin/transfer/wire.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -102,6 +103,8 @@ static void on_offer(void *context, dtf_bytes offer)
     dtf_error error;
     rig_lock();
     session->offered = true;
+    if (session->other && session->other->answered && session->second)
+        session->other = session->second;
     rig_unlock();
     if (!session->other)
         send(session->socket, offer.data, offer.size, MSG_NOSIGNAL);
@@ -315,6 +318,16 @@ void end_destroy(struct end *end)
     assert_int_equal(end->requested, end->delivered + end->not_taken + end->lost);
 }
 
+void rig_spoil_token(uint8_t *answer, size_t size)
+{
+    struct wire_handshake handshake;
+    struct reader reader = reader_of(answer, size);
+    struct writer writer = writer_of(answer, size);
+    wire_read_handshake(&reader, &handshake, NULL);
+    handshake.token[5] ^= 1;
+    wire_write_handshake(&writer, &handshake);
+}
+
 static void offer(struct session *session)
 {
     assert_int_equal(ops->connect(session->end->plugin, "b", session, &session->peer, NULL), DTF_OK);
@@ -322,7 +335,8 @@ static void offer(struct session *session)
 
 void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to)
 {
-    *offering = (struct session){.end = from, .other = answering, .tamper = offering->tamper};
+    *offering = (struct session){
+        .end = from, .other = answering, .second = offering->second, .tamper = offering->tamper};
     *answering = (struct session){.end = to, .other = offering};
     offer(offering);
     wait_until(offering->up || offering->down.code);

@@ -38,7 +38,8 @@ struct end;
 struct session {
     struct end *end;
     dtf_peer *peer;
-    struct session *other; /* NULL if that is in another process. */
+    struct session *other;  /* NULL if that is in another process. */
+    struct session *second; /* Answers a second offer. */
     int socket;
     bool offered;
     bool up;
@@ -111,6 +112,8 @@ void end_destroy(struct end *end);
 
 /* Starts the handshake, and waits until the offering end is up or down. */
 void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to);
+/* A `tamper` for plugins that speak our transfer protocol. */
+void rig_spoil_token(uint8_t *answer, size_t size);
 void session_close(struct session *session);
 dtf_peer_counters session_counters(struct session *session);
 dtf_plugin_counters end_counters(struct end *end);

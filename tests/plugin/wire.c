@@ -195,6 +195,8 @@ static void bulk_is_polled_for_only_on_a_fast_device(void **state)
     struct patience patience = {.poll_ns = NS_PER_MS};
     assert_int_equal(patience_ns(&patience), NS_PER_MS);
     patience.bulk_bytes = MIB;
+    assert_int_equal(patience_ns(&patience), NS_PER_MS);
+    patience.bulk_is_moving = true;
     for (int i = 0; i < 100; i++)
         patience_note_gap(&patience, 5 * NS_PER_MS);
     assert_int_equal(patience_ns(&patience), 0);
