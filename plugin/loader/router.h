@@ -24,9 +24,9 @@ extern "C" {
 #define ROUTER_MAX_IDLE_ROUTES 1024
 #define ROUTER_DEPARTED_TASK "(departed)"
 #define ROUTER_MAX_RETRY_MS 250 /* Between handshakes with a peer that isn't up. */
-#define ROUTER_MAX_HANDSHAKE                                                                                 \
-    (DTF_PLUGIN_MAX_HANDSHAKE + 2048) /* An offer or answer, as the host sees it.                            \
-                                       */
+/* An offer or answer, as the host sees it. */
+#define ROUTER_MAX_HANDSHAKE (DTF_PLUGIN_MAX_HANDSHAKE + 2048)
+#define ROUTER_MAX_QUEUED_REGIONS 4096 /* That wait to be registered. */
 
 struct router;
 struct route;           /* One remote task, over all its sessions. */
@@ -124,8 +124,17 @@ void router_exchanged(struct router_exchange *exchange, const dtf_error *error, 
 void router_accept(struct router *router, dtf_bytes offer, void (*answered)(void *context, dtf_bytes answer),
                    void *context);
 
-/* With every plugin, as dtf_plugin_ops describes. False if one of them refused. */
+/* With every plugin, as dtf_plugin_ops describes. Blocks. False if one of them refused. */
 bool router_register_memory(struct router *router, const dtf_buffer *region);
+
+/* The same on a background thread, in the order of the calls, for a caller that must not block. `region` is
+ * copied. Its memory may be used at once, and moves as unregistered memory does until its turn, or for good
+ * if a plugin refuses it. False if it will not be registered: the queue is full, memory ran out, or the
+ * router has stopped. router_stop drops what is still queued. */
+bool router_register_memory_soon(struct router *router, const dtf_buffer *region);
+
+/* Drops the region's registration if that is still queued, and waits for it if it is running, so the memory
+ * may be unmapped afterwards. Blocks. Harmless for an unknown region. */
 void router_unregister_memory(struct router *router, void *data);
 
 /* Counts one payload, or a part of one, that the host moved over gRPC. `tensors` is 1 for its last part. */
