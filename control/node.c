@@ -94,6 +94,11 @@ static bool register_region(void *router, const dtf_buffer *region)
     return router_register_memory(router, region);
 }
 
+static bool register_region_soon(void *router, const dtf_buffer *region)
+{
+    return router_register_memory_soon(router, region);
+}
+
 static void unregister_region(void *router, void *data)
 {
     router_unregister_memory(router, data);
@@ -119,7 +124,8 @@ static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error
 
     if ((code = create_router(node, error)) != DTF_OK)
         return code;
-    struct arena_registrar registrar = {node->router, register_region, unregister_region};
+    struct arena_registrar registrar = {node->router, register_region, register_region_soon,
+                                        unregister_region};
     if ((code = arena_create(&registrar, &node->arena, error)) != DTF_OK ||
         (code = executor_create(&node->lock, &node->executor, error)) != DTF_OK ||
         (code = rpc_create(&node->rpc, error)) != DTF_OK)

@@ -15,6 +15,7 @@
 /* Registered memory is used up before the rest is touched. */
 enum pool {
     POOL_REGISTERED,
+    POOL_BACKGROUND, /* Perhaps not registered yet, so only arena_alloc_promptly draws on it. */
     POOL_UNREGISTERED,
     POOL_COUNT
 };
@@ -171,9 +172,11 @@ static void *hand_out(struct arena *arena, struct block *block, size_t size)
     return block->data;
 }
 
-static void *take_from_pools(struct arena *arena, size_t size)
+static void *take_from_pools(struct arena *arena, size_t size, bool promptly)
 {
     for (size_t pool = 0; pool < POOL_COUNT; pool++) {
+        if (pool == POOL_BACKGROUND && !promptly)
+            continue;
         struct free_entry *entry = free_lists_find(&arena->pools[pool], size);
         if (entry) {
             struct block *block = CONTAINER_OF(entry, struct block, entry);
@@ -201,7 +204,16 @@ static char *map_aligned(size_t size)
     return mapped + head;
 }
 
-static struct region *region_create(const struct arena *arena, size_t size)
+static enum pool register_region(const struct arena_registrar *registrar, const dtf_buffer *region,
+                                 bool promptly)
+{
+    if (promptly && region->size > ARENA_LARGEST_PROMPT_REGION)
+        return registrar->register_region_soon(registrar->context, region) ? POOL_BACKGROUND
+                                                                           : POOL_UNREGISTERED;
+    return registrar->register_region(registrar->context, region) ? POOL_REGISTERED : POOL_UNREGISTERED;
+}
+
+static struct region *region_create(const struct arena *arena, size_t size, bool promptly)
 {
     struct region *region = malloc(sizeof *region);
     struct block *block = malloc(sizeof *block);
@@ -217,9 +229,8 @@ static struct region *region_create(const struct arena *arena, size_t size)
                          .fd = -1,
                          .data = data,
                          .size = size};
-    bool registered = arena->registrar.register_region(arena->registrar.context, &buffer);
-    *region = (struct region){
-        .data = data, .size = size, .pool = registered ? POOL_REGISTERED : POOL_UNREGISTERED, .first = block};
+    enum pool pool = register_region(&arena->registrar, &buffer, promptly);
+    *region = (struct region){.data = data, .size = size, .pool = pool, .first = block};
     *block = (struct block){.entry.size = size, .data = data, .region = region};
     return region;
 }
@@ -258,11 +269,11 @@ static size_t round_up(size_t size, size_t unit)
 }
 
 /* Each region about doubles the arena, up to ARENA_LARGEST_REGION. */
-static struct region *grow(struct arena *arena, size_t size, size_t mapped_bytes)
+static struct region *grow(struct arena *arena, size_t size, size_t mapped_bytes, bool promptly)
 {
     size_t least = round_up(size, ARENA_FIRST_REGION);
     size_t usual = MIN(mapped_bytes, ARENA_LARGEST_REGION);
-    struct region *region = region_create(arena, MAX(least, usual));
+    struct region *region = region_create(arena, MAX(least, usual), promptly);
     if (region)
         return region;
 
@@ -271,7 +282,7 @@ static struct region *grow(struct arena *arena, size_t size, size_t mapped_bytes
     retire_idle(arena, 0, NULL, &retired);
     pthread_mutex_unlock(&arena->lock);
     destroy_regions(arena, &retired);
-    return region_create(arena, least);
+    return region_create(arena, least, promptly);
 }
 
 static dtf_code out_of_memory(size_t size, dtf_error *error)
@@ -283,18 +294,18 @@ static dtf_code out_of_memory(size_t size, dtf_error *error)
         size);
 }
 
-dtf_code arena_alloc(struct arena *arena, size_t size, void **memory, dtf_error *error)
+static dtf_code allocate(struct arena *arena, size_t size, bool promptly, void **memory, dtf_error *error)
 {
     if (size > MAX_ALLOCATION)
         return out_of_memory(size, error);
     size_t rounded = round_up(MAX(size, 1), ARENA_ALIGNMENT);
     pthread_mutex_lock(&arena->lock);
-    void *data = take_from_pools(arena, rounded);
+    void *data = take_from_pools(arena, rounded, promptly);
     size_t mapped_bytes = arena->usage.mapped_bytes;
     pthread_mutex_unlock(&arena->lock);
 
     if (!data) {
-        struct region *region = grow(arena, rounded, mapped_bytes);
+        struct region *region = grow(arena, rounded, mapped_bytes, promptly);
         if (!region)
             return out_of_memory(size, error);
         pthread_mutex_lock(&arena->lock);
@@ -306,6 +317,16 @@ dtf_code arena_alloc(struct arena *arena, size_t size, void **memory, dtf_error 
     }
     *memory = data;
     return DTF_OK;
+}
+
+dtf_code arena_alloc(struct arena *arena, size_t size, void **memory, dtf_error *error)
+{
+    return allocate(arena, size, false, memory, error);
+}
+
+dtf_code arena_alloc_promptly(struct arena *arena, size_t size, void **memory, dtf_error *error)
+{
+    return allocate(arena, size, true, memory, error);
 }
 
 static struct block *merge_with_neighbours(struct arena *arena, struct block *block)

@@ -10,17 +10,20 @@
 #define ARENA_ALIGNMENT 64
 #define ARENA_FIRST_REGION ((size_t)1 << 20)
 #define ARENA_LARGEST_REGION ((size_t)64 << 20) /* A larger allocation gets a region of its own size. */
+#define ARENA_LARGEST_PROMPT_REGION ((size_t)32 << 20) /* See arena_alloc_promptly. */
 /* Wholly free regions are given back, oldest first, while they exceed this many bytes. The one that was freed
  * last is spared whatever its size, so that a loop over one huge tensor registers it once. */
 #define ARENA_MAX_IDLE ((size_t)1 << 30)
 
 struct arena;
 
-/* Both run outside the arena's lock, on the thread that allocates or frees. */
+/* All run outside the arena's lock, on the thread that allocates or frees. */
 struct arena_registrar {
     void *context;
     /* The region is host memory, to send from and receive into. If this returns false it is still used. */
     bool (*register_region)(void *context, const dtf_buffer *region);
+    /* The same without blocking. False if the region will not be registered. */
+    bool (*register_region_soon)(void *context, const dtf_buffer *region);
     /* Runs for every region, also a refused one, which some of the plugins may have taken. */
     void (*unregister_region)(void *context, void *data);
 };
@@ -33,6 +36,10 @@ void arena_destroy(struct arena *arena);
 /* Takes constant time unless it needs a new region, for which it blocks while pages are pinned. A size of 0
  * gives a pointer of its own too. Fails with DTF_RESOURCE_EXHAUSTED. */
 dtf_code arena_alloc(struct arena *arena, size_t size, void **memory, dtf_error *error);
+
+/* The same for a thread that must not block: a new region above ARENA_LARGEST_PROMPT_REGION is registered in
+ * the background, so the memory may not be registered yet. */
+dtf_code arena_alloc_promptly(struct arena *arena, size_t size, void **memory, dtf_error *error);
 
 /* Ignores NULL, and any other pointer that isn't a live allocation. */
 void arena_free(struct arena *arena, void *memory);

@@ -136,7 +136,7 @@ dtf_code receive_destination(struct receive *receive, dtf_bytes metadata, uint64
     if (!tensor->data || operation->expected.size != size) {
         arena_free(node->arena, tensor->data);
         tensor->data = NULL;
-        if ((code = arena_alloc(node->arena, tensor->size, &tensor->data, error)) != DTF_OK)
+        if ((code = arena_alloc_promptly(node->arena, tensor->size, &tensor->data, error)) != DTF_OK)
             return code;
     }
     /* A branch that wasn't taken says nothing about the next step's tensor. */
@@ -236,7 +236,8 @@ static dtf_code start_fetch(struct operation *operation, dtf_error *error)
         const struct expectation *expected = &operation->expected;
         dtf_tensor *tensor = &operation->received->tensor;
         /* Without room for the guess, the reply says what is really needed. */
-        if (arena_alloc(receive->node->arena, (size_t)expected->size, &tensor->data, NULL) == DTF_OK) {
+        if (arena_alloc_promptly(receive->node->arena, (size_t)expected->size, &tensor->data, NULL) ==
+            DTF_OK) {
             fetch->metadata = (dtf_bytes){expected->metadata, expected->metadata_size};
             fetch->buffer = destination(tensor->data, expected->size);
         }

@@ -62,7 +62,8 @@ DTF_EXPORT dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *args, co
                                    dtf_done_fn done, void *context, dtf_operation *operation,
                                    dtf_error *error);
 
-/* RecvTensor: the node learns the dtype and shape from the sender, and allocates registered memory. */
+/* RecvTensor: the node learns the dtype and shape from the sender, and allocates registered memory. More
+ * than 32 MiB of new memory is registered in the background, while the tensor already moves. */
 DTF_EXPORT dtf_code dtf_recv_tensor_async(dtf_node *node, const dtf_recv_args *args, dtf_tensor_fn done,
                                           void *context, dtf_operation *operation, dtf_error *error);
 

@@ -149,12 +149,18 @@ dtf_code router_create(const struct router_setup *setup, struct router **created
     dtf_code code = transports_open(&router->transports, setup, &router->plugin_host, error);
     if (code != DTF_OK)
         goto release_router;
-    code = thread_start(&router->thread, "dtf-router", run, router, error);
+    code = registrations_create(&router->transports, &router->registrations, error);
     if (code != DTF_OK)
         goto close_transports;
+    code = thread_start(&router->thread, "dtf-router", run, router, error);
+    if (code != DTF_OK)
+        goto destroy_registrations;
     *created = router;
     return DTF_OK;
 
+destroy_registrations:
+    registrations_stop(router->registrations);
+    registrations_destroy(router->registrations);
 close_transports:
     transports_close(&router->transports);
 release_router:
@@ -187,6 +193,7 @@ void router_stop(struct router *router)
     if (!router->stopped) {
         refuse_and_drain(router);
         pthread_join(router->thread, NULL);
+        registrations_stop(router->registrations);
         transports_stop(&router->transports);
         router->stopped = true;
     }
@@ -198,6 +205,7 @@ void router_destroy(struct router *router)
     if (!router)
         return;
     router_stop(router);
+    registrations_destroy(router->registrations);
     transports_close(&router->transports);
     release(router);
 }
@@ -212,7 +220,13 @@ bool router_register_memory(struct router *router, const dtf_buffer *region)
     return transports_register_memory(&router->transports, region);
 }
 
+bool router_register_memory_soon(struct router *router, const dtf_buffer *region)
+{
+    return registrations_add(router->registrations, region);
+}
+
 void router_unregister_memory(struct router *router, void *data)
 {
+    registrations_withdraw(router->registrations, data);
     transports_unregister_memory(&router->transports, data);
 }

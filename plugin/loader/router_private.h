@@ -9,6 +9,7 @@
 
 #include "base/deadlines.h"
 #include "plugin/loader/handshake.h"
+#include "plugin/loader/registrations.h"
 #include "plugin/loader/router.h"
 #include "plugin/loader/transports.h"
 
@@ -114,6 +115,7 @@ struct router {
     bool listening;
     uint64_t instance;
     struct transports transports;
+    struct registrations *registrations;
     pthread_t thread;
 
     pthread_mutex_t stop_lock; /* Held for all of router_stop, before the router's lock. */

@@ -12,6 +12,7 @@
 
 static struct arena *arena;
 static atomic_size_t registrations;
+static atomic_size_t background_registrations;
 static atomic_size_t unregistrations;
 static bool refusing;
 
@@ -23,6 +24,12 @@ static bool on_register(void *context, const dtf_buffer *region)
     return !refusing;
 }
 
+static bool on_register_soon(void *context, const dtf_buffer *region)
+{
+    background_registrations++;
+    return on_register(context, region);
+}
+
 static void on_unregister(void *context, void *data)
 {
     (void)context, (void)data;
@@ -32,9 +39,10 @@ static void on_unregister(void *context, void *data)
 static int create_arena(void **unused)
 {
     (void)unused;
-    registrations = unregistrations = 0;
+    registrations = background_registrations = unregistrations = 0;
     refusing = false;
-    return arena_create(&(struct arena_registrar){NULL, on_register, on_unregister}, &arena, NULL);
+    return arena_create(&(struct arena_registrar){NULL, on_register, on_register_soon, on_unregister}, &arena,
+                        NULL);
 }
 
 static int destroy_arena(void **unused)
@@ -115,6 +123,20 @@ static void refused_memory_is_handed_out_and_used_last(void **state)
     unregistered[63] = 1;
     arena_free(arena, registered);
     assert_ptr_equal(take(64), registered);
+}
+
+static void only_large_prompt_regions_are_registered_in_the_background(void **state)
+{
+    (void)state;
+    void *small, *large, *again;
+    assert_int_equal(arena_alloc_promptly(arena, ARENA_LARGEST_PROMPT_REGION, &small, NULL), DTF_OK);
+    assert_int_equal(background_registrations, 0);
+    assert_int_equal(arena_alloc_promptly(arena, ARENA_LARGEST_REGION, &large, NULL), DTF_OK);
+    arena_free(arena, large);
+    assert_ptr_not_equal(take(ARENA_LARGEST_REGION), large);
+    assert_int_equal(arena_alloc_promptly(arena, ARENA_LARGEST_REGION, &again, NULL), DTF_OK);
+    assert_ptr_equal(again, large);
+    assert_int_equal(background_registrations, 1);
 }
 
 static void idle_regions_beyond_the_bound_are_given_back(void **state)
@@ -199,6 +221,8 @@ int main(void)
                                         destroy_arena),
         cmocka_unit_test_setup_teardown(refused_memory_is_handed_out_and_used_last, create_arena,
                                         destroy_arena),
+        cmocka_unit_test_setup_teardown(only_large_prompt_regions_are_registered_in_the_background,
+                                        create_arena, destroy_arena),
         cmocka_unit_test_setup_teardown(idle_regions_beyond_the_bound_are_given_back, create_arena,
                                         destroy_arena),
         cmocka_unit_test_setup_teardown(an_impossible_size_is_an_error, create_arena, destroy_arena),

@@ -6,6 +6,10 @@ dtf_add_c_test(node native SOURCES node.c LIBRARIES control_fixture)
 dtf_add_c_test(liveness native SOURCES liveness.c LIBRARIES control_fixture)
 dtf_add_c_test(worker_service native SOURCES worker_service.c LIBRARIES control_fixture dtf_rpc dtf_proto)
 
+dtf_add_c_test(registration native SOURCES registration.c LIBRARIES control_fixture)
+target_compile_definitions(test_registration PRIVATE FIXTURE_PLUGIN="$<TARGET_FILE:fixture_first>")
+add_dependencies(test_registration fixture_first)
+
 # These run twice: over gRPC, and with the argument "rdma" over the plugin.
 foreach(name transfer publish)
   dtf_add_c_test(${name} native SOURCES ${name}.c LIBRARIES control_fixture)

@@ -21,7 +21,7 @@ add_fixture_plugin(no_plugin wrong_plugin.c ENTRY=something_else)
 add_fixture_plugin(other_abi wrong_plugin.c ENTRY=dtf_plugin_v42)
 add_fixture_plugin(incomplete wrong_plugin.c ENTRY=dtf_plugin_v1)
 
-foreach(name loading fallback sessions)
+foreach(name loading fallback registrations sessions)
   dtf_add_c_test(router_${name} native SOURCES ${name}.c LIBRARIES loader_test_host)
 endforeach()
 dtf_add_c_test(tensor_wire native SOURCES tensor_wire.c LIBRARIES dtf_loader)

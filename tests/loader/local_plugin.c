@@ -1,17 +1,21 @@
 /* A transport between instances in one process, for the router's tests. It has no deadlines.
  *
  * The option "fail" makes a step fail: "create", "accept", "link" (the session never comes up) or "register".
+ * With "foreground" it refuses to register on any thread but the router's background one. With "promptness"
+ * a region is an atomic_int, which registering sets to 1 and then waits on until it changes.
  * With "offers": "2" a session takes two exchanges. Fetching the key "break" takes the session down. */
 #include "base/error.h"
 
 #include <dtf/plugin.h>
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #define MAX_BYTES 64
 #define UNLOCKED(call)                                                                                       \
@@ -385,19 +389,35 @@ static void reply(dtf_request *request, const dtf_reply *with)
     publish_and_unlock();
 }
 
+static bool in_background(void)
+{
+    char name[16] = "";
+    pthread_getname_np(pthread_self(), name, sizeof name);
+    return strcmp(name, "dtf-register") == 0;
+}
+
 static dtf_code register_memory(dtf_plugin *plugin, const dtf_buffer *region, dtf_error *error)
 {
-    if (fails(plugin, "register"))
+    if (fails(plugin, "register") || (fails(plugin, "foreground") && !in_background()))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "over the limit");
+    if (fails(plugin, "promptness")) {
+        atomic_int *gate = region->data;
+        for (*gate = 1; *gate == 1;)
+            usleep(1000);
+    }
+    pthread_mutex_lock(&lock);
     plugin->counters.registrations++;
     plugin->counters.registered_bytes = region->size;
+    pthread_mutex_unlock(&lock);
     return DTF_OK;
 }
 
 static void unregister_memory(dtf_plugin *plugin, void *data)
 {
     (void)data;
+    pthread_mutex_lock(&lock);
     plugin->counters.registered_bytes = 0;
+    pthread_mutex_unlock(&lock);
 }
 
 static void peer_counters(dtf_peer *peer, dtf_peer_counters *counters)
@@ -409,9 +429,9 @@ static void peer_counters(dtf_peer *peer, dtf_peer_counters *counters)
 
 static void plugin_counters(dtf_plugin *plugin, dtf_plugin_counters *counters)
 {
+    pthread_mutex_lock(&lock);
     *counters = plugin->counters;
     /* This transport rings no doorbells, so tests read its count of open sessions there. */
-    pthread_mutex_lock(&lock);
     const dtf_peer *peer;
     LIST_FOREACH(peer, &peers, link)
         counters->doorbells += peer->plugin == plugin;
