@@ -126,7 +126,7 @@ static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error
         return code;
     struct arena_registrar registrar = {node->router, register_region, register_region_soon,
                                         unregister_region};
-    if ((code = arena_create(&registrar, &node->arena, error)) != DTF_OK ||
+    if ((code = arena_create(&registrar, arena_usual_retention(), &node->arena, error)) != DTF_OK ||
         (code = executor_create(&node->lock, &node->executor, error)) != DTF_OK ||
         (code = rpc_create(&node->rpc, error)) != DTF_OK)
         return code;

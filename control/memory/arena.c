@@ -1,7 +1,10 @@
 #include "control/memory/arena.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/thread.h"
+#include "control/memory/available.h"
 #include "control/memory/free_lists.h"
 
 #include <pthread.h>
@@ -11,6 +14,8 @@
 #define FIRST_BUCKET_BITS 8
 #define HUGE_PAGE (2 * MIB)
 #define MAX_ALLOCATION (SIZE_MAX / 4)
+#define USUAL_IDLE_MS 30000
+#define LEAST_USUAL_IDLE_BYTES (UINT64_C(1) << 30)
 
 /* Registered memory is used up before the rest is touched. */
 enum pool {
@@ -26,6 +31,7 @@ struct region {
     char *data;
     size_t size;
     enum pool pool;
+    uint64_t expires_at; /* While it is idle. */
     struct block *first; /* Merging keeps the lower block, so this never changes. */
 };
 TAILQ_HEAD(region_list, region);
@@ -42,7 +48,16 @@ struct block {
 
 struct arena {
     struct arena_registrar registrar;
+    struct arena_retention retention;
+    pthread_t thread;
+
     pthread_mutex_t lock;
+    pthread_cond_t work;
+    /* No idle region expires earlier. It outlives the one that set it, so that a steady state of allocations
+     * and frees doesn't keep waking the thread. */
+    uint64_t wake_at;
+    bool stopping;
+
     struct free_lists pools[POOL_COUNT];
     struct region_list regions;
     struct region_list idle_regions; /* Wholly free, oldest first. */
@@ -117,6 +132,7 @@ static void list_free(struct arena *arena, struct block *block)
     block->free = true;
     free_lists_add(&arena->pools[block->region->pool], &block->entry);
     if (fills_region(block)) {
+        block->region->expires_at = clock_now() + arena->retention.idle_ms * NS_PER_MS;
         TAILQ_INSERT_TAIL(&arena->idle_regions, block->region, idle_link);
         arena->idle_bytes += block->region->size;
     }
@@ -249,17 +265,56 @@ static void destroy_regions(const struct arena *arena, struct region_list *regio
     }
 }
 
-/* Moves the oldest idle regions to `retired`, to be destroyed outside the lock. */
-static void retire_idle(struct arena *arena, size_t bytes_kept, const struct region *spared,
-                        struct region_list *retired)
+/* Moves the oldest idle region to `retired`, to be destroyed outside the lock. */
+static void retire_oldest(struct arena *arena, struct region_list *retired)
 {
-    for (struct region *region;
-         arena->idle_bytes > bytes_kept && (region = TAILQ_FIRST(&arena->idle_regions)) != spared;) {
-        unlist_free(arena, region->first);
-        TAILQ_REMOVE(&arena->regions, region, link);
-        TAILQ_INSERT_TAIL(retired, region, link);
-        arena->usage.regions--;
-        arena->usage.mapped_bytes -= region->size;
+    struct region *region = TAILQ_FIRST(&arena->idle_regions);
+    unlist_free(arena, region->first);
+    TAILQ_REMOVE(&arena->regions, region, link);
+    TAILQ_INSERT_TAIL(retired, region, link);
+    arena->usage.regions--;
+    arena->usage.mapped_bytes -= region->size;
+}
+
+/* When the oldest idle region is to be given back. */
+static uint64_t next_retirement(const struct arena *arena)
+{
+    const struct region *oldest = TAILQ_FIRST(&arena->idle_regions);
+    if (!oldest)
+        return CLOCK_NEVER;
+    bool in_excess = arena->idle_bytes > arena->retention.idle_bytes && TAILQ_NEXT(oldest, idle_link);
+    return in_excess ? 0 : oldest->expires_at;
+}
+
+static void *retire_idle_regions(void *argument)
+{
+    struct arena *arena = argument;
+    pthread_mutex_lock(&arena->lock);
+    while (!arena->stopping) {
+        arena->wake_at = next_retirement(arena);
+        if (arena->wake_at == CLOCK_NEVER) {
+            pthread_cond_wait(&arena->work, &arena->lock);
+        } else if (arena->wake_at > clock_now()) {
+            struct timespec until = clock_timespec(arena->wake_at);
+            pthread_cond_clockwait(&arena->work, &arena->lock, CLOCK_MONOTONIC, &until);
+        } else {
+            struct region_list retired = TAILQ_HEAD_INITIALIZER(retired);
+            retire_oldest(arena, &retired);
+            pthread_mutex_unlock(&arena->lock);
+            destroy_regions(arena, &retired);
+            pthread_mutex_lock(&arena->lock);
+        }
+    }
+    pthread_mutex_unlock(&arena->lock);
+    return NULL;
+}
+
+static void schedule_retirement(struct arena *arena)
+{
+    uint64_t due = next_retirement(arena);
+    if (due < arena->wake_at) {
+        arena->wake_at = due;
+        pthread_cond_signal(&arena->work);
     }
 }
 
@@ -279,7 +334,8 @@ static struct region *grow(struct arena *arena, size_t size, size_t mapped_bytes
 
     struct region_list retired = TAILQ_HEAD_INITIALIZER(retired);
     pthread_mutex_lock(&arena->lock);
-    retire_idle(arena, 0, NULL, &retired);
+    while (!TAILQ_EMPTY(&arena->idle_regions))
+        retire_oldest(arena, &retired);
     pthread_mutex_unlock(&arena->lock);
     destroy_regions(arena, &retired);
     return region_create(arena, least, promptly);
@@ -347,17 +403,15 @@ void arena_free(struct arena *arena, void *memory)
 {
     if (!memory)
         return;
-    struct region_list retired = TAILQ_HEAD_INITIALIZER(retired);
     pthread_mutex_lock(&arena->lock);
     struct block *block = forget(arena, memory);
     if (block) {
         block = merge_with_neighbours(arena, block);
         list_free(arena, block);
         if (fills_region(block))
-            retire_idle(arena, ARENA_MAX_IDLE, block->region, &retired);
+            schedule_retirement(arena);
     }
     pthread_mutex_unlock(&arena->lock);
-    destroy_regions(arena, &retired);
 }
 
 struct arena_usage arena_usage(struct arena *arena)
@@ -368,7 +422,28 @@ struct arena_usage arena_usage(struct arena *arena)
     return usage;
 }
 
-dtf_code arena_create(const struct arena_registrar *registrar, struct arena **created, dtf_error *error)
+struct arena_retention arena_usual_retention(void)
+{
+    uint64_t half = memory_available("") / 2;
+    return (struct arena_retention){.idle_ms = USUAL_IDLE_MS,
+                                    .idle_bytes = MAX(half, LEAST_USUAL_IDLE_BYTES)};
+}
+
+static void release(struct arena *arena)
+{
+    destroy_regions(arena, &arena->regions);
+    for (struct block *block = arena->spares, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    free(arena->buckets);
+    pthread_cond_destroy(&arena->work);
+    pthread_mutex_destroy(&arena->lock);
+    free(arena);
+}
+
+dtf_code arena_create(const struct arena_registrar *registrar, struct arena_retention retention,
+                      struct arena **created, dtf_error *error)
 {
     struct arena *arena = calloc(1, sizeof *arena);
     struct block **buckets = calloc((size_t)1 << FIRST_BUCKET_BITS, sizeof(struct block *));
@@ -378,11 +453,19 @@ dtf_code arena_create(const struct arena_registrar *registrar, struct arena **cr
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the node's allocator: out of memory");
     }
     arena->registrar = *registrar;
+    arena->retention = retention;
+    arena->wake_at = CLOCK_NEVER;
     arena->buckets = buckets;
     arena->bucket_bits = FIRST_BUCKET_BITS;
     TAILQ_INIT(&arena->regions);
     TAILQ_INIT(&arena->idle_regions);
     pthread_mutex_init(&arena->lock, NULL);
+    pthread_cond_init(&arena->work, NULL);
+    dtf_code code = thread_start(&arena->thread, "dtf-arena", retire_idle_regions, arena, error);
+    if (code != DTF_OK) {
+        release(arena);
+        return code;
+    }
     *created = arena;
     return DTF_OK;
 }
@@ -391,12 +474,10 @@ void arena_destroy(struct arena *arena)
 {
     if (!arena)
         return;
-    destroy_regions(arena, &arena->regions);
-    for (struct block *block = arena->spares, *next; block; block = next) {
-        next = block->next;
-        free(block);
-    }
-    free(arena->buckets);
-    pthread_mutex_destroy(&arena->lock);
-    free(arena);
+    pthread_mutex_lock(&arena->lock);
+    arena->stopping = true;
+    pthread_cond_signal(&arena->work);
+    pthread_mutex_unlock(&arena->lock);
+    pthread_join(arena->thread, NULL);
+    release(arena);
 }

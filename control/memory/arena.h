@@ -11,13 +11,10 @@
 #define ARENA_FIRST_REGION ((size_t)1 << 20)
 #define ARENA_LARGEST_REGION ((size_t)64 << 20) /* A larger allocation gets a region of its own size. */
 #define ARENA_LARGEST_PROMPT_REGION ((size_t)32 << 20) /* See arena_alloc_promptly. */
-/* Wholly free regions are given back, oldest first, while they exceed this many bytes. The one that was freed
- * last is spared whatever its size, so that a loop over one huge tensor registers it once. */
-#define ARENA_MAX_IDLE ((size_t)1 << 30)
 
 struct arena;
 
-/* All run outside the arena's lock, on the thread that allocates or frees. */
+/* All run outside the arena's lock, on the thread that allocates or on the arena's own. */
 struct arena_registrar {
     void *context;
     /* The region is host memory, to send from and receive into. If this returns false it is still used. */
@@ -28,7 +25,19 @@ struct arena_registrar {
     void (*unregister_region)(void *context, void *data);
 };
 
-dtf_code arena_create(const struct arena_registrar *registrar, struct arena **arena, dtf_error *error);
+/* When the arena's thread gives back regions that are wholly free, oldest first. */
+struct arena_retention {
+    uint64_t idle_ms; /* Once they have been unused this long, */
+    /* and while they exceed this many bytes. That spares the one that was freed last, whatever its size, so
+     * that a loop over one huge tensor registers it once. */
+    uint64_t idle_bytes;
+};
+
+/* 30 s, and half the memory that is available now, but at least 1 GiB. */
+struct arena_retention arena_usual_retention(void);
+
+dtf_code arena_create(const struct arena_registrar *registrar, struct arena_retention retention,
+                      struct arena **arena, dtf_error *error);
 
 /* Unregisters and unmaps all regions, whatever is still allocated. NULL is harmless. */
 void arena_destroy(struct arena *arena);
@@ -38,10 +47,11 @@ void arena_destroy(struct arena *arena);
 dtf_code arena_alloc(struct arena *arena, size_t size, void **memory, dtf_error *error);
 
 /* The same for a thread that must not block: a new region above ARENA_LARGEST_PROMPT_REGION is registered in
- * the background, so the memory may not be registered yet. */
+ * the background, so the memory may not be registered yet. Only if the system refuses a new region does it
+ * block, to give back the idle ones. */
 dtf_code arena_alloc_promptly(struct arena *arena, size_t size, void **memory, dtf_error *error);
 
-/* Ignores NULL, and any other pointer that isn't a live allocation. */
+/* Does not block. Ignores NULL, and any other pointer that isn't a live allocation. */
 void arena_free(struct arena *arena, void *memory);
 
 struct arena_usage {

@@ -15,7 +15,9 @@ extern "C" {
  * handed out unregistered, and moves as any other memory does. Blocks while new pages are pinned. */
 DTF_EXPORT dtf_code dtf_alloc(dtf_node *node, size_t size, void **memory, dtf_error *error);
 
-/* No operation may be using the memory. NULL is harmless. */
+/* No operation may be using the memory. NULL is harmless. Does not block: the node keeps the memory for
+ * reuse, and gives it back in the background once it has been unused for 30 s, or sooner if it keeps too
+ * much. */
 DTF_EXPORT void dtf_free(dtf_node *node, void *memory);
 
 typedef struct dtf_file dtf_file;

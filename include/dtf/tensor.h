@@ -55,7 +55,7 @@ typedef struct dtf_tensor {
 /* The bits of one element, or 0 for a value that is no dtype. */
 DTF_EXPORT unsigned dtf_dtype_bits(dtf_dtype dtype);
 
-/* Frees a tensor that a node received, with its shape and data. NULL is harmless. */
+/* Frees a tensor that a node received, with its shape and data. Does not block. NULL is harmless. */
 DTF_EXPORT void dtf_tensor_free(dtf_tensor *tensor);
 
 #ifdef __cplusplus

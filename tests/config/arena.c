@@ -6,14 +6,18 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define THREADS 4
 #define SLOTS 64
+#define PATIENCE_MS 10000
+#define HOUR_MS 3600000
 
 static struct arena *arena;
 static atomic_size_t registrations;
 static atomic_size_t background_registrations;
 static atomic_size_t unregistrations;
+static _Thread_local size_t unregistrations_here;
 static bool refusing;
 
 static bool on_register(void *context, const dtf_buffer *region)
@@ -33,16 +37,23 @@ static bool on_register_soon(void *context, const dtf_buffer *region)
 static void on_unregister(void *context, void *data)
 {
     (void)context, (void)data;
+    unregistrations_here++;
     unregistrations++;
+}
+
+static dtf_code create_with(struct arena_retention retention)
+{
+    registrations = background_registrations = unregistrations = 0;
+    unregistrations_here = 0;
+    refusing = false;
+    struct arena_registrar registrar = {NULL, on_register, on_register_soon, on_unregister};
+    return arena_create(&registrar, retention, &arena, NULL);
 }
 
 static int create_arena(void **unused)
 {
     (void)unused;
-    registrations = background_registrations = unregistrations = 0;
-    refusing = false;
-    return arena_create(&(struct arena_registrar){NULL, on_register, on_register_soon, on_unregister}, &arena,
-                        NULL);
+    return create_with(arena_usual_retention());
 }
 
 static int destroy_arena(void **unused)
@@ -139,19 +150,56 @@ static void only_large_prompt_regions_are_registered_in_the_background(void **st
     assert_int_equal(background_registrations, 1);
 }
 
+static void await_background_unregistrations(size_t count)
+{
+    for (int ms = 0; ms < PATIENCE_MS && unregistrations < count; ms++)
+        usleep(1000);
+    assert_int_equal(unregistrations, count);
+    assert_int_equal(unregistrations_here, 0);
+}
+
+static void take_and_free_six(size_t size)
+{
+    char *held[6];
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        held[i] = take(size);
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        arena_free(arena, held[i]);
+}
+
+static void steps_that_free_gibibytes_register_them_once(void **state)
+{
+    (void)state;
+    assert_int_equal(create_with((struct arena_retention){HOUR_MS, UINT64_MAX}), DTF_OK);
+    for (int step = 0; step < 3; step++)
+        take_and_free_six(256 * MIB);
+    assert_int_equal(registrations, 6);
+}
+
+static void regions_that_go_unused_are_given_back(void **state)
+{
+    (void)state;
+    assert_int_equal(create_with((struct arena_retention){20, UINT64_MAX}), DTF_OK);
+    take(ARENA_FIRST_REGION);
+    for (size_t round = 1; round <= 2; round++) {
+        arena_free(arena, take(ARENA_FIRST_REGION));
+        await_background_unregistrations(round);
+        assert_int_equal(arena_usage(arena).regions, 1);
+    }
+}
+
 static void idle_regions_beyond_the_bound_are_given_back(void **state)
 {
     (void)state;
-    char *held[6];
-    for (size_t i = 0; i < 6; i++)
-        held[i] = take(ARENA_MAX_IDLE / 4);
-    for (size_t i = 0; i < 6; i++)
-        arena_free(arena, held[i]);
-    assert_int_equal(arena_usage(arena).mapped_bytes, ARENA_MAX_IDLE);
-    assert_int_equal(unregistrations, 2);
+    const size_t bound = 4 * ARENA_LARGEST_REGION;
+    assert_int_equal(create_with((struct arena_retention){HOUR_MS, bound}), DTF_OK);
+    take_and_free_six(ARENA_LARGEST_REGION);
+    await_background_unregistrations(2);
+    assert_int_equal(arena_usage(arena).mapped_bytes, bound);
 
     for (int i = 0; i < 3; i++)
-        arena_free(arena, take(ARENA_MAX_IDLE + 1));
+        arena_free(arena, take(bound + 1));
+    await_background_unregistrations(6);
     assert_int_equal(registrations, 7);
     assert_int_equal(arena_usage(arena).regions, 1);
 }
@@ -223,8 +271,9 @@ int main(void)
                                         destroy_arena),
         cmocka_unit_test_setup_teardown(only_large_prompt_regions_are_registered_in_the_background,
                                         create_arena, destroy_arena),
-        cmocka_unit_test_setup_teardown(idle_regions_beyond_the_bound_are_given_back, create_arena,
-                                        destroy_arena),
+        cmocka_unit_test_teardown(steps_that_free_gibibytes_register_them_once, destroy_arena),
+        cmocka_unit_test_teardown(regions_that_go_unused_are_given_back, destroy_arena),
+        cmocka_unit_test_teardown(idle_regions_beyond_the_bound_are_given_back, destroy_arena),
         cmocka_unit_test_setup_teardown(an_impossible_size_is_an_error, create_arena, destroy_arena),
         cmocka_unit_test_setup_teardown(threads_with_varied_sizes_never_overlap_and_stay_bounded,
                                         create_arena, destroy_arena),
