@@ -83,6 +83,11 @@ static dtf_code locate(struct output *output, dtf_error *error)
     output->base = open(base, FOLDER_FLAGS);
     if (output->base < 0 || access(base, W_OK) < 0)
         return FAIL(error, DTF_FAILED_PRECONDITION, "write %s: the folder %s: %m", output->path, base);
+    if (output->existing == EXISTING_NOTHING &&
+        fstatat(output->base, output->name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(status.st_mode))
+        return FAIL(error, DTF_FAILED_PRECONDITION,
+                    "write %s: a link whose target does not exist; remove it, or give the target as --out",
+                    output->path);
     return DTF_OK;
 }
 

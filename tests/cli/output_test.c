@@ -154,6 +154,16 @@ static void a_link_in_the_folder_is_replaced_and_its_target_kept(void **state)
     assert_int_equal(count_entries(), 3);
 }
 
+static void a_dangling_link_is_refused(void **state)
+{
+    (void)state;
+    assert_int_equal(symlink("missing", "out"), 0);
+    assert_int_equal(output_open("out", &output, &error), DTF_FAILED_PRECONDITION);
+    assert_contains(error.message, "target does not exist");
+    assert_int_equal(output_open("out/", &output, &error), DTF_FAILED_PRECONDITION);
+    assert_int_equal(count_entries(), 1);
+}
+
 static void a_commit_that_meets_a_linked_folder_is_undone(void **state)
 {
     (void)state;
@@ -178,6 +188,7 @@ int main(void)
         IN_SCRATCH(a_new_folder_appears_with_its_subfolders),
         IN_SCRATCH(a_new_folder_does_not_replace_one_that_appeared_meanwhile),
         IN_SCRATCH(a_link_in_the_folder_is_replaced_and_its_target_kept),
+        IN_SCRATCH(a_dangling_link_is_refused),
         IN_SCRATCH(a_commit_that_meets_a_linked_folder_is_undone),
     };
     int failures = cmocka_run_group_tests_name("named files", tests, NULL, NULL);
