@@ -100,3 +100,8 @@ build_project() {
         die "the build in $1 failed"
     }
 }
+
+# hidden_from_guest ABSOLUTE_PATH. Whether it, or a link in it, leads into /dev, of which the guest has its own.
+hidden_from_guest() {
+    [[ $1 == /dev/* || $'\n'$(find -L "$1" -exec realpath -q {} + 2>/dev/null) == *$'\n'/dev/* ]]
+}

@@ -4,6 +4,7 @@ import math
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from checkpoints import write_sharded
@@ -49,3 +50,15 @@ def test_a_missing_shard_is_noticed(tmp_path, out):
     assert run("verify.py", folder, out).returncode == 0
     next(out.glob("*.safetensors")).unlink()
     assert "missing" in run("verify.py", folder, out).stderr
+
+
+def test_a_model_in_shared_memory_is_known_to_be_hidden_from_the_guest(tmp_path):
+    def hidden(path):
+        script = 'source "$0"; hidden_from_guest "$1"'
+        return subprocess.run(["bash", "-c", script, ROOT / "scripts" / "lib.sh", path]).returncode == 0
+
+    assert not hidden(ROOT / "docs")
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as model:
+        assert hidden(model.name)
+        (tmp_path / "link").symlink_to(model.name)
+        assert hidden(tmp_path)
