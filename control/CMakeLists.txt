@@ -8,6 +8,16 @@ find_program(DTF_PROTOC NAMES protoc-c protoc REQUIRED)
 find_library(DTF_GRPC_LIBRARY grpc HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
 find_library(DTF_GPR_LIBRARY gpr HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
 
+set(CMAKE_REQUIRED_INCLUDES ${GRPC_INCLUDE_DIRS})
+set(CMAKE_REQUIRED_LIBRARIES ${DTF_GRPC_LIBRARY} ${DTF_GPR_LIBRARY})
+check_symbol_exists(grpc_channel_create grpc/grpc.h HAVE_GRPC_CHANNEL_CREATE)
+if(NOT HAVE_GRPC_CHANNEL_CREATE)
+  # So that the check runs again after an upgrade.
+  unset(HAVE_GRPC_CHANNEL_CREATE CACHE)
+  message(FATAL_ERROR "gRPC in ${DTF_GRPC_LIBRARY} is too old: it has no grpc_channel_create. Use Debian 12, "
+                      "Ubuntu 24.04 or later, or point PKG_CONFIG_PATH at a newer gRPC in a new build folder.")
+endif()
+
 add_subdirectory(config)
 add_subdirectory(memory)
 
@@ -27,8 +37,6 @@ target_link_libraries(dtf_proto PUBLIC PkgConfig::PROTOBUF_C)
 add_library(dtf_rpc STATIC rpc/client.c rpc/message.c rpc/rpc.c)
 target_include_directories(dtf_rpc SYSTEM PUBLIC ${GRPC_INCLUDE_DIRS})
 target_link_libraries(dtf_rpc PUBLIC dtf_base PkgConfig::PROTOBUF_C ${DTF_GRPC_LIBRARY} ${DTF_GPR_LIBRARY})
-set(CMAKE_REQUIRED_INCLUDES ${GRPC_INCLUDE_DIRS})
-set(CMAKE_REQUIRED_LIBRARIES ${DTF_GPR_LIBRARY})
 check_symbol_exists(gpr_set_log_function grpc/support/log.h HAVE_GPR_SET_LOG_FUNCTION)
 if(HAVE_GPR_SET_LOG_FUNCTION)
   target_compile_definitions(dtf_rpc PRIVATE HAVE_GPR_SET_LOG_FUNCTION)
