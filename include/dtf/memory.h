@@ -24,8 +24,8 @@ typedef struct dtf_file dtf_file;
 
 /* Prepares the regular file that `fd` has open for dtf_publish_file; `name` is for messages. The descriptor
  * is duplicated. The file is registered read-only if memory and the lock limit have room, and is read piece
- * by piece otherwise. Once it has been truncated or rewritten, receives from it fail with DTF_DATA_LOSS.
- * Blocks. */
+ * by piece otherwise. Receives that start after it has been truncated or rewritten fail with
+ * DTF_DATA_LOSS; one that is already under way may not notice. Blocks. */
 DTF_EXPORT dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **file,
                                   dtf_error *error);
 

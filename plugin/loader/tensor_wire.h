@@ -44,7 +44,10 @@ struct tensor_key {
     uint64_t incarnation; /* Of the source device. */
     uint64_t offset;      /* A byte range, if `length` is above 0. */
     uint64_t length;
-    dtf_bytes device; /* The source device's name. */
+    /* With TENSOR_KEY_FULL_NAME, the source device's name. With a bare name, a listening C node puts its own
+     * task's name here, since a session that the sender opened to its "HOST:PORT" doesn't tell who is asking.
+     */
+    dtf_bytes device;
     dtf_bytes name;
 };
 
