@@ -1,3 +1,4 @@
 add_subdirectory(loader)
 add_subdirectory(transfer)
 add_subdirectory(rdma)
+add_subdirectory(shm)

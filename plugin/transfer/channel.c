@@ -152,12 +152,12 @@ int channel_lane_for_write(struct channel *channel)
     return best;
 }
 
-void channel_write(struct channel *channel, unsigned index, const struct link_write *write, uint64_t id,
-                   uint64_t offset, struct chunk chunk)
+void channel_write(struct channel *channel, unsigned index, const struct link_write *write,
+                   struct chunk chunk)
 {
     struct lane *lane = &channel->lanes[index];
-    put(lane,
-        &(struct wire_record){.type = WIRE_LANDED, .id = id, .offset = offset, .length = write->length});
+    put(lane, &(struct wire_record){
+                  .type = WIRE_LANDED, .id = write->id, .offset = write->offset, .length = write->length});
     lane->batch[lane->batch_count++] = *write;
     lane->batch_bytes += write->length;
     lane->chunks[(lane->oldest_chunk + lane->chunk_count++) % channel->queue_depth] = chunk;

@@ -38,9 +38,9 @@ bool channel_has_frame(const struct channel *channel);
 
 /* The least loaded lane that is sure to take a channel_write now, or -1. */
 int channel_lane_for_write(struct channel *channel);
-/* Queues the write, and behind it the LANDED record for `id` and `offset`. */
-void channel_write(struct channel *channel, unsigned lane, const struct link_write *write, uint64_t id,
-                   uint64_t offset, struct chunk chunk);
+/* Queues the write, and behind it its LANDED record. */
+void channel_write(struct channel *channel, unsigned lane, const struct link_write *write,
+                   struct chunk chunk);
 /* Takes the lane's oldest chunk, once it has been sent or the link is closed. False if there is none. */
 bool channel_retire(struct channel *channel, unsigned lane, struct chunk *chunk);
 

@@ -331,14 +331,28 @@ static bool receive_ended(struct fetch *fetch, const struct wire_record *record)
     return true;
 }
 
+/* NULL for one that has completed. */
+static struct fetch *find_fetch(struct fetcher *fetcher, uint64_t id)
+{
+    struct fetch *fetch = (struct fetch *)slots_at(&fetcher->slots, wire_slot(id));
+    return fetch && fetch->id == id && fetch->state != FETCH_FREE && fetch->state != FETCH_DONE ? fetch
+                                                                                                : NULL;
+}
+
+void *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length)
+{
+    const struct fetch *fetch = find_fetch(fetcher, id);
+    return fetch ? landing_find(&fetch->landing, offset, length) : NULL;
+}
+
 bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record)
 {
-    struct fetch *fetch = (struct fetch *)slots_at(&fetcher->slots, wire_slot(record->id));
+    struct fetch *fetch = find_fetch(fetcher, record->id);
     struct loop *loop = fetcher->side->engine->loop;
     fetcher->heard_at = loop_now(loop);
     loop_note_payload(loop, record->type == WIRE_INLINE);
     /* A reply may cross our CANCEL. A write can't, since the fetch waits for those. */
-    if (!fetch || fetch->id != record->id || fetch->state == FETCH_FREE || fetch->state == FETCH_DONE)
+    if (!fetch)
         return record->type != WIRE_LANDED;
     if (fetch->state == FETCH_QUEUED)
         return false;

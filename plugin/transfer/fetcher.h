@@ -20,6 +20,9 @@ void fetcher_cancel(struct fetcher *fetcher, uint64_t id);
 /* Takes an INLINE, OFFER, LANDED or ENDED. False if it breaks the protocol. */
 bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record);
 
+/* As find_landing in struct link_events. */
+void *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length);
+
 /* Puts grants and requests. */
 void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel);
 /* Puts ACKs and CANCELs, if one of them can't wait or `anyway` is set. True if none is left. */

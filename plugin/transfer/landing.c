@@ -5,8 +5,7 @@
 bool landing_open(struct landing *landing, struct landing_field *field, const dtf_buffer *buffer)
 {
     struct link_memory memory = {0};
-    bool direct =
-        regions_find(field->side->engine->regions, buffer->data, buffer->size, DTF_ACCESS_RECEIVE, &memory);
+    bool direct = regions_find(field->side->engine->regions, buffer, DTF_ACCESS_RECEIVE, &memory);
     *landing = (struct landing){
         .data = buffer->data, .size = buffer->size, .direct = direct, .key = memory.remote_key};
     return direct;
@@ -61,6 +60,12 @@ bool landing_grant_next(struct landing *landing, struct landing_field *field, st
     }
     grant(landing, field, record->length);
     return true;
+}
+
+void *landing_find(const struct landing *landing, uint64_t offset, uint64_t length)
+{
+    bool granted = landing->direct && length <= landing->granted && offset <= landing->granted - length;
+    return granted ? landing->data + offset : NULL;
 }
 
 static bool fill_piece(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length)

@@ -37,6 +37,9 @@ void landing_grant_all(struct landing *landing, struct landing_field *field);
  */
 bool landing_grant_next(struct landing *landing, struct landing_field *field, struct wire_record *grant);
 
+/* Where these bytes of a buffer that needs no pieces go, or NULL if they were not granted. */
+void *landing_find(const struct landing *landing, uint64_t offset, uint64_t length);
+
 /* A chunk has landed. False if it lies outside what was granted. */
 bool landing_record(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length);
 /* The peer has written `total` bytes, and will write no more. False if that can't be. */

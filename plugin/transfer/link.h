@@ -20,6 +20,7 @@ extern const char link_name[];
 struct link_traits {
     unsigned queue_depth;   /* The writes and frames that a lane can have posted. */
     uint32_t max_write;     /* In bytes. */
+    bool moves_any_memory;  /* None needs registering, and a write finds its place with find_landing. */
     bool registers_briefly; /* Any memory may be registered for the length of a transfer. */
 };
 
@@ -34,6 +35,9 @@ struct link_write {
     uint32_t local_key;
     uint32_t length;
     struct wire_target target;
+    /* The fetch that it is for, and where in its payload. */
+    uint64_t id;
+    uint64_t offset;
 };
 
 /* Embedded in a session's owner. After link_close, only on_closed is called. */
@@ -44,6 +48,11 @@ struct link_events {
     void (*on_frame)(struct link_events *events, unsigned lane, const void *frame, size_t size);
     /* The lane has more room, and the sources of its oldest `writes` writes are no longer read. */
     void (*on_sent)(struct link_events *events, unsigned lane, unsigned writes);
+    /* Where a peer's write goes, or NULL if it was not granted. Valid until the next frame is handed over. */
+    void *(*find_landing)(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length);
+    /* The link copied payload bytes on their way, besides the one move into their destination. Also from
+     * within link_post. */
+    void (*on_copied)(struct link_events *events, size_t bytes);
     void (*on_broken)(struct link_events *events, const dtf_error *cause);
     /* At the offering end, in place of on_connected: close the session, and offer again. */
     void (*on_start_over)(struct link_events *events);

@@ -252,6 +252,16 @@ static void on_sent(struct link_events *events, unsigned lane, unsigned writes)
     side_wake(&peer->side);
 }
 
+static void *find_landing(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length)
+{
+    return fetcher_find_landing(CONTAINER_OF(events, dtf_peer, events)->fetcher, id, offset, length);
+}
+
+static void on_copied(struct link_events *events, size_t bytes)
+{
+    counter_add(&CONTAINER_OF(events, dtf_peer, events)->side.tally.copied_bytes, bytes);
+}
+
 static void on_connected(struct link_events *events)
 {
     dtf_peer *peer = CONTAINER_OF(events, dtf_peer, events);
@@ -455,7 +465,8 @@ static dtf_peer *new_peer(dtf_plugin *engine, const char *name, void *context)
     (void)snprintf(peer->name, sizeof peer->name, "%s", name);
     peer->side = (struct side){
         .engine = engine, .name = peer->name, .host_context = context, .pump.run = pump, .fail = fail};
-    peer->events = (struct link_events){on_connected, on_frame, on_sent, on_broken, on_start_over, on_closed};
+    peer->events = (struct link_events){on_connected, on_frame,  on_sent,       find_landing,
+                                        on_copied,    on_broken, on_start_over, on_closed};
     peer->timer.fire = on_timer;
     peer->finish.run = run_finish;
     peer->close.run = run_close;

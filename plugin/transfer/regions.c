@@ -105,16 +105,20 @@ void regions_remove(struct regions *regions, void *data)
     link_unregister(regions->link, memory);
 }
 
-bool regions_find(struct regions *regions, const void *data, uint64_t size, dtf_access access,
+bool regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access,
                   struct link_memory *memory)
 {
+    /* Such a link copies with the CPU, which must not touch the mapping of a file. */
+    if (link_traits(regions->link)->moves_any_memory)
+        return buffer->kind == DTF_MEMORY_HOST;
+    uintptr_t data = (uintptr_t)buffer->data;
     bool found = false;
     pthread_mutex_lock(&regions->lock);
-    size_t above = first_above(regions, (uintptr_t)data);
+    size_t above = first_above(regions, data);
     if (above > 0) {
         const struct region *region = &regions->sorted[above - 1];
-        uint64_t offset = (uintptr_t)data - region->start;
-        found = (region->access & access) && offset < region->size && size <= region->size - offset;
+        uint64_t offset = data - region->start;
+        found = (region->access & access) && offset < region->size && buffer->size <= region->size - offset;
         *memory = region->memory;
     }
     pthread_mutex_unlock(&regions->lock);

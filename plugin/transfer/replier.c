@@ -160,8 +160,8 @@ static void run_reply(struct loop_command *command)
         return;
     }
     struct link_memory memory = {0};
-    request->direct = source->size > WIRE_SMALL_PAYLOAD && source->data &&
-                      regions_find(engine->regions, source->data, source->size, DTF_ACCESS_SEND, &memory);
+    request->direct =
+        source->size > WIRE_SMALL_PAYLOAD && regions_find(engine->regions, source, DTF_ACCESS_SEND, &memory);
     request->local_key = memory.local_key;
     if (!request->expected || (!request->direct && source->size <= WIRE_MAX_PAYLOAD))
         request->granted = request->grant_count = 0;
@@ -365,7 +365,8 @@ static bool write_chunk(dtf_request *request, struct channel *channel, unsigned 
     struct grant *grant = &request->grants[request->first_grant];
     char *data = request->source.data ? (char *)request->source.data + request->written : NULL;
     uint32_t most = MIN(CHANNEL_CHUNK_SIZE, link_traits(engine->link)->max_write);
-    struct link_write write = {data, request->local_key, (uint32_t)MIN(grant->length, most), grant->target};
+    struct link_write write = {data,          request->local_key, (uint32_t)MIN(grant->length, most),
+                               grant->target, request->id,        request->written};
     struct piece *piece = NULL;
     if (!request->direct) {
         bool in_memory = request->source.kind == DTF_MEMORY_HOST;
@@ -376,10 +377,11 @@ static bool write_chunk(dtf_request *request, struct channel *channel, unsigned 
             staging_give_back(engine->send_staging, &replier->staging, piece);
             return true;
         }
-        write = (struct link_write){piece->data, piece->memory.local_key, piece->length, grant->target};
+        write.source = piece->data;
+        write.local_key = piece->memory.local_key;
+        write.length = piece->length;
     }
-    channel_write(channel, lane, &write, request->id, request->written,
-                  (struct chunk){request, piece, write.length});
+    channel_write(channel, lane, &write, (struct chunk){request, piece, write.length});
     loop_note_bulk(engine->loop, write.length);
     loop_note_payload(engine->loop, false);
     request->chunks++;

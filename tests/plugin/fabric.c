@@ -208,6 +208,31 @@ static void gids_of_different_kinds_are_named(void **state)
     assert_contains(pair->ab.down.message, "GID 192.0.2.2, and the other end the RoCE v2 GID fe80:");
 }
 
+static void unregistered_memory_leaves_no_registration_behind(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    uint64_t before = end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes;
+    struct fetch fetch = {.order = {.size = 12 * MIB, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
+    fetch_start(&pair->ab, &fetch);
+    fetch_check(&fetch);
+    wait_until(pair->b.delivered == 1);
+    /* At most the slices that one peer may hold. */
+    assert_in_range(end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes, before,
+                    before + 4 * MIB);
+}
+
+static void slices_flow_both_ways_at_once(void **state)
+{
+    struct pair *pair = pair_open(state, "unregistered=copy", "unregistered=copy");
+    struct fetch there = {.order = {.size = 9 * MIB + 1, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
+    struct fetch back = {.order = there.order, .expect_in = pair->b.plain};
+    fetch_start(&pair->ab, &there);
+    fetch_start(&pair->ba, &back);
+    fetch_check(&there);
+    fetch_check(&back);
+    assert_int_equal(session_counters(&pair->ab).copied_bytes, 2 * there.order.size);
+}
+
 static void wrong_options_are_refused_with_their_cause(void **state)
 {
     (void)state;
@@ -273,6 +298,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(the_ends_agree_on_the_smaller_mtu, restore_mtu),
         cmocka_unit_test_teardown(a_gid_that_moves_in_the_table_is_followed, restore_address),
         pair_test(gids_of_different_kinds_are_named),
+        pair_test(unregistered_memory_leaves_no_registration_behind),
+        pair_test(slices_flow_both_ways_at_once),
         pair_test(wrong_options_are_refused_with_their_cause),
         cmocka_unit_test_teardown(heartbeats_get_through_a_transfer_that_outlasts_the_timeout,
                                   remove_shaping),

@@ -32,35 +32,16 @@ static void only_a_large_payload_of_a_new_size_costs_another_trip(void **state)
     assert_int_equal(session_counters(&pair->ab).round_trips, 3);
 }
 
-/* Holds up a's thread inside `allocate`, before it can acknowledge the reply. */
-static void stall(struct pair *pair, struct fetch *fetch)
-{
-    rig_lock();
-    pair->a.stalled = true;
-    rig_unlock();
-    *fetch = (struct fetch){.order.size = 4, .room = pair->a.plain};
-    fetch_start(&pair->ab, fetch);
-    wait_until(pair->a.stalls == 1);
-}
-
-static void resume(struct pair *pair, struct fetch *fetch)
-{
-    rig_lock();
-    pair->a.stalled = false;
-    rig_unlock();
-    fetch_check(fetch);
-}
-
 static void the_sender_keeps_a_reply_until_it_is_acknowledged(void **state)
 {
     struct pair *pair = pair_open(state, "", "");
     struct fetch fetch;
-    stall(pair, &fetch);
+    pair_stall(pair, &fetch);
     rig_sleep_ms(200);
     rig_lock();
     size_t released = pair->b.delivered + pair->b.not_taken + pair->b.lost;
     rig_unlock();
-    resume(pair, &fetch);
+    pair_resume(pair, &fetch);
     assert_int_equal(released, 0);
     wait_until(pair->b.delivered == 1);
 }
@@ -69,11 +50,11 @@ static void a_reply_that_may_have_arrived_is_never_reported_as_not_taken(void **
 {
     struct pair *pair = pair_open(state, "", "");
     struct fetch fetch;
-    stall(pair, &fetch);
+    pair_stall(pair, &fetch);
     ops->close_peer(pair->ba.peer, &(dtf_error){DTF_CANCELLED, "stopping"});
     wait_until(pair->ba.closed);
     pair->ba.peer = NULL;
-    resume(pair, &fetch);
+    pair_resume(pair, &fetch);
     assert_int_equal(pair->b.lost, 1);
 }
 
@@ -85,14 +66,14 @@ static void fetches_that_are_ready_together_share_messages(void **state)
     struct pair *pair = pair_open(state, "", "");
     struct fetch first;
     struct fetch *fetches = rig_alloc(COUNT * sizeof *fetches);
-    stall(pair, &first);
+    pair_stall(pair, &first);
     for (uint32_t i = 0; i < COUNT; i++) {
         size_t size = i % 2 ? 256 : 4096;
         fetches[i] =
             (struct fetch){.order = {.size = size, .offset = i}, .expect_in = pair->a.registered + i * 4096};
         fetch_start(&pair->ab, &fetches[i]);
     }
-    resume(pair, &first);
+    pair_resume(pair, &first);
     for (size_t i = 0; i < COUNT; i++)
         fetch_check(&fetches[i]);
     free(fetches);
@@ -102,31 +83,6 @@ static void fetches_that_are_ready_together_share_messages(void **state)
                     COUNT / 8);
     assert_in_range(a.doorbells + b.doorbells, 0, COUNT / 8);
     assert_in_range(a.completions + b.completions, 0, COUNT / 4);
-}
-
-static void unregistered_memory_leaves_no_registration_behind(void **state)
-{
-    struct pair *pair = pair_open(state, "", "");
-    uint64_t before = end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes;
-    struct fetch fetch = {.order = {.size = 12 * MIB, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
-    fetch_start(&pair->ab, &fetch);
-    fetch_check(&fetch);
-    wait_until(pair->b.delivered == 1);
-    /* At most the slices that one peer may hold. */
-    assert_in_range(end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes, before,
-                    before + 4 * MIB);
-}
-
-static void slices_flow_both_ways_at_once(void **state)
-{
-    struct pair *pair = pair_open(state, "unregistered=copy", "unregistered=copy");
-    struct fetch there = {.order = {.size = 9 * MIB + 1, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
-    struct fetch back = {.order = there.order, .expect_in = pair->b.plain};
-    fetch_start(&pair->ab, &there);
-    fetch_start(&pair->ba, &back);
-    fetch_check(&there);
-    fetch_check(&back);
-    assert_int_equal(session_counters(&pair->ab).copied_bytes, 2 * there.order.size);
 }
 
 static void a_frozen_peer_is_found_though_its_card_answers(void **state)
@@ -202,8 +158,6 @@ int main(int argc, char **argv)
         pair_test(the_sender_keeps_a_reply_until_it_is_acknowledged),
         pair_test(a_reply_that_may_have_arrived_is_never_reported_as_not_taken),
         pair_test(fetches_that_are_ready_together_share_messages),
-        pair_test(unregistered_memory_leaves_no_registration_behind),
-        pair_test(slices_flow_both_ways_at_once),
         pair_test(a_frozen_peer_is_found_though_its_card_answers),
         pair_test(a_slow_producer_is_not_a_dead_peer_and_the_wait_is_spent_asleep),
         pair_test(a_connection_without_the_token_is_refused),

@@ -29,6 +29,7 @@ const dtf_plugin_ops *ops;
 static char **arguments;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
+static size_t completed;
 /* Two copies of the pattern: the first is registered with every end, and the second never. */
 static uint8_t *patterns[2];
 
@@ -178,6 +179,7 @@ static void on_fetch_done(void *context, const dtf_error *error)
     rig_lock();
     fetch->bytes = NULL;
     fetch->completions++;
+    fetch->rank = completed++;
     if (error)
         error_copy(&fetch->error, error);
     rig_unlock();
@@ -437,6 +439,24 @@ void pair_freeze(struct pair *pair)
 {
     assert_int_equal(kill(pair->child, SIGSTOP), 0);
     assert_int_equal(waitpid(pair->child, NULL, WUNTRACED), pair->child);
+}
+
+void pair_stall(struct pair *pair, struct fetch *fetch)
+{
+    rig_lock();
+    pair->a.stalled = true;
+    rig_unlock();
+    *fetch = (struct fetch){.order.size = 4, .room = pair->a.plain};
+    fetch_start(&pair->ab, fetch);
+    wait_until(pair->a.stalls == 1);
+}
+
+void pair_resume(struct pair *pair, struct fetch *fetch)
+{
+    rig_lock();
+    pair->a.stalled = false;
+    rig_unlock();
+    fetch_check(fetch);
 }
 
 int pair_teardown(void **state)

@@ -86,6 +86,7 @@ struct fetch {
     unsigned allocations;
     bool metadata_matched;
     unsigned completions;
+    size_t rank; /* How many fetches had completed before it. */
     dtf_error error;
 };
 
@@ -125,6 +126,9 @@ struct pair *pair_open_remote(void **state, const char *a_options);
 int pair_teardown(void **state);
 /* Returns once every thread of the child has stopped. */
 void pair_freeze(struct pair *pair);
+/* Holds up a's thread inside the `allocate` of a small fetch, and lets it go on. */
+void pair_stall(struct pair *pair, struct fetch *fetch);
+void pair_resume(struct pair *pair, struct fetch *fetch);
 
 dtf_code fetch_try(struct session *session, struct fetch *fetch, dtf_error *error);
 void fetch_start(struct session *session, struct fetch *fetch);

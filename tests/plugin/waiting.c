@@ -55,18 +55,26 @@ static void nothing_waits_behind_a_gibibyte(void **state)
     struct fetch large = {.order = {.size = GIB, .source = FROM_OTHER},
                           .expect_in = map_gibibyte(&pair->a, DTF_ACCESS_RECEIVE)};
     struct fetch waiting = {.order = {.size = MIB, .hold = true}, .expect_in = pair->a.registered};
-    fetch_start(&pair->ab, &large);
+    struct fetch tiny = {.order.size = 4, .expect_in = pair->a.plain};
+    struct fetch medium = {.order.size = 2 * MIB, .expect_in = pair->a.registered + MIB};
     fetch_start(&pair->ab, &waiting);
-    wait_until(pair->b.requested == 2);
-
-    fetch_simply(&pair->ab, 4);
-    fetch_simply(&pair->ab, 2 * MIB);
+    wait_until(pair->b.requested == 1);
+    /* The lock keeps the sender from starting until all are on their way, however fast the transport is. */
+    rig_lock();
+    fetch_try(&pair->ab, &large, NULL);
+    fetch_try(&pair->ab, &tiny, NULL);
+    fetch_try(&pair->ab, &medium, NULL);
     ops->cancel(pair->ab.peer, waiting.id);
+    rig_unlock();
+
+    fetch_check(&tiny);
+    fetch_check(&medium);
     assert_int_equal(fetch_wait(&waiting), DTF_CANCELLED);
     ops->cancel(pair->ab.peer, large.id);
-    assert_int_equal(fetch_wait(&large), DTF_CANCELLED);
-    wait_until(pair->b.not_taken == 2);
-    assert_in_range(session_counters(&pair->ba).bytes_sent, 3 * MIB, GIB - 1);
+    dtf_code outcome = fetch_wait(&large);
+    assert_true(outcome == DTF_CANCELLED || outcome == DTF_OK);
+    assert_true(tiny.rank < large.rank && medium.rank < large.rank && waiting.rank < large.rank);
+    wait_until(pair->b.delivered + pair->b.not_taken == 4);
     fetch_simply(&pair->ab, 4);
     unmap_gibibyte(&pair->a, large.expect_in);
     unmap_gibibyte(&pair->b, source);

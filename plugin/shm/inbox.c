@@ -1,0 +1,109 @@
+#include "plugin/shm/inbox.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+
+#define MAX_CHUNK MIB
+
+bool inbox_has_entries(const struct inbox *inbox)
+{
+    return atomic_load(&inbox->way->posted) != inbox->taken;
+}
+
+static struct entry entry_at(const struct inbox *inbox, uint32_t count)
+{
+    return *(const volatile struct entry *)&inbox->way->entries[count % WAY_ENTRIES];
+}
+
+static void release(struct inbox *inbox, uint32_t entries)
+{
+    inbox->taken += entries;
+    atomic_store(&inbox->way->taken, inbox->taken);
+}
+
+static dtf_code refuse(dtf_error *error)
+{
+    return error_set(error, DTF_INTERNAL, "it posted an entry that breaks the protocol");
+}
+
+static void *find_landing(const struct inbox *inbox, const struct entry *entry)
+{
+    return entry->length > MAX_CHUNK
+               ? NULL
+               : inbox->events->find_landing(inbox->events, entry->id, entry->offset, entry->length);
+}
+
+/* Neighbouring chunks share one system call. */
+static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *copied, dtf_error *error)
+{
+    struct iovec to[LINK_MAX_BATCH];
+    struct iovec from[LINK_MAX_BATCH];
+    unsigned count = 0;
+    for (; count < MIN(available, LINK_MAX_BATCH) && *copied < MAX_CHUNK; count++) {
+        struct entry entry = entry_at(inbox, inbox->taken + count);
+        if (entry.kind != ENTRY_IN_PLACE)
+            break;
+        to[count] = (struct iovec){find_landing(inbox, &entry), entry.length};
+        from[count] = (struct iovec){(void *)(uintptr_t)entry.source, entry.length};
+        if (!to[count].iov_base)
+            return refuse(error);
+        *copied += entry.length;
+    }
+    /* A sender that closes waits a moment for `reading` to clear. If it has given up on us, what we read may
+     * be no longer the payload. */
+    struct way *way = inbox->way;
+    atomic_store(&way->reading, 1);
+    bool read = !atomic_load(&way->closed) && neighbour_read(inbox->neighbour, to, from, count, *copied);
+    atomic_store(&way->reading, 0);
+    if (atomic_load(&way->closed))
+        return error_set(error, DTF_UNAVAILABLE, "it closed the session");
+    if (!read)
+        return error_set(error, DTF_UNAVAILABLE, "read its memory: %s",
+                         errno == ESRCH ? "it has died" : strerror(errno));
+    release(inbox, count);
+    return DTF_OK;
+}
+
+static dtf_code take_from_ring(struct inbox *inbox, const struct entry *entry, size_t *copied,
+                               dtf_error *error)
+{
+    void *landing = find_landing(inbox, entry);
+    if (!landing || entry->source > WAY_RING_SIZE || entry->length > WAY_RING_SIZE - entry->source)
+        return refuse(error);
+    memcpy(landing, inbox->way->ring + entry->source, entry->length);
+    *copied = entry->length;
+    release(inbox, 1);
+    return DTF_OK;
+}
+
+static dtf_code take_frame(struct inbox *inbox, const struct entry *entry, dtf_error *error)
+{
+    if (entry->kind != ENTRY_FRAME || entry->source >= WIRE_WINDOW || entry->length > WIRE_FRAME_SIZE)
+        return refuse(error);
+    /* The frame itself is kept by its credit, not by the entry. */
+    release(inbox, 1);
+    inbox->events->on_frame(inbox->events, 0, inbox->way->frames[entry->source], entry->length);
+    return DTF_OK;
+}
+
+dtf_code inbox_take(struct inbox *inbox, size_t *copied, dtf_error *error)
+{
+    *copied = 0;
+    uint32_t available = atomic_load(&inbox->way->posted) - inbox->taken;
+    if (available == 0 || available > WAY_ENTRIES)
+        return refuse(error);
+    struct entry entry = entry_at(inbox, inbox->taken);
+    dtf_code code = entry.kind == ENTRY_IN_PLACE  ? take_in_place(inbox, available, copied, error)
+                    : entry.kind == ENTRY_IN_RING ? take_from_ring(inbox, &entry, copied, error)
+                                                  : take_frame(inbox, &entry, error);
+    /* A sender waits for room in the ring, or for the frame behind its chunks. */
+    if (entry.kind != ENTRY_IN_PLACE && way_claim_wake(&inbox->way->sender_asleep))
+        neighbour_wake(inbox->neighbour);
+    return code;
+}
+
+void inbox_arm(struct inbox *inbox)
+{
+    atomic_store(&inbox->way->receiver_asleep, 1);
+}

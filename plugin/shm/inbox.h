@@ -1,0 +1,22 @@
+/* The receiving end of a way. It makes the copy itself, so no peer ever writes this process's memory. */
+#ifndef DTF_SHM_INBOX_H
+#define DTF_SHM_INBOX_H
+
+#include "plugin/shm/neighbour.h"
+#include "plugin/shm/segment.h"
+#include "plugin/transfer/link.h"
+
+/* Set the first three, and leave the rest zero. */
+struct inbox {
+    struct way *way;
+    const struct neighbour *neighbour;
+    struct link_events *events;
+    uint32_t taken;
+};
+
+bool inbox_has_entries(const struct inbox *inbox);
+/* Takes the next frame, or a bounded run of chunks. Sets `copied` to the payload bytes that it moved. */
+dtf_code inbox_take(struct inbox *inbox, size_t *copied, dtf_error *error);
+void inbox_arm(struct inbox *inbox);
+
+#endif

@@ -1,0 +1,408 @@
+/* The link between processes on one host. A session has one lane.
+ *
+ * Its part of an offer is the place (36 bytes of boot id, 8 of network namespace), and a random word with its
+ * address (8 bytes each). That of an answer is a word and its address. The offer's word names the door, and
+ * an end that can read the other's word can read its payloads too. */
+#include "plugin/transfer/link.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "plugin/shm/door.h"
+#include "plugin/shm/inbox.h"
+#include "plugin/shm/outbox.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+/* What one poll takes from one peer before the others, and the commands, have their turn. */
+#define POLL_BYTES MIB
+#define POLL_ENTRIES 64
+/* How long a closing end waits for a peer that is in the middle of reading from it. */
+#define READER_TIMEOUT_NS (100 * NS_PER_MS)
+
+const char link_name[] = "shm";
+
+struct link {
+    struct loop *loop;
+    struct place place;
+    bool ring_only;
+    struct loop_poller poller;
+    LIST_HEAD(, link_session) sessions;
+};
+
+enum session_state {
+    SESSION_OFFERED,
+    SESSION_ATTACHED,
+    SESSION_CLOSING
+};
+
+struct link_session {
+    struct link *link;
+    LIST_ENTRY(link_session) entry;
+    struct link_events *events;
+    enum session_state state;
+    uint64_t word;
+    int door;
+    struct neighbour neighbour;
+    struct loop_watch watch;
+    struct segment *segment;
+    /* Set for the session's whole life, so that moving it can't fail. */
+    struct loop_timer timer;
+    uint64_t closed_at;
+    struct inbox inbox;
+    struct outbox outbox;
+};
+
+static bool receive(struct link_session *session)
+{
+    size_t total = 0;
+    int entries = 0;
+    for (; entries < POLL_ENTRIES && total <= POLL_BYTES && session->state == SESSION_ATTACHED &&
+           inbox_has_entries(&session->inbox);
+         entries++) {
+        size_t copied;
+        dtf_error error;
+        if (inbox_take(&session->inbox, &copied, &error) != DTF_OK)
+            session->events->on_broken(session->events, &error);
+        total += copied;
+    }
+    return entries > 0;
+}
+
+static bool poll_sessions(struct loop_poller *poller)
+{
+    bool busy = false;
+    struct link_session *session;
+    LIST_FOREACH(session, &CONTAINER_OF(poller, struct link, poller)->sessions, entry) {
+        if (session->state == SESSION_ATTACHED)
+            busy |= outbox_poll(&session->outbox);
+        busy |= receive(session);
+    }
+    return busy;
+}
+
+static void arm_sessions(struct loop_poller *poller)
+{
+    struct link_session *session;
+    LIST_FOREACH(session, &CONTAINER_OF(poller, struct link, poller)->sessions, entry) {
+        if (session->state == SESSION_ATTACHED) {
+            inbox_arm(&session->inbox);
+            outbox_arm(&session->outbox);
+        }
+    }
+}
+
+static void on_neighbour_event(struct loop_watch *watch)
+{
+    struct link_session *session = CONTAINER_OF(watch, struct link_session, watch);
+    if (neighbour_listen(&session->neighbour))
+        return;
+    /* What it sent before it went comes first. */
+    for (int i = 0; i < WAY_ENTRIES && receive(session); i++)
+        continue;
+    if (session->state == SESSION_ATTACHED)
+        session->events->on_broken(session->events,
+                                   &(dtf_error){DTF_UNAVAILABLE, "it has died, or ended the session"});
+}
+
+static void unwatch(struct link_session *session)
+{
+    loop_unwatch(session->link->loop, session->neighbour.socket);
+    loop_unwatch(session->link->loop, session->neighbour.pidfd);
+}
+
+static void free_session(struct link_session *session)
+{
+    unwatch(session);
+    neighbour_forget(&session->neighbour);
+    if (session->door >= 0)
+        close(session->door);
+    if (session->segment)
+        segment_unmap(session->segment);
+    loop_clear_timer(session->link->loop, &session->timer);
+    LIST_REMOVE(session, entry);
+    free(session);
+}
+
+static void on_timer(struct loop_timer *timer)
+{
+    struct link_session *session = CONTAINER_OF(timer, struct link_session, timer);
+    struct link_events *events = session->events;
+    struct loop *loop = session->link->loop;
+    if (session->state != SESSION_CLOSING) {
+        loop_set_timer(loop, timer, CLOCK_NEVER);
+        events->on_connected(events);
+    } else if (session->segment && atomic_load(&session->outbox.way->reading) &&
+               loop_now(loop) < session->closed_at + READER_TIMEOUT_NS) {
+        loop_set_timer(loop, timer, loop_now(loop) + NS_PER_MS);
+    } else {
+        free_session(session);
+        events->on_closed(events);
+    }
+}
+
+void link_close(struct link_session *session)
+{
+    session->state = SESSION_CLOSING;
+    session->closed_at = loop_now(session->link->loop);
+    if (session->segment)
+        atomic_store(&session->outbox.way->closed, 1);
+    unwatch(session);
+    loop_set_timer(session->link->loop, &session->timer, session->closed_at);
+}
+
+static dtf_code new_session(struct link *link, struct link_events *events, struct link_session **created,
+                            dtf_error *error)
+{
+    struct link_session *session = calloc(1, sizeof *session);
+    if (!session || getrandom(&session->word, sizeof session->word, 0) != sizeof session->word ||
+        !loop_set_timer(link->loop, &session->timer, CLOCK_NEVER)) {
+        error_format(error, DTF_RESOURCE_EXHAUSTED, "create a session: %s", strerror(errno));
+        free(session);
+        return DTF_RESOURCE_EXHAUSTED;
+    }
+    session->link = link;
+    session->events = events;
+    session->door = session->neighbour.socket = session->neighbour.pidfd = -1;
+    session->timer.fire = on_timer;
+    session->watch.readable = on_neighbour_event;
+    LIST_INSERT_HEAD(&link->sessions, session, entry);
+    *created = session;
+    return DTF_OK;
+}
+
+struct probe {
+    uint64_t word;
+    uint64_t address;
+};
+
+static void write_probe(struct writer *writer, const struct link_session *session)
+{
+    write_u64(writer, session->word);
+    write_u64(writer, (uintptr_t)&session->word);
+}
+
+static dtf_code read_probe(struct reader *reader, struct probe *probe, dtf_error *error)
+{
+    probe->word = read_u64(reader);
+    probe->address = read_u64(reader);
+    return reader->failed ? error_set(error, DTF_INVALID_ARGUMENT, "the handshake is malformed") : DTF_OK;
+}
+
+/* Yama, seccomp, another user or another PID namespace may each forbid it. */
+static bool can_read(const struct link_session *session, struct probe probe)
+{
+    uint64_t seen = ~probe.word;
+    struct iovec to = {&seen, sizeof seen};
+    struct iovec from = {(void *)(uintptr_t)probe.address, sizeof seen};
+    return !session->link->ring_only && neighbour_read(&session->neighbour, &to, &from, 1, sizeof seen) &&
+           seen == probe.word;
+}
+
+static dtf_code attach(struct link_session *session, int segment_fd, bool offered, struct probe probe,
+                       dtf_error *error)
+{
+    struct neighbour *neighbour = &session->neighbour;
+    dtf_code code = segment_map(segment_fd, &session->segment, error);
+    if (code != DTF_OK)
+        return code;
+    neighbour_identify(neighbour);
+    struct way *out = offered ? &session->segment->from_offerer : &session->segment->from_answerer;
+    struct way *in = offered ? &session->segment->from_answerer : &session->segment->from_offerer;
+    session->outbox = (struct outbox){.way = out, .neighbour = neighbour, .events = session->events};
+    session->inbox = (struct inbox){.way = in, .neighbour = neighbour, .events = session->events};
+    atomic_store(&in->can_read, can_read(session, probe));
+    session->state = SESSION_ATTACHED;
+    code = loop_watch(session->link->loop, neighbour->socket, &session->watch, error);
+    if (code == DTF_OK && neighbour->pidfd >= 0)
+        code = loop_watch(session->link->loop, neighbour->pidfd, &session->watch, error);
+    return code;
+}
+
+dtf_code link_offer(struct link *link, struct link_events *events, bool again, struct writer *offer,
+                    struct link_session **offered, dtf_error *error)
+{
+    (void)again;
+    struct link_session *session;
+    dtf_code code = new_session(link, events, &session, error);
+    if (code != DTF_OK)
+        return code;
+    code = door_open(session->word, &session->door, error);
+    if (code != DTF_OK) {
+        free_session(session);
+        return code;
+    }
+    write_bytes(offer, link->place.boot_id, sizeof link->place.boot_id);
+    write_u64(offer, link->place.network_namespace);
+    write_probe(offer, session);
+    *offered = session;
+    return DTF_OK;
+}
+
+static dtf_code read_offer(const struct link *link, struct reader *offer, struct probe *probe,
+                           dtf_error *error)
+{
+    struct place place;
+    read_bytes(offer, place.boot_id, sizeof place.boot_id);
+    place.network_namespace = read_u64(offer);
+    dtf_code code = read_probe(offer, probe, error);
+    if (code != DTF_OK)
+        return code;
+    if (memcmp(place.boot_id, link->place.boot_id, sizeof place.boot_id) != 0)
+        return error_set(error, DTF_FAILED_PRECONDITION, "the two are not on one host");
+    if (place.network_namespace != link->place.network_namespace)
+        return error_set(error, DTF_FAILED_PRECONDITION,
+                         "the two are in different network namespaces; let their containers share one");
+    return DTF_OK;
+}
+
+static dtf_code knock(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE], struct probe probe,
+                      dtf_error *error)
+{
+    int segment_fd;
+    dtf_code code = segment_create(&segment_fd, error);
+    if (code != DTF_OK)
+        return code;
+    code = door_knock(probe.word, token, segment_fd, &session->neighbour.socket, error);
+    if (code == DTF_OK)
+        code = attach(session, segment_fd, false, probe, error);
+    close(segment_fd);
+    return code;
+}
+
+dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
+                     struct reader *offer, struct writer *answer, struct link_session **accepted,
+                     dtf_error *error)
+{
+    struct probe probe;
+    struct link_session *session;
+    dtf_code code = read_offer(link, offer, &probe, error);
+    if (code == DTF_OK)
+        code = new_session(link, events, &session, error);
+    if (code != DTF_OK)
+        return code;
+    code = knock(session, token, probe, error);
+    if (code != DTF_OK) {
+        free_session(session);
+        return code;
+    }
+    write_probe(answer, session);
+    *accepted = session;
+    return DTF_OK;
+}
+
+dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE],
+                     struct reader *answer, dtf_error *error)
+{
+    struct probe probe;
+    int segment_fd;
+    dtf_code code = read_probe(answer, &probe, error);
+    if (code == DTF_OK)
+        code = door_admit(session->door, token, &session->neighbour.socket, &segment_fd, error);
+    if (code != DTF_OK)
+        return code;
+    close(session->door);
+    session->door = -1;
+    code = attach(session, segment_fd, true, probe, error);
+    close(segment_fd);
+    if (code == DTF_OK)
+        loop_set_timer(session->link->loop, &session->timer, loop_now(session->link->loop));
+    return code;
+}
+
+unsigned link_lane_count(const struct link_session *session)
+{
+    (void)session;
+    return 1;
+}
+
+void link_describe(const struct link_session *session, char *text, size_t size)
+{
+    (void)snprintf(text, size, "process %d, received %s", (int)session->neighbour.pid,
+                   atomic_load(&session->inbox.way->can_read) ? "with one copy" : "through a ring");
+}
+
+void *link_frames(struct link_session *session, unsigned lane)
+{
+    (void)lane;
+    return session->outbox.way->frames;
+}
+
+unsigned link_room(const struct link_session *session, unsigned lane)
+{
+    (void)lane;
+    return outbox_room(&session->outbox);
+}
+
+dtf_code link_post(struct link_session *session, unsigned lane, const struct link_write *writes,
+                   unsigned count, const void *frame, size_t size, bool report, dtf_error *error)
+{
+    (void)lane;
+    (void)error;
+    outbox_post(&session->outbox, writes, count, frame, size, report);
+    return DTF_OK;
+}
+
+dtf_code link_create(struct loop *loop, struct options *options, const char *address, struct link **created,
+                     dtf_error *error)
+{
+    (void)address;
+    /* DTF_DEVICES reaches every plugin. */
+    options_text(options, "devices");
+    struct link link = {.loop = loop,
+                        .ring_only =
+                            options_choice(options, "method", (const char *const[]){"auto", "ring", NULL}),
+                        .poller = {poll_sessions, arm_sessions}};
+    dtf_code code = options_finish(options, error);
+    if (code == DTF_OK)
+        code = place_find(&link.place, error);
+    if (code != DTF_OK)
+        return code;
+    *created = malloc(sizeof link);
+    if (!*created)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the shared-memory link: out of memory");
+    **created = link;
+    return DTF_OK;
+}
+
+void link_destroy(struct link *link)
+{
+    free(link);
+}
+
+struct loop_poller *link_poller(struct link *link)
+{
+    return &link->poller;
+}
+
+const struct link_traits *link_traits(const struct link *link)
+{
+    (void)link;
+    static const struct link_traits traits = {
+        .queue_depth = OUTBOX_DEPTH, .max_write = MIB, .moves_any_memory = true};
+    return &traits;
+}
+
+/* Nothing is registered, and there is no card to count doorbells and completions for. */
+void link_counters(struct link *link, dtf_plugin_counters *counters)
+{
+    (void)link;
+    (void)counters;
+}
+
+dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
+                       struct link_memory *memory, dtf_error *error)
+{
+    (void)link, (void)data, (void)size, (void)access, (void)essential, (void)error;
+    *memory = (struct link_memory){0};
+    return DTF_OK;
+}
+
+void link_unregister(struct link *link, struct link_memory memory)
+{
+    (void)link;
+    (void)memory;
+}

@@ -1,0 +1,67 @@
+/* The memory that the two ends of a session share. It is an anonymous file, so it goes with its last user.
+ * The other end can write any of it at any time: read a value once, and check it before use. Both ends run on
+ * one kernel, so integers are in its byte order. */
+#ifndef DTF_SHM_SEGMENT_H
+#define DTF_SHM_SEGMENT_H
+
+#include "base/macros.h"
+#include "plugin/transfer/wire.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#define WAY_ENTRIES 256
+/* Small enough to stay in a core's cache. Its pages exist only once they have been used. */
+#define WAY_RING_SIZE MIB
+#define CACHE_LINE 64
+
+enum entry_kind {
+    ENTRY_FRAME = 1, /* `source` is the frame's index. */
+    ENTRY_IN_PLACE,  /* `source` is the chunk's address in the sender, for process_vm_readv. */
+    ENTRY_IN_RING    /* `source` is its offset in the ring. */
+};
+
+/* A chunk says which fetch it is for, and never where it goes: the receiver looks that up. */
+struct entry {
+    uint32_t kind;
+    uint32_t length;
+    uint64_t source;
+    uint64_t id;
+    uint64_t offset;
+};
+
+/* One direction. The counts wrap. An end that sets `asleep` looks once more before it sleeps, and the end
+ * that clears it rings the socket. */
+struct way {
+    alignas(CACHE_LINE) _Atomic uint32_t posted;
+    _Atomic uint32_t closed; /* The sender's buffers are its host's again. */
+    _Atomic uint32_t receiver_asleep;
+
+    alignas(CACHE_LINE) _Atomic uint32_t taken;
+    _Atomic uint32_t can_read; /* The kernel lets the receiver read the sender's memory. */
+    _Atomic uint32_t reading;
+    _Atomic uint32_t sender_asleep;
+
+    alignas(CACHE_LINE) struct entry entries[WAY_ENTRIES];
+    uint8_t frames[WIRE_WINDOW][WIRE_FRAME_SIZE];
+    uint8_t ring[WAY_RING_SIZE];
+};
+
+struct segment {
+    struct way from_offerer;
+    struct way from_answerer;
+};
+
+/* Gives a descriptor, which the caller closes. */
+dtf_code segment_create(int *fd, dtf_error *error);
+/* Refuses a file of another size, or one that could shrink and so raise SIGBUS. */
+dtf_code segment_map(int fd, struct segment **segment, dtf_error *error);
+void segment_unmap(struct segment *segment);
+
+/* Whether the other end sleeps, and this caller is the one to wake it. */
+static inline bool way_claim_wake(_Atomic uint32_t *asleep)
+{
+    return atomic_load(asleep) && atomic_exchange(asleep, 0);
+}
+
+#endif
