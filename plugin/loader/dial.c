@@ -110,6 +110,24 @@ static void no_transport_works(struct route *route, const dtf_error *causes)
     reset(route);
 }
 
+void router_warn_of_grpc_caller(struct router *router, const char *task)
+{
+    static const char guess[] = "it speaks plain gRPC or has no usable device; give it the same protocol";
+    pthread_mutex_lock(&router->lock);
+    struct route *route = router->transports.usable_count > 0 ? route_get(router, task) : NULL;
+    if (route && !route->warned && !route_is_up(route)) {
+        route->warned = true;
+        route_note_grpc(route, route->fallback_reason ? NULL : guess);
+        dtf_error text;
+        error_format(&text, DTF_FAILED_PRECONDITION, "payloads to %s go over gRPC: %s", task,
+                     route->fallback_reason ? route->fallback_reason : guess);
+        router_warn(router, text.message);
+    }
+    if (route)
+        route_settle(route);
+    pthread_mutex_unlock(&router->lock);
+}
+
 static void transport_failed(struct route *route, const struct transport *transport, const dtf_error *cause)
 {
     transport_add_cause(transport, cause, &route->dial.causes);

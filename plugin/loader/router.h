@@ -144,6 +144,10 @@ void route_count_grpc(struct route *route, bool sent, uint64_t bytes, uint64_t t
  * that come and go can't use up the bound. */
 void router_count_grpc(struct router *router, const char *task, bool sent, uint64_t bytes, uint64_t tensors);
 
+/* For a host whose callers should all use a plugin: gives the one warning for a task that asks for a payload
+ * over gRPC instead, unless it has had one or has a session. */
+void router_warn_of_grpc_caller(struct router *router, const char *task);
+
 /* The object that <dtf/stats.h> describes, to be freed with free(); NULL if memory ran out. `extra` are
  * counters of the host's own, such as grpc_calls. */
 struct router_counter {

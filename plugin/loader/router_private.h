@@ -161,6 +161,8 @@ struct route *route_get(struct router *router, const char *task);
 void route_settle(struct route *route);
 /* Makes `session`, or none, the one that carries our fetches, and hands it those that wait. */
 void route_use(struct route *route, struct session *session);
+/* Whether any of its sessions is up, whichever end fetches over it. */
+bool route_is_up(const struct route *route);
 /* For the statistics: the route's payloads go over gRPC now, unless a session is up. `reason` may be NULL. */
 void route_note_grpc(struct route *route, const char *reason);
 void routes_free(struct router *router);

@@ -104,16 +104,23 @@ void route_use(struct route *route, struct session *session)
     pthread_mutex_unlock(&route->lock);
 }
 
+bool route_is_up(const struct route *route)
+{
+    const struct session *session;
+    TAILQ_FOREACH(session, &route->sessions, link)
+        if (session->state == SESSION_UP)
+            return true;
+    return false;
+}
+
 void route_note_grpc(struct route *route, const char *reason)
 {
     if (reason) {
         free(route->fallback_reason);
         route->fallback_reason = strdup(reason);
     }
-    const struct session *session;
-    TAILQ_FOREACH(session, &route->sessions, link)
-        if (session->state == SESSION_UP)
-            return;
+    if (route_is_up(route))
+        return;
     route->transport = GRPC_TRANSPORT;
     route->path[0] = '\0';
 }

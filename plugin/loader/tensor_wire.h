@@ -64,7 +64,7 @@ dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *e
 
 enum tensor_metadata_flag {
     TENSOR_METADATA_DEAD = 1,
-    TENSOR_METADATA_PROTO = 2, /* The payload is a serialised TensorProto. */
+    TENSOR_METADATA_PROTO = 2, /* The payload is a TensorProto's tensor_content. */
     TENSOR_METADATA_STATUS = 4 /* The payload is a serialised error status. */
 };
 

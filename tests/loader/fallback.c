@@ -59,6 +59,16 @@ static void a_stock_peer_falls_back_after_one_call(void **state)
     assert_int_equal(a->handshakes, 1);
 }
 
+static void a_caller_over_grpc_is_warned_of_once(void **state)
+{
+    (void)state;
+    struct node *a = node_with("a:0", {FIRST}, .fallback = true);
+    a->calls_fail_with = DTF_INVALID_ARGUMENT;
+    router_warn_of_grpc_caller(a->router, "b:0");
+    router_warn_of_grpc_caller(a->router, "b:0");
+    assert_falls_back(a, "speaks plain gRPC");
+}
+
 static void a_refusal_falls_back_with_every_cause(void **state)
 {
     (void)state;
@@ -174,6 +184,7 @@ int main(void)
         cmocka_unit_test_teardown(no_device_here_warns_once_for_all_peers, free_all_nodes),
         cmocka_unit_test_teardown(a_peer_without_a_device_falls_back, free_all_nodes),
         cmocka_unit_test_teardown(a_stock_peer_falls_back_after_one_call, free_all_nodes),
+        cmocka_unit_test_teardown(a_caller_over_grpc_is_warned_of_once, free_all_nodes),
         cmocka_unit_test_teardown(a_refusal_falls_back_with_every_cause, free_all_nodes),
         cmocka_unit_test_teardown(a_session_that_never_comes_up_falls_back, free_all_nodes),
         cmocka_unit_test_teardown(without_fallback_it_is_an_error_and_is_tried_again, free_all_nodes),
