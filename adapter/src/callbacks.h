@@ -1,0 +1,15 @@
+// Threads for what a plugin's thread may not do: TensorFlow's completions, and serialising.
+#ifndef DTF_ADAPTER_CALLBACKS_H
+#define DTF_ADAPTER_CALLBACKS_H
+
+#include <functional>
+
+namespace dtf
+{
+
+// Never runs `work` before it returns. Each fetch and request has at most two items queued.
+void run_soon(std::function<void()> work);
+
+} // namespace dtf
+
+#endif

@@ -1,0 +1,211 @@
+#include "adapter/src/fetch.h"
+
+#include "adapter/src/callbacks.h"
+
+#include "absl/strings/str_cat.h"
+#include "tensorflow/core/platform/errors.h"
+#include "tensorflow/core/platform/status.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <new>
+
+namespace dtf
+{
+namespace
+{
+
+constexpr uint64_t kNsPerMs = 1000000;
+constexpr int64_t kMaxTimeoutMs = int64_t{1} << 42; // Over a century, and fits in nanoseconds.
+
+uint64_t monotonic_ns()
+{
+    return static_cast<uint64_t>(
+        std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
+}
+
+// TensorFlow's RecvTensor and RecvBuf fail fast unless told otherwise, and it reads this for every call too.
+bool calls_wait_for_peers()
+{
+    const char *fail_fast = std::getenv("GRPC_FAIL_FAST");
+    return fail_fast && strcasecmp(fail_fast, "false") == 0;
+}
+
+} // namespace
+
+Fetch::Fetch(const Source &source, const char *method, tensorflow::CallOptions *options,
+             tensorflow::StatusCallback on_done)
+    : RouterFetch{}, source_(source), method_(method), options_(options), done_(std::move(on_done))
+{
+    fetch.struct_size = sizeof fetch;
+    fetch.buffer = host_buffer(nullptr, 0, DTF_ACCESS_RECEIVE);
+    allocate = [](RouterFetch *base, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,
+                  dtf_error *error) {
+        void *data = nullptr;
+        absl::Status status = static_cast<Fetch *>(base)->make_room(metadata, size, &data);
+        if (status.ok())
+            *buffer = host_buffer(data, size, DTF_ACCESS_RECEIVE);
+        else
+            *error = error_of(status.code(), status.message());
+        return static_cast<dtf_code>(status.code());
+    };
+    done = [](RouterFetch *base, router_outcome outcome, const dtf_error *error) {
+        run_soon([self = static_cast<Fetch *>(base), outcome,
+                  status = error ? status_of(*error) : absl::OkStatus()] {
+            self->on_plugin_done(outcome, status);
+        });
+    };
+}
+
+void Fetch::start(const tensor_key &key, bool on_device)
+{
+    on_device_ = on_device;
+    size_t key_size = tensor_key_size(&key);
+    bool beyond_plugin = key_size > DTF_PLUGIN_MAX_KEY || source_.node.stopping();
+    if (on_device || route_uses_grpc(source_.peer.route) ||
+        (beyond_plugin && router_allows_grpc(source_.node.router())))
+        return call_grpc(options_, [this](const absl::Status &status) { finish(status, true); });
+    if (key_size > DTF_PLUGIN_MAX_KEY) {
+        dtf_error error = error_of(absl::StatusCode::kInvalidArgument,
+                                   absl::StrCat("the tensor's key has ", key_size, " bytes, a plugin takes ",
+                                                DTF_PLUGIN_MAX_KEY, ", and fallback to gRPC is off"));
+        return done(this, ROUTER_FAILED, &error);
+    }
+
+    key_.resize(key_size);
+    tensor_key_encode(&key, key_.data(), key_.size());
+    fetch.key = bytes_of(key_);
+    wait_for_peer = calls_wait_for_peers();
+    prepare();
+    if (options_) {
+        if (int64_t timeout_ms = options_->GetTimeout(); timeout_ms > 0)
+            fetch.deadline_ns =
+                monotonic_ns() + static_cast<uint64_t>(std::min(timeout_ms, kMaxTimeoutMs)) * kNsPerMs;
+        options_->SetCancelCallback([this] { cancel(); });
+    }
+    submit();
+}
+
+void Fetch::expect(const Layout &layout, void *data)
+{
+    expected_metadata_ = encode_layout(layout);
+    fetch.metadata = bytes_of(expected_metadata_);
+    fetch.buffer = host_buffer(data, plain_size(layout), DTF_ACCESS_RECEIVE);
+}
+
+void Fetch::submit()
+{
+    std::lock_guard guard(lock_);
+    dtf_error error;
+    if (::router_fetch(source_.peer.route, this, &error) != DTF_OK)
+        return done(this, ROUTER_FAILED, &error);
+    way_ = Way::Plugin;
+    if (cancelled_)
+        router_cancel(source_.peer.route, this);
+}
+
+void Fetch::cancel()
+{
+    std::lock_guard guard(lock_);
+    cancelled_ = true;
+    if (way_ == Way::Plugin)
+        router_cancel(source_.peer.route, this);
+    else if (way_ == Way::Grpc)
+        fallback_options_.StartCancel();
+}
+
+absl::Status Fetch::make_room(dtf_bytes metadata, uint64_t size, void **data)
+{
+    if (absl::Status decoded = decode_layout(metadata, size, &layout_); !decoded.ok())
+        return decoded;
+    if (layout_.flags == 0)
+        return place(layout_, data);
+    packed_.reset(new (std::nothrow) char[size]);
+    if (!packed_)
+        return absl::ResourceExhaustedError(absl::StrCat("OOM when receiving ", size, " serialised bytes"));
+    packed_size_ = size;
+    *data = packed_.get();
+    return absl::OkStatus();
+}
+
+void Fetch::on_plugin_done(router_outcome outcome, const absl::Status &status)
+{
+    if (outcome == ROUTER_USE_GRPC)
+        return fall_back();
+    // TensorFlow's own errors come as payloads. This one is from a C node, which has given nothing up.
+    if (absl::IsUnimplemented(status) && router_allows_grpc(source_.node.router())) {
+        if (!source_.peer.warned_of.exchange(true))
+            source_.node.warn(absl::StrCat("payloads from ", route_task(source_.peer.route),
+                                           " go over gRPC: ", status.message())
+                                  .c_str());
+        return fall_back();
+    }
+
+    await_cancel();
+    // A peer that stops cancels what it holds. To TensorFlow that is a lost task, not a cancelled step.
+    if (absl::IsCancelled(status) && !cancelled_ && !source_.node.stopping())
+        return finish(as_rpc_error(absl::UnavailableError(status.message())), false);
+    if (!status.ok())
+        return finish(as_rpc_error(status), false);
+    std::string_view packed(packed_.get(), packed_size_);
+    if (layout_.flags == TENSOR_METADATA_STATUS)
+        return finish(as_rpc_error(decode_status(packed)), false);
+    finish(layout_.flags == 0 ? absl::OkStatus() : unpack(layout_, packed), false);
+}
+
+void Fetch::fall_back()
+{
+    std::lock_guard guard(lock_);
+    if (fetch.deadline_ns) {
+        uint64_t left_ns = fetch.deadline_ns - std::min(fetch.deadline_ns, monotonic_ns());
+        fallback_options_.SetTimeout(static_cast<int64_t>(left_ns / kNsPerMs + 1));
+    }
+    way_ = Way::Grpc;
+    call_grpc(&fallback_options_, [this](const absl::Status &status) {
+        run_soon([this, status] {
+            await_cancel();
+            finish(status, true);
+        });
+    });
+    if (cancelled_)
+        fallback_options_.StartCancel();
+}
+
+// Afterwards no other thread is in `cancel`, `submit` or `fall_back`, or will be.
+void Fetch::await_cancel()
+{
+    if (options_)
+        options_->ClearCancelCallback();
+    std::lock_guard guard(lock_);
+}
+
+// ParameterServerStrategy tells a lost parameter server from a lost worker by these words, and a step reports
+// a cancellation only if it finds no other error.
+absl::Status Fetch::as_rpc_error(const absl::Status &status) const
+{
+    absl::Status error = tensorflow::errors::CreateWithUpdatedMessage(
+        status, absl::StrCat(status.message(), "\nAdditional GRPC error information from remote target ",
+                             source_.peer.target, " while calling /tensorflow.WorkerService/", method_,
+                             ":\n:carried by ", source_.node.protocol().name));
+    return absl::IsCancelled(error) ? tensorflow::StatusGroup::MakeDerived(error) : error;
+}
+
+void Fetch::finish(absl::Status status, bool over_grpc)
+{
+    if (status.ok()) {
+        if (over_grpc)
+            route_count_grpc(source_.peer.route, false, received_size(), 1);
+        else
+            fetched();
+        if (on_device_)
+            source_.node.count_device_payload(received_size());
+    }
+    tensorflow::StatusCallback callback = std::move(done_);
+    delete this;
+    callback(status);
+}
+
+} // namespace dtf

@@ -1,0 +1,92 @@
+// The receiving end: one RecvTensor or RecvBuf call, made through the plugin where it can be, else over gRPC.
+#ifndef DTF_ADAPTER_FETCH_H
+#define DTF_ADAPTER_FETCH_H
+
+#include "adapter/src/encoding.h"
+#include "adapter/src/node.h"
+
+#include "tensorflow/core/distributed_runtime/worker_interface.h"
+
+#include <memory>
+#include <mutex>
+
+namespace dtf
+{
+
+// Whom a fetch asks. All of it outlives the call.
+struct Source {
+    Node &node;
+    Peer &peer;
+    tensorflow::WorkerInterface &grpc; // TensorFlow's own worker for the peer.
+};
+
+// What the two calls share: choosing the way, cancelling, and errors. It deletes itself, and then calls back.
+class Fetch : private RouterFetch
+{
+  public:
+    virtual ~Fetch() = default;
+
+    // `on_device`: an accelerator is at one end.
+    void start(const tensor_key &key, bool on_device);
+
+  protected:
+    // `options` may be null.
+    Fetch(const Source &source, const char *method, tensorflow::CallOptions *options,
+          tensorflow::StatusCallback on_done);
+
+    // Runs before the plugin is asked, and may call `expect`.
+    virtual void prepare() = 0;
+    // Finds memory for a reply without flags that was not expected. On the plugin's thread.
+    virtual absl::Status place(const Layout &layout, void **data) = 0;
+    // Takes a dead or serialised tensor.
+    virtual absl::Status unpack(const Layout &layout, std::string_view payload) = 0;
+    virtual void call_grpc(tensorflow::CallOptions *options, tensorflow::StatusCallback on_done) = 0;
+    // Runs once the plugin has brought the payload.
+    virtual void fetched()
+    {
+    }
+    virtual uint64_t received_size() const = 0;
+
+    void expect(const Layout &layout, void *data);
+
+    const Source source_;
+
+  private:
+    enum class Way {
+        Undecided,
+        Plugin,
+        Grpc
+    };
+
+    void submit();
+    void cancel();
+    absl::Status make_room(dtf_bytes metadata, uint64_t size, void **data);
+    void on_plugin_done(router_outcome outcome, const absl::Status &status);
+    void fall_back();
+    void await_cancel();
+    absl::Status as_rpc_error(const absl::Status &status) const;
+    void finish(absl::Status status, bool over_grpc);
+
+    const char *const method_;
+    tensorflow::CallOptions *const options_;
+    tensorflow::StatusCallback done_;
+    bool on_device_ = false;
+    std::string key_;
+    std::string expected_metadata_;
+
+    // Of a reply that was not expected.
+    Layout layout_;
+    std::unique_ptr<char[]> packed_; // The payload, if the layout has flags.
+    uint64_t packed_size_ = 0;
+
+    // Taken after the lock of `options_`, and before the router's and that of `fallback_options_`.
+    std::mutex lock_;
+    Way way_ = Way::Undecided;
+    bool cancelled_ = false;
+    // With `options_` themselves, a cancel could fall between our callback and gRPC's.
+    tensorflow::CallOptions fallback_options_;
+};
+
+} // namespace dtf
+
+#endif

@@ -1,0 +1,132 @@
+#include "adapter/src/node.h"
+
+#include "adapter/src/heap.h"
+#include "adapter/src/request.h"
+
+#include "absl/strings/str_cat.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+namespace dtf
+{
+namespace
+{
+
+constexpr std::chrono::milliseconds kMaxLinger{2000};
+constexpr std::chrono::milliseconds kLingerPoll{1};
+
+} // namespace
+
+Node::Node(const Protocol &protocol) : protocol_(protocol), process_(getpid())
+{
+}
+
+Node::~Node()
+{
+    stop();
+    router_destroy(router_);
+}
+
+router_host Node::host()
+{
+    router_host callbacks{};
+    callbacks.context = this;
+    callbacks.exchange = [](void *node, const char *task, dtf_bytes offer, router_exchange *exchange) {
+        static_cast<Node *>(node)->handshakes_.start(task, offer, exchange);
+    };
+    callbacks.on_request = [](void *context, route *, router_request request, dtf_bytes key) {
+        auto *node = static_cast<Node *>(context);
+        return request_arrived(*node, *node->worker_, request, key);
+    };
+    callbacks.on_request_cancelled = request_cancelled;
+    callbacks.on_request_done = request_done;
+    callbacks.warn = [](void *node, const char *line) { static_cast<Node *>(node)->warn(line); };
+    return callbacks;
+}
+
+absl::Status Node::open(const std::string &task, const std::string &host_name)
+{
+    PluginOptions given = protocol_.options();
+    router_transport transport = {protocol_.plugin, given.options.data(), given.options.size()};
+    router_setup setup{};
+    setup.host = host();
+    setup.task = task.c_str();
+    setup.address = host_name.c_str();
+    // Peers must not fetch over our sessions: they would choose them by our name, which in their cluster may
+    // be another process's. Each end opens its own, to the address that it knows.
+    setup.listening = false;
+    setup.fallback = true;
+    setup.transports = &transport;
+    setup.transport_count = 1;
+
+    dtf_error error;
+    if (router_create(&setup, &router_, &error) != DTF_OK)
+        return absl::Status(status_of(error).code(),
+                            absl::StrCat("start ", task, " with protocol ", protocol_.name,
+                                         given.origin.empty() ? "" : " and ", given.origin, ": ",
+                                         error.message));
+    heap_attach(router_);
+    return absl::OkStatus();
+}
+
+// A task may finish, and exit, while its last tensors are still on their way to a slower one.
+void Node::await_replies() const
+{
+    auto limit = std::chrono::steady_clock::now() + kMaxLinger;
+    while (replies_under_way_ > 0 && std::chrono::steady_clock::now() < limit)
+        std::this_thread::sleep_for(kLingerPoll);
+}
+
+void Node::stop()
+{
+    if (!router_ || !in_this_process())
+        return;
+    await_replies();
+    stopping_ = true;
+    heap_detach(router_);
+    handshakes_.cancel();
+    router_stop(router_);
+}
+
+bool Node::in_this_process() const
+{
+    return getpid() == process_;
+}
+
+std::string Node::statistics() const
+{
+    const router_counter extra[] = {{"device_tensors", device_tensors_}, {"device_bytes", device_bytes_}};
+    std::unique_ptr<char, void (*)(void *)> json(router_stats_json(router_, extra, std::size(extra)),
+                                                 std::free);
+    return json ? json.get() : "";
+}
+
+void Node::count_device_payload(uint64_t size)
+{
+    device_tensors_++;
+    device_bytes_ += size;
+}
+
+void Node::reply_began()
+{
+    replies_under_way_++;
+}
+
+void Node::reply_ended()
+{
+    replies_under_way_--;
+}
+
+// Not through TensorFlow's log, which many programs silence.
+void Node::warn(const char *line) const
+{
+    if (!stopping_)
+        std::fprintf(stderr, "dtf: warning: %s\n", line);
+}
+
+} // namespace dtf

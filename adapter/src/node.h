@@ -1,0 +1,94 @@
+// What one TensorFlow server has of ours: a router, and the state that its fetches and requests share.
+#ifndef DTF_ADAPTER_NODE_H
+#define DTF_ADAPTER_NODE_H
+
+#include "adapter/src/expectations.h"
+#include "adapter/src/handshake.h"
+#include "adapter/src/peers.h"
+#include "adapter/src/protocols.h"
+
+#include <sys/types.h>
+
+namespace dtf
+{
+
+class Worker;
+
+class Node
+{
+  public:
+    explicit Node(const Protocol &protocol);
+    ~Node();
+
+    // Loads the plugin. `host` is the server's own, without a port. Call once, before all else.
+    absl::Status open(const std::string &task, const std::string &host);
+
+    // Names who serves the peers' requests. Call before the server starts.
+    void serve_with(Worker *worker)
+    {
+        worker_ = worker;
+    }
+
+    // Fails what is pending and ends the plugin's threads. Blocks for a bounded time; harmless to repeat.
+    void stop();
+
+    bool stopping() const
+    {
+        return stopping_;
+    }
+
+    // False in a forked child, which has the node's memory but none of its threads.
+    bool in_this_process() const;
+
+    // A JSON object; empty if memory ran out.
+    std::string statistics() const;
+
+    // Counts a payload that took TensorFlow's path because an accelerator is at one end.
+    void count_device_payload(uint64_t size);
+
+    // Brackets the time in which a reply is with the plugin.
+    void reply_began();
+    void reply_ended();
+
+    void warn(const char *line) const;
+
+    const Protocol &protocol() const
+    {
+        return protocol_;
+    }
+
+    struct router *router() const
+    {
+        return router_;
+    }
+
+    Peers &peers()
+    {
+        return peers_;
+    }
+
+    Expectations &expectations()
+    {
+        return expectations_;
+    }
+
+  private:
+    router_host host();
+    void await_replies() const;
+
+    const Protocol &protocol_;
+    const pid_t process_;
+    struct router *router_ = nullptr;
+    Worker *worker_ = nullptr;
+    Peers peers_;
+    Handshakes handshakes_{peers_};
+    Expectations expectations_;
+    std::atomic<bool> stopping_{false};
+    std::atomic<uint64_t> replies_under_way_{0};
+    std::atomic<uint64_t> device_tensors_{0};
+    std::atomic<uint64_t> device_bytes_{0};
+};
+
+} // namespace dtf
+
+#endif

@@ -1,0 +1,69 @@
+#include "adapter/src/protocols.h"
+
+#include <cstdlib>
+
+namespace dtf
+{
+namespace
+{
+
+struct Variable {
+    const char *name;
+    const char *option;
+    const char *needs; // A variable without which this one is ignored, or null.
+};
+
+// Those of TensorFlow's former grpc+verbs. Each has the unit of the plugin's option.
+constexpr Variable kVerbsVariables[] = {
+    {"RDMA_DEVICE", "devices", nullptr},
+    {"RDMA_DEVICE_PORT", "port", "RDMA_DEVICE"},
+    {"RDMA_GID_INDEX", "gid_index", nullptr},
+    {"RDMA_QP_PKEY_INDEX", "pkey_index", nullptr},
+    {"RDMA_QP_QUEUE_DEPTH", "queue_depth", nullptr},
+    {"RDMA_QP_TIMEOUT", "timeout", nullptr},
+    {"RDMA_QP_RETRY_COUNT", "retry_count", nullptr},
+    {"RDMA_QP_SL", "service_level", nullptr},
+    {"RDMA_QP_MTU", "mtu", nullptr},
+    {"RDMA_TRAFFIC_CLASS", "traffic_class", nullptr},
+};
+
+const char *value_of(const char *variable)
+{
+    const char *value = std::getenv(variable);
+    return value && value[0] ? value : nullptr;
+}
+
+PluginOptions verbs_options()
+{
+    PluginOptions found;
+    for (const Variable &variable : kVerbsVariables) {
+        const char *value = value_of(variable.name);
+        if (!value || (variable.needs && !value_of(variable.needs)))
+            continue;
+        found.options.push_back({variable.option, value});
+        found.origin.append(found.origin.empty() ? "" : ", ").append(variable.name).append("=").append(value);
+    }
+    return found;
+}
+
+PluginOptions no_options()
+{
+    return {};
+}
+
+constexpr Protocol kProtocols[] = {
+    {"grpc+rdma", "libdtf_rdma.so", verbs_options},
+    {"grpc+shm", "libdtf_shm.so", no_options},
+};
+
+} // namespace
+
+const Protocol *find_protocol(std::string_view name)
+{
+    for (const Protocol &protocol : kProtocols)
+        if (name == protocol.name)
+            return &protocol;
+    return nullptr;
+}
+
+} // namespace dtf

@@ -1,0 +1,204 @@
+#include "adapter/src/request.h"
+
+#include "adapter/src/callbacks.h"
+#include "adapter/src/encoding.h"
+#include "adapter/src/node.h"
+#include "adapter/src/worker.h"
+
+#include "tensorflow/core/framework/tensor.pb.h"
+
+namespace dtf
+{
+namespace
+{
+
+// A collective waits for its buffer to be released. Up to this size, a copy is cheaper than waiting for the
+// peer's acknowledgement.
+constexpr size_t kMaxCopiedBuffer = 16 << 10;
+// Freeing more than this may take too long for the plugin's thread.
+constexpr size_t kMaxFreedInline = 1 << 20;
+
+// The plugin holds it until it is done, and TensorFlow until it has called back, which can't be called off.
+class Request : public std::enable_shared_from_this<Request>
+{
+  public:
+    Request(Node &node, Worker &worker, router_request handle) : node_(node), worker_(worker), handle_(handle)
+    {
+    }
+
+    void start(dtf_bytes key_bytes);
+    void cancel(const dtf_error &why);
+    void end();
+
+  private:
+    void on_tensor(const absl::Status &status, const tensorflow::Tensor &tensor, bool dead);
+    void on_buffer(const absl::Status &status, Worker::Hook *hook);
+
+    // True once. Whoever gets that must reply.
+    bool claim()
+    {
+        return !claimed_.exchange(true);
+    }
+
+    void reply_serialised();
+    void reply_status(const absl::Status &status);
+    void reply(const Layout &layout, std::string_view payload);
+    void refuse(const dtf_error &error);
+
+    Node &node_;
+    Worker &worker_;
+    const router_request handle_;
+    std::shared_ptr<Request> held_by_plugin_;
+    std::atomic<bool> claimed_{false};
+    std::optional<int64_t> tensor_step_; // RecvTensor's.
+
+    // The payload is in one of these. They are written between the claim and the reply.
+    tensorflow::Tensor tensor_;
+    Worker::Hook *hook_ = nullptr;
+    std::string bytes_;
+};
+
+void Request::start(dtf_bytes key_bytes)
+{
+    held_by_plugin_ = shared_from_this();
+    tensor_key key;
+    dtf_error error;
+    bool understood = tensor_key_decode(key_bytes, &key, &error) == DTF_OK;
+    if (understood && (key.flags != TENSOR_KEY_FULL_NAME || key.length > 0)) {
+        error = {DTF_UNIMPLEMENTED, "a TensorFlow task gives only whole tensors, by their rendezvous keys"};
+        understood = false;
+    }
+    if (!understood) {
+        claim();
+        return refuse(error);
+    }
+
+    if (key.kind == TENSOR_KEY_RECV_TENSOR) {
+        tensor_step_ = key.step;
+        worker_.take_tensor(key.step, text_of(key.name),
+                            [self = held_by_plugin_](const absl::Status &status, const auto &, const auto &,
+                                                     const tensorflow::Tensor &tensor,
+                                                     bool dead) { self->on_tensor(status, tensor, dead); });
+    } else {
+        worker_.take_buffer(key.step, std::string(text_of(key.name)), std::string(text_of(key.device)),
+                            key.incarnation,
+                            [self = held_by_plugin_](const absl::Status &status, Worker::Hook *hook) {
+                                self->on_buffer(status, hook);
+                            });
+    }
+}
+
+// On the thread that produced the tensor, or on the plugin's if the tensor was there first.
+void Request::on_tensor(const absl::Status &status, const tensorflow::Tensor &tensor, bool dead)
+{
+    if (!claim())
+        return;
+    if (!status.ok())
+        return reply_status(status);
+    if (dead)
+        return reply({TENSOR_METADATA_DEAD, tensorflow::DT_FLOAT, tensorflow::TensorShape({0})}, {});
+    tensor_ = tensor;
+    if (is_plain(tensor))
+        reply({0, tensor.dtype(), tensor.shape()}, tensor.tensor_data());
+    else
+        run_soon([self = shared_from_this()] { self->reply_serialised(); });
+}
+
+void release_hook(Worker::Hook *hook)
+{
+    // It resumes the collective that lent the buffer.
+    if (hook)
+        run_soon([hook] { tensorflow::BufRendezvous::DoneWithHook(hook); });
+}
+
+void Request::on_buffer(const absl::Status &status, Worker::Hook *hook)
+{
+    if (!claim())
+        return release_hook(hook);
+    if (!status.ok() || !hook || !is_plain(*hook->prod_value)) {
+        release_hook(hook);
+        return reply_status(status.ok() ? absl::InternalError("RecvBuf moves only tensors of numbers")
+                                        : status);
+    }
+    std::string_view payload = hook->prod_value->tensor_data();
+    if (payload.size() > kMaxCopiedBuffer) {
+        hook_ = hook;
+        return reply(layout_of_bytes(payload.size()), payload);
+    }
+    bytes_ = payload;
+    reply(layout_of_bytes(bytes_.size()), bytes_);
+    release_hook(hook);
+}
+
+// Only the content, since a whole TensorProto can't be serialised beyond 2 GiB.
+void Request::reply_serialised()
+{
+    Layout layout = {TENSOR_METADATA_PROTO, tensor_.dtype(), tensor_.shape()};
+    tensorflow::TensorProto proto;
+    tensor_.AsProtoTensorContent(&proto);
+    tensor_ = tensorflow::Tensor();
+    bytes_.swap(*proto.mutable_tensor_content());
+    reply(layout, bytes_);
+}
+
+void Request::reply_status(const absl::Status &status)
+{
+    bytes_ = encode_status(status);
+    reply({TENSOR_METADATA_STATUS, tensorflow::DT_UINT8, {}}, bytes_);
+}
+
+void Request::reply(const Layout &layout, std::string_view payload)
+{
+    std::string metadata = encode_layout(layout);
+    dtf_reply answer = {sizeof answer, nullptr, bytes_of(metadata),
+                        host_buffer(payload.data(), payload.size(), DTF_ACCESS_SEND)};
+    node_.reply_began();
+    router_reply(handle_, &answer);
+}
+
+void Request::refuse(const dtf_error &error)
+{
+    dtf_reply answer = {sizeof answer, &error, {}, host_buffer(nullptr, 0, DTF_ACCESS_SEND)};
+    node_.reply_began();
+    router_reply(handle_, &answer);
+}
+
+void Request::cancel(const dtf_error &why)
+{
+    if (!claim())
+        return;
+    // As when a RecvTensor call is cancelled: the step would otherwise wait for a task that has left it.
+    if (tensor_step_ && !node_.stopping())
+        run_soon([&worker = worker_, step = *tensor_step_] { worker.abort_step(step); });
+    refuse(why);
+}
+
+void Request::end()
+{
+    node_.reply_ended();
+    release_hook(hook_);
+    std::shared_ptr<Request> self = std::move(held_by_plugin_);
+    if (tensor_.TotalBytes() + bytes_.size() > kMaxFreedInline)
+        run_soon([last = std::move(self)] {});
+}
+
+} // namespace
+
+void *request_arrived(Node &node, Worker &worker, router_request handle, dtf_bytes key)
+{
+    auto request = std::make_shared<Request>(node, worker, handle);
+    request->start(key);
+    return request.get();
+}
+
+void request_cancelled(void *context, const dtf_error *why)
+{
+    static_cast<Request *>(context)->cancel(*why);
+}
+
+void request_done(void *context, const dtf_error *)
+{
+    static_cast<Request *>(context)->end();
+}
+
+} // namespace dtf

@@ -1,0 +1,174 @@
+#include "adapter/src/worker.h"
+
+#include "adapter/src/names.h"
+#include "adapter/src/node.h"
+
+#include "tensorflow/core/distributed_runtime/rpc/rpc_rendezvous_mgr.h"
+#include "tensorflow/core/framework/collective.h"
+
+namespace dtf
+{
+namespace
+{
+
+using tensorflow::Rendezvous;
+
+// Whether a payload that was asked for over gRPC may go that way.
+absl::Status admit_grpc(Node &node, const DeviceName &source, const DeviceName &destination)
+{
+    if (!between_cpus(source, destination))
+        return absl::OkStatus();
+    std::string caller = task_name(destination);
+    if (!router_allows_grpc(node.router()))
+        return absl::FailedPreconditionError(absl::StrCat(
+            "send from ", task_name(source), " to ", caller,
+            ": it asks for the payload over gRPC, and fallback to gRPC is off; give it the protocol ",
+            node.protocol().name, " and a device that works, or unset DTF_FALLBACK"));
+    router_warn_of_grpc_caller(node.router(), caller.c_str());
+    return absl::OkStatus();
+}
+
+void count_sent_over_grpc(Node &node, const std::string &caller, bool on_device, uint64_t size)
+{
+    router_count_grpc(node.router(), caller.c_str(), true, size, 1);
+    if (on_device)
+        node.count_device_payload(size);
+}
+
+absl::Status not_on_cpu(std::string_view device)
+{
+    return absl::InvalidArgumentError(absl::StrCat("a plugin carries tensors of CPUs only, not of ", device));
+}
+
+// The only place where the tensor of a RecvTensor call can be seen, as the response is opaque. It is no
+// subclass of TensorFlow's manager, whose inline methods would be compiled here, perhaps with another hash.
+class CountingRendezvousManager final : public tensorflow::RendezvousMgrInterface
+{
+  public:
+    CountingRendezvousManager(Node &node, const tensorflow::WorkerEnv *env)
+        : node_(node), stock_(new tensorflow::RpcRendezvousMgr(env))
+    {
+    }
+
+    tensorflow::RendezvousMgrInterface &stock()
+    {
+        return *stock_;
+    }
+
+    void RecvLocalAsync(int64_t step, const Rendezvous::ParsedKey &key,
+                        Rendezvous::DoneCallback done) override
+    {
+        auto count = [&node = node_, caller = task_name(key.dst), on_device = !between_cpus(key.src, key.dst),
+                      done = std::move(done)](const absl::Status &status, const Rendezvous::Args &send_args,
+                                              const Rendezvous::Args &receive_args,
+                                              const tensorflow::Tensor &tensor, bool dead) {
+            if (status.ok())
+                count_sent_over_grpc(node, caller, on_device,
+                                     tensor.IsInitialized() ? tensor.TotalBytes() : 0);
+            done(status, send_args, receive_args, tensor, dead);
+        };
+        stock_->RecvLocalAsync(step, key, std::move(count));
+    }
+
+    tsl::core::RefCountPtr<tensorflow::RemoteRendezvous> Find(int64_t step) override
+    {
+        return stock_->Find(step);
+    }
+
+    absl::Status RecvLocal(int64_t step, const Rendezvous::ParsedKey &key, tensorflow::Tensor *tensor,
+                           bool *dead) override
+    {
+        return stock_->RecvLocal(step, key, tensor, dead);
+    }
+
+    void Cleanup(int64_t step) override
+    {
+        stock_->Cleanup(step);
+    }
+
+    void CleanupAll() override
+    {
+        stock_->CleanupAll();
+    }
+
+  private:
+    Node &node_;
+    const std::unique_ptr<tensorflow::RendezvousMgrInterface> stock_;
+};
+
+} // namespace
+
+tensorflow::RendezvousMgrInterface *new_rendezvous_manager(Node &node, const tensorflow::WorkerEnv *env)
+{
+    return new CountingRendezvousManager(node, env);
+}
+
+Worker::Worker(Node &node, tensorflow::WorkerEnv *env, const tensorflow::ConfigProto &config)
+    : GrpcWorker(env, config), node_(node)
+{
+}
+
+void Worker::take_tensor(int64_t step, std::string_view key, Rendezvous::DoneCallback done)
+{
+    Rendezvous::ParsedKey parsed;
+    tensorflow::Device *source = nullptr;
+    absl::Status status = Rendezvous::ParseKey(key, &parsed);
+    if (status.ok())
+        status = PrepareRecvTensor(parsed, &source);
+    if (status.ok() && !between_cpus(parsed.src, parsed.dst))
+        status = not_on_cpu(key);
+    if (!status.ok())
+        return done(status, {}, {}, tensorflow::Tensor(), false);
+    auto *manager = static_cast<CountingRendezvousManager *>(env_->rendezvous_mgr);
+    manager->stock().RecvLocalAsync(step, parsed, std::move(done));
+}
+
+void Worker::take_buffer(int64_t step, const std::string &key, const std::string &device,
+                         uint64_t incarnation, const tensorflow::BufRendezvous::ConsumerCallback &done)
+{
+    if (parse_device(device).type != "CPU")
+        return done(not_on_cpu(device), nullptr);
+    tensorflow::CollectiveExecutor::Handle executor(env_->collective_executor_mgr->FindOrCreate(step),
+                                                    /*inherit_ref=*/true);
+    executor.get()->remote_access()->buf_rendezvous()->ConsumeBuf(key, device, incarnation, done,
+                                                                  /*cancellation_manager=*/nullptr);
+}
+
+void Worker::abort_step(int64_t step)
+{
+    AbortStep(step);
+}
+
+void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
+                                 const tensorflow::RecvTensorRequest *request, ::grpc::ByteBuffer *response,
+                                 tensorflow::StatusCallback done)
+{
+    if (is_handshake(*request))
+        return serve_handshake(node_.router(), *request, response, std::move(done));
+    Rendezvous::ParsedKey key;
+    absl::Status status = Rendezvous::ParseKey(request->rendezvous_key(), &key);
+    if (status.ok())
+        status = admit_grpc(node_, key.src, key.dst);
+    if (!status.ok())
+        return done(status);
+    GrpcWorker::GrpcRecvTensorAsync(options, request, response, std::move(done));
+}
+
+void Worker::RecvBufAsync(tensorflow::CallOptions *options, const tensorflow::RecvBufRequest *request,
+                          tensorflow::RecvBufResponse *response, tensorflow::StatusCallback done)
+{
+    DeviceName source = parse_device(request->src_device());
+    DeviceName destination = parse_device(request->dst_device());
+    if (absl::Status admitted = admit_grpc(node_, source, destination); !admitted.ok())
+        return done(admitted);
+    GrpcWorker::RecvBufAsync(
+        options, request, response,
+        [&node = node_, caller = task_name(destination), on_device = !between_cpus(source, destination),
+         size = request->num_bytes(), done = std::move(done)](const absl::Status &status) {
+            if (status.ok())
+                count_sent_over_grpc(node, caller, on_device, static_cast<uint64_t>(size));
+            done(status);
+        });
+}
+
+} // namespace dtf

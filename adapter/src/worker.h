@@ -1,0 +1,46 @@
+// A server's worker. It answers handshakes, watches over the payloads that still go by gRPC, and gives the
+// plugin's requests their way into TensorFlow's rendezvous.
+#ifndef DTF_ADAPTER_WORKER_H
+#define DTF_ADAPTER_WORKER_H
+
+#include "tensorflow/core/common_runtime/buf_rendezvous.h"
+#include "tensorflow/core/distributed_runtime/rpc/grpc_worker_service.h"
+#include "tensorflow/core/distributed_runtime/worker_env.h"
+
+#include <string>
+#include <string_view>
+
+namespace dtf
+{
+
+class Node;
+
+// The one that a Worker's environment must have.
+tensorflow::RendezvousMgrInterface *new_rendezvous_manager(Node &node, const tensorflow::WorkerEnv *env);
+
+class Worker : public tensorflow::GrpcWorker
+{
+  public:
+    using Hook = tensorflow::BufRendezvous::Hook;
+
+    Worker(Node &node, tensorflow::WorkerEnv *env, const tensorflow::ConfigProto &config);
+
+    // Neither blocks. `done` runs once, perhaps before they return, and only with memory of the host's.
+    void take_tensor(int64_t step, std::string_view key, tensorflow::Rendezvous::DoneCallback done);
+    void take_buffer(int64_t step, const std::string &key, const std::string &device, uint64_t incarnation,
+                     const tensorflow::BufRendezvous::ConsumerCallback &done);
+
+    void abort_step(int64_t step);
+
+    void GrpcRecvTensorAsync(tensorflow::CallOptions *options, const tensorflow::RecvTensorRequest *request,
+                             ::grpc::ByteBuffer *response, tensorflow::StatusCallback done) override;
+    void RecvBufAsync(tensorflow::CallOptions *options, const tensorflow::RecvBufRequest *request,
+                      tensorflow::RecvBufResponse *response, tensorflow::StatusCallback done) override;
+
+  private:
+    Node &node_;
+};
+
+} // namespace dtf
+
+#endif
