@@ -10,14 +10,14 @@ function(dtf_add_test name label)
                        ENVIRONMENT "DTF_BUILD=${PROJECT_BINARY_DIR}")
 endfunction()
 
-# dtf_add_c_test(NAME LABEL SOURCES ... [LIBRARIES ...]) builds a cmocka program and registers it.
+# dtf_add_c_test(NAME LABEL SOURCES ... [LIBRARIES ...] [ARGUMENTS ...]) builds a cmocka program and registers it.
 function(dtf_add_c_test name label)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES;ARGUMENTS" ${ARGN})
   add_executable(test_${name} ${ARG_SOURCES})
   target_link_libraries(test_${name} PRIVATE ${ARG_LIBRARIES} dtf_base PkgConfig::CMOCKA)
   target_compile_definitions(test_${name} PRIVATE DTF_LIBRARY_DIR="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
   set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-  dtf_add_test(${name} ${label} test_${name})
+  dtf_add_test(${name} ${label} test_${name} ${ARG_ARGUMENTS})
 endfunction()
 
 add_subdirectory(base)

@@ -1,6 +1,6 @@
 add_library(control_fixture STATIC fixture.c)
 target_link_libraries(control_fixture PUBLIC dtf dtf_base PkgConfig::CMOCKA PkgConfig::JANSSON)
-add_dependencies(control_fixture dtf_rdma)
+add_dependencies(control_fixture dtf_rdma dtf_shm)
 
 dtf_add_c_test(node native SOURCES node.c LIBRARIES control_fixture)
 dtf_add_c_test(liveness native SOURCES liveness.c LIBRARIES control_fixture)
@@ -10,9 +10,11 @@ dtf_add_c_test(registration native SOURCES registration.c LIBRARIES control_fixt
 target_compile_definitions(test_registration PRIVATE FIXTURE_PLUGIN="$<TARGET_FILE:fixture_first>")
 add_dependencies(test_registration fixture_first)
 
-# These run twice: over gRPC, and with the argument "rdma" over the plugin.
+# These run over gRPC, and over the plugin that their argument names.
 foreach(name transfer publish)
   dtf_add_c_test(${name} native SOURCES ${name}.c LIBRARIES control_fixture)
+  dtf_add_test(${name}_shm native test_${name} shm)
   dtf_add_test(${name}_rdma rdma test_${name} rdma)
 endforeach()
-dtf_add_c_test(fetch_cost rdma SOURCES fetch_cost.c LIBRARIES control_fixture)
+dtf_add_c_test(fetch_cost rdma SOURCES fetch_cost.c LIBRARIES control_fixture ARGUMENTS rdma)
+dtf_add_test(fetch_cost_shm native test_fetch_cost shm)

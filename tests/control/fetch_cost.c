@@ -83,9 +83,9 @@ static void recv_buf_costs_one_round_trip_and_nothing_else(void **state)
     check_costs(*state, true);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    pair_use_rdma();
+    pair_use_transport(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(recv_tensor_costs_one_round_trip_and_nothing_else, pair_setup,
                                         pair_teardown),

@@ -20,7 +20,7 @@ void fail_with(const dtf_error *error, const char *file, int line)
     abort(); /* cmocka has jumped out, but doesn't declare that. */
 }
 
-void pair_use_rdma(void)
+static void use_rdma(void)
 {
     const char *devices[] = {getenv("DTF_TEST_DEVICE_A"), getenv("DTF_TEST_DEVICE_B")};
     hosts[0] = getenv("DTF_TEST_ADDRESS_A");
@@ -35,6 +35,15 @@ void pair_use_rdma(void)
             "\"fallback\": false, \"transports\": [{\"plugin\": \"libdtf_rdma.so\", \"devices\": [\"%s\"]}]",
             devices[i]);
     }
+}
+
+void pair_use_transport(int argc, char **argv)
+{
+    const char *name = argc > 1 ? argv[1] : "grpc";
+    if (strcmp(name, "rdma") == 0)
+        use_rdma();
+    for (size_t i = 0; strcmp(name, "shm") == 0 && i < 2; i++)
+        snprintf(transports[i], sizeof transports[i], "\"fallback\": false, \"rpc_layer\": \"grpc+shm\"");
 }
 
 dtf_node *node_from(bool listening, const char *format, ...)

@@ -36,9 +36,10 @@ struct pair {
     dtf_node *ps, *worker;
 };
 
-/* Makes later pairs use the plugin, on the devices and addresses in DTF_TEST_DEVICE_A and _B and
- * DTF_TEST_ADDRESS_A and _B. Exits with TEST_SKIPPED where they are unset. */
-void pair_use_rdma(void);
+/* Makes later pairs use what the program's argument names: "shm", "rdma", or by default gRPC. RDMA is on the
+ * devices and addresses in DTF_TEST_DEVICE_A and _B and DTF_TEST_ADDRESS_A and _B, and exits with
+ * TEST_SKIPPED where they are unset. */
+void pair_use_transport(int argc, char **argv);
 int pair_setup(void **state);
 int pair_teardown(void **state);
 

@@ -1,4 +1,4 @@
-/* Published tensors and files: over gRPC, or with the argument "rdma", over the plugin. */
+/* Published tensors and files: over the transport that the argument names. */
 #include "tests/control/fixture.h"
 
 #include <stdio.h>
@@ -170,8 +170,7 @@ static void only_a_regular_file_opens(void **state)
 
 int main(int argc, char **argv)
 {
-    if (argc > 1 && strcmp(argv[1], "rdma") == 0)
-        pair_use_rdma();
+    pair_use_transport(argc, argv);
     const struct CMUnitTest tests[] = {
         TEST(a_published_tensor_is_received_any_number_of_times),
         TEST(a_node_without_a_cluster_receives_by_address),

@@ -1,4 +1,4 @@
-/* Sends and receives between two nodes: over gRPC, or with the argument "rdma", over the plugin. */
+/* Sends and receives between two nodes: over the transport that the argument names. */
 #include "tests/control/fixture.h"
 
 #include <stdlib.h>
@@ -321,8 +321,7 @@ static void bad_arguments_are_refused_by_name(void **state)
 
 int main(int argc, char **argv)
 {
-    if (argc > 1 && strcmp(argv[1], "rdma") == 0)
-        pair_use_rdma();
+    pair_use_transport(argc, argv);
     const struct CMUnitTest tests[] = {
         TEST(a_send_and_a_receive_meet_in_either_order),
         TEST(one_name_may_change_its_size_shape_and_type),
