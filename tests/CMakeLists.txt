@@ -1,13 +1,17 @@
 # Every test has one of these labels, which says where scripts/test runs it:
-#   native  needs no device; runs on the host, also under the sanitizers
-#   rdma    needs two RDMA devices that reach each other; runs on real ones, else in the guest
-#   guest   injects faults or reads Soft-RoCE's counters; always runs in the guest
-#   models  downloads real checkpoints and runs scripts/demo on them; runs on the host, on request
+#   native           needs no device; runs on the host, also under the sanitizers
+#   rdma             needs two RDMA devices that reach each other; runs on real ones, else in the guest
+#   guest            injects faults or reads Soft-RoCE's counters; always runs in the guest
+#   models           downloads real checkpoints and runs scripts/demo on them; runs on the host, on request
+#   tensorflow       needs the adapter and no device; runs on the host, once for each TensorFlow
+#   tensorflow-rdma  needs the adapter and two RDMA devices; runs on real ones, else in the guest
+#   package          installs the Python package with pip; runs on the host
 # Exit status 77 is a skip.
 function(dtf_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
+  set(environment "DTF_BUILD=${PROJECT_BINARY_DIR}" "DTF_TENSORFLOW_PYTHON=${DTF_TENSORFLOW_PYTHON}")
   set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 300
-                       ENVIRONMENT "DTF_BUILD=${PROJECT_BINARY_DIR}")
+                       ENVIRONMENT "${environment}")
 endfunction()
 
 # dtf_add_c_test(NAME LABEL SOURCES ... [LIBRARIES ...] [ARGUMENTS ...]) builds a cmocka program and registers it.
@@ -20,10 +24,15 @@ function(dtf_add_c_test name label)
   dtf_add_test(${name} ${label} test_${name} ${ARG_ARGUMENTS})
 endfunction()
 
-add_subdirectory(base)
-add_subdirectory(plugin)
-add_subdirectory(loader)
-add_subdirectory(config)
-add_subdirectory(control)
-add_subdirectory(cli)
-add_subdirectory(perf)
+if(NOT DTF_ADAPTER_ONLY)
+  add_subdirectory(base)
+  add_subdirectory(plugin)
+  add_subdirectory(loader)
+  add_subdirectory(config)
+  add_subdirectory(control)
+  add_subdirectory(cli)
+  add_subdirectory(perf)
+endif()
+if(DTF_TENSORFLOW_PYTHON AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tensorflow/CMakeLists.txt)
+  add_subdirectory(tensorflow)
+endif()

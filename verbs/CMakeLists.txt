@@ -1,4 +1,8 @@
-pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET libibverbs>=1.13 librdmacm)
+pkg_check_modules(RDMA IMPORTED_TARGET libibverbs>=1.13 librdmacm)
+if(NOT RDMA_FOUND)
+  dtf_missing("rdma-core 35 or later, with its headers" "libibverbs-dev librdmacm-dev ibverbs-providers"
+              rdma-core-devel)
+endif()
 
 add_library(dtf_verbs STATIC banks.c cm.c gid.c memory.c path.c port.c queue_pair.c)
 target_link_libraries(dtf_verbs PUBLIC dtf_base PkgConfig::RDMA)

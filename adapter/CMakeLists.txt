@@ -1,0 +1,19 @@
+find_package(TensorFlow 2.19 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
+add_library(dtf_tensorflow MODULE ${sources})
+target_link_libraries(dtf_tensorflow PRIVATE dtf_loader TensorFlow::TensorFlow)
+set_target_properties(dtf_tensorflow PROPERTIES CXX_VISIBILITY_PRESET hidden)
+# TensorFlow's headers take most of the compiler's time, so they are read once, and get only line tables.
+set_target_properties(dtf_tensorflow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(dtf_tensorflow PRIVATE $<$<CONFIG:RelWithDebInfo>:-g1>)
+# TensorFlow keeps pointers to the adapter's factories for good.
+target_link_options(dtf_tensorflow PRIVATE LINKER:-z,nodelete)
+# With no search path, the adapter can bind only to the libraries that Python has loaded. A conda environment
+# has two copies of libtensorflow_framework, and loading the other as well aborts the process.
+set_target_properties(dtf_tensorflow PROPERTIES SKIP_BUILD_RPATH ON)
+# A package manager may install another TensorFlow with older time stamps. This recompiles all the same.
+string(SHA1 tensorflow_digest "${TensorFlow_IDENTITY}")
+target_compile_definitions(dtf_tensorflow PRIVATE DTF_TENSORFLOW_DIGEST=${tensorflow_digest})
+
+include(python/package.cmake)

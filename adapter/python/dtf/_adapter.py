@@ -1,0 +1,73 @@
+"""Loads libdtf_tensorflow.so into the TensorFlow that it was built for, and no other."""
+
+import ctypes
+import json
+from pathlib import Path
+from types import ModuleType
+
+from dtf._identity import describe, identify
+from dtf._rebuild import rebuild_command
+
+PACKAGE = Path(__file__).absolute().parent
+
+
+def load() -> ctypes.CDLL:
+    """Imports TensorFlow and returns the adapter, with its functions declared. Raises ImportError."""
+    # Before the library is opened: in another TensorFlow, even its static constructors may crash.
+    _check_build(_import_tensorflow())
+    try:
+        library = ctypes.CDLL(str(PACKAGE / "libdtf_tensorflow.so"))
+    except OSError as error:
+        raise _needs_rebuild(f"dtf's adapter could not be loaded: {error}") from error
+
+    for function, arguments, result in (
+        (library.dtf_tensorflow_register, [], ctypes.c_char_p),
+        (library.dtf_tensorflow_shutdown, [], None),
+        (library.dtf_tensorflow_stats, [], ctypes.c_void_p),
+        (library.dtf_tensorflow_free, [ctypes.c_void_p], None),
+    ):
+        function.argtypes, function.restype = arguments, result
+    return library
+
+
+def _import_tensorflow() -> ModuleType:
+    try:
+        import tensorflow
+    except ModuleNotFoundError as error:
+        if error.name != "tensorflow":
+            raise
+        built_for = _built_for()
+        installer = "conda" if built_for["origin"] == "conda" else "pip"
+        raise ImportError(
+            f"dtf's adapter was built for {describe(built_for, {})}, but there is no TensorFlow here. "
+            f"Install it with:\n    {installer} install tensorflow-cpu=={built_for['version']}"
+        ) from error
+    module: ModuleType = tensorflow
+    return module
+
+
+def _built_for() -> dict[str, str]:
+    try:
+        identity: dict[str, str] = json.loads((PACKAGE / "built_for.json").read_text())
+    except (OSError, ValueError) as error:
+        raise _needs_rebuild(f"dtf's adapter is not built, or is damaged: {error}") from error
+    return identity
+
+
+def _check_build(tf: ModuleType) -> None:
+    built_for = _built_for()
+    try:
+        running = identify(tf)
+    except AttributeError as error:
+        raise _needs_rebuild(
+            f"dtf's adapter was built for {describe(built_for, {})}, but {tf!r} is something else: {error}"
+        ) from error
+    if running != built_for:
+        raise _needs_rebuild(
+            f"dtf's adapter was built for {describe(built_for, running)}, "
+            f"but this is {describe(running, built_for)}"
+        )
+
+
+def _needs_rebuild(cause: str) -> ImportError:
+    return ImportError(f"{cause}. Rebuild it with:\n    {rebuild_command(PACKAGE)}")

@@ -1,0 +1,19 @@
+"""Adds up the statistics of the servers in one process."""
+
+from typing import Any
+
+COUNTERS = ("grpc_calls", "registrations", "registered_bytes", "doorbells", "completions")
+
+
+def merge(servers: list[dict[str, Any]]) -> dict[str, Any]:
+    """Takes and gives objects as <dtf/stats.h> describes them."""
+    counters = dict.fromkeys(COUNTERS, 0)
+    for server in servers:
+        for name, value in server.items():
+            if isinstance(value, int):
+                counters[name] = counters.get(name, 0) + value
+    return {
+        "task": ",".join(server["task"] for server in servers),
+        **counters,
+        "peers": [peer for server in servers for peer in server["peers"]],
+    }
