@@ -9,7 +9,11 @@
  * after that operation has filled its out-parameters.
  *
  * Completion. An operation that returned DTF_OK completes exactly once. From then on nothing reads or writes
- * its buffer: no thread, no card, no peer.
+ * its buffer: no thread, no card, no peer. (A peer on the same host that was frozen in the middle of a copy
+ * may finish reading when it wakes. It then discards what it read.)
+ *
+ * Sharing. A fetch that waits for its reply holds no registration or other scarce thing, and a large payload
+ * does not hold up smaller ones or cancels.
  *
  * Growth. A struct that begins with struct_size only ever grows at its end. Its writer sets struct_size to
  * the size that it was compiled with, and its reader takes what lies beyond as zero. */
@@ -28,7 +32,7 @@ extern "C" {
 #define DTF_PLUGIN_ABI_VERSION 1
 #define DTF_PLUGIN_SYMBOL_PREFIX "dtf_plugin_v"
 
-/* Every plugin carries keys, metadata and handshakes up to these sizes. */
+/* Every plugin carries keys, metadata and handshakes up to these sizes. More is DTF_INVALID_ARGUMENT. */
 #define DTF_PLUGIN_MAX_KEY 4352
 #define DTF_PLUGIN_MAX_METADATA 2304
 #define DTF_PLUGIN_MAX_HANDSHAKE 16384
@@ -45,7 +49,7 @@ typedef struct dtf_bytes {
 typedef enum dtf_memory_kind {
     DTF_MEMORY_HOST = 0,
     /* Part of a file, as a source only. It may shrink, so the CPU reads it with pread() and never through
-     * `data`, which is a mapping that was registered, or NULL. */
+     * `data`, which is a mapping that was registered, or NULL. Reading past its end is DTF_DATA_LOSS. */
     DTF_MEMORY_FILE = 1,
     /* A GPU's memory. No plugin takes it yet: they answer DTF_UNIMPLEMENTED. */
     DTF_MEMORY_DEVICE = 2
@@ -125,7 +129,8 @@ typedef struct dtf_plugin_host {
     /* Traffic has passed both ways. `path` describes the connection for a log. */
     void (*on_peer_up)(void *peer_context, const char *path);
     /* The session is over, or never came up. Runs at most once, before its fetches fail with the same error.
-     * Later fetches fail too. The handle stays valid until the host closes it. */
+     * A peer that closed, died or froze is DTF_UNAVAILABLE. Later fetches fail too. The handle stays valid
+     * until the host closes it. */
     void (*on_peer_down)(void *peer_context, const dtf_error *error);
     /* The last callback for a peer, after `close_peer`, once all its fetches and requests are done. */
     void (*on_peer_closed)(void *peer_context, const dtf_peer_counters *totals);
@@ -167,8 +172,8 @@ typedef struct dtf_plugin_ops {
     uint32_t struct_size;
     const char *name; /* Both ends of a session have the same one: "rdma". */
 
-    /* May block. DTF_INVALID_ARGUMENT means wrong options; any other error, that this machine can't use the
-     * transport. */
+    /* May block. DTF_INVALID_ARGUMENT means a wrong or unknown option, which it names; any other error, that
+     * this machine can't use the transport. */
     dtf_code (*create)(const dtf_plugin_setup *setup, dtf_plugin **plugin, dtf_error *error);
     /* Blocks until every peer's on_peer_closed has returned, so the host must have closed them all, or do so
      * from the callbacks, and must reply to every request. Drops all registrations. Not from a callback. */
@@ -183,7 +188,8 @@ typedef struct dtf_plugin_ops {
     /* Ends the exchange that on_offer began, with the answer or with the reason why there is none. May be
      * left out if the peer is closed instead. */
     void (*finish)(dtf_peer *peer, const dtf_error *failure, dtf_bytes answer);
-    /* Ends the session; its fetches fail with `why`. The last use of the handle. */
+    /* Ends the session, after acknowledging what was received; its fetches fail with `why`. The last use of
+     * the handle. */
     void (*close_peer)(dtf_peer *peer, const dtf_error *why);
 
     /* May be called before the peer is up. `id` is never 0. */

@@ -46,7 +46,7 @@ static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *c
             break;
         to[count] = (struct iovec){find_landing(inbox, &entry), entry.length};
         from[count] = (struct iovec){(void *)(uintptr_t)entry.source, entry.length};
-        if (!to[count].iov_base)
+        if (!to[count].iov_base || !inbox->can_read)
             return refuse(error);
         *copied += entry.length;
     }
@@ -81,9 +81,11 @@ static dtf_code take_frame(struct inbox *inbox, const struct entry *entry, dtf_e
 {
     if (entry->kind != ENTRY_FRAME || entry->source >= WIRE_WINDOW || entry->length > WIRE_FRAME_SIZE)
         return refuse(error);
-    /* The frame itself is kept by its credit, not by the entry. */
+    /* The host gets pointers into the frame, and must not see it change. */
+    uint8_t frame[WIRE_FRAME_SIZE];
+    memcpy(frame, inbox->way->frames[entry->source], entry->length);
     release(inbox, 1);
-    inbox->events->on_frame(inbox->events, 0, inbox->way->frames[entry->source], entry->length);
+    inbox->events->on_frame(inbox->events, 0, frame, entry->length);
     return DTF_OK;
 }
 

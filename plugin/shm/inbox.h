@@ -6,11 +6,12 @@
 #include "plugin/shm/segment.h"
 #include "plugin/transfer/link.h"
 
-/* Set the first three, and leave the rest zero. */
+/* Set the first four, and leave the rest zero. */
 struct inbox {
     struct way *way;
     const struct neighbour *neighbour;
     struct link_events *events;
+    bool can_read;
     uint32_t taken;
 };
 

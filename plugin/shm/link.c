@@ -1,8 +1,8 @@
 /* The link between processes on one host. A session has one lane.
  *
- * Its part of an offer is the place (36 bytes of boot id, 8 of network namespace), and a random word with its
- * address (8 bytes each). That of an answer is a word and its address. The offer's word names the door, and
- * an end that can read the other's word can read its payloads too. */
+ * Its part of an offer is the place (36 bytes of boot id, 8 of network namespace), the door's name, and a
+ * secret word with its address (8 bytes each). That of an answer is a word and its address. An end that can
+ * read the other's word can read its payloads too. */
 #include "plugin/transfer/link.h"
 
 #include "base/clock.h"
@@ -45,6 +45,8 @@ struct link_session {
     struct link_events *events;
     enum session_state state;
     uint64_t word;
+    uint64_t proof; /* What the offering end puts in the segment. */
+    uint64_t door_name;
     int door;
     struct neighbour neighbour;
     struct loop_watch watch;
@@ -63,9 +65,12 @@ static bool receive(struct link_session *session)
     for (; entries < POLL_ENTRIES && total <= POLL_BYTES && session->state == SESSION_ATTACHED &&
            inbox_has_entries(&session->inbox);
          entries++) {
-        size_t copied;
+        size_t copied = 0;
         dtf_error error;
-        if (inbox_take(&session->inbox, &copied, &error) != DTF_OK)
+        if (atomic_load(&session->segment->proof) != session->proof)
+            session->events->on_broken(
+                session->events, &(dtf_error){DTF_UNAUTHENTICATED, "a stranger holds its local socket"});
+        else if (inbox_take(&session->inbox, &copied, &error) != DTF_OK)
             session->events->on_broken(session->events, &error);
         total += copied;
     }
@@ -136,6 +141,7 @@ static void on_timer(struct loop_timer *timer)
         loop_set_timer(loop, timer, CLOCK_NEVER);
         events->on_connected(events);
     } else if (session->segment && atomic_load(&session->outbox.way->reading) &&
+               !neighbour_has_gone(&session->neighbour) &&
                loop_now(loop) < session->closed_at + READER_TIMEOUT_NS) {
         loop_set_timer(loop, timer, loop_now(loop) + NS_PER_MS);
     } else {
@@ -159,6 +165,7 @@ static dtf_code new_session(struct link *link, struct link_events *events, struc
 {
     struct link_session *session = calloc(1, sizeof *session);
     if (!session || getrandom(&session->word, sizeof session->word, 0) != sizeof session->word ||
+        getrandom(&session->door_name, sizeof session->door_name, 0) != sizeof session->door_name ||
         !loop_set_timer(link->loop, &session->timer, CLOCK_NEVER)) {
         error_format(error, DTF_RESOURCE_EXHAUSTED, "create a session: %s", strerror(errno));
         free(session);
@@ -214,7 +221,11 @@ static dtf_code attach(struct link_session *session, int segment_fd, bool offere
     struct way *in = offered ? &session->segment->from_answerer : &session->segment->from_offerer;
     session->outbox = (struct outbox){.way = out, .neighbour = neighbour, .events = session->events};
     session->inbox = (struct inbox){.way = in, .neighbour = neighbour, .events = session->events};
-    atomic_store(&in->can_read, can_read(session, probe));
+    session->inbox.can_read = can_read(session, probe);
+    atomic_store(&in->can_read, session->inbox.can_read);
+    session->proof = offered ? session->word : probe.word;
+    if (offered)
+        atomic_store(&session->segment->proof, session->proof);
     session->state = SESSION_ATTACHED;
     code = loop_watch(session->link->loop, neighbour->socket, &session->watch, error);
     if (code == DTF_OK && neighbour->pidfd >= 0)
@@ -230,24 +241,26 @@ dtf_code link_offer(struct link *link, struct link_events *events, bool again, s
     dtf_code code = new_session(link, events, &session, error);
     if (code != DTF_OK)
         return code;
-    code = door_open(session->word, &session->door, error);
+    code = door_open(session->door_name, &session->door, error);
     if (code != DTF_OK) {
         free_session(session);
         return code;
     }
     write_bytes(offer, link->place.boot_id, sizeof link->place.boot_id);
     write_u64(offer, link->place.network_namespace);
+    write_u64(offer, session->door_name);
     write_probe(offer, session);
     *offered = session;
     return DTF_OK;
 }
 
-static dtf_code read_offer(const struct link *link, struct reader *offer, struct probe *probe,
-                           dtf_error *error)
+static dtf_code read_offer(const struct link *link, struct reader *offer, uint64_t *door_name,
+                           struct probe *probe, dtf_error *error)
 {
     struct place place;
     read_bytes(offer, place.boot_id, sizeof place.boot_id);
     place.network_namespace = read_u64(offer);
+    *door_name = read_u64(offer);
     dtf_code code = read_probe(offer, probe, error);
     if (code != DTF_OK)
         return code;
@@ -266,7 +279,7 @@ static dtf_code knock(struct link_session *session, const uint8_t token[WIRE_TOK
     dtf_code code = segment_create(&segment_fd, error);
     if (code != DTF_OK)
         return code;
-    code = door_knock(probe.word, token, segment_fd, &session->neighbour.socket, error);
+    code = door_knock(session->door_name, token, segment_fd, &session->neighbour.socket, error);
     if (code == DTF_OK)
         code = attach(session, segment_fd, false, probe, error);
     close(segment_fd);
@@ -278,12 +291,14 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
                      dtf_error *error)
 {
     struct probe probe;
+    uint64_t door_name;
     struct link_session *session;
-    dtf_code code = read_offer(link, offer, &probe, error);
+    dtf_code code = read_offer(link, offer, &door_name, &probe, error);
     if (code == DTF_OK)
         code = new_session(link, events, &session, error);
     if (code != DTF_OK)
         return code;
+    session->door_name = door_name;
     code = knock(session, token, probe, error);
     if (code != DTF_OK) {
         free_session(session);
@@ -322,7 +337,7 @@ unsigned link_lane_count(const struct link_session *session)
 void link_describe(const struct link_session *session, char *text, size_t size)
 {
     (void)snprintf(text, size, "process %d, received %s", (int)session->neighbour.pid,
-                   atomic_load(&session->inbox.way->can_read) ? "with one copy" : "through a ring");
+                   session->inbox.can_read ? "with one copy" : "through a ring");
 }
 
 void *link_frames(struct link_session *session, unsigned lane)

@@ -32,7 +32,7 @@ void neighbour_wake(const struct neighbour *neighbour)
     send(neighbour->socket, "", 1, MSG_NOSIGNAL);
 }
 
-static bool has_gone(const struct neighbour *neighbour)
+bool neighbour_has_gone(const struct neighbour *neighbour)
 {
     struct pollfd signs[] = {{.fd = neighbour->socket, .events = POLLRDHUP},
                              {.fd = neighbour->pidfd, .events = POLLIN}};
@@ -42,7 +42,7 @@ static bool has_gone(const struct neighbour *neighbour)
 bool neighbour_listen(const struct neighbour *neighbour)
 {
     char wakes[64];
-    return recv(neighbour->socket, wakes, sizeof wakes, 0) > 0 || !has_gone(neighbour);
+    return recv(neighbour->socket, wakes, sizeof wakes, 0) > 0 || !neighbour_has_gone(neighbour);
 }
 
 bool neighbour_read(const struct neighbour *neighbour, const struct iovec *to, const struct iovec *from,
@@ -50,6 +50,6 @@ bool neighbour_read(const struct neighbour *neighbour, const struct iovec *to, c
 {
     ssize_t copied = process_vm_readv(neighbour->pid, to, count, from, count, 0);
     int failure = copied < 0 ? errno : (size_t)copied < size ? EFAULT : 0;
-    errno = has_gone(neighbour) ? ESRCH : failure;
+    errno = neighbour_has_gone(neighbour) ? ESRCH : failure;
     return errno == 0;
 }

@@ -18,6 +18,7 @@ struct neighbour {
 void neighbour_identify(struct neighbour *neighbour);
 void neighbour_forget(struct neighbour *neighbour);
 
+bool neighbour_has_gone(const struct neighbour *neighbour);
 void neighbour_wake(const struct neighbour *neighbour);
 /* Takes the wake-ups that have come. False if it has gone. */
 bool neighbour_listen(const struct neighbour *neighbour);

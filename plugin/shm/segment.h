@@ -48,6 +48,9 @@ struct way {
 };
 
 struct segment {
+    /* The offer's secret word. A door's name is public, so a stranger could hold it once the offerer has
+     * gone. */
+    _Atomic uint64_t proof;
     struct way from_offerer;
     struct way from_answerer;
 };

@@ -89,12 +89,8 @@ static void dial_another_service(uint8_t *answer, size_t size)
 static void a_failed_dial_falls_back_to_the_direct_way(void **state)
 {
     struct pair *pair = pair_create(state, "", "");
-    static struct session abandoned;
-    pair->ba = (struct session){.end = &pair->b, .other = &pair->ab};
-    pair->ab = (struct session){.second = &pair->ba, .tamper = dial_another_service};
-    session_connect(&pair->ab, &pair->a, &abandoned, &pair->b);
-    session_close(&abandoned);
-    assert_false(abandoned.up);
+    pair->ab.tamper = dial_another_service;
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
     assert_contains(pair->ab.path, "direct");
     exercise(pair);
 }

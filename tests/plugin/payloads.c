@@ -25,9 +25,10 @@ static void every_size_moves_between_every_kind_of_memory(void **state)
     uint64_t total = 0;
     for (uint32_t i = 0; i < COUNT_OF(sizes) * 8; i++) {
         uint8_t *memory = i & 1 ? pair->a.plain : pair->a.registered;
-        struct fetch fetch = {.order = {sizes[i / 8], i, 9, 7, i & 2 ? FROM_PLAIN : FROM_REGISTERED, false},
-                              .expect_in = i & 4 ? memory + 1 : NULL,
-                              .room = memory + 1};
+        struct fetch fetch = {
+            .order = {sizes[i / 8], i, 9, 7, i & 2 ? FROM_PLAIN : FROM_REGISTERED, 0, false},
+            .expect_in = i & 4 ? memory + 1 : NULL,
+            .room = memory + 1};
         fetch_and_check_edges(&pair->ab, fetch, memory);
         total += fetch.order.size;
     }
@@ -155,7 +156,7 @@ static void *call(void *argument)
         uint8_t *memory = (i % 3 ? end->registered : end->plain) + at;
         size_t size = i % 100 == 0 ? MIB + i : (i * 7919) % 9000;
         struct fetch *fetch = &caller->fetches[i];
-        *fetch = (struct fetch){.order = {size, i, 4, 1, i % 5 ? FROM_REGISTERED : FROM_PLAIN, false},
+        *fetch = (struct fetch){.order = {size, i, 4, 1, i % 5 ? FROM_REGISTERED : FROM_PLAIN, 0, false},
                                 .expect_in = i % 2 ? memory : NULL,
                                 .room = memory};
         fetch_try(caller->session, fetch, NULL);

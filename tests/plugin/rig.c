@@ -22,10 +22,21 @@ struct held {
     struct end *end;
     dtf_request *request; /* NULL once replied to. */
     struct order order;
-    size_t index;
+};
+
+/* A peer's context. An end that offers again may replace the session that the other end had accepted. */
+struct attachment {
+    struct session *session;
+};
+
+/* A fetch's context. The fetch may lie in the frame of a test that has failed. */
+struct ticket {
+    struct fetch *fetch;
+    uint8_t bytes[];
 };
 
 const dtf_plugin_ops *ops;
+static bool test_is_over;
 static char **arguments;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
@@ -98,29 +109,61 @@ static void carry_answer(struct session *session, const dtf_error *error, dtf_by
     ops->finish(session->peer, error, (dtf_bytes){bytes, answer.size});
 }
 
+static struct attachment *attach(struct session *session)
+{
+    struct attachment *attachment = rig_alloc(sizeof *attachment);
+    attachment->session = session;
+    return attachment;
+}
+
+/* Takes the lock. The session of a peer that has been replaced is one that no one looks at. */
+static struct session *lock_session(void *context)
+{
+    static struct session replaced;
+    struct attachment *attachment = context;
+    rig_lock();
+    return attachment->session->attachment == attachment ? attachment->session : &replaced;
+}
+
+dtf_code session_accept(struct session *session, dtf_bytes offer, dtf_error *error)
+{
+    struct attachment *attachment = attach(session);
+    dtf_code code = ops->accept(session->end->plugin, "a", attachment, offer, error);
+    if (code != DTF_OK)
+        free(attachment);
+    return code;
+}
+
 static void on_offer(void *context, dtf_bytes offer)
 {
-    struct session *session = context;
+    struct session *session = lock_session(context);
     dtf_error error;
-    rig_lock();
     session->offered = true;
-    if (session->other && session->other->answered && session->second)
-        session->other = session->second;
-    rig_unlock();
+    uint8_t bytes[DTF_PLUGIN_MAX_HANDSHAKE];
+    offer.data = memcpy(bytes, offer.data, offer.size);
+    if (session->tamper_with_offer)
+        session->tamper_with_offer(bytes, offer.size);
     if (!session->other)
         send(session->socket, offer.data, offer.size, MSG_NOSIGNAL);
-    else if (ops->accept(session->other->end->plugin, "a", session->other, offer, &error) != DTF_OK)
+    else if (session_accept(session->other, offer, &error) != DTF_OK)
         carry_answer(session, &error, (dtf_bytes){0});
+    rig_unlock();
 }
 
 static void on_answer(void *context, const dtf_error *error, dtf_bytes answer, dtf_peer *peer)
 {
-    struct session *session = context;
+    struct session *session = ((struct attachment *)context)->session;
     rig_lock();
-    session->peer = peer;
+    if (peer && session->peer)
+        ops->close_peer(session->peer, &(dtf_error){DTF_ABORTED, "replaced"});
+    if (peer) {
+        session->peer = peer;
+        session->attachment = context;
+    } else {
+        free(context);
+    }
     session->answered = true;
-    if (error)
-        session->down = *error;
+    session->down = error ? *error : (dtf_error){0};
     if (session->other)
         carry_answer(session->other, error, answer);
     else if (!error)
@@ -130,8 +173,7 @@ static void on_answer(void *context, const dtf_error *error, dtf_bytes answer, d
 
 static void on_peer_up(void *context, const char *path)
 {
-    struct session *session = context;
-    rig_lock();
+    struct session *session = lock_session(context);
     session->up = true;
     (void)snprintf(session->path, sizeof session->path, "%s", path);
     rig_unlock();
@@ -139,24 +181,27 @@ static void on_peer_up(void *context, const char *path)
 
 static void on_peer_down(void *context, const dtf_error *error)
 {
-    rig_lock();
-    ((struct session *)context)->down = *error;
+    lock_session(context)->down = *error;
     rig_unlock();
 }
 
 static void on_peer_closed(void *context, const dtf_peer_counters *totals)
 {
     (void)totals;
-    rig_lock();
-    ((struct session *)context)->closed = true;
+    lock_session(context)->closed = true;
     rig_unlock();
+    free(context);
 }
 
 static dtf_code allocate(void *context, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,
                          dtf_error *error)
 {
-    struct fetch *fetch = context;
+    struct fetch *fetch = ((struct ticket *)context)->fetch;
     rig_lock();
+    if (test_is_over) {
+        rig_unlock();
+        return error_set(error, DTF_ABORTED, "the test is over");
+    }
     fetch->end->stalls += fetch->end->stalled;
     pthread_cond_broadcast(&changed);
     while (fetch->end->stalled && rig_wait(clock_now() + RIG_PATIENCE_NS))
@@ -174,14 +219,15 @@ static dtf_code allocate(void *context, dtf_bytes metadata, uint64_t size, dtf_b
 
 static void on_fetch_done(void *context, const dtf_error *error)
 {
-    struct fetch *fetch = context;
-    free(fetch->bytes);
+    struct fetch *fetch = ((struct ticket *)context)->fetch;
+    free(context);
     rig_lock();
-    fetch->bytes = NULL;
-    fetch->completions++;
-    fetch->rank = completed++;
-    if (error)
-        error_copy(&fetch->error, error);
+    if (!test_is_over) {
+        fetch->completions++;
+        fetch->rank = completed++;
+        if (error)
+            error_copy(&fetch->error, error);
+    }
     rig_unlock();
 }
 
@@ -210,7 +256,7 @@ static void reply_to(struct held *held, bool refuse)
 
 void rig_release(struct end *end, size_t index)
 {
-    wait_until(end->held_count > index);
+    wait_until(end->held[index]);
     rig_lock();
     if (end->held[index])
         reply_to(end->held[index], false);
@@ -219,15 +265,15 @@ void rig_release(struct end *end, size_t index)
 
 static void *on_request(void *context, dtf_request *request, dtf_bytes key)
 {
-    struct end *end = ((struct session *)context)->end;
+    struct end *end = ((struct attachment *)context)->session->end;
     struct held *held = rig_alloc(sizeof *held);
     *held = (struct held){.end = end, .request = request};
     memcpy(&held->order, key.data, MIN(key.size, sizeof held->order));
     rig_lock();
     end->requested++;
     if (held->order.hold) {
-        held->index = end->held_count++;
-        end->held[held->index] = held;
+        end->held_count++;
+        end->held[held->order.number] = held;
     } else {
         reply_to(held, false);
     }
@@ -252,7 +298,7 @@ static void on_request_done(void *context, const dtf_error *error)
     rig_lock();
     ++*(!error ? &end->delivered : error->code == DTF_CANCELLED ? &end->not_taken : &end->lost);
     if (held->order.hold)
-        end->held[held->index] = NULL;
+        end->held[held->order.number] = NULL;
     rig_unlock();
     free(held);
 }
@@ -302,8 +348,10 @@ dtf_code end_create(struct end *end, char side, const char *options, dtf_error *
     end->plain = map_memory();
     dtf_buffer source = buffer_of(patterns[0], RIG_MEMORY, DTF_ACCESS_SEND);
     dtf_buffer destination = buffer_of(end->registered, RIG_MEMORY, DTF_ACCESS_RECEIVE);
-    code = ops->register_memory(end->plugin, &source, error);
-    return code == DTF_OK ? ops->register_memory(end->plugin, &destination, error) : code;
+    /* Memory that a plugin won't register must move all the same. */
+    ops->register_memory(end->plugin, &source, NULL);
+    ops->register_memory(end->plugin, &destination, NULL);
+    return DTF_OK;
 }
 
 void end_destroy(struct end *end)
@@ -330,17 +378,21 @@ void rig_spoil_token(uint8_t *answer, size_t size)
     wire_write_handshake(&writer, &handshake);
 }
 
-static void offer(struct session *session)
+void session_offer(struct session *session)
 {
-    assert_int_equal(ops->connect(session->end->plugin, "b", session, &session->peer, NULL), DTF_OK);
+    session->attachment = attach(session);
+    assert_int_equal(ops->connect(session->end->plugin, "b", session->attachment, &session->peer, NULL),
+                     DTF_OK);
 }
 
 void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to)
 {
-    *offering = (struct session){
-        .end = from, .other = answering, .second = offering->second, .tamper = offering->tamper};
+    *offering = (struct session){.end = from,
+                                 .other = answering,
+                                 .tamper_with_offer = offering->tamper_with_offer,
+                                 .tamper = offering->tamper};
     *answering = (struct session){.end = to, .other = offering};
-    offer(offering);
+    session_offer(offering);
     wait_until(offering->up || offering->down.code);
 }
 
@@ -406,7 +458,7 @@ static void serve(void)
     if (end_create(&end, 'B', "", NULL) != DTF_OK || send(CHILD_SOCKET, "", 1, MSG_NOSIGNAL) != 1)
         _exit(1);
     for (ssize_t size; (size = recv(CHILD_SOCKET, bytes, sizeof bytes, 0)) > 0;)
-        ops->accept(end.plugin, "a", &session, (dtf_bytes){bytes, (size_t)size}, NULL);
+        session_accept(&session, (dtf_bytes){bytes, (size_t)size}, NULL);
     _exit(0);
 }
 
@@ -427,10 +479,17 @@ struct pair *pair_open_remote(void **state, const char *a_options)
     char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
     pair->ab = (struct session){.end = &pair->a, .socket = sockets[0]};
     assert_int_equal(recv(sockets[0], bytes, 1, 0), 1);
-    offer(&pair->ab);
-    ssize_t size = recv(sockets[0], bytes, sizeof bytes, 0);
-    assert_true(size > 0);
-    carry_answer(&pair->ab, NULL, (dtf_bytes){bytes, (size_t)size});
+    session_offer(&pair->ab);
+    for (uint64_t give_up_at = clock_now() + RIG_PATIENCE_NS; clock_now() < give_up_at; rig_sleep_ms(1)) {
+        ssize_t size = recv(sockets[0], bytes, sizeof bytes, MSG_DONTWAIT);
+        if (size > 0)
+            carry_answer(&pair->ab, NULL, (dtf_bytes){bytes, (size_t)size});
+        rig_lock();
+        bool settled = pair->ab.up || pair->ab.down.code;
+        rig_unlock();
+        if (settled)
+            break;
+    }
     expect_up(&pair->ab);
     return pair;
 }
@@ -464,6 +523,10 @@ int pair_teardown(void **state)
     struct pair *pair = *state;
     if (!pair)
         return 0;
+    rig_lock();
+    test_is_over = true;
+    pair->a.stalled = false;
+    rig_unlock();
     if (pair->child) {
         kill(pair->child, SIGKILL);
         waitpid(pair->child, NULL, 0);
@@ -473,6 +536,7 @@ int pair_teardown(void **state)
     session_close(&pair->ba);
     end_destroy(&pair->a);
     end_destroy(&pair->b);
+    test_is_over = false;
     free(pair);
     *state = NULL;
     return 0;
@@ -482,7 +546,11 @@ dtf_code fetch_try(struct session *session, struct fetch *fetch, dtf_error *erro
 {
     size_t key_size = MAX(fetch->key_size, sizeof fetch->order);
     fetch->end = session->end;
-    uint8_t *bytes = fetch->bytes = rig_alloc(key_size + fetch->order.metadata_size);
+    if (fetch->order.hold)
+        fetch->order.number = session->holds++;
+    struct ticket *ticket = rig_alloc(sizeof *ticket + key_size + fetch->order.metadata_size);
+    ticket->fetch = fetch;
+    uint8_t *bytes = ticket->bytes;
     memcpy(bytes, &fetch->order, sizeof fetch->order);
     memset(bytes + key_size, fetch->order.metadata_byte ^ fetch->metadata_error, fetch->order.metadata_size);
     dtf_fetch args = {.struct_size = sizeof args,
@@ -491,10 +559,10 @@ dtf_code fetch_try(struct session *session, struct fetch *fetch, dtf_error *erro
                       .buffer = buffer_of(fetch->expect_in, fetch->order.size + (uint64_t)fetch->size_error,
                                           DTF_ACCESS_RECEIVE),
                       .deadline_ns = fetch->deadline_ns,
-                      .context = fetch};
+                      .context = ticket};
     dtf_code code = ops->fetch(session->peer, &args, &fetch->id, error);
     if (code != DTF_OK)
-        free(bytes);
+        free(ticket);
     return code;
 }
 
@@ -572,6 +640,10 @@ bool rig_begin(int argc, char **argv)
     dtf_error error;
     dtf_code code = end_create(&end, 'A', "", &error);
     end_destroy(&end);
+    if (code == DTF_INVALID_ARGUMENT) {
+        fprintf(stderr, "%s\n", error.message);
+        exit(2);
+    }
     if (code != DTF_OK)
         printf("skipped: %s\n", error.message);
     return code == DTF_OK;

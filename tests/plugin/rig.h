@@ -28,8 +28,9 @@ struct order {
     uint32_t offset; /* Into the pattern. */
     uint16_t metadata_size;
     uint8_t metadata_byte;
-    uint8_t source; /* enum order_source */
-    bool hold;      /* No reply until rig_release, or the request is cancelled. */
+    uint8_t source;  /* enum order_source */
+    uint32_t number; /* The rig's: how many held fetches the session had started before it. */
+    bool hold;       /* No reply until rig_release, or the request is cancelled. */
 };
 
 struct end;
@@ -38,8 +39,9 @@ struct end;
 struct session {
     struct end *end;
     dtf_peer *peer;
-    struct session *other;  /* NULL if that is in another process. */
-    struct session *second; /* Answers a second offer. */
+    struct session *other; /* NULL if that is in another process. */
+    struct attachment *attachment;
+    uint32_t holds;
     int socket;
     bool offered;
     bool up;
@@ -47,7 +49,8 @@ struct session {
     bool closed;
     dtf_error down;
     char path[256];
-    /* Changes the answer on its way to this end. */
+    /* These change this end's offer, and the answer to it, on their way. */
+    void (*tamper_with_offer)(uint8_t *offer, size_t size);
     void (*tamper)(uint8_t *answer, size_t size);
 };
 
@@ -66,7 +69,7 @@ struct end {
     size_t delivered;
     size_t not_taken;
     size_t lost;
-    struct held **held; /* In order of arrival. */
+    struct held **held; /* By their orders' numbers. */
     size_t held_count;
 };
 
@@ -82,7 +85,6 @@ struct fetch {
 
     struct end *end;
     uint64_t id;
-    uint8_t *bytes;
     unsigned allocations;
     bool metadata_matched;
     unsigned completions;
@@ -111,6 +113,9 @@ bool rig_begin(int argc, char **argv);
 dtf_code end_create(struct end *end, char side, const char *options, dtf_error *error);
 void end_destroy(struct end *end);
 
+/* The two halves of a handshake, for a session whose `end` is set. */
+void session_offer(struct session *session);
+dtf_code session_accept(struct session *session, dtf_bytes offer, dtf_error *error);
 /* Starts the handshake, and waits until the offering end is up or down. */
 void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to);
 /* A `tamper` for plugins that speak our transfer protocol. */

@@ -17,7 +17,7 @@ static void a_malformed_offer_is_refused(void **state)
     struct pair *pair = pair_create(state, "", NULL);
     for (size_t size = 0; size < 200; size += 13) {
         struct session session = {.end = &pair->a, .socket = -1};
-        if (ops->accept(pair->a.plugin, "b", &session, (dtf_bytes){rig_pattern(), size}, NULL) != DTF_OK)
+        if (session_accept(&session, (dtf_bytes){rig_pattern(), size}, NULL) != DTF_OK)
             continue;
         wait_until(session.answered);
         assert_null(session.peer);
@@ -30,7 +30,7 @@ static void a_failed_handshake_fails_the_fetches_that_waited_for_it(void **state
     struct pair *pair = pair_create(state, "", NULL);
     struct session *session = &pair->ab;
     *session = (struct session){.end = &pair->a, .socket = -1};
-    assert_int_equal(ops->connect(pair->a.plugin, "b", session, &session->peer, NULL), DTF_OK);
+    session_offer(session);
     struct fetch cancelled = {.order.size = MIB, .expect_in = pair->a.registered};
     struct fetch waiting = cancelled;
     fetch_start(session, &waiting);
@@ -81,6 +81,26 @@ static void a_killed_peer_fails_a_waiting_fetch(void **state)
     assert_int_equal(fetch_wait(&fetch), DTF_UNAVAILABLE);
 }
 
+static void a_peer_killed_in_the_middle_of_transfers_gives_right_bytes_or_an_error(void **state)
+{
+    enum {
+        COUNT = 24
+    };
+    struct pair *pair = pair_open_remote(state, "");
+    static struct fetch fetches[COUNT];
+    for (uint32_t i = 0; i < COUNT; i++) {
+        fetches[i] = (struct fetch){.order = {.size = MIB, .offset = i, .hold = i == COUNT - 1},
+                                    .expect_in = pair->a.registered + i * MIB};
+        fetch_start(&pair->ab, &fetches[i]);
+    }
+    fetch_check(&fetches[0]);
+    assert_int_equal(kill(pair->child, SIGKILL), 0);
+    for (size_t i = 0; i < COUNT; i++)
+        if (fetch_wait(&fetches[i]) != DTF_UNAVAILABLE)
+            fetch_check(&fetches[i]);
+    assert_int_equal(fetches[COUNT - 1].error.code, DTF_UNAVAILABLE);
+}
+
 static void a_cancel_completes_safely_though_the_peer_is_frozen(void **state)
 {
     struct pair *pair = pair_open_remote(state, "");
@@ -106,6 +126,7 @@ int run_session_tests(void)
         pair_test(a_failed_handshake_fails_the_fetches_that_waited_for_it),
         pair_test(closing_fails_what_is_pending_at_both_ends),
         pair_test(a_receiver_that_closes_at_once_still_acknowledges),
+        pair_test(a_peer_killed_in_the_middle_of_transfers_gives_right_bytes_or_an_error),
         pair_test(a_killed_peer_fails_a_waiting_fetch),
         pair_test(a_cancel_completes_safely_though_the_peer_is_frozen),
     };

@@ -8,6 +8,9 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static void fetch_plain(struct session *session)
 {
@@ -24,6 +27,49 @@ static void any_memory_moves_in_one_trip_with_one_copy(void **state)
     fetch_plain(&pair->ab);
     assert_int_equal(session_counters(&pair->ab).round_trips, 1);
     assert_int_equal(session_counters(&pair->ab).copied_bytes + session_counters(&pair->ba).copied_bytes, 0);
+}
+
+static void another_process_is_read_in_place_where_the_kernel_allows(void **state)
+{
+    struct pair *pair = pair_open_remote(state, "");
+    char byte;
+    /* The kernel checks the permission before the address. */
+    ssize_t copied =
+        process_vm_readv(pair->child, &(struct iovec){&byte, 1}, 1, &(struct iovec){NULL, 1}, 1, 0);
+    assert_contains(pair->ab.path, copied < 0 && errno == EFAULT ? "with one copy" : "through a ring");
+    fetch_plain(&pair->ab);
+}
+
+/* What an offer ends with is the secret word and its address. */
+static void spoil_word(uint8_t *offer, size_t size)
+{
+    offer[size - 2 * sizeof(uint64_t)] ^= 1;
+}
+
+static void an_end_that_holds_the_socket_but_not_the_offers_secret_is_refused(void **state)
+{
+    struct pair *pair = pair_create(state, "", "");
+    pair->ab.tamper_with_offer = spoil_word;
+    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+    wait_until(pair->ba.down.code);
+    assert_int_equal(pair->ba.down.code, DTF_UNAUTHENTICATED);
+    assert_false(pair->ab.up || pair->ba.up);
+}
+
+static void a_forked_child_neither_harms_a_session_nor_keeps_it_alive(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        pause();
+        _exit(0);
+    }
+    fetch_plain(&pair->ab);
+    session_close(&pair->ab);
+    wait_until(pair->ba.down.code);
+    kill(child, SIGKILL);
+    assert_int_equal(waitpid(child, NULL, 0), child);
 }
 
 static void each_direction_has_its_own_method(void **state)
@@ -72,8 +118,9 @@ static void a_buffer_that_the_sender_has_taken_back_is_not_delivered(void **stat
     fetch_start(&pair->ab, &large);
     pair_stall(pair, &small);
     rig_release(&pair->b, 0);
-    while (session_counters(&pair->ba).bytes_sent < MIB)
-        rig_sleep_ms(1);
+    for (uint64_t end = clock_now() + RIG_PATIENCE_NS; session_counters(&pair->ba).bytes_sent < MIB;
+         rig_sleep_ms(1))
+        assert_true(clock_now() < end);
     memset(pair->a.plain + 8, RIG_POISON, MIB - 8);
     session_close(&pair->ba);
     pair_resume(pair, &small);
@@ -102,6 +149,9 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         pair_test(any_memory_moves_in_one_trip_with_one_copy),
+        pair_test(another_process_is_read_in_place_where_the_kernel_allows),
+        pair_test(an_end_that_holds_the_socket_but_not_the_offers_secret_is_refused),
+        pair_test(a_forked_child_neither_harms_a_session_nor_keeps_it_alive),
         pair_test(each_direction_has_its_own_method),
         pair_test(a_death_is_noticed_without_a_heartbeat_and_leaves_nothing),
         pair_test(a_buffer_that_the_sender_has_taken_back_is_not_delivered),

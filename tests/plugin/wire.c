@@ -61,8 +61,8 @@ static void malformed_records_are_refused(void **state)
         struct reader cut = reader_of(frame, size);
         assert_false(wire_read_record(&cut, &read));
     }
-    for (uint8_t type = WIRE_HELLO; type < WIRE_TYPE_END; type++)
-        assert_true(survives((struct wire_record){.type = type, .code = DTF_ABORTED}));
+    for (int type = WIRE_HELLO; type < WIRE_TYPE_END; type++)
+        assert_true(survives((struct wire_record){.type = (uint8_t)type, .code = DTF_ABORTED}));
     struct reader unknown = reader_of((uint8_t[64]){WIRE_TYPE_END}, 64);
     assert_false(wire_read_record(&unknown, &read));
     assert_false(survives((struct wire_record){.type = WIRE_ACK, .flags = 0x80}));
