@@ -171,8 +171,10 @@ static dtf_code add_slab(struct bank *bank, dtf_error *error)
     bank->slabs = slab;
     bank->slab_count++;
     int failure = bank->srq ? post_slab(bank, slab) : 0;
-    if (failure)
-        return memory_explain(registry->port, "post receives", failure, error);
+    if (failure) {
+        memory_explain(registry->port, "post receives", failure, error);
+        return DTF_RESOURCE_EXHAUSTED;
+    }
     bank->spare_receives += shape->receive_count;
     return DTF_OK;
 }
@@ -198,7 +200,10 @@ static dtf_code create_member(struct bank *bank, struct ibv_qp_init_attr *wanted
     /* No attribute tells how much a device takes inline. */
     while (!(*qp = ibv_create_qp(port->pd, wanted)) && wanted->cap.max_inline_data > 0)
         wanted->cap.max_inline_data /= 2;
-    return *qp ? DTF_OK : memory_explain(port, "create a queue pair", errno, error);
+    if (*qp)
+        return DTF_OK;
+    memory_explain(port, "create a queue pair", errno, error);
+    return DTF_RESOURCE_EXHAUSTED;
 }
 
 dtf_code banks_join(struct banks *banks, struct bank_member *member, struct ibv_qp_init_attr *wanted,

@@ -45,18 +45,18 @@ static void format_size(uint64_t bytes, char *text, size_t size)
     (void)snprintf(text, size, "%.6g %s", (double)bytes / (double)(large ? MIB : KIB), large ? "MiB" : "KiB");
 }
 
-dtf_code memory_explain(const struct port *port, const char *what, int number, dtf_error *error)
+void memory_explain(const struct port *port, const char *what, int number, dtf_error *error)
 {
-    if (!error)
-        return DTF_RESOURCE_EXHAUSTED;
-    uint64_t limit = lock_limit();
-    if ((number != ENOMEM && number != EPERM) || limit == NO_LIMIT)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s on %s: %s", what, port->name, strerror(number));
+    uint64_t limit = error && (number == ENOMEM || number == EPERM) ? lock_limit() : NO_LIMIT;
+    if (limit == NO_LIMIT) {
+        error_format(error, DTF_RESOURCE_EXHAUSTED, "%s on %s: %s", what, port->name, strerror(number));
+        return;
+    }
     char amount[32];
     format_size(limit, amount, sizeof amount);
-    return error_set(error, DTF_RESOURCE_EXHAUSTED,
-                     "%s on %s: locked-memory limit is %s; raise it with `ulimit -l unlimited`", what,
-                     port->name, amount);
+    error_format(error, DTF_RESOURCE_EXHAUSTED,
+                 "%s on %s: locked-memory limit is %s; raise it with `ulimit -l unlimited`", what, port->name,
+                 amount);
 }
 
 static dtf_code refuse(const struct registry *registry, size_t size, int number, dtf_error *error)

@@ -23,7 +23,8 @@ void memory_unregister(struct registry *registry, struct ibv_mr *region);
 dtf_code memory_allocate(struct registry *registry, size_t size, struct ibv_mr **region, dtf_error *error);
 void memory_free(struct registry *registry, struct ibv_mr *region);
 
-/* Reports that `what` failed on the port with the errno `number`, naming the limit if that is the cause. */
-dtf_code memory_explain(const struct port *port, const char *what, int number, dtf_error *error);
+/* Reports, as DTF_RESOURCE_EXHAUSTED, that `what` failed on the port with the errno `number`, naming the
+ * limit if that is the cause. */
+void memory_explain(const struct port *port, const char *what, int number, dtf_error *error);
 
 #endif
