@@ -1,0 +1,11 @@
+# Labels: `tensorflow` runs on the host over grpc+shm, and `tensorflow-rdma` under scripts/with-rdma.
+# One pytest run holds every file, since they share one import of TensorFlow.
+set(suite ${CMAKE_CURRENT_SOURCE_DIR}/skip-without-tensorflow ${DTF_PYTHON} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
+dtf_add_test(tensorflow_shm tensorflow ${suite} --protocol grpc+shm)
+dtf_add_test(tensorflow_rdma tensorflow-rdma ${PROJECT_SOURCE_DIR}/tests/cli/skip-without-devices ${suite}
+             --protocol grpc+rdma)
+
+set_property(TEST tensorflow_shm tensorflow_rdma APPEND
+             PROPERTY ENVIRONMENT "DTF_TENSORFLOW_PYTHON=${DTF_TENSORFLOW_PYTHON}")
+set_tests_properties(tensorflow_shm PROPERTIES TIMEOUT 900 RUN_SERIAL ON)
+set_tests_properties(tensorflow_rdma PROPERTIES TIMEOUT 1800 RUN_SERIAL ON)

@@ -1,0 +1,35 @@
+"""Runs the functions that the driver names, one at a time, on a task's main thread."""
+
+import faulthandler
+import traceback
+
+import collectives
+import eager
+import failures
+import graphs
+import node
+import sessions
+import tensors
+import training
+from results import describe_error
+
+MODULES = {
+    module.__name__: module
+    for module in (collectives, eager, failures, graphs, node, sessions, tensors, training)
+}
+
+
+def serve(driver):
+    faulthandler.enable()
+    while True:
+        try:
+            name, arguments = driver.recv()
+        except EOFError:
+            return
+        module, function = name.split(".")
+        try:
+            reply = "returned", getattr(MODULES[module], function)(*arguments)
+        except Exception as error:
+            traceback.print_exc()
+            reply = "raised", describe_error(error)
+        driver.send(reply)

@@ -1,0 +1,64 @@
+"""Collectives and training under MultiWorkerMirroredStrategy, whose payloads go by RecvBuf."""
+
+import pytest
+from clusters import MIB
+
+
+def join(cluster):
+    return cluster.together([cluster.add(name) for name in cluster.ends], "collectives.join")
+
+
+def on_all(twins, function, *arguments, moving):
+    """Gives the result, which every worker must agree on."""
+
+    def scenario(cluster):
+        with cluster.moving(moving):
+            return cluster.together(cluster.living(), function, *arguments)
+
+    first, *others = twins.same(scenario)
+    assert all(other == first for other in others)
+    return first
+
+
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
+def group(request, new_twins):
+    with new_twins(worker=request.param) as twins:
+        twins.same(join)
+        yield twins
+
+
+@pytest.mark.parametrize(
+    ("count", "dtype", "width"),
+    [(1, "float32", 4), (1001, "float16", 2), (7, "int64", 8), (MIB + 3, "float32", 4)],
+)
+def test_all_reduce(group, count, dtype, width):
+    result = on_all(group, "collectives.all_reduce", count, dtype, moving=2 * count * width)
+    assert result[:2] == (dtype, (count,))
+
+
+def test_all_gather_of_unequal_parts(group):
+    expected = [[i, i] for i in range(len(group.tested.ends)) for _ in range(i + 1)]
+    assert on_all(group, "collectives.gather", moving=8 * len(expected)) == expected
+
+
+def test_training_gives_the_same_weights(group):
+    width, steps = 256, 5
+    losses, _ = on_all(group, "training.mirrored", width, steps, moving=2 * steps * 4 * width**2)
+    assert losses == sorted(losses, reverse=True) and losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "expected"), [("absent", "DeadlineExceededError"), ("killed", "UnavailableError")]
+)
+def test_an_all_reduce_fails_without_its_peer(new_twins, fault, expected):
+    def scenario(cluster):
+        join(cluster)
+        cluster.together(cluster.living(), "collectives.all_reduce", 1000)
+        if fault == "killed":
+            cluster["worker:1"].kill()
+        timeout = 1 if fault == "absent" else 0
+        return cluster["worker:0"].call("collectives.all_reduce_fails", 1000, "float32", timeout)["type"]
+
+    with new_twins(worker=2) as twins:
+        assert twins.same(scenario) == expected
