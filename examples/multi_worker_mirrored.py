@@ -1,5 +1,7 @@
 """Trains a Keras model under MultiWorkerMirroredStrategy. Without TF_CONFIG, two workers run on this host."""
 
+import json
+
 import local_cluster
 import tensorflow as tf
 
@@ -32,12 +34,7 @@ def train(protocol: str) -> None:
     if resolver.task_id == 0:
         for number in range(0, STEPS, 5):
             print(f"step {number}: loss {losses[number]:.4f}")
-        for peer in dtf.tensorflow.stats()["peers"]:
-            print(
-                "{task} over {transport}: {bytes_received} bytes received, {grpc_payload_bytes} by gRPC".format(
-                    **peer
-                )
-            )
+        print(json.dumps(dtf.tensorflow.stats(), indent=2))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Trains an embedding table under ParameterServerStrategy. Without TF_CONFIG, the tasks run on this host."""
 
+import json
+
 import local_cluster
 import tensorflow as tf
 
@@ -31,12 +33,7 @@ def train(resolver: tf.distribute.cluster_resolver.ClusterResolver) -> None:
 
     for number in range(0, STEPS, 5):
         print(f"step {number}: loss {losses[number]:.4f}")
-    for peer in dtf.tensorflow.stats()["peers"]:
-        print(
-            "{task} over {transport}: {bytes_received} bytes received, {grpc_payload_bytes} by gRPC".format(
-                **peer
-            )
-        )
+    print(json.dumps(dtf.tensorflow.stats(), indent=2))
 
 
 def run_task(protocol: str) -> None:

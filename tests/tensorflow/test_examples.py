@@ -1,13 +1,14 @@
 """The examples, started as a user starts them: in interpreters of their own, which must also exit cleanly."""
 
 import contextlib
+import json
 import os
 import re
 import signal
 import subprocess
 
 import pytest
-from clusters import RDMA
+from clusters import RDMA, total
 from processes import PATIENCE_SECONDS, ROOT, clean_environment, tensorflow_python
 
 
@@ -34,6 +35,6 @@ def test_an_example_learns_over_the_transport(protocol, name):
     output = run_example(name, protocol)
     losses = [float(loss) for loss in re.findall(r"^step \d+: loss (\S+)$", output, re.MULTILINE)]
     assert losses[-1] < losses[0] / 2
-    peers = re.findall(r"over (\w+): (\d+) bytes received, (\d+) by gRPC$", output, re.MULTILINE)
-    assert {(f"grpc+{transport}", by_grpc) for transport, _, by_grpc in peers} == {(protocol, "0")}
-    assert any(int(received) for _, received, _ in peers)
+    stats = json.loads(output[output.index("{") :])
+    assert {f"grpc+{peer['transport']}" for peer in stats["peers"]} == {protocol}
+    assert total(stats, "bytes_received") > 0 and total(stats, "grpc_payload_bytes") == 0
