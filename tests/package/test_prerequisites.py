@@ -1,0 +1,34 @@
+"""A pip install that can't work says what is missing, and how to get it."""
+
+import pytest
+from environments import copy_source, make_environment, run
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prerequisites")
+    python = make_environment(folder / "environment", with_tensorflow=False)
+    source = copy_source(folder / "source")
+
+    def failing_install(**variables):
+        result = run(python, "-m", "pip", "install", source, check=False, **variables)
+        assert result.returncode != 0
+        return " ".join(result.stdout.split())
+
+    return failing_install
+
+
+def test_no_tensorflow(install):
+    assert "environment/bin/python -m pip install tensorflow-cpu" in install()
+
+
+def test_no_cxx_compiler(install, tmp_path):
+    output = install(CXX=tmp_path / "absent")
+    assert "needs a C++ compiler" in output
+    assert "apt-get install g++" in output
+
+
+def test_no_rdma_core(install, tmp_path):
+    output = install(PKG_CONFIG_LIBDIR=tmp_path, PKG_CONFIG_PATH="")
+    assert "needs rdma-core" in output
+    assert "apt-get install libibverbs-dev librdmacm-dev" in output
