@@ -7,6 +7,8 @@ set_target_properties(dtf_tensorflow PROPERTIES CXX_VISIBILITY_PRESET hidden)
 # TensorFlow's headers take most of the compiler's time, so they are read once, and get only line tables.
 set_target_properties(dtf_tensorflow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(dtf_tensorflow PRIVATE $<$<CONFIG:RelWithDebInfo>:-g1>)
+# What the newest TensorFlow deprecates has no replacement in the oldest.
+target_compile_options(dtf_tensorflow PRIVATE -Wno-deprecated-declarations)
 # TensorFlow keeps pointers to the adapter's factories for good.
 target_link_options(dtf_tensorflow PRIVATE LINKER:-z,nodelete)
 # With no search path, the adapter can bind only to the libraries that Python has loaded. A conda environment

@@ -54,6 +54,18 @@ project_python() {
     if [[ -x $DTF_VENV/bin/python ]]; then echo "$DTF_VENV/bin/python"; else echo python3; fi
 }
 
+# tensorflow_python pypi|conda: prints the interpreter that has that TensorFlow: the user's choice, else the one
+# that scripts/install-deps makes.
+tensorflow_python() {
+    local choice=DTF_${1^^}_PYTHON
+    echo "${!choice:-$DTF_CACHE/tensorflow-$1/bin/python}"
+}
+
+# Whether conda-forge's TensorFlow is there, or can be installed.
+can_have_conda() {
+    have micromamba || [[ -n ${DTF_CONDA_PYTHON:-} || -f $DTF_CACHE/tensorflow-conda/complete ]]
+}
+
 in_guest() {
     [[ -f /guest/job/script ]]
 }
