@@ -15,6 +15,7 @@ ROOT = HERE.parents[1]
 BUILD = Path(os.environ.get("DTF_BUILD", ROOT / "build")).resolve()
 IN_GUEST = "DTF_TEST_GUEST" in os.environ
 PATIENCE_SECONDS = 300 if IN_GUEST else 90
+IMPORT_SECONDS = 3 * PATIENCE_SECONDS
 LOG_TAIL = 4000
 
 
@@ -69,7 +70,7 @@ class Launcher:
             self.connection.send(request)
             if descriptor is not None:
                 send_handle(self.connection, descriptor, self.process.pid)
-            assert self.connection.poll(PATIENCE_SECONDS), "the launcher doesn't answer"
+            assert self.connection.poll(IMPORT_SECONDS), "the launcher doesn't answer"
             return self.connection.recv()
 
     def fork(self, name):

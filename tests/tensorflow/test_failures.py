@@ -19,7 +19,7 @@ def survivors(workers):
 
 
 def test_a_deadline_ends_a_waiting_receive(survivors):
-    assert survivors.call("failures.deadline", moving=0, keep=status()) == ("DeadlineExceededError",)
+    assert survivors.call("failures.deadline", moving=4, keep=status()) == ("DeadlineExceededError",)
 
 
 def test_closing_the_session_cancels_a_waiting_receive(survivors):

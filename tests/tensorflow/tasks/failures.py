@@ -7,6 +7,8 @@ from results import error_of
 from sessions import device, incarnation, new_session, on, open_session, via
 
 v1 = tf.compat.v1
+DEADLINE_MS = 2000
+
 background = ThreadPoolExecutor(1)
 held = {}
 
@@ -24,9 +26,15 @@ def round_trip(peer):
 
 
 def deadline():
+    """The step succeeds once first: TensorFlow misses a deadline that passes while it prepares a graph."""
     with open_session() as session:
-        options = v1.RunOptions(timeout_in_ms=500)
-        return error_of(session.run, via(0, never_produced(1)), options=options)
+        with on(1):
+            queue = tf.queue.FIFOQueue(1, tf.int32, shapes=[[]])
+            produce, item = queue.enqueue(1), queue.dequeue()
+        received = via(0, item)
+        session.run(produce)
+        session.run(received)
+        return error_of(session.run, received, options=v1.RunOptions(timeout_in_ms=DEADLINE_MS))
 
 
 def abort(failing):
