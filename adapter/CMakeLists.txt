@@ -9,6 +9,10 @@ set_target_properties(dtf_tensorflow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH
 target_compile_options(dtf_tensorflow PRIVATE $<$<CONFIG:RelWithDebInfo>:-g1>)
 # What the newest TensorFlow deprecates has no replacement in the oldest.
 target_compile_options(dtf_tensorflow PRIVATE -Wno-deprecated-declarations)
+# Hidden visibility alone leaves the standard library's templates exported.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map)
+target_link_options(dtf_tensorflow PRIVATE LINKER:--version-script=${exports})
+set_property(TARGET dtf_tensorflow APPEND PROPERTY LINK_DEPENDS ${exports})
 # TensorFlow keeps pointers to the adapter's factories for good.
 target_link_options(dtf_tensorflow PRIVATE LINKER:-z,nodelete)
 # With no search path, the adapter can bind only to the libraries that Python has loaded. A conda environment

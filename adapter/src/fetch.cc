@@ -195,6 +195,8 @@ absl::Status Fetch::as_rpc_error(const absl::Status &status) const
 
 void Fetch::finish(absl::Status status, bool over_grpc)
 {
+    if (over_grpc)
+        source_.node.count_grpc_call();
     if (status.ok()) {
         if (over_grpc)
             route_count_grpc(source_.peer.route, false, received_size(), 1);

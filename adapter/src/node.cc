@@ -36,8 +36,10 @@ router_host Node::host()
 {
     router_host callbacks{};
     callbacks.context = this;
-    callbacks.exchange = [](void *node, const char *task, dtf_bytes offer, router_exchange *exchange) {
-        static_cast<Node *>(node)->handshakes_.start(task, offer, exchange);
+    callbacks.exchange = [](void *context, const char *task, dtf_bytes offer, router_exchange *exchange) {
+        auto *node = static_cast<Node *>(context);
+        node->count_grpc_call();
+        node->handshakes_.start(task, offer, exchange);
     };
     callbacks.on_request = [](void *context, route *, router_request request, dtf_bytes key) {
         auto *node = static_cast<Node *>(context);
@@ -100,10 +102,16 @@ bool Node::in_this_process() const
 
 std::string Node::statistics() const
 {
-    const router_counter extra[] = {{"device_tensors", device_tensors_}, {"device_bytes", device_bytes_}};
+    const router_counter extra[] = {
+        {"grpc_calls", grpc_calls_}, {"device_tensors", device_tensors_}, {"device_bytes", device_bytes_}};
     std::unique_ptr<char, void (*)(void *)> json(router_stats_json(router_, extra, std::size(extra)),
                                                  std::free);
     return json ? json.get() : "";
+}
+
+void Node::count_grpc_call()
+{
+    grpc_calls_++;
 }
 
 void Node::count_device_payload(uint64_t size)

@@ -43,6 +43,9 @@ class Node
     // A JSON object; empty if memory ran out.
     std::string statistics() const;
 
+    // Counts a RecvTensor or RecvBuf call, made or served. A handshake is one.
+    void count_grpc_call();
+
     // Counts a payload that took TensorFlow's path because an accelerator is at one end.
     void count_device_payload(uint64_t size);
 
@@ -85,6 +88,7 @@ class Node
     Expectations expectations_;
     std::atomic<bool> stopping_{false};
     std::atomic<uint64_t> replies_under_way_{0};
+    std::atomic<uint64_t> grpc_calls_{0};
     std::atomic<uint64_t> device_tensors_{0};
     std::atomic<uint64_t> device_bytes_{0};
 };

@@ -143,6 +143,7 @@ void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
                                  const tensorflow::RecvTensorRequest *request, ::grpc::ByteBuffer *response,
                                  tensorflow::StatusCallback done)
 {
+    node_.count_grpc_call();
     if (is_handshake(*request))
         return serve_handshake(node_.router(), *request, response, std::move(done));
     Rendezvous::ParsedKey key;
@@ -157,6 +158,7 @@ void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
 void Worker::RecvBufAsync(tensorflow::CallOptions *options, const tensorflow::RecvBufRequest *request,
                           tensorflow::RecvBufResponse *response, tensorflow::StatusCallback done)
 {
+    node_.count_grpc_call();
     DeviceName source = parse_device(request->src_device());
     DeviceName destination = parse_device(request->dst_device());
     if (absl::Status admitted = admit_grpc(node_, source, destination); !admitted.ok())
