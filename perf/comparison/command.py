@@ -4,26 +4,27 @@ import argparse
 import dataclasses
 import functools
 import json
-import os
-import platform
 import re
 import shlex
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from .contenders import line_up
-from .ends import Link, link_from_environment
+from .ends import link_from_environment
 from .errors import ComparisonError
+from .invocation import (
+    INTERRUPTED,
+    MEASURE_HERE,
+    build_folder,
+    describe_link,
+    hand_back,
+    measure_with_rdma,
+    positive,
+)
 from .report import format_text, summarise
 from .rounds import plan_work, run_once, run_rounds
 
-ROOT = Path(__file__).resolve().parents[2]
-REPORT_FILE = "report"
-MEASURE_HERE = "--measure-here"
 GUEST_SECONDS_PER_ROUND_AND_SIZE = 120
-INTERRUPTED = 130
 
 
 def _size(text: str) -> int:
@@ -37,12 +38,6 @@ def _sizes(text: str) -> list[int]:
     return list(dict.fromkeys(_size(part) for part in text.split(",")))
 
 
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]*", text):
-        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
-    return int(text)
-
-
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="compare",
@@ -52,7 +47,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--sizes", type=_sizes, default="64K,1M,16M", help="separated by commas (default: %(default)s)")
-    add("--rounds", type=_count, default=15, help="default: %(default)s")
+    add("--rounds", type=positive, default=15, help="default: %(default)s")
     add("--bytes", type=_size, help="how much each run moves (default: under a second's worth)")
     add("--dtf-args", type=shlex.split, default=[], metavar="FLAGS", help="as in --dtf-args='--via recv-buf'")
     add("--guest", action="store_true", help="use the Soft-RoCE guest even if the host has a device")
@@ -62,19 +57,10 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 def _find_dtf_perf() -> Path:
-    program = Path(os.environ.get("DTF_BUILD") or ROOT / "build").resolve() / "bin" / "dtf-perf"
+    program = build_folder() / "bin" / "dtf-perf"
     if not program.is_file():
         raise ComparisonError(f"{program} is missing; build it with `cmake -B build && cmake --build build`")
     return program
-
-
-def _describe(link: Link) -> str:
-    kind = "Soft-RoCE" if link.sender.software else "RDMA"
-    where = "the guest" if os.environ.get("DTF_TEST_GUEST") else platform.node()
-    return (
-        f"{kind} from {link.sender.device} to {link.receiver.device}, on {where} "
-        f"({os.cpu_count()} cores, Linux {platform.release()})"
-    )
 
 
 def _measure(arguments: argparse.Namespace) -> str:
@@ -82,32 +68,18 @@ def _measure(arguments: argparse.Namespace) -> str:
     contenders = line_up(_find_dtf_perf(), arguments.dtf_args)
     works = [plan_work(size, arguments.bytes, link.sender.software) for size in arguments.sizes]
     samples = run_rounds(functools.partial(run_once, link), contenders, works, arguments.rounds)
-    report = summarise(_describe(link), samples)
+    report = summarise(describe_link(link), samples)
     return json.dumps(dataclasses.asdict(report), indent=2) if arguments.json else format_text(report)
-
-
-def _measure_with_rdma(arguments: argparse.Namespace) -> int:
-    """The guest has one stream for progress and errors, so the report comes back in a file."""
-    _find_dtf_perf()
-    if status := subprocess.call([ROOT / "scripts" / "install-deps", "perf"]):
-        return status
-    wrapper = [str(ROOT / "scripts" / "with-rdma"), *(["--guest"] if arguments.guest else [])]
-    again = [sys.executable, str(ROOT / "perf" / "compare"), MEASURE_HERE, *sys.argv[1:]]
-    seconds = GUEST_SECONDS_PER_ROUND_AND_SIZE * arguments.rounds * len(arguments.sizes)
-    with tempfile.TemporaryDirectory() as out:
-        environment = {"GUEST_SECONDS": str(seconds), **os.environ, "GUEST_OUT": out}
-        status = subprocess.call(wrapper + again, env=environment, stdout=sys.stderr)
-        if status == 0:
-            print(Path(out, REPORT_FILE).read_text())
-    return status
 
 
 def main() -> int:
     arguments = _parse_arguments()
     try:
         if not arguments.measure_here:
-            return _measure_with_rdma(arguments)
-        Path(os.environ["GUEST_OUT"], REPORT_FILE).write_text(_measure(arguments))
+            _find_dtf_perf()
+            seconds = GUEST_SECONDS_PER_ROUND_AND_SIZE * arguments.rounds * len(arguments.sizes)
+            return measure_with_rdma("compare", arguments.guest, seconds)
+        hand_back(_measure(arguments))
     except ComparisonError as error:
         print(f"compare: {error}", file=sys.stderr)
         return 1

@@ -37,13 +37,19 @@ class Commands:
     client: list[str]
 
 
-class Contender(Protocol):
+class Entrant(Protocol):
+    """Whatever takes turns in the rounds."""
+
     @property
     def name(self) -> str: ...
 
     @property
     def attempts(self) -> int:
         """How often a spoiled run may be tried."""
+
+
+class Contender(Entrant, Protocol):
+    """A server and a client that are started for each run."""
 
     def commands(self, link: Link, work: Work, tcp_port: int) -> Commands: ...
 

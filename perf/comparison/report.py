@@ -36,14 +36,14 @@ class Report:
     rows: list[Row]
 
 
-def _spread(values: list[float]) -> Spread:
+def spread_of(values: list[float]) -> Spread:
     lower, median, upper = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values * 3
     return Spread(median, lower, upper, values)
 
 
 def _row(samples: Sequence[Sample]) -> Row:
     names = dict.fromkeys(sample.contender for sample in samples)
-    spreads = {name: _spread([s.mib_per_s for s in samples if s.contender == name]) for name in names}
+    spreads = {name: spread_of([s.mib_per_s for s in samples if s.contender == name]) for name in names}
     ratios = {
         baseline: spreads[DTF].median / max(spreads[name].median for name in modes)
         for baseline, modes in BASELINES.items()
@@ -68,23 +68,27 @@ def format_size(size: int) -> str:
     return f"{size} B"
 
 
-def _format_spread(spread: Spread) -> str:
+def format_spread(spread: Spread) -> str:
     return f"{spread.median:.1f} ({spread.lower_quartile:.1f}-{spread.upper_quartile:.1f})"
+
+
+def format_table(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.rjust, line, widths)) for line in table]
 
 
 def format_text(report: Report) -> str:
     table = [["size", *report.paths, *(f"dtf / {baseline}" for baseline in BASELINES)]]
     for row in report.rows:
-        spreads = (_format_spread(row.mib_per_s[name]) for name in report.paths)
+        spreads = (format_spread(row.mib_per_s[name]) for name in report.paths)
         table.append([format_size(row.size), *spreads, *(f"{ratio:.2f}" for ratio in row.ratios.values())])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     rounds = len(report.rows[0].mib_per_s[DTF].rounds)
     return "\n".join(
         [
             report.setting,
             *(f"  {name}: {path}" for name, path in report.paths.items()),
             "",
-            *("  ".join(map(str.rjust, line, widths)) for line in table),
+            *format_table(table),
             "",
             f"MiB/s: the median (and quartiles) of {rounds} interleaved rounds.",
             "The ratio to ib_send_bw is to the better of its two modes.",

@@ -4,8 +4,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from .contenders import Contender, Reading, Work
+from .contenders import Contender, Entrant, Reading, Work
 from .ends import Link
 from .errors import ComparisonError, SpoiledRun
 from .pair import free_tcp_port, run_pair
@@ -55,10 +56,10 @@ def run_once(link: Link, contender: Contender, work: Work) -> Reading:
     return reading
 
 
-Run = Callable[[Contender, Work], Reading]
+AnyEntrant = TypeVar("AnyEntrant", bound=Entrant)
 
 
-def _take_sample(run: Run, contender: Contender, work: Work) -> Sample:
+def _take_sample(run: Callable[[AnyEntrant, Work], Reading], contender: AnyEntrant, work: Work) -> Sample:
     for attempt in range(contender.attempts):
         try:
             reading = run(contender, work)
@@ -71,7 +72,12 @@ def _take_sample(run: Run, contender: Contender, work: Work) -> Sample:
     raise ComparisonError(cause)
 
 
-def run_rounds(run: Run, contenders: Sequence[Contender], works: Sequence[Work], rounds: int) -> list[Sample]:
+def run_rounds(
+    run: Callable[[AnyEntrant, Work], Reading],
+    contenders: Sequence[AnyEntrant],
+    works: Sequence[Work],
+    rounds: int,
+) -> list[Sample]:
     """Each round starts with the next contender, so that none always runs first."""
     samples = []
     for number in range(rounds):

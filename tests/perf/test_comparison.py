@@ -11,6 +11,7 @@ from comparison.errors import ComparisonError, SpoiledRun
 from comparison.pair import free_tcp_port, run_pair
 from comparison.report import format_text, summarise
 from comparison.rounds import Sample, plan_work, run_rounds
+from comparison.steps import report as steps
 
 WORK = Work(65536, 768)
 CONTENDERS = line_up(Path("dtf-perf"), [])
@@ -117,3 +118,12 @@ def test_a_pair_that_hangs_is_ended():
     listen = f"import socket; socket.create_server(('127.0.0.1', {port})).accept()"
     with pytest.raises(SpoiledRun, match="did not end within"):
         run_pair(Commands([sys.executable, "-c", listen], ["sleep", "60"]), port, 0.1)
+
+
+def test_a_steps_ratio_is_to_the_fastest_other_contender():
+    rates = {"ours": [100, 800, 400], "slow": [50, 50, 50], "fast": [160, 160, 1000]}
+    samples = [Sample(name, 16 << 20, 5, rate, "", 0) for name in rates for rate in rates[name]]
+    row = steps.summarise_row("RecvTensor", "ours", samples)
+    assert (row.step_us["ours"].median, row.ratio) == pytest.approx((40_000, 2.5))
+    text = steps.format_text(steps.Report("here", dict.fromkeys(rates, ""), [row]))
+    assert all(part in text for part in ("RecvTensor, 16 MiB", "400.0 MiB/s", "2.50", "of 3 interleaved"))

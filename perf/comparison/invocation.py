@@ -1,0 +1,56 @@
+"""What the commands share: finding the build, and running again where the devices are."""
+
+import argparse
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .ends import Link
+
+ROOT = Path(__file__).resolve().parents[2]
+REPORT_FILE = "report"
+MEASURE_HERE = "--measure-here"
+INTERRUPTED = 130
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]*", text):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
+    return int(text)
+
+
+def build_folder() -> Path:
+    return Path(os.environ.get("DTF_BUILD") or ROOT / "build").resolve()
+
+
+def describe_host() -> str:
+    where = "the guest" if os.environ.get("DTF_TEST_GUEST") else platform.node()
+    return f"{where} ({os.cpu_count()} cores, Linux {platform.release()})"
+
+
+def describe_link(link: Link) -> str:
+    kind = "Soft-RoCE" if link.sender.software else "RDMA"
+    return f"{kind} from {link.sender.device} to {link.receiver.device}, on {describe_host()}"
+
+
+def measure_with_rdma(program: str, guest: bool, seconds: int) -> int:
+    """The guest has one stream for progress and errors, so the report comes back in a file."""
+    if status := subprocess.call([ROOT / "scripts" / "install-deps", "perf"]):
+        return status
+    wrapper = [str(ROOT / "scripts" / "with-rdma"), *(["--guest"] if guest else [])]
+    again = [sys.executable, str(ROOT / "perf" / program), MEASURE_HERE, *sys.argv[1:]]
+    with tempfile.TemporaryDirectory() as out:
+        environment = {"GUEST_SECONDS": str(seconds), **os.environ, "GUEST_OUT": out}
+        status = subprocess.call(wrapper + again, env=environment, stdout=sys.stderr)
+        if status == 0:
+            print(Path(out, REPORT_FILE).read_text())
+    return status
+
+
+def hand_back(report: str) -> None:
+    """From the run that measure_with_rdma started."""
+    Path(os.environ["GUEST_OUT"], REPORT_FILE).write_text(report)

@@ -1,0 +1,1 @@
+"""Measures steps of TensorFlow that move a tensor between two worker tasks."""

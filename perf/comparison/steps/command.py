@@ -1,0 +1,131 @@
+"""The command line, and the two comparisons."""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import re
+import sys
+
+from ..contenders import SEND_EVENTS, SEND_POLLING, Perftest, Reading, Work
+from ..ends import link_from_environment
+from ..errors import ComparisonError
+from ..invocation import (
+    INTERRUPTED,
+    MEASURE_HERE,
+    build_folder,
+    describe_host,
+    describe_link,
+    hand_back,
+    measure_with_rdma,
+    positive,
+)
+from ..rounds import MIB, plan_work, run_once, run_rounds
+from .report import Report, format_text, summarise_row
+from .workers import LOOPBACK, Place, Workers
+
+PROGRAM = "compare-tensorflow"
+LARGE = 16 * MIB
+NATIVE_STEPS = [
+    ("RecvTensor", Work(LARGE, 20)),
+    ("all-reduce", Work(LARGE, 10)),
+    ("RecvTensor", Work(4, 400)),
+]
+GUEST_START_SECONDS = 600
+GUEST_SECONDS_PER_ROUND = 120
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        allow_abbrev=False,
+        description="Times TensorFlow's steps over grpc+shm and plain grpc, and prints medians and ratios.",
+        epilog="It uses the build in $DTF_BUILD (default: build), configured with -DDTF_TENSORFLOW_PYTHON.",
+    )
+    add = parser.add_argument
+    add("--rdma", action="store_true", help="compare grpc+rdma with ib_send_bw, through scripts/with-rdma")
+    add("--guest", action="store_true", help="like --rdma, but in the guest even if the host has a device")
+    add("--rounds", type=positive, default=15, help="default: %(default)s")
+    add("--json", action="store_true", help="print JSON, with every round's figure")
+    add(MEASURE_HERE, action="store_true", help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def _find_python() -> str:
+    """The interpreter whose TensorFlow the adapter was built for."""
+    build = build_folder()
+    if not (build / "python" / "dtf" / "libdtf_tensorflow.so").is_file():
+        raise ComparisonError(
+            f"{build} has no adapter; build it with "
+            f"`cmake -B {build} -DDTF_TENSORFLOW_PYTHON=PYTHON && cmake --build {build}`"
+        )
+    if python := os.environ.get("DTF_TENSORFLOW_PYTHON"):
+        return python
+    with contextlib.suppress(OSError):
+        cache = (build / "CMakeCache.txt").read_text()
+        if entry := re.search(r"^DTF_TENSORFLOW_PYTHON:\w+=(.+)$", cache, re.MULTILINE):
+            return entry[1]
+    raise ComparisonError(f"{build} doesn't say which Python it is for; set DTF_TENSORFLOW_PYTHON")
+
+
+def _run_steps(operation: str, workers: Workers, work: Work) -> Reading:
+    return workers.run(operation, work)
+
+
+def _beside_grpc(cleanup: contextlib.ExitStack, python: str, rounds: int) -> Report:
+    ours, plain = (Workers(cleanup, python, protocol, LOOPBACK) for protocol in ("grpc+shm", "grpc"))
+    plain.await_start()
+    version = ours.await_start()
+    rows = []
+    for operation, work in NATIVE_STEPS:
+        samples = run_rounds(functools.partial(_run_steps, operation), [ours, plain], [work], rounds)
+        rows.append(summarise_row(operation, ours.name, samples))
+    return Report(f"TensorFlow {version} on {describe_host()}", {s.contender: s.path for s in samples}, rows)
+
+
+def _beside_perftest(cleanup: contextlib.ExitStack, python: str, rounds: int) -> Report:
+    link = link_from_environment()
+    ours = Workers(
+        cleanup, python, "grpc+rdma", [Place(e.address, e.device) for e in (link.receiver, link.sender)]
+    )
+    version = ours.await_start()
+
+    def run(contender: Workers | Perftest, work: Work) -> Reading:
+        if isinstance(contender, Workers):
+            return contender.run("RecvTensor", work)
+        return run_once(link, contender, work)
+
+    contenders: list[Workers | Perftest] = [ours, Perftest(SEND_POLLING), Perftest(SEND_EVENTS)]
+    samples = run_rounds(run, contenders, [plan_work(LARGE, None, link.sender.software)], rounds)
+    row = summarise_row("RecvTensor", ours.name, samples)
+    return Report(
+        f"TensorFlow {version}, {describe_link(link)}", {s.contender: s.path for s in samples}, [row]
+    )
+
+
+def _measure(arguments: argparse.Namespace, python: str) -> str:
+    compare = _beside_perftest if arguments.measure_here else _beside_grpc
+    with contextlib.ExitStack() as cleanup:
+        report = compare(cleanup, python, arguments.rounds)
+    return json.dumps(dataclasses.asdict(report), indent=2) if arguments.json else format_text(report)
+
+
+def main() -> int:
+    arguments = _parse_arguments()
+    try:
+        python = _find_python()
+        if arguments.measure_here:
+            hand_back(_measure(arguments, python))
+        elif arguments.rdma or arguments.guest:
+            seconds = GUEST_START_SECONDS + GUEST_SECONDS_PER_ROUND * arguments.rounds
+            return measure_with_rdma(PROGRAM, arguments.guest, seconds)
+        else:
+            print(_measure(arguments, python))
+    except ComparisonError as error:
+        print(f"{PROGRAM}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0
