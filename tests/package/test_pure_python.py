@@ -46,6 +46,7 @@ def source_in_command(site, origin):
             {"url": "https://example.invalid/dtf_rdma-1.2-py3-none-any.whl", "archive_info": {}},
             [UNKNOWN_SOURCE],
         ),
+        ({"url": "file:///", "dir_info": {"editable": True}}, ["--editable", "/"]),
         ({"url": "file:///removed/since", "dir_info": {}}, [UNKNOWN_SOURCE]),
     ],
 )

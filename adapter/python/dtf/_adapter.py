@@ -5,10 +5,13 @@ import json
 from pathlib import Path
 from types import ModuleType
 
+import dtf
 from dtf._identity import describe, identify
 from dtf._rebuild import rebuild_command
 
-PACKAGE = Path(__file__).absolute().parent
+RECORD = "built_for.json"
+# An editable install keeps what was built apart from the Python files.
+PACKAGE = next((Path(p) for p in dtf.__path__ if Path(p, RECORD).exists()), Path(__file__).parent).absolute()
 
 
 def load() -> ctypes.CDLL:
@@ -48,7 +51,7 @@ def _import_tensorflow() -> ModuleType:
 
 def _built_for() -> dict[str, str]:
     try:
-        identity: dict[str, str] = json.loads((PACKAGE / "built_for.json").read_text())
+        identity: dict[str, str] = json.loads((PACKAGE / RECORD).read_text())
     except (OSError, ValueError) as error:
         raise _needs_rebuild(f"dtf's adapter is not built, or is damaged: {error}") from error
     return identity

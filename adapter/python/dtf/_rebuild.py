@@ -39,7 +39,8 @@ def _source_arguments(package: Path) -> list[str]:
         return [UNKNOWN_SOURCE]
     elif url.scheme == "file" and "subdirectory" not in origin:
         path = unquote(url.path)
-        return [path if Path(path).exists() else UNKNOWN_SOURCE]
+        editable = ["--editable"] if origin.get("dir_info", {}).get("editable") else []
+        return [*editable, path if Path(path).exists() else UNKNOWN_SOURCE]
     else:
         source = origin["url"]
     return [f"{source}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else source]
