@@ -1,10 +1,10 @@
 #include "control/memory/arena.h"
 
+#include "base/available.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/thread.h"
-#include "control/memory/available.h"
 #include "control/memory/free_lists.h"
 
 #include <pthread.h>

@@ -1,8 +1,8 @@
 #include "control/transfer/file.h"
 
+#include "base/available.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/memory/available.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,6 @@
 #include "plugin/loader/registrations.h"
 
+#include "base/available.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "base/thread.h"
@@ -31,6 +32,13 @@ static void dequeue(struct registrations *registrations, struct registration *re
     registrations->queued--;
 }
 
+/* Pinning brings in every page, and an allocator's region may be far larger than what it will ever hold. */
+static bool leaves_enough_memory(const dtf_buffer *region)
+{
+    uint64_t available = memory_available("");
+    return available == 0 || region->size <= available / ROUTER_PINNED_SHARE;
+}
+
 /* Drops the lock meanwhile. */
 static void register_first(struct registrations *registrations)
 {
@@ -38,7 +46,8 @@ static void register_first(struct registrations *registrations)
     dequeue(registrations, registration);
     registrations->running = registration;
     pthread_mutex_unlock(&registrations->lock);
-    transports_register_memory(registrations->transports, &registration->region);
+    if (leaves_enough_memory(&registration->region))
+        transports_register_memory(registrations->transports, &registration->region);
     pthread_mutex_lock(&registrations->lock);
     registrations->running = NULL;
     pthread_cond_broadcast(&registrations->finished);

@@ -16,6 +16,7 @@ extern "C" {
 #endif
 
 #define ROUTER_MAX_TRANSPORTS 8
+#define ROUTER_PINNED_SHARE 4
 #define ROUTER_MAX_TASK 511 /* The length of a task's name. */
 #define ROUTER_MAX_ROUTES 65536
 #define ROUTER_MAX_SESSIONS 16384
@@ -129,8 +130,9 @@ bool router_register_memory(struct router *router, const dtf_buffer *region);
 
 /* The same on a background thread, in the order of the calls, for a caller that must not block. `region` is
  * copied. Its memory may be used at once, and moves as unregistered memory does until its turn, or for good
- * if a plugin refuses it. False if it will not be registered: the queue is full, memory ran out, or the
- * router has stopped. router_stop drops what is still queued. */
+ * if a plugin refuses it or it is above 1/ROUTER_PINNED_SHARE of the memory that is available. False if it
+ * will not be registered: the queue is full, memory ran out, or the router has stopped. router_stop drops
+ * what is still queued. */
 bool router_register_memory_soon(struct router *router, const dtf_buffer *region);
 
 /* Drops the region's registration if that is still queued, and waits for it if it is running, so the memory

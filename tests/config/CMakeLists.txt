@@ -1,3 +1,2 @@
 dtf_add_c_test(config native SOURCES config.c LIBRARIES dtf_config)
 dtf_add_c_test(arena native SOURCES arena.c LIBRARIES dtf_arena)
-dtf_add_c_test(available native SOURCES available.c LIBRARIES dtf_arena)

@@ -1,4 +1,5 @@
 /* Registration in the background. Each region is a gate at which the plugin waits until the test opens it. */
+#include "base/available.h"
 #include "tests/loader/host.h"
 #include "tests/test.h"
 
@@ -56,6 +57,20 @@ static void unregistering_drops_a_queued_region_and_waits_for_a_running_one(void
     assert_int_equal(dropped, GATE_UNTOUCHED);
 }
 
+static void a_region_that_would_use_up_the_memory_is_not_pinned(void **state)
+{
+    (void)state;
+    static atomic_int huge, next;
+    struct node *node = node_with("a:0", {FIRST}, .option = {"fail", "promptness"});
+    dtf_buffer region = {sizeof region, .data = &huge, .size = memory_available("") / 2};
+    assert_true(router_register_memory_soon(node->router, &region));
+    assert_true(register_soon(node, &next));
+    assert_soon(next == GATE_REACHED || huge == GATE_REACHED);
+    int reached = huge;
+    huge = next = GATE_OPEN;
+    assert_int_equal(reached, GATE_UNTOUCHED);
+}
+
 static void the_queue_is_bounded(void **state)
 {
     (void)state;
@@ -88,6 +103,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(unregistering_drops_a_queued_region_and_waits_for_a_running_one,
                                   free_all_nodes),
+        cmocka_unit_test_teardown(a_region_that_would_use_up_the_memory_is_not_pinned, free_all_nodes),
         cmocka_unit_test_teardown(the_queue_is_bounded, free_all_nodes),
         cmocka_unit_test_teardown(stopping_waits_for_a_running_region_and_refuses_more, free_all_nodes),
     };

@@ -1,6 +1,6 @@
 /* How much memory this process can have. */
-#ifndef DTF_CONTROL_MEMORY_AVAILABLE_H
-#define DTF_CONTROL_MEMORY_AVAILABLE_H
+#ifndef DTF_BASE_AVAILABLE_H
+#define DTF_BASE_AVAILABLE_H
 
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-#include "control/memory/available.h"
+#include "base/available.h"
 
 #include "base/macros.h"
 #include "tests/test.h"
