@@ -46,14 +46,17 @@ PluginOptions verbs_options()
     return found;
 }
 
-PluginOptions no_options()
+// A wake-up on one host costs microseconds, and a longer poll would take a core from TensorFlow's own threads.
+PluginOptions shm_options()
 {
-    return {};
+    PluginOptions chosen;
+    chosen.options.push_back({"poll_us", "100"});
+    return chosen;
 }
 
 constexpr Protocol kProtocols[] = {
     {"grpc+rdma", "libdtf_rdma.so", verbs_options},
-    {"grpc+shm", "libdtf_shm.so", no_options},
+    {"grpc+shm", "libdtf_shm.so", shm_options},
 };
 
 } // namespace
