@@ -20,6 +20,8 @@ namespace
 
 constexpr uint64_t kNsPerMs = 1000000;
 constexpr int64_t kMaxTimeoutMs = int64_t{1} << 42; // Over a century, and fits in nanoseconds.
+// Longer than a plugin gives a silent peer to answer a cancel.
+constexpr std::chrono::seconds kMaxCancelWait{3};
 
 uint64_t monotonic_ns()
 {
@@ -53,6 +55,7 @@ Fetch::Fetch(const Source &source, const char *method, tensorflow::CallOptions *
         return static_cast<dtf_code>(status.code());
     };
     done = [](RouterFetch *base, router_outcome outcome, const dtf_error *error) {
+        static_cast<Fetch *>(base)->note_plugin_done();
         run_soon([self = static_cast<Fetch *>(base), outcome,
                   status = error ? status_of(*error) : absl::OkStatus()] {
             self->on_plugin_done(outcome, status);
@@ -63,6 +66,7 @@ Fetch::Fetch(const Source &source, const char *method, tensorflow::CallOptions *
 void Fetch::start(const tensor_key &key, bool on_device)
 {
     on_device_ = on_device;
+    for_collective_ = key.kind == TENSOR_KEY_RECV_BUF;
     size_t key_size = tensor_key_size(&key);
     bool beyond_plugin = key_size > DTF_PLUGIN_MAX_KEY || source_.node.stopping();
     if (on_device || route_uses_grpc(source_.peer.route) ||
@@ -109,12 +113,30 @@ void Fetch::submit()
 
 void Fetch::cancel()
 {
-    std::lock_guard guard(lock_);
+    std::unique_lock guard(lock_);
     cancelled_ = true;
-    if (way_ == Way::Plugin)
-        router_cancel(source_.peer.route, this);
-    else if (way_ == Way::Grpc)
+    if (way_ == Way::Grpc)
         fallback_options_.StartCancel();
+    if (way_ != Way::Plugin)
+        return;
+    router_cancel(source_.peer.route, this);
+    guard.unlock();
+    // A collective that times out frees its op's context once this returns, and our callback uses that.
+    if (for_collective_)
+        await_plugin();
+}
+
+void Fetch::await_plugin()
+{
+    std::unique_lock guard(plugin_done_lock_);
+    plugin_done_changed_.wait_for(guard, kMaxCancelWait, [this] { return plugin_done_; });
+}
+
+void Fetch::note_plugin_done()
+{
+    std::lock_guard guard(plugin_done_lock_);
+    plugin_done_ = true;
+    plugin_done_changed_.notify_all();
 }
 
 absl::Status Fetch::make_room(dtf_bytes metadata, uint64_t size, void **data)

@@ -7,6 +7,7 @@
 
 #include "tensorflow/core/distributed_runtime/worker_interface.h"
 
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 
@@ -60,6 +61,8 @@ class Fetch : private RouterFetch
 
     void submit();
     void cancel();
+    void await_plugin();
+    void note_plugin_done();
     absl::Status make_room(dtf_bytes metadata, uint64_t size, void **data);
     void on_plugin_done(router_outcome outcome, const absl::Status &status);
     void fall_back();
@@ -71,6 +74,7 @@ class Fetch : private RouterFetch
     tensorflow::CallOptions *const options_;
     tensorflow::StatusCallback done_;
     bool on_device_ = false;
+    bool for_collective_ = false;
     std::string key_;
     std::string expected_metadata_;
 
@@ -85,6 +89,10 @@ class Fetch : private RouterFetch
     bool cancelled_ = false;
     // With `options_` themselves, a cancel could fall between our callback and gRPC's.
     tensorflow::CallOptions fallback_options_;
+
+    std::mutex plugin_done_lock_; // No other lock is taken under it.
+    std::condition_variable plugin_done_changed_;
+    bool plugin_done_ = false;
 };
 
 } // namespace dtf

@@ -2,6 +2,7 @@
 
 #include "adapter/src/callbacks.h"
 #include "adapter/src/encoding.h"
+#include "adapter/src/loan.h"
 #include "adapter/src/node.h"
 #include "adapter/src/worker.h"
 
@@ -32,7 +33,7 @@ class Request : public std::enable_shared_from_this<Request>
 
   private:
     void on_tensor(const absl::Status &status, const tensorflow::Tensor &tensor, bool dead);
-    void on_buffer(const absl::Status &status, Worker::Hook *hook);
+    void on_buffer(const BufferName &name, const absl::Status &status, Worker::Hook *hook);
 
     // True once. Whoever gets that must reply.
     bool claim()
@@ -54,8 +55,9 @@ class Request : public std::enable_shared_from_this<Request>
 
     // The payload is in one of these. They are written between the claim and the reply.
     tensorflow::Tensor tensor_;
-    Worker::Hook *hook_ = nullptr;
     std::string bytes_;
+
+    std::optional<Loan> loan_; // RecvBuf's.
 };
 
 void Request::start(dtf_bytes key_bytes)
@@ -80,10 +82,11 @@ void Request::start(dtf_bytes key_bytes)
                                                      const tensorflow::Tensor &tensor,
                                                      bool dead) { self->on_tensor(status, tensor, dead); });
     } else {
-        worker_.take_buffer(key.step, std::string(text_of(key.name)), std::string(text_of(key.device)),
-                            key.incarnation,
-                            [self = held_by_plugin_](const absl::Status &status, Worker::Hook *hook) {
-                                self->on_buffer(status, hook);
+        BufferName name = {key.step, std::string(text_of(key.name)), std::string(text_of(key.device)),
+                           key.incarnation};
+        worker_.take_buffer(name.step, name.key, name.device, name.incarnation,
+                            [self = held_by_plugin_, name](const absl::Status &status, Worker::Hook *hook) {
+                                self->on_buffer(name, status, hook);
                             });
     }
 }
@@ -111,7 +114,7 @@ void release_hook(Worker::Hook *hook)
         run_soon([hook] { tensorflow::BufRendezvous::DoneWithHook(hook); });
 }
 
-void Request::on_buffer(const absl::Status &status, Worker::Hook *hook)
+void Request::on_buffer(const BufferName &name, const absl::Status &status, Worker::Hook *hook)
 {
     if (!claim())
         return release_hook(hook);
@@ -122,7 +125,8 @@ void Request::on_buffer(const absl::Status &status, Worker::Hook *hook)
     }
     std::string_view payload = hook->prod_value->tensor_data();
     if (payload.size() > kMaxCopiedBuffer) {
-        hook_ = hook;
+        tensor_ = *hook->prod_value;
+        loan_.emplace(*worker_.env()->collective_executor_mgr, name, hook);
         return reply(layout_of_bytes(payload.size()), payload);
     }
     bytes_ = payload;
@@ -176,9 +180,14 @@ void Request::cancel(const dtf_error &why)
 void Request::end()
 {
     node_.reply_ended();
-    release_hook(hook_);
     std::shared_ptr<Request> self = std::move(held_by_plugin_);
-    if (tensor_.TotalBytes() + bytes_.size() > kMaxFreedInline)
+    if (loan_)
+        run_soon([last = std::move(self)] {
+            // While it is shared, the collective's result can't be updated in place.
+            last->tensor_ = tensorflow::Tensor();
+            last->loan_->give_back();
+        });
+    else if (tensor_.TotalBytes() + bytes_.size() > kMaxFreedInline)
         run_soon([last = std::move(self)] {});
 }
 

@@ -1,7 +1,9 @@
 """The processes that run TensorFlow, and calls into them. This side never imports it."""
 
+import contextlib
 import itertools
 import os
+import signal
 import socket
 import subprocess
 import threading
@@ -131,6 +133,20 @@ class Task:
         if self.status is None:
             self.status = self.launcher.ask("kill", self.pid)
         self.connection.close()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            threads = Path(f"/proc/{self.pid}/task")
+            wait_until(
+                lambda: all("T (stopped)" in each.read_text() for each in threads.glob("*/status")),
+                f"{self.name} has stopped",
+            )
+            yield
+        finally:
+            if self.status is None:
+                os.kill(self.pid, signal.SIGCONT)
 
     def ask_to_exit(self):
         self.connection.close()

@@ -1,7 +1,12 @@
 """Collectives and training under MultiWorkerMirroredStrategy, whose payloads go by RecvBuf."""
 
+import time
+
 import pytest
 from clusters import MIB
+
+ASKING_SECONDS = 0.5  # For a worker that has begun a collective to ask for its first chunk.
+UNWINDING_SECONDS = 0.5  # Less than a plugin gives a silent peer to answer a cancel.
 
 
 def join(cluster):
@@ -62,3 +67,25 @@ def test_an_all_reduce_fails_without_its_peer(new_twins, fault, expected):
 
     with new_twins(worker=2) as twins:
         assert twins.same(scenario) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.native
+def test_an_all_reduce_is_over_when_it_times_out_on_a_frozen_peer(new_twins):
+    """The timeout frees the op's context, so the ring must not be left to resume later."""
+
+    def scenario(cluster):
+        join(cluster)
+        cluster.together(cluster.living(), "collectives.all_reduce", MIB)
+        survivor, peer = cluster["worker:0"], cluster["worker:1"]
+        peer.begin("collectives.all_reduce", MIB)
+        time.sleep(ASKING_SECONDS)
+        with peer.frozen():
+            error = survivor.call("collectives.all_reduce_fails", MIB, "float32", 1)
+            time.sleep(UNWINDING_SECONDS)
+            unwound = "Aborting RingReduce" in survivor.output()
+            peer.kill()
+        return error["type"], unwound, survivor.call("node.run_an_op")
+
+    with new_twins(worker=2) as twins:
+        assert twins.same(scenario) == ("DeadlineExceededError", True, MIB)
