@@ -32,6 +32,15 @@ def test_an_aborted_step_reports_its_root_cause(survivors, failing):
     assert result == ("InvalidArgumentError", True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [("close", "CancelledError"), ("deadline", "DeadlineExceededError"), ("abort", "InvalidArgumentError")],
+)
+def test_a_receive_ends_with_its_step_though_the_sender_has_no_part_in_it(survivors, how, expected):
+    assert survivors.call("failures.end_bare_receive", how, moving=8, keep=status()) == (expected,)
+
+
 def test_a_receive_from_an_unknown_device_names_it(survivors):
     absent = device(1).replace("CPU:0", "CPU:7")
     result = survivors.call("failures.receive_from", absent, 1, moving=0, keep=status("CPU:7"))

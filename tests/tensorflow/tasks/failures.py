@@ -96,3 +96,24 @@ def finish_bare_receive():
 
 def repeat_bare_receive():
     return error_of(held["session"].run, held["receive"])
+
+
+def end_bare_receive(how):
+    """Nothing is cancelled on the source, so the step ends only if the receive itself is."""
+    source = device(1)
+    source_incarnation = incarnation(source)
+    with open_session() as session:
+        receive, echo = bare_receive(source, source_incarnation), round_trip(source)
+        session.run(echo)
+        if how == "deadline":
+            return error_of(session.run, receive, options=v1.RunOptions(timeout_in_ms=DEADLINE_MS))
+        gate = tf.queue.FIFOQueue(1, tf.bool, shapes=[[]])
+        check = tf.raw_ops.Assert(condition=gate.dequeue(), data=["the root cause"])
+        fail = gate.enqueue(False)
+        step = start_waiting(session, [receive, check], 1)
+        session.run(echo)
+        if how == "close":
+            session.close()
+        else:
+            session.run(fail)
+        return step.result()
