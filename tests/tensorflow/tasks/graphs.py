@@ -93,3 +93,14 @@ def pull(size, steps, source=None):
         received = via(0, numbers)
         checks = tf.reduce_sum(received), received[-1]
         return [tuple(map(int, session.run(checks))) for _ in range(steps)]
+
+
+def pull_between(source, destination, size):
+    """`size` bytes go from a device of another task to one of task 0."""
+    with open_session() as session:
+        with tf.device(source.replace("XLA_CPU", "CPU")):
+            numbers = tf.range(size // 8, dtype=tf.int64)
+        for name in (source, destination):
+            with tf.device(name):
+                numbers = tf.identity(numbers)
+        return int(session.run(tf.reduce_sum(numbers)))
