@@ -37,7 +37,7 @@ def test_an_adapter_that_does_not_load(package):
 
 def test_no_tensorflow_names_the_version_to_install(package):
     version = json.loads((package / "built_for.json").read_text())["version"]
-    assert refusal(sys.executable, PYTHONPATH=package.parent).endswith(f"install tensorflow-cpu=={version}")
+    assert refusal(sys.executable, PYTHONPATH=package.parent).endswith(f" tensorflow-cpu=={version}")
 
 
 def test_a_module_that_only_has_the_name(package):

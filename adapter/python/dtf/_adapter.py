@@ -40,10 +40,10 @@ def _import_tensorflow() -> ModuleType:
         if error.name != "tensorflow":
             raise
         built_for = _built_for()
-        installer = "conda" if built_for["origin"] == "conda" else "pip"
+        install = "conda install -c conda-forge" if built_for["origin"] == "conda" else "pip install"
         raise ImportError(
             f"dtf's adapter was built for {describe(built_for, {})}, but there is no TensorFlow here. "
-            f"Install it with:\n    {installer} install tensorflow-cpu=={built_for['version']}"
+            f"Install it with:\n    {install} tensorflow-cpu=={built_for['version']}"
         ) from error
     module: ModuleType = tensorflow
     return module
