@@ -6,6 +6,6 @@ dtf_add_test(tensorflow_rdma tensorflow-rdma ${PROJECT_SOURCE_DIR}/tests/cli/ski
              --protocol grpc+rdma)
 
 set_property(TEST tensorflow_shm tensorflow_rdma APPEND
-             PROPERTY ENVIRONMENT "DTF_TENSORFLOW_PYTHON=${DTF_TENSORFLOW_PYTHON}" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+             PROPERTY ENVIRONMENT PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
 set_tests_properties(tensorflow_shm PROPERTIES TIMEOUT 900 RUN_SERIAL ON)
 set_tests_properties(tensorflow_rdma PROPERTIES TIMEOUT 1800 RUN_SERIAL ON)
