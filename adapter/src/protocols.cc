@@ -46,7 +46,8 @@ PluginOptions verbs_options()
     return found;
 }
 
-// A wake-up on one host costs microseconds, and a longer poll would take a core from TensorFlow's own threads.
+// A wake-up on one host costs microseconds, and a longer poll would take a core from TensorFlow's own
+// threads.
 PluginOptions shm_options()
 {
     PluginOptions chosen;
