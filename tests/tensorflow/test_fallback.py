@@ -1,5 +1,7 @@
 """A peer that can't use the transport: gRPC after one warning, or an error where fallback is off."""
 
+import os
+
 import pytest
 from clusters import KIB, PLAIN, RDMA, total
 from processes import TaskError
@@ -8,15 +10,22 @@ SIZE = 256 * KIB
 STEPS = 3
 PULLED = [(sum(range(SIZE // 8)), SIZE // 8 - 1)] * STEPS
 WARNING = "dtf: warning: "
-NO_DEVICE = {"protocol": RDMA, "DTF_DEVICES": "no_such_device"}
+NO_DEVICE = {"protocol": RDMA, "first": ("node.hide_devices",)}
 PEERS = {"plain": {"protocol": PLAIN}, "device-less": {**NO_DEVICE, "DTF_FALLBACK": "1"}}
+
+
+needs_hiding = pytest.mark.skipif(
+    os.path.exists("/dev/infiniband") and os.geteuid() != 0, reason="only root can hide this host's devices"
+)
 
 
 def warnings(task):
     return [line for line in task.output().splitlines() if WARNING in line]
 
 
-@pytest.mark.parametrize("peer", ["plain", pytest.param("device-less", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "peer", ["plain", pytest.param("device-less", marks=[needs_hiding, pytest.mark.slow])]
+)
 def test_payloads_go_over_grpc_after_one_warning(new_cluster, peer):
     with new_cluster(worker=2) as cluster:
         master = cluster.serve("worker:0", DTF_FALLBACK="1")
@@ -33,7 +42,7 @@ def test_payloads_go_over_grpc_after_one_warning(new_cluster, peer):
         assert len(warnings(other)) == (0 if peer == "plain" else 1)
 
 
-@pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.parametrize("peer", ["plain", pytest.param("device-less", marks=needs_hiding)])
 def test_it_is_an_error_where_fallback_is_off(new_cluster, peer):
     with new_cluster(worker=2) as cluster:
         master = cluster.serve("worker:0")
@@ -43,8 +52,9 @@ def test_it_is_an_error_where_fallback_is_off(new_cluster, peer):
         assert total(master.call("node.stats"), "bytes_received") == 0
 
 
+@needs_hiding
 def test_a_server_without_a_device_is_refused_where_fallback_is_off(new_cluster):
-    with new_cluster(worker=1) as cluster, pytest.raises(TaskError, match=r"no_such_device|no RDMA device"):
+    with new_cluster(worker=1) as cluster, pytest.raises(TaskError, match="no RDMA device"):
         cluster.serve("worker:0", **NO_DEVICE)
 
 

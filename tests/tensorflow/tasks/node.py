@@ -9,6 +9,8 @@ import sys
 import tensorflow as tf
 
 NOBODY = 65534
+CLONE_NEWNS = 0x20000
+MS_REC_PRIVATE = 0x44000
 
 cluster = job = index = protocol = server = None
 
@@ -22,6 +24,17 @@ def limit_locked_memory(limit):
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
     os.setresuid(NOBODY, NOBODY, 0)
     ctypes.CDLL(None).setfsuid(0)
+
+
+def hide_devices():
+    """As in a container that wasn't given them. Only this thread, and those that it starts, are affected."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if os.path.exists("/dev/infiniband") and (
+        libc.unshare(CLONE_NEWNS)
+        or libc.mount(None, b"/dev", None, MS_REC_PRIVATE, None)
+        or libc.mount(b"none", b"/dev/infiniband", b"tmpfs", 0, None)
+    ):
+        raise OSError(ctypes.get_errno(), "hiding the RDMA devices")
 
 
 def run_an_op():
