@@ -2,7 +2,7 @@
 
 import pytest
 from clusters import device
-from processes import TaskError
+from processes import IN_GUEST, TaskError
 
 SQUARE = [[7, 10], [15, 22]]
 SQUARE_BYTES = 16
@@ -48,7 +48,8 @@ def test_the_context_is_torn_down_under_a_large_op(new_twins, synchronous):
         workers = {"worker": cluster.jobs["worker"]}
         cluster.serve("worker:0", "worker:1", jobs=workers)
         client = connect(cluster, synchronous, workers)
-        client.call("eager.tear_down_under_a_large_op", 1024)
+        # Under emulation a larger op outlasts the test, and even a stock worker then crashes as it exits.
+        client.call("eager.tear_down_under_a_large_op", 128 if IN_GUEST else 1024)
         client.exits_cleanly()
         with cluster.moving(32):
             return cluster["worker:0"].call("graphs.pull", 32, 1)
