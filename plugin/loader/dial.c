@@ -5,6 +5,7 @@
 #include "plugin/loader/router_private.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define FIRST_RETRY_MS 4
 /* A peer may keep saying that its own offer is on the way, if it can't reach us. Then ours insists. */
@@ -39,7 +40,7 @@ void dial_succeeded(struct route *route)
     reset(route);
 }
 
-static void fail(struct route *route, const dtf_error *cause)
+void dial_fail(struct route *route, const dtf_error *cause)
 {
     error_format(&route->failure, cause->code, "connect to %s: %s", route->task, cause->message);
     fetches_end_waiting(route, FETCH_ROUTE_FAILED);
@@ -61,7 +62,7 @@ static void retry_later(struct route *route)
                       clock_now() + MIN(delay_ms, ROUTER_MAX_RETRY_MS) * NS_PER_MS))
         pthread_cond_signal(&router->work);
     else
-        fail(route, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
+        dial_fail(route, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
 }
 
 static void peer_unreachable(struct route *route, const dtf_error *cause)
@@ -94,7 +95,7 @@ static void no_transport_works(struct route *route, const dtf_error *causes)
     if (!router->transports.fallback) {
         error_format(&text, DTF_FAILED_PRECONDITION, "no transport works, and fallback to gRPC is off: %s",
                      causes->message);
-        fail(route, &text);
+        dial_fail(route, &text);
         return;
     }
     if (router->transports.usable_count == 0) {
@@ -158,7 +159,7 @@ void dial_advance(struct route *route)
         dtf_error cause = {0};
         struct session *session;
         if (session_create(route, transport, false, &session, &cause) != DTF_OK) {
-            fail(route, &cause);
+            dial_fail(route, &cause);
             return;
         }
         cause.code =
@@ -214,7 +215,7 @@ static void end_attempt(struct session *attempt, enum verdict verdict, const dtf
         no_transport_works(route, cause);
         break;
     case VERDICT_FAIL:
-        fail(route, cause);
+        dial_fail(route, cause);
         break;
     }
 }
@@ -318,6 +319,8 @@ static void call_answered(struct session *session, dtf_bytes bytes)
     case HANDSHAKE_ANSWER:
         if (session->state == SESSION_OPENING)
             session->peer_instance = answer.instance;
+        if (session->caller[0] == '\0')
+            memcpy(session->caller, answer.task, sizeof session->caller);
         session_ops(session)->finish(session->peer, NULL, answer.body);
         break;
     case HANDSHAKE_PLUGIN_ERROR:

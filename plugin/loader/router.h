@@ -37,6 +37,8 @@ struct router_exchange; /* One handshake call that the host is carrying. */
 struct router_request {
     dtf_request *request;
     const dtf_plugin_ops *ops;
+    /* The task that the peer says it is, also where this node dialled it as "HOST:PORT". */
+    const char *caller;
 };
 
 struct router_host {
@@ -83,6 +85,10 @@ void router_destroy(struct router *router);
  * NULL if memory or the bound on routes ran out, or the name is too long. */
 struct route *router_route(struct router *router, const char *task);
 const char *route_task(const struct route *route);
+
+/* For a task that has died, moved or left: closes its sessions, fails its fetches with `why`, and forgets
+ * that it fell back to gRPC. The next fetch makes a new handshake. */
+void router_disconnect(struct router *router, const char *task, const dtf_error *why);
 
 /* Whether payloads may go over gRPC when no plugin works. Always true for a router without transports. */
 bool router_allows_grpc(const struct router *router);

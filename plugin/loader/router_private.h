@@ -48,6 +48,9 @@ struct session {
     /* Of an accepted session, until on_answer. */
     void (*answer)(void *context, dtf_bytes answer);
     void *answer_context;
+
+    /* The peer's own name for itself. Set before the plugin can deliver a request, and never again. */
+    char caller[ROUTER_MAX_TASK + 1];
 };
 
 struct fetch_state;
@@ -190,6 +193,8 @@ static inline const dtf_plugin_ops *session_ops(const struct session *session)
 /* Starts an attempt if fetches wait and nothing else is going to serve them. */
 void dial_advance(struct route *route);
 void dial_succeeded(struct route *route);
+/* Fails the fetches that wait, and starts afresh for the next. */
+void dial_fail(struct route *route, const dtf_error *cause);
 /* The attempt went down before it was up. */
 void dial_attempt_down(struct session *attempt, const dtf_error *error);
 void dial_retry_due(struct router *router, uint64_t now);

@@ -66,15 +66,22 @@ static struct route *route_add(struct router *router, const char *task)
     return route;
 }
 
-struct route *route_get(struct router *router, const char *task)
+static struct route *route_find(struct router *router, const char *task)
 {
     struct route *route;
     LIST_FOREACH(route, &router->buckets[bucket_of(task)], bucket_link)
-        if (strcmp(route->task, task) == 0) {
-            leave_idle_list(route);
-            return route;
-        }
-    return route_add(router, task);
+        if (strcmp(route->task, task) == 0)
+            break;
+    return route;
+}
+
+struct route *route_get(struct router *router, const char *task)
+{
+    struct route *route = route_find(router, task);
+    if (!route)
+        return route_add(router, task);
+    leave_idle_list(route);
+    return route;
 }
 
 void route_settle(struct route *route)
@@ -141,6 +148,21 @@ struct route *router_route(struct router *router, const char *task)
         route->pinned = true;
     pthread_mutex_unlock(&router->lock);
     return route;
+}
+
+void router_disconnect(struct router *router, const char *task, const dtf_error *why)
+{
+    pthread_mutex_lock(&router->lock);
+    struct route *route = route_find(router, task);
+    if (route) {
+        dial_fail(route, why);
+        route_use(route, NULL); /* So that no spare takes over. */
+        struct session *session;
+        TAILQ_FOREACH(session, &route->sessions, link)
+            session_close(session, why);
+        atomic_store(&route->uses_grpc, router->transports.count == 0);
+    }
+    pthread_mutex_unlock(&router->lock);
 }
 
 const char *route_task(const struct route *route)

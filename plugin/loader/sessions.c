@@ -123,5 +123,5 @@ void *session_on_request(void *context, dtf_request *request, dtf_bytes key)
     struct session *session = context;
     const struct router_host *host = &session->route->router->host;
     return host->on_request(host->context, session->route,
-                            (struct router_request){request, session_ops(session)}, key);
+                            (struct router_request){request, session_ops(session), session->caller}, key);
 }
