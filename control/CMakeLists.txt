@@ -20,35 +20,12 @@ endif()
 
 add_subdirectory(config)
 add_subdirectory(memory)
+add_subdirectory(proto)
 
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/proto)
-file(MAKE_DIRECTORY ${generated})
-foreach(name node worker)
-  add_custom_command(
-    OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
-    COMMAND ${DTF_PROTOC} --c_out=${generated} -I${CMAKE_CURRENT_SOURCE_DIR}/proto ${name}.proto
-    DEPENDS proto/${name}.proto
-    VERBATIM)
+add_library(dtf SHARED callback.c calls.c cluster.c executor.c handshake.c node.c peers.c pool.c stats.c table.c)
+foreach(part collective coordination fallback rpc tensorflow transfer worker)
+  add_subdirectory(${part})
 endforeach()
-add_library(dtf_proto STATIC ${generated}/node.pb-c.c ${generated}/worker.pb-c.c)
-target_include_directories(dtf_proto SYSTEM PUBLIC ${generated})
-target_link_libraries(dtf_proto PUBLIC PkgConfig::PROTOBUF_C)
-
-add_library(dtf_rpc STATIC rpc/client.c rpc/message.c rpc/rpc.c)
-target_include_directories(dtf_rpc SYSTEM PUBLIC ${GRPC_INCLUDE_DIRS})
-target_link_libraries(dtf_rpc PUBLIC dtf_base PkgConfig::PROTOBUF_C ${DTF_GRPC_LIBRARY} ${DTF_GPR_LIBRARY})
-check_symbol_exists(gpr_set_log_function grpc/support/log.h HAVE_GPR_SET_LOG_FUNCTION)
-if(HAVE_GPR_SET_LOG_FUNCTION)
-  target_compile_definitions(dtf_rpc PRIVATE HAVE_GPR_SET_LOG_FUNCTION)
-endif()
-
-add_library(dtf SHARED
-  executor.c node.c peers.c pool.c table.c
-  rpc/address.c rpc/server.c
-  service/device.c service/handshake.c service/services.c service/stats.c service/stream_receiver.c
-  service/stream_sender.c service/worker.c
-  transfer/blocking.c transfer/expectations.c transfer/file.c transfer/local.c transfer/plugin_requests.c
-  transfer/publish.c transfer/receive.c transfer/rendezvous.c transfer/send.c transfer/tensor.c)
 target_link_libraries(dtf PUBLIC dtf_headers PRIVATE dtf_config dtf_arena dtf_loader dtf_rpc dtf_proto dtf_base)
 target_compile_definitions(dtf PRIVATE DTF_VERSION="${PROJECT_VERSION}")
 # gRPC keeps a pointer to our log function, so the library must never be unloaded.

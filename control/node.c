@@ -3,12 +3,18 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/calls.h"
+#include "control/cluster.h"
+#include "control/collective/collective.h"
 #include "control/executor.h"
+#include "control/handshake.h"
 #include "control/memory/arena.h"
+#include "control/operation.h"
+#include "control/part.h"
 #include "control/peers.h"
 #include "control/rpc/address.h"
 #include "control/rpc/client.h"
-#include "control/service/services.h"
+#include "control/rpc/credentials.h"
 #include "control/transfer/expectations.h"
 #include "control/transfer/file.h"
 #include "control/transfer/plugin_requests.h"
@@ -23,6 +29,10 @@
 #include <unistd.h>
 
 #define MAX_ROUTE_PROBES 4
+
+static const struct part *const parts[] = {&calls_part,     &stats_part,      &fallback_part,
+                                           &worker_part,    &tensorflow_part, &coordination_part,
+                                           &collective_part};
 
 static uint64_t random_incarnation(void)
 {
@@ -107,7 +117,7 @@ static void unregister_region(void *router, void *data)
 static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error *error)
 {
     dtf_code code = config_copy(config, &node->config, error);
-    if (code != DTF_OK)
+    if (code != DTF_OK || (code = cluster_create(config, &node->cluster, error)) != DTF_OK)
         return code;
     node->self = config_self(node->config);
     node->listening = config_listening(node->config) && node->self && node->self->address;
@@ -128,10 +138,16 @@ static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error
                                         unregister_region};
     if ((code = arena_create(&registrar, arena_usual_retention(), &node->arena, error)) != DTF_OK ||
         (code = executor_create(&node->lock, &node->executor, error)) != DTF_OK ||
-        (code = rpc_create(&node->rpc, error)) != DTF_OK)
+        (code = rpc_create(&node->rpc, error)) != DTF_OK ||
+        (code = credentials_load(config_credentials(node->config), &node->credentials, error)) != DTF_OK)
         return code;
-    node->client = client_create(node->rpc);
-    return node->client ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    node->client = client_create(node->rpc, node->credentials);
+    if (!node->client)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    for (size_t i = 0; i < COUNT_OF(parts) && code == DTF_OK; i++)
+        if (parts[i]->create)
+            code = parts[i]->create(node, error);
+    return code;
 }
 
 dtf_code dtf_node_create(const dtf_config *config, dtf_node **created, dtf_error *error)
@@ -146,6 +162,7 @@ dtf_code dtf_node_create(const dtf_config *config, dtf_node **created, dtf_error
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
     pthread_mutex_init(&node->lifecycle, NULL);
     pthread_mutex_init(&node->lock, NULL);
+    pthread_mutex_init(&node->cluster_lock, NULL);
     pthread_cond_init(&node->drained, NULL);
     code = create_parts(node, config, error);
     if (code != DTF_OK) {
@@ -166,9 +183,15 @@ static void set_state(dtf_node *node, enum node_state state)
 
 static dtf_code listen_for_calls(dtf_node *node, dtf_error *error)
 {
-    struct server_setup setup = {
-        .host = config_listen_host(node->config), .port = node->self->port, .context = node};
-    setup.methods = services_methods(&setup.method_count);
+    const struct server_method *services[COUNT_OF(parts)];
+    struct server_setup setup = {.host = config_listen_host(node->config),
+                                 .port = node->self->port,
+                                 .credentials = node->credentials,
+                                 .services = services,
+                                 .context = node};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i]->methods)
+            services[setup.service_count++] = parts[i]->methods;
     struct server *server;
     dtf_code code = server_start(node->rpc, &setup, &server, error);
     if (code != DTF_OK)
@@ -197,6 +220,9 @@ dtf_code dtf_node_start(dtf_node *node, dtf_error *error)
  * the callbacks that they are running. */
 static void drain(dtf_node *node)
 {
+    for (size_t i = COUNT_OF(parts); i-- > 0;)
+        if (parts[i]->stop)
+            parts[i]->stop(node);
     rendezvous_stop(node);
     sends_stop(node);
     receives_stop(node);
@@ -210,6 +236,11 @@ static void drain(dtf_node *node)
     while (node->sends.used > 0 || node->receives.used > 0)
         pthread_cond_wait(&node->drained, &node->lock);
     pthread_mutex_unlock(&node->lock);
+    for (size_t i = COUNT_OF(parts); i-- > 0;)
+        if (parts[i]->drain)
+            parts[i]->drain(node);
+    credentials_free(node->credentials);
+    node->credentials = NULL;
     if (node->rpc)
         rpc_destroy(node->rpc);
     if (node->executor)
@@ -235,6 +266,9 @@ void dtf_node_destroy(dtf_node *node)
     if (!node)
         return;
     dtf_node_stop(node);
+    for (size_t i = COUNT_OF(parts); i-- > 0;)
+        if (parts[i]->destroy)
+            parts[i]->destroy(node);
     publications_free(node);
     files_free(node);
     arena_destroy(node->arena);
@@ -253,11 +287,20 @@ void dtf_node_destroy(dtf_node *node)
     pool_free(&node->tensors);
     pool_free(&node->plugin_requests);
     expectations_destroy(node->expectations);
+    cluster_release(node->cluster);
     dtf_config_free(node->config);
     pthread_cond_destroy(&node->drained);
+    pthread_mutex_destroy(&node->cluster_lock);
     pthread_mutex_destroy(&node->lock);
     pthread_mutex_destroy(&node->lifecycle);
     free(node);
+}
+
+void node_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+{
+    for (size_t i = COUNT_OF(parts); i-- > 0;)
+        if (parts[i]->lose_task)
+            parts[i]->lose_task(node, task, cause);
 }
 
 uint64_t node_call_count(dtf_node *node)
@@ -293,8 +336,11 @@ void dtf_free(dtf_node *node, void *memory)
 
 void dtf_cancel(dtf_node *node, dtf_operation operation)
 {
-    if (operation & OPERATION_SEND)
-        send_cancel(node, operation & ~OPERATION_SEND);
-    else
-        receive_cancel(node, operation);
+    static void (*const cancel[])(dtf_node *, uint64_t) = {[OPERATION_RECEIVE] = receive_cancel,
+                                                           [OPERATION_SEND] = send_cancel,
+                                                           [OPERATION_CALL] = call_cancel,
+                                                           [OPERATION_COLLECTIVE] = collective_cancel};
+    uint64_t kind = (operation & OPERATION_KIND_MASK) >> OPERATION_KIND_SHIFT;
+    if (kind < COUNT_OF(cancel))
+        cancel[kind](node, operation & ~OPERATION_KIND_MASK);
 }

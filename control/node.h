@@ -21,14 +21,25 @@ enum node_state {
 
 struct dtf_node {
     /* Fixed once the node is created. */
-    dtf_config *config;
+    dtf_config *config;             /* For its settings. Its tasks may be out of date: see cluster.h. */
     const struct config_task *self; /* NULL without a task. */
     bool listening;
     char name[ROUTER_MAX_TASK + 1]; /* As peers list it. */
     uint64_t incarnation;           /* Random, so it also seeds the hashes of what peers choose. */
     struct router *router;
     struct arena *arena;
+    struct credentials *credentials;
     struct client *client;
+    /* Each part's own. */
+    struct calls *calls;
+    struct fallback *fallback;
+    struct worker *worker;
+    struct eager *eager;
+    struct coordination *coordination;
+    struct collectives *collectives;
+
+    pthread_mutex_t cluster_lock; /* Guards the pointer. Last in the lock order. */
+    struct cluster *cluster;
 
     pthread_mutex_t lifecycle; /* Held all through a start or a stop. */
     struct rpc *rpc;
@@ -52,15 +63,15 @@ struct dtf_node {
     uint64_t pinned_file_bytes;
 };
 
-/* Set in the dtf_operation of a send. The rest is the id in its pool. */
-#define OPERATION_SEND (UINT64_C(1) << 31)
-
 /* With the lock held, after an operation has gone back to its pool. */
 static inline void node_operation_ended(dtf_node *node)
 {
     if (node->state == NODE_STOPPED)
         pthread_cond_broadcast(&node->drained);
 }
+
+/* Tells every part that `task` has died or left the cluster. Any thread, under no lock; does not block. */
+void node_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
 
 /* gRPC calls made and served, but for those that ask for statistics. */
 uint64_t node_call_count(dtf_node *node);

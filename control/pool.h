@@ -37,7 +37,7 @@ void pool_free(struct pool *pool);
 /* Discards what the room holds. Needs no lock. */
 bool pooled_reserve(struct pooled *item, size_t room);
 
-/* Names this use of the item. Never 0, and bit 31 is clear. */
+/* Names this use of the item. Never 0, and the bits of an operation's kind are clear. */
 static inline uint64_t pooled_id(const struct pooled *item)
 {
     return (uint64_t)item->generation << 32 | item->index;

@@ -84,3 +84,18 @@ bool config_fallback(const dtf_config *config)
 {
     return config->fallback;
 }
+
+const struct config_task *config_coordinator(const dtf_config *config)
+{
+    return config->task_count > 0 ? &config->tasks[0] : NULL;
+}
+
+uint32_t config_retries(const dtf_config *config)
+{
+    return config->retries;
+}
+
+const struct credential_files *config_credentials(const dtf_config *config)
+{
+    return config->credentials;
+}

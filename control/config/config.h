@@ -17,6 +17,8 @@
 #define CONFIG_TASK_SIZE (CONFIG_MAX_JOB + sizeof ":2147483647")
 #define CONFIG_ADDRESS_SIZE (CONFIG_MAX_HOST + sizeof "[]:65535")
 
+struct credential_files;
+
 struct config_task {
     const char *name; /* "JOB:INDEX" */
     const char *job;
@@ -51,6 +53,16 @@ const char *config_listen_host(const dtf_config *config);
 /* Ready for router_setup. The router applies DTF_DEVICES and DTF_FALLBACK. */
 const struct router_transport *config_transports(const dtf_config *config, size_t *count);
 bool config_fallback(const dtf_config *config);
+
+/* The task that coordinates the cluster and leads its groups: the "coordinator" key, else the first task of
+ * the first job. NULL for a cluster without tasks. */
+const struct config_task *config_coordinator(const dtf_config *config);
+
+/* How often a call that fails with DTF_UNAVAILABLE or DTF_UNKNOWN is made again. */
+uint32_t config_retries(const dtf_config *config);
+
+/* The keys "token_file" and "tls". */
+const struct credential_files *config_credentials(const dtf_config *config);
 
 struct config_address {
     char text[CONFIG_ADDRESS_SIZE]; /* As config_task's `address`. */

@@ -33,6 +33,8 @@ struct dtf_config {
     struct router_transport transports[ROUTER_MAX_TRANSPORTS];
     size_t transport_count;
     bool fallback;
+    uint32_t retries;
+    const struct credential_files *credentials;
 };
 
 /* storage.c: memory that lasts as long as the config. NULL if it ran out. */

@@ -3,12 +3,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
 
-#include <grpc/grpc_security.h>
-#if __has_include(<grpc/credentials.h>)
-#include <grpc/credentials.h>
-#endif
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -29,6 +26,7 @@ struct channel {
 
 struct client {
     struct rpc *rpc;
+    const struct credentials *credentials;
     pthread_mutex_t lock;
     pthread_cond_t idle;
     bool stopped;
@@ -53,12 +51,13 @@ struct client_call {
     grpc_slice details;
 };
 
-struct client *client_create(struct rpc *rpc)
+struct client *client_create(struct rpc *rpc, const struct credentials *credentials)
 {
     struct client *client = calloc(1, sizeof *client);
     if (!client)
         return NULL;
     client->rpc = rpc;
+    client->credentials = credentials;
     pthread_mutex_init(&client->lock, NULL);
     pthread_cond_init(&client->idle, NULL);
     return client;
@@ -91,9 +90,7 @@ static struct channel *channel_open(struct client *client, const char *address)
         return NULL;
     }
     grpc_channel_args args = rpc_channel_args(RPC_CLIENT);
-    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    channel->grpc = grpc_channel_create(channel->target, credentials, &args);
-    grpc_channel_credentials_release(credentials);
+    channel->grpc = credentials_open_channel(client->credentials, channel->target, &args);
     channel->references = 1;
     return channel;
 }
@@ -148,9 +145,9 @@ static void describe_failure(const struct client_call *call, dtf_error *error)
     dtf_code code = (unsigned)call->status <= DTF_UNAUTHENTICATED ? (dtf_code)call->status : DTF_UNKNOWN;
     int length = (int)MIN(GRPC_SLICE_LENGTH(call->details), DTF_ERROR_MESSAGE_SIZE);
     error_format(error, code, "%.*s", length, (const char *)GRPC_SLICE_START_PTR(call->details));
-    if (code != DTF_UNAVAILABLE)
-        return;
     const char *address = call->channel->target + strlen(TARGET_SCHEME);
+    if (credentials_explain(call->client->credentials, address, error) || code != DTF_UNAVAILABLE)
+        return;
     const char *last_part = strrchr(error->message, ':');
     const char *cause = last_part && last_part[1] == ' ' ? last_part + 2 : error->message;
     if (strstr(error->message, "DNS resolution failed"))
@@ -249,6 +246,8 @@ static void start_batches(struct client_call *call, bool wait_for_peer, bool una
         {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->request},
         {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
     };
+    send[0].data.send_initial_metadata.metadata =
+        credentials_metadata(call->client->credentials, &send[0].data.send_initial_metadata.count);
     grpc_op read[] = {
         {.op = GRPC_OP_RECV_INITIAL_METADATA,
          .data.recv_initial_metadata.recv_initial_metadata = &call->headers},

@@ -7,6 +7,7 @@
 #include <protobuf-c/protobuf-c.h>
 #include <stdint.h>
 
+struct credentials;
 struct client;
 struct client_call; /* Valid until its on_closed returns. */
 
@@ -28,7 +29,7 @@ struct client_events {
 };
 
 /* NULL if memory ran out. */
-struct client *client_create(struct rpc *rpc);
+struct client *client_create(struct rpc *rpc, const struct credentials *credentials);
 
 /* Refuses new calls, cancels the others, and blocks until they have closed. */
 void client_stop(struct client *client);

@@ -5,12 +5,9 @@
 #include "base/macros.h"
 #include "control/config/config.h"
 #include "control/rpc/address.h"
+#include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
 
-#include <grpc/grpc_security.h>
-#if __has_include(<grpc/credentials.h>)
-#include <grpc/credentials.h>
-#endif
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -31,6 +28,7 @@ struct acceptor {
 struct server {
     struct rpc *rpc;
     struct server_setup setup;
+    const struct server_method *services[SERVER_MAX_SERVICES];
     grpc_server *grpc;
     uint16_t port;
     atomic_uint_fast64_t call_count;
@@ -216,13 +214,31 @@ static void on_read(struct rpc_tag *tag, bool ok)
 
 static const struct server_method *find_method(const struct server *server, grpc_slice name)
 {
-    for (size_t i = 0; i < server->setup.method_count; i++)
-        if (grpc_slice_eq(name, grpc_slice_from_static_string(server->setup.methods[i].name)))
-            return &server->setup.methods[i];
+    for (size_t i = 0; i < server->setup.service_count; i++)
+        for (const struct server_method *method = server->services[i]; method->name; method++)
+            if (grpc_slice_eq(name, grpc_slice_from_static_string(method->name)))
+                return method;
     return NULL;
 }
 
-static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name)
+static dtf_code admit(const struct server_call *call, size_t calls, grpc_slice name,
+                      const grpc_metadata_array *metadata, dtf_error *error)
+{
+    dtf_code code = credentials_admit(call->server->setup.credentials, metadata, error);
+    if (code != DTF_OK)
+        return code;
+    if (!call->method)
+        return error_set(error, DTF_UNIMPLEMENTED, "%.*s is not served by a C node, which only moves tensors",
+                         (int)MIN(GRPC_SLICE_LENGTH(name), MAX_METHOD_IN_MESSAGE),
+                         (const char *)GRPC_SLICE_START_PTR(name));
+    if (calls > SERVER_MAX_CALLS)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the node is serving %d calls, which is its limit",
+                         SERVER_MAX_CALLS);
+    return DTF_OK;
+}
+
+static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name,
+                       const grpc_metadata_array *metadata)
 {
     struct server_call *call = calloc(1, sizeof *call);
     if (!call) {
@@ -241,18 +257,11 @@ static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name)
     if (!call->method || !call->method->uncounted)
         atomic_fetch_add_explicit(&server->call_count, 1, memory_order_relaxed);
 
-    if (call->method && calls <= SERVER_MAX_CALLS) {
+    dtf_error error;
+    if (admit(call, calls, name, metadata, &error) == DTF_OK) {
         server_call_read(call);
         return;
     }
-    dtf_error error;
-    if (call->method)
-        error_format(&error, DTF_RESOURCE_EXHAUSTED, "the node is serving %d calls, which is its limit",
-                     SERVER_MAX_CALLS);
-    else
-        error_format(&error, DTF_UNIMPLEMENTED, "%.*s is not served by a C node, which only moves tensors",
-                     (int)MIN(GRPC_SLICE_LENGTH(name), MAX_METHOD_IN_MESSAGE),
-                     (const char *)GRPC_SLICE_START_PTR(name));
     watch_close(call);
     server_call_finish(call, &error);
 }
@@ -274,7 +283,7 @@ static void on_accepted(struct rpc_tag *tag, bool ok)
     struct acceptor *acceptor = CONTAINER_OF(tag, struct acceptor, tag);
     struct server *server = acceptor->server;
     if (ok)
-        begin_call(server, acceptor->call, acceptor->details.method);
+        begin_call(server, acceptor->call, acceptor->details.method, &acceptor->metadata);
     grpc_call_details_destroy(&acceptor->details);
     grpc_metadata_array_destroy(&acceptor->metadata);
     pthread_mutex_lock(&server->lock);
@@ -311,9 +320,7 @@ dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct 
     grpc_channel_args args = rpc_channel_args(RPC_SERVER);
     server->grpc = grpc_server_create(&args, NULL);
     grpc_server_register_completion_queue(server->grpc, rpc_queue(rpc), NULL);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-    server->port = (uint16_t)grpc_server_add_http2_port(server->grpc, address, credentials);
-    grpc_server_credentials_release(credentials);
+    server->port = (uint16_t)credentials_bind(setup->credentials, server->grpc, address);
     if (server->port == 0) {
         grpc_server_destroy(server->grpc);
         free(server);
@@ -322,6 +329,8 @@ dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct 
     }
     server->rpc = rpc;
     server->setup = *setup;
+    for (size_t i = 0; i < setup->service_count; i++)
+        server->services[i] = setup->services[i];
     pthread_mutex_init(&server->lock, NULL);
     pthread_cond_init(&server->changed, NULL);
     grpc_server_start(server->grpc);

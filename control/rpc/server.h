@@ -8,7 +8,9 @@
 #include <stdint.h>
 
 #define SERVER_MAX_CALLS (1 << 18)
+#define SERVER_MAX_SERVICES 16
 
+struct credentials;
 struct server;
 struct server_call; /* Valid until it is finished; after that, only in its events. */
 
@@ -33,8 +35,10 @@ struct server_events {
 struct server_setup {
     const char *host; /* Without brackets. */
     uint16_t port;    /* 0 is any. */
-    const struct server_method *methods;
-    size_t method_count;
+    const struct credentials *credentials;
+    /* Each ends with a method that has no name, and outlives the server. The list is copied. */
+    const struct server_method *const *services;
+    size_t service_count; /* At most SERVER_MAX_SERVICES. */
     void *context;
 };
 

@@ -3,8 +3,9 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/sized.h"
+#include "control/fallback/fallback.h"
 #include "control/memory/arena.h"
-#include "control/service/services.h"
+#include "control/operation.h"
 #include "control/transfer/local.h"
 #include "control/transfer/plugin_requests.h"
 #include "control/transfer/tensor.h"
@@ -190,7 +191,7 @@ static dtf_code start_stream(struct operation *operation, dtf_error *error)
     dtf_code code =
         receive->abandoned ? error_set(error, DTF_CANCELLED, "cancelled") : arm_timeout(operation, error);
     if (code == DTF_OK)
-        code = stream_fetch(receive, error);
+        code = fallback_fetch(receive, error);
     pthread_mutex_unlock(&receive->node->lock);
     return code;
 }
@@ -358,7 +359,7 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
         return code;
     }
     if (id)
-        *id = pooled_id(&operation->pooled);
+        *id = operation_name(OPERATION_RECEIVE, &operation->pooled);
     const struct peer *peer = operation->receive.peer;
     bool routed = !peer->is_self && !route_uses_grpc(peer->route);
     if (routed)

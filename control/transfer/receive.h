@@ -26,6 +26,7 @@ struct receive {
 
     union {
         struct router_fetch routed;
+        void *over_grpc; /* The state of the path that has it. */
         struct {
             struct client_call *call;
             char *data;

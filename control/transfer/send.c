@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/executor.h"
+#include "control/operation.h"
 #include "control/peers.h"
 #include "control/transfer/rendezvous.h"
 #include "control/transfer/tensor.h"
@@ -184,7 +185,7 @@ dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args, const d
             send->done = done;
             send->context = context;
             if (operation)
-                *operation = pooled_id(&send->pooled) | OPERATION_SEND;
+                *operation = operation_name(OPERATION_SEND, &send->pooled);
             ready = rendezvous_offer(node, &send->offer);
         }
         pthread_mutex_unlock(&node->lock);

@@ -2,6 +2,7 @@
 #ifndef DTF_DTF_H
 #define DTF_DTF_H
 
+#include <dtf/callback.h>
 #include <dtf/config.h>
 #include <dtf/error.h>
 #include <dtf/memory.h>

@@ -1,15 +1,11 @@
 /* Sending, publishing and receiving tensors.
  *
  * A task is named "JOB:INDEX". Where a tensor comes from, "HOST:PORT" names a node outside the cluster too.
- *
- * A function that takes a callback does not block, and does not run the callback before it returns. If it
- * returns DTF_OK, the callback runs exactly once, on a thread of the node's and outside any lock; if not,
- * never. A callback may start and cancel operations, but must not block, so it can't use the blocking forms.
- * Once it runs, nothing reads or writes the operation's memory again. Names, shapes and option structs are
- * copied. */
+ * <dtf/callback.h> has the rules of the asynchronous forms. */
 #ifndef DTF_TRANSFER_H
 #define DTF_TRANSFER_H
 
+#include <dtf/callback.h>
 #include <dtf/error.h>
 #include <dtf/memory.h>
 #include <dtf/node.h>
@@ -25,10 +21,6 @@ extern "C" {
 
 #define DTF_MAX_NAME 4000
 
-/* Names an operation for dtf_cancel. Never 0. It is written before the callback can run. */
-typedef uint64_t dtf_operation;
-
-typedef void (*dtf_done_fn)(void *context, const dtf_error *error);
 /* On success the tensor is the callee's, to be freed with dtf_tensor_free. */
 typedef void (*dtf_tensor_fn)(void *context, const dtf_error *error, dtf_tensor *tensor);
 
@@ -72,10 +64,6 @@ DTF_EXPORT dtf_code dtf_recv_tensor_async(dtf_node *node, const dtf_recv_args *a
 DTF_EXPORT dtf_code dtf_recv_buf_async(dtf_node *node, const dtf_recv_args *args, void *buffer, size_t size,
                                        dtf_done_fn done, void *context, dtf_operation *operation,
                                        dtf_error *error);
-
-/* The operation completes with DTF_CANCELLED within a bounded time, unless it completes otherwise first.
- * Does not block. Harmless for an operation that is done. */
-DTF_EXPORT void dtf_cancel(dtf_node *node, dtf_operation operation);
 
 /* The blocking forms. */
 DTF_EXPORT dtf_code dtf_send(dtf_node *node, const dtf_send_args *args, const dtf_tensor *tensor,

@@ -1,10 +1,9 @@
-add_library(control_fixture STATIC fixture.c)
+add_library(control_fixture STATIC fixture.c team.c)
 target_link_libraries(control_fixture PUBLIC dtf dtf_base PkgConfig::CMOCKA PkgConfig::JANSSON)
 add_dependencies(control_fixture dtf_rdma dtf_shm)
 
 dtf_add_c_test(node native SOURCES node.c LIBRARIES control_fixture)
 dtf_add_c_test(liveness native SOURCES liveness.c LIBRARIES control_fixture)
-dtf_add_c_test(worker_service native SOURCES worker_service.c LIBRARIES control_fixture dtf_rpc dtf_proto)
 
 dtf_add_c_test(registration native SOURCES registration.c LIBRARIES control_fixture)
 target_compile_definitions(test_registration PRIVATE FIXTURE_PLUGIN="$<TARGET_FILE:fixture_first>")

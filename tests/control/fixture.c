@@ -46,6 +46,16 @@ void pair_use_transport(int argc, char **argv)
         snprintf(transports[i], sizeof transports[i], "\"fallback\": false, \"rpc_layer\": \"grpc+shm\"");
 }
 
+const char *pair_host(unsigned side)
+{
+    return hosts[side];
+}
+
+const char *pair_transport(unsigned side)
+{
+    return transports[side];
+}
+
 dtf_node *node_from(bool listening, const char *format, ...)
 {
     char json[CONFIG_SIZE];

@@ -40,6 +40,9 @@ struct pair {
  * devices and addresses in DTF_TEST_DEVICE_A and _B and DTF_TEST_ADDRESS_A and _B, and exits with
  * TEST_SKIPPED where they are unset. */
 void pair_use_transport(int argc, char **argv);
+/* The host, and the config's keys for the transport, of side 0 or 1. */
+const char *pair_host(unsigned side);
+const char *pair_transport(unsigned side);
 int pair_setup(void **state);
 int pair_teardown(void **state);
 

@@ -1,9 +1,9 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/executor.h"
+#include "control/part.h"
 #include "control/peers.h"
 #include "control/rpc/client.h"
-#include "control/service/services.h"
 #include "control/waiter.h"
 #include "node.pb-c.h"
 
@@ -11,6 +11,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define METHOD_GET_STATS "/dtf.Node/GetStats"
 
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "no memory for the statistics"};
 
@@ -20,7 +22,7 @@ static char *own_stats(dtf_node *node)
     return router_stats_json(node->router, extra, COUNT_OF(extra));
 }
 
-void serve_get_stats(void *context, struct server_call *call, void *message)
+static void serve_get_stats(void *context, struct server_call *call, void *message)
 {
     (void)message;
     Dtf__GetStatsResponse response = DTF__GET_STATS_RESPONSE__INIT;
@@ -76,3 +78,8 @@ dtf_code dtf_stats_json(dtf_node *node, const char *of, uint64_t timeout_ms, cha
         error_format(error, code, "GetStats from %s: %s", of, error->message);
     return code;
 }
+
+static const struct server_method methods[] = {
+    {METHOD_GET_STATS, &dtf__get_stats_request__descriptor, serve_get_stats, true}, {0}};
+
+const struct part stats_part = {.methods = methods};

@@ -1,8 +1,8 @@
 /* The receiver's end of /dtf.Node/Fetch, which node.proto describes. */
 #include "base/error.h"
+#include "control/fallback/fallback.h"
 #include "control/rpc/client.h"
 #include "control/rpc/message.h"
-#include "control/service/services.h"
 #include "control/transfer/receive.h"
 #include "node.pb-c.h"
 
@@ -109,7 +109,7 @@ static void interrupt(struct receive *receive)
     client_call_cancel(receive->streamed.call);
 }
 
-dtf_code stream_fetch(struct receive *receive, dtf_error *error)
+dtf_code fallback_fetch(struct receive *receive, dtf_error *error)
 {
     static const struct client_events events = {on_message, on_sent, on_closed};
     Dtf__FetchRequest request = DTF__FETCH_REQUEST__INIT;

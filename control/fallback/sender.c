@@ -2,8 +2,9 @@
  * HTTP/2's flow control paces the reading. */
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/fallback/fallback.h"
+#include "control/part.h"
 #include "control/rpc/message.h"
-#include "control/service/services.h"
 #include "control/transfer/plugin_requests.h"
 #include "node.pb-c.h"
 
@@ -117,12 +118,12 @@ static dtf_code create_stream(dtf_node *node, const Dtf__FetchRequest *fetch, st
     return code;
 }
 
-void serve_fetch(void *context, struct server_call *call, void *message)
+static void serve_fetch(void *context, struct server_call *call, void *message)
 {
     static const struct server_events events = {on_written, on_read, on_cancelled, on_closed};
     struct stream *stream = NULL;
     dtf_error error;
-    if (services_check_fallback(context, &error) == DTF_OK)
+    if (fallback_check_allowed(context, &error) == DTF_OK)
         create_stream(context, message, &stream, &error);
     if (!stream) {
         server_call_finish(call, &error);
@@ -132,3 +133,18 @@ void serve_fetch(void *context, struct server_call *call, void *message)
     server_call_watch(call, &events, stream);
     request_submit(&stream->request);
 }
+
+dtf_code fallback_check_allowed(const dtf_node *node, dtf_error *error)
+{
+    if (router_allows_grpc(node->router))
+        return DTF_OK;
+    return error_set(error, DTF_FAILED_PRECONDITION,
+                     "%s sends no payloads over gRPC, because its \"fallback\" is false; give both nodes a "
+                     "transport that works between them",
+                     node->name);
+}
+
+static const struct server_method methods[] = {
+    {METHOD_FETCH, &dtf__fetch_request__descriptor, serve_fetch, false}, {0}};
+
+const struct part fallback_part = {.methods = methods};

@@ -1,10 +1,11 @@
 /* The handshake is a RecvTensor call, because that is the one that TensorFlow lets a transport answer. */
+#include "control/handshake.h"
 #include "base/error.h"
 #include "control/executor.h"
 #include "control/peers.h"
 #include "control/rpc/client.h"
 #include "control/rpc/message.h"
-#include "control/service/services.h"
+#include "control/worker/methods.h"
 #include "plugin/loader/tensor_wire.h"
 #include "worker.pb-c.h"
 

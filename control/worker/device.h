@@ -1,6 +1,6 @@
 /* TensorFlow's names for a node's one device, and for the tensors that leave it. */
-#ifndef DTF_CONTROL_SERVICE_DEVICE_H
-#define DTF_CONTROL_SERVICE_DEVICE_H
+#ifndef DTF_CONTROL_WORKER_DEVICE_H
+#define DTF_CONTROL_WORKER_DEVICE_H
 
 #include "control/node.h"
 

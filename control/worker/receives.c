@@ -1,10 +1,13 @@
 /* TensorFlow's own GetStatus, RecvTensor and RecvBuf. */
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/fallback/fallback.h"
+#include "control/handshake.h"
+#include "control/part.h"
 #include "control/rpc/message.h"
-#include "control/service/device.h"
-#include "control/service/services.h"
 #include "control/transfer/rendezvous.h"
+#include "control/worker/device.h"
+#include "control/worker/methods.h"
 #include "plugin/loader/tensor_wire.h"
 #include "worker.pb-c.h"
 
@@ -31,7 +34,7 @@ struct unary {
 static const dtf_error gone = {DTF_CANCELLED, "the receiver has gone"};
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the sender is out of memory"};
 
-void serve_get_status(void *context, struct server_call *call, void *message)
+static void serve_get_status(void *context, struct server_call *call, void *message)
 {
     (void)message;
     const dtf_node *node = context;
@@ -176,7 +179,7 @@ static dtf_code submit(struct server_call *call, const struct unary *wanted, con
     dtf_code code;
     if ((code = device_check(node, key->source, key->incarnation, error)) != DTF_OK ||
         (code = device_task(key->destination, receiver, error)) != DTF_OK ||
-        (code = services_check_fallback(node, error)) != DTF_OK)
+        (code = fallback_check_allowed(node, error)) != DTF_OK)
         return code;
     if (key->name.size == 0 || key->name.size > DTF_MAX_NAME)
         return error_set(error, DTF_INVALID_ARGUMENT, "the name is empty, or longer than %d bytes",
@@ -199,7 +202,7 @@ static dtf_bytes field(ProtobufCBinaryData bytes)
     return (dtf_bytes){bytes.data, bytes.len};
 }
 
-void serve_recv_tensor(void *context, struct server_call *call, void *message)
+static void serve_recv_tensor(void *context, struct server_call *call, void *message)
 {
     const Tensorflow__RecvTensorRequest *request = message;
     if (message_text_is(request->rendezvous_key, HANDSHAKE_KEY)) {
@@ -214,7 +217,7 @@ void serve_recv_tensor(void *context, struct server_call *call, void *message)
         server_call_finish(call, &error);
 }
 
-void serve_recv_buf(void *context, struct server_call *call, void *message)
+static void serve_recv_buf(void *context, struct server_call *call, void *message)
 {
     const Tensorflow__RecvBufRequest *request = message;
     struct unary wanted = {.request = {.node = context, .step = request->step_id, .bytes_only = true},
@@ -225,3 +228,11 @@ void serve_recv_buf(void *context, struct server_call *call, void *message)
     if (submit(call, &wanted, &key, &error) != DTF_OK)
         server_call_finish(call, &error);
 }
+
+static const struct server_method methods[] = {
+    {METHOD_RECV_TENSOR, &tensorflow__recv_tensor_request__descriptor, serve_recv_tensor, false},
+    {METHOD_RECV_BUF, &tensorflow__recv_buf_request__descriptor, serve_recv_buf, false},
+    {METHOD_GET_STATUS, &tensorflow__get_status_request__descriptor, serve_get_status, false},
+    {0}};
+
+const struct part worker_part = {.methods = methods};

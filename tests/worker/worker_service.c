@@ -1,5 +1,6 @@
 /* TensorFlow's own calls, as a client that is not a dtf node makes them. */
 #include "control/rpc/client.h"
+#include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
 #include "control/waiter.h"
 #include "node.pb-c.h"
@@ -15,6 +16,7 @@
 #define SERVICE "/tensorflow.WorkerService/"
 
 static struct rpc *rpc;
+static struct credentials *credentials;
 static struct client *client;
 
 static void on_response(void *waiter, const dtf_error *error, void *response)
@@ -139,7 +141,8 @@ static void what_a_node_does_not_understand_is_refused(void **state)
 
 int main(void)
 {
-    if (rpc_create(&rpc, NULL) != DTF_OK || !(client = client_create(rpc)))
+    if (rpc_create(&rpc, NULL) != DTF_OK || credentials_load(NULL, &credentials, NULL) != DTF_OK ||
+        !(client = client_create(rpc, credentials)))
         return EXIT_FAILURE;
     const struct CMUnitTest tests[] = {
         TEST(recv_tensor_gives_a_tensor_proto),
@@ -150,6 +153,7 @@ int main(void)
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     client_stop(client);
     client_destroy(client);
+    credentials_free(credentials);
     rpc_destroy(rpc);
     return failures;
 }

@@ -1,4 +1,4 @@
-#include "control/service/device.h"
+#include "control/worker/device.h"
 
 #include "base/error.h"
 #include "base/macros.h"

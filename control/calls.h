@@ -1,0 +1,40 @@
+/* Control calls from a node to a task: one request and one response, with the rules that all of them share.
+ * Those are GRPC_FAIL_FAST, retries, and errors that begin "METHOD to TASK: ".
+ *
+ * Every function may be called on any thread, but not under the node's lock. */
+#ifndef DTF_CONTROL_CALLS_H
+#define DTF_CONTROL_CALLS_H
+
+#include "control/node.h"
+
+#include <dtf/transfer.h>
+
+#include <protobuf-c/protobuf-c.h>
+
+struct call_spec {
+    const char *task;   /* "JOB:INDEX" or "HOST:PORT"; it may be the node's own. Copied. */
+    const char *method; /* "/package.Service/Method", in static storage. */
+    const ProtobufCMessageDescriptor *response_type;
+    uint64_t deadline_ns; /* Over all attempts; 0 is none. */
+    bool wait_for_peer;   /* Unless GRPC_FAIL_FAST says otherwise. */
+    bool uncounted;       /* Left out of the statistics' grpc_calls. */
+};
+
+/* Runs on a thread of the node's, outside any lock, and must not block. `response` is NULL with an error, and
+ * is valid until this returns. */
+typedef void (*call_done_fn)(void *context, const dtf_error *error, void *response);
+
+/* Does not block, and runs no callback. If this returns DTF_OK, `done` runs exactly once: at the latest when
+ * the node stops or loses the task. `*operation` is for dtf_cancel, and is set before `done` can run; it may
+ * be NULL. */
+dtf_code call_start(dtf_node *node, const struct call_spec *spec, const ProtobufCMessage *request,
+                    call_done_fn done, void *context, dtf_operation *operation, dtf_error *error);
+
+/* The blocking form. The caller frees `*response` with message_free; `response` may be NULL. */
+dtf_code call_wait(dtf_node *node, const struct call_spec *spec, const ProtobufCMessage *request,
+                   void **response, dtf_error *error);
+
+/* For dtf_cancel. */
+void call_cancel(dtf_node *node, uint64_t id);
+
+#endif

@@ -1,0 +1,1 @@
+target_sources(dtf PRIVATE part.c)

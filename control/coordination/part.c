@@ -1,0 +1,3 @@
+#include "control/part.h"
+
+const struct part coordination_part = {0};

@@ -1,0 +1,17 @@
+/* Payloads over gRPC, for a peer with which no plugin works. */
+#ifndef DTF_CONTROL_FALLBACK_FALLBACK_H
+#define DTF_CONTROL_FALLBACK_FALLBACK_H
+
+#include "control/node.h"
+
+#define METHOD_FETCH "/dtf.Node/Fetch"
+
+struct receive;
+
+/* With the node's lock held. If this returns DTF_OK, the receive completes later. */
+dtf_code fallback_fetch(struct receive *receive, dtf_error *error);
+
+/* Fails if the config forbids payloads over gRPC. */
+dtf_code fallback_check_allowed(const dtf_node *node, dtf_error *error);
+
+#endif

@@ -1,0 +1,40 @@
+/* Who a node is to its peers, and whom it lets in. Once loaded, credentials are safe on any thread. */
+#ifndef DTF_CONTROL_RPC_CREDENTIALS_H
+#define DTF_CONTROL_RPC_CREDENTIALS_H
+
+#include <dtf/error.h>
+
+#include <grpc/grpc.h>
+#include <stdbool.h>
+
+struct credentials;
+
+/* The files that hold them. Each may be NULL. */
+struct credential_files {
+    const char *token;
+    const char *ca, *certificate, *key;
+};
+
+/* Reads the files, after rpc_create. With `files` NULL there are none. Blocks. */
+dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
+                          dtf_error *error);
+void credentials_free(struct credentials *credentials);
+
+grpc_channel *credentials_open_channel(const struct credentials *credentials, const char *target,
+                                       const grpc_channel_args *args);
+
+/* The port that was bound, or 0. */
+int credentials_bind(const struct credentials *credentials, grpc_server *server, const char *address);
+
+/* What every call sends. It lasts as long as the credentials. */
+grpc_metadata *credentials_metadata(const struct credentials *credentials, size_t *count);
+
+/* Whether to serve a call that came with this metadata. Fails with DTF_UNAUTHENTICATED. */
+dtf_code credentials_admit(const struct credentials *credentials, const grpc_metadata_array *metadata,
+                           dtf_error *error);
+
+/* If gRPC's own error for a call to `address` comes from credentials that don't match, rewrites it to say so,
+ * and returns true. */
+bool credentials_explain(const struct credentials *credentials, const char *address, dtf_error *error);
+
+#endif

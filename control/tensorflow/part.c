@@ -1,0 +1,3 @@
+#include "control/part.h"
+
+const struct part tensorflow_part = {0};
