@@ -210,15 +210,13 @@ dtf_code config_choose_task(dtf_config *config, const char *task, dtf_error *err
     return code == DTF_OK ? become(config, job, index, error) : code;
 }
 
-static bool read_index(const json_t *value, uint32_t *index)
+dtf_code config_read_coordinator(dtf_config *config, const json_t *task, dtf_error *error)
 {
-    if (json_is_string(value))
-        return span_to_number(span_of(json_string_value(value)), MAX_INDEX, index);
-    double number = json_number_value(value);
-    if (!json_is_number(value) || number < 0 || number > MAX_INDEX)
-        return false;
-    *index = (uint32_t)number;
-    return *index == number;
+    if (!json_is_string(task))
+        return value_wrong_type("\"coordinator\"", "a task, such as \"worker:0\"", task, error);
+    dtf_error cause;
+    config->coordinator = config_find_task(config, json_string_value(task), &cause);
+    return config->coordinator ? DTF_OK : config_invalid(error, "\"coordinator\": %s", cause.message);
 }
 
 dtf_code config_read_task(dtf_config *config, json_t *task, dtf_error *error)
@@ -242,7 +240,7 @@ dtf_code config_read_task(dtf_config *config, json_t *task, dtf_error *error)
     struct span name = span_of(json_string_value(type));
     const struct config_job *job = find_job(config, name);
     uint32_t index = 0;
-    if (index_value && !read_index(index_value, &index))
+    if (index_value && !value_to_number(index_value, MAX_INDEX, &index))
         return value_wrong_type("\"index\" in \"task\"", "a whole number from 0", index_value, error);
     if (!index_value && job && job->count > 1)
         return config_invalid(error, "\"task\" has no \"index\", and job \"%s\" has %zu tasks; add one",

@@ -87,6 +87,8 @@ bool config_fallback(const dtf_config *config)
 
 const struct config_task *config_coordinator(const dtf_config *config)
 {
+    if (config->coordinator)
+        return config->coordinator;
     return config->task_count > 0 ? &config->tasks[0] : NULL;
 }
 

@@ -14,6 +14,7 @@
 #define CONFIG_MAX_JOB 128 /* The length of a job's name. */
 #define CONFIG_MAX_HOST 255
 #define CONFIG_MAX_OPTIONS 64 /* Of one transport. */
+#define CONFIG_MAX_RETRIES 1000
 #define CONFIG_TASK_SIZE (CONFIG_MAX_JOB + sizeof ":2147483647")
 #define CONFIG_ADDRESS_SIZE (CONFIG_MAX_HOST + sizeof "[]:65535")
 
@@ -55,7 +56,7 @@ const struct router_transport *config_transports(const dtf_config *config, size_
 bool config_fallback(const dtf_config *config);
 
 /* The task that coordinates the cluster and leads its groups: the "coordinator" key, else the first task of
- * the first job. NULL for a cluster without tasks. */
+ * the first job that has one, in the order of this config's text. NULL for a cluster without tasks. */
 const struct config_task *config_coordinator(const dtf_config *config);
 
 /* How often a call that fails with DTF_UNAVAILABLE or DTF_UNKNOWN is made again. */

@@ -27,6 +27,7 @@ struct dtf_config {
     struct config_task *tasks;
     size_t task_count;
     const struct config_task *self;
+    const struct config_task *coordinator;
 
     bool listening;
     const char *listen_host;
@@ -56,6 +57,8 @@ bool span_to_number(struct span span, uint32_t most, uint32_t *number);
 
 /* The member, or NULL if it is absent or null. */
 json_t *value_member(const json_t *object, const char *key);
+/* A whole number, which may be written as a string. */
+bool value_to_number(const json_t *value, uint32_t most, uint32_t *number);
 dtf_code value_wrong_type(const char *what, const char *wanted, const json_t *value, dtf_error *error);
 /* `where` ends the phrase "unknown key X". */
 dtf_code value_check_keys(json_t *object, const char *where, const char *const *known, size_t count,
@@ -67,6 +70,7 @@ dtf_code config_parse_host(const char *text, char host[CONFIG_MAX_HOST + 1], dtf
 /* cluster.c */
 dtf_code config_read_cluster(dtf_config *config, json_t *cluster, dtf_error *error);
 dtf_code config_read_task(dtf_config *config, json_t *task, dtf_error *error);
+dtf_code config_read_coordinator(dtf_config *config, const json_t *task, dtf_error *error);
 dtf_code config_choose_task(dtf_config *config, const char *task, dtf_error *error);
 
 /* transports.c: the keys "rpc_layer", "transports" and "fallback" of `root`. */

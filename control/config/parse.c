@@ -73,10 +73,19 @@ static dtf_code read_listen(dtf_config *config, const json_t *value, dtf_error *
     return config->listen_host ? DTF_OK : config_no_memory(error);
 }
 
+static dtf_code read_retries(dtf_config *config, const json_t *value, dtf_error *error)
+{
+    if (value_to_number(value, CONFIG_MAX_RETRIES, &config->retries))
+        return DTF_OK;
+    char wanted[sizeof "a whole number from 0 to 4294967295"];
+    snprintf(wanted, sizeof wanted, "a whole number from 0 to %d", CONFIG_MAX_RETRIES);
+    return value_wrong_type("\"retries\"", wanted, value, error);
+}
+
 static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
 {
     static const char *const keys[] = {
-        "cluster", "task", "rpc_layer", "transports", "fallback", "listen",
+        "cluster", "task", "rpc_layer", "transports", "fallback", "listen", "coordinator", "retries",
         /* TensorFlow and its launchers set these, and they mean nothing to us. */
         "environment", "session_master", "eval_session_master", "model_dir", "service", "job", "trial",
         "cloud"};
@@ -85,6 +94,8 @@ static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
     json_t *cluster = value_member(root, "cluster");
     json_t *task = value_member(root, "task");
     json_t *listen = value_member(root, "listen");
+    json_t *coordinator = value_member(root, "coordinator");
+    json_t *retries = value_member(root, "retries");
     dtf_code code = value_check_keys(root, "", keys, COUNT_OF(keys), error);
     if (code == DTF_OK && cluster)
         code = config_read_cluster(config, cluster, error);
@@ -92,6 +103,10 @@ static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
         code = config_read_task(config, task, error);
     if (code == DTF_OK && listen)
         code = read_listen(config, listen, error);
+    if (code == DTF_OK && coordinator)
+        code = config_read_coordinator(config, coordinator, error);
+    if (code == DTF_OK && retries)
+        code = read_retries(config, retries, error);
     return code == DTF_OK ? config_read_transports(config, root, error) : code;
 }
 

@@ -58,6 +58,17 @@ json_t *value_member(const json_t *object, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
+bool value_to_number(const json_t *value, uint32_t most, uint32_t *number)
+{
+    if (json_is_string(value))
+        return span_to_number(span_of(json_string_value(value)), most, number);
+    double real = json_number_value(value);
+    if (!json_is_number(value) || real < 0 || real > most)
+        return false;
+    *number = (uint32_t)real;
+    return *number == real;
+}
+
 dtf_code value_wrong_type(const char *what, const char *wanted, const json_t *value, dtf_error *error)
 {
     char text[80];

@@ -131,6 +131,13 @@ static void each_fault_is_refused_by_name(void **state)
         {"{'transports': [{'plugin': 'p', 'devices': [['a']]}]}", "option \"devices\""},
         {"{'rpc_layer': 'grpc+rdma', 'fallback': 'never'}", "true or false, not \"never\""},
         {"{'fallback': false}", "no transport is named"},
+        {"{'retries': -1}", "\"retries\" must be a whole number from 0 to 1000, not -1"},
+        {"{'retries': 1001}", "not 1001"},
+        {"{'retries': true}", "not true"},
+        {"{" CLUSTER ", 'coordinator': 'ps:1'}", "\"coordinator\": task ps:1 is not in the cluster"},
+        {"{" CLUSTER ", 'coordinator': 'evaluator:0'}", "job \"evaluator\" is not in the cluster"},
+        {"{" CLUSTER ", 'coordinator': 'ps'}", "write JOB:INDEX"},
+        {"{" CLUSTER ", 'coordinator': 0}", "\"coordinator\" must be a task"},
         {"{'listen': '0.0.0.0:2222'}", "without a port"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         dtf_error error;
@@ -138,6 +145,33 @@ static void each_fault_is_refused_by_name(void **state)
         assert_contains(error.message, cases[i][1]);
         assert_int_equal(try_parse(cases[i][0], NULL), DTF_INVALID_ARGUMENT);
     }
+}
+
+static void the_coordinator_is_the_first_task_unless_named(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{" CLUSTER "}", "ps:0"},
+        {"{'cluster': {'worker': ['a:2'], 'ps': ['h:1']}}", "worker:0"},
+        {"{'cluster': {'ps': [], 'worker': {'7': 'a:2', '3': 'b:3'}}}", "worker:3"},
+        {"{'coordinator': ' worker:1 ', " CLUSTER "}", "worker:1"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        parse(cases[i][0]);
+        assert_string_equal(config_coordinator(config)->name, cases[i][1]);
+    }
+    parse("{}");
+    assert_null(config_coordinator(config));
+}
+
+static void calls_are_retried_only_if_the_config_says_so(void **state)
+{
+    (void)state;
+    parse("{}");
+    assert_int_equal(config_retries(config), 0);
+    parse("{'retries': 1000}");
+    assert_int_equal(config_retries(config), 1000);
+    parse("{'retries': '3'}");
+    assert_int_equal(config_retries(config), 3);
 }
 
 static void ipv6_literals_and_port_zero_work(void **state)
@@ -256,6 +290,8 @@ int main(void)
         cmocka_unit_test_teardown(other_spellings_give_the_same_result, free_config),
         cmocka_unit_test_teardown(utf16_is_read_in_either_byte_order, free_config),
         cmocka_unit_test_teardown(each_fault_is_refused_by_name, free_config),
+        cmocka_unit_test_teardown(the_coordinator_is_the_first_task_unless_named, free_config),
+        cmocka_unit_test_teardown(calls_are_retried_only_if_the_config_says_so, free_config),
         cmocka_unit_test_teardown(ipv6_literals_and_port_zero_work, free_config),
         cmocka_unit_test_teardown(rpc_layer_is_short_for_one_plugin, free_config),
         cmocka_unit_test_teardown(plugin_options_become_strings, free_config),
