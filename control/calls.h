@@ -34,6 +34,14 @@ dtf_code call_start(dtf_node *node, const struct call_spec *spec, const Protobuf
 dtf_code call_wait(dtf_node *node, const struct call_spec *spec, const ProtobufCMessage *request,
                    void **response, dtf_error *error);
 
+/* Whether a call or a receive waits for its peer, given what its caller asked for. GRPC_FAIL_FAST is read
+ * when the node is created, so this only reads memory, and may be called under the node's lock too. */
+bool call_waits(const dtf_node *node, bool wait_for_peer);
+
+/* Whether a call that has been retried `retries` times, and has now failed so, is made again. If so, `*at` is
+ * when. May be called under the node's lock too. */
+bool call_retry_at(const dtf_node *node, dtf_code code, uint32_t retries, uint64_t *at);
+
 /* For dtf_cancel. */
 void call_cancel(dtf_node *node, uint64_t id);
 

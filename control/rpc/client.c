@@ -134,9 +134,27 @@ void client_destroy(struct client *client)
     free(client);
 }
 
+void client_forget(struct client *client, const char *address)
+{
+    pthread_mutex_lock(&client->lock);
+    struct channel *channel;
+    HASH_FIND_STR(client->channels, address, channel);
+    if (channel)
+        channel_retire(client, channel);
+    pthread_mutex_unlock(&client->lock);
+}
+
 uint64_t client_call_count(struct client *client)
 {
     return atomic_load_explicit(&client->call_count, memory_order_relaxed);
+}
+
+static bool node_wrote_status(const struct client_call *call)
+{
+    for (size_t i = 0; i < call->trailers.count; i++)
+        if (grpc_slice_str_cmp(call->trailers.metadata[i].key, RPC_OWN_STATUS_KEY) == 0)
+            return true;
+    return false;
 }
 
 /* gRPC's text for a broken connection is a chain of its internals, which ends with the cause. */
@@ -146,7 +164,8 @@ static void describe_failure(const struct client_call *call, dtf_error *error)
     int length = (int)MIN(GRPC_SLICE_LENGTH(call->details), DTF_ERROR_MESSAGE_SIZE);
     error_format(error, code, "%.*s", length, (const char *)GRPC_SLICE_START_PTR(call->details));
     const char *address = call->channel->target + strlen(TARGET_SCHEME);
-    if (credentials_explain(call->client->credentials, address, error) || code != DTF_UNAVAILABLE)
+    if (credentials_explain(call->client->credentials, address, error) || code != DTF_UNAVAILABLE ||
+        node_wrote_status(call))
         return;
     const char *last_part = strrchr(error->message, ':');
     const char *cause = last_part && last_part[1] == ' ' ? last_part + 2 : error->message;
@@ -271,23 +290,25 @@ static gpr_timespec grpc_deadline(uint64_t deadline_ns)
     return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos((int64_t)left, GPR_TIMESPAN));
 }
 
+/* Takes the request, which is NULL if memory ran out. */
 static dtf_code start_call(struct client *client, const struct client_target *target,
-                           const ProtobufCMessage *request, const struct client_events *events, void *context,
-                           struct client_call **stream, dtf_error *error)
+                           grpc_byte_buffer *request, bool unary, const struct client_events *events,
+                           void *context, struct client_call **started, dtf_error *error)
 {
     dtf_code code = DTF_OK;
     struct client_call *call = calloc(1, sizeof *call);
     pthread_mutex_lock(&client->lock);
     if (client->stopped)
         code = error_set(error, DTF_CANCELLED, "this node has stopped");
-    else if (!call || !(call->channel = channel_for(client, target)) ||
-             !(call->request = message_pack(request)))
+    else if (!call || !request || !(call->channel = channel_for(client, target)))
         code = error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     if (code != DTF_OK) {
         pthread_mutex_unlock(&client->lock);
+        grpc_byte_buffer_destroy(request);
         free(call);
         return code;
     }
+    call->request = request;
     call->client = client;
     call->events = events;
     call->context = context;
@@ -298,9 +319,9 @@ static dtf_code start_call(struct client *client, const struct client_target *ta
     LIST_INSERT_HEAD(&client->calls, call, link);
     if (!target->uncounted)
         atomic_fetch_add_explicit(&client->call_count, 1, memory_order_relaxed);
-    if (stream)
-        *stream = call;
-    start_batches(call, target->wait_for_peer, !stream);
+    if (started)
+        *started = call;
+    start_batches(call, target->wait_for_peer, unary);
     pthread_mutex_unlock(&client->lock);
     return DTF_OK;
 }
@@ -309,7 +330,14 @@ dtf_code client_stream(struct client *client, const struct client_target *target
                        const ProtobufCMessage *request, const struct client_events *events, void *context,
                        struct client_call **call, dtf_error *error)
 {
-    return start_call(client, target, request, events, context, call, error);
+    return start_call(client, target, message_pack(request), false, events, context, call, error);
+}
+
+dtf_code client_send(struct client *client, const struct client_target *target, grpc_byte_buffer *request,
+                     const struct client_events *events, void *context, struct client_call **call,
+                     dtf_error *error)
+{
+    return start_call(client, target, grpc_byte_buffer_copy(request), true, events, context, call, error);
 }
 
 void client_call_read(struct client_call *call)
@@ -368,7 +396,7 @@ dtf_code client_unary(struct client *client, const struct client_target *target,
     if (!unary)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     *unary = (struct unary){.response_type = response_type, .done = done, .context = context};
-    dtf_code code = start_call(client, target, request, &events, unary, NULL, error);
+    dtf_code code = start_call(client, target, message_pack(request), true, &events, unary, NULL, error);
     if (code != DTF_OK)
         free(unary);
     return code;

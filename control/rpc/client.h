@@ -37,6 +37,15 @@ void client_destroy(struct client *client);
 
 uint64_t client_call_count(struct client *client);
 
+/* Closes the connection to an address that is no longer used, once the calls on it have ended. */
+void client_forget(struct client *client, const char *address);
+
+/* Sends a copy of `request`, which shares its bytes, and reads one message. `*call` is set before any event.
+ */
+dtf_code client_send(struct client *client, const struct client_target *target, grpc_byte_buffer *request,
+                     const struct client_events *events, void *context, struct client_call **call,
+                     dtf_error *error);
+
 /* Opens a stream, sends `request` and reads the first message. `*call` is set before any event. */
 dtf_code client_stream(struct client *client, const struct client_target *target,
                        const ProtobufCMessage *request, const struct client_events *events, void *context,

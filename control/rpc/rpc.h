@@ -48,4 +48,7 @@ grpc_channel_args rpc_channel_args(enum rpc_role role);
 #define RPC_KEEPALIVE_TIMEOUT_MS 6000
 #define RPC_MAX_RECEIVED_MESSAGE (16 << 20)
 
+/* A trailer that tells a status which a node wrote from one that gRPC made up. */
+#define RPC_OWN_STATUS_KEY "dtf-status"
+
 #endif

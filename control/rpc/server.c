@@ -51,6 +51,7 @@ struct server_call {
     struct rpc_tag read_tag, write_tag, finish_tag, close_tag;
     grpc_byte_buffer *incoming, *outgoing;
     grpc_slice details;
+    grpc_metadata trailer;
     bool serving, headers_sent, status_sent;
     int cancelled;
 };
@@ -110,9 +111,13 @@ static void finish(struct server_call *call, grpc_byte_buffer *response, const d
     grpc_op ops[3] = {0};
     size_t count = add_outgoing(call, response, ops);
     call->details = error ? grpc_slice_from_copied_string(error->message) : grpc_empty_slice();
+    call->trailer.key = grpc_slice_from_static_string(RPC_OWN_STATUS_KEY);
+    call->trailer.value = grpc_slice_from_static_string("1");
     ops[count++] = (grpc_op){
         .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
-        .data.send_status_from_server = {.status = error ? (grpc_status_code)error->code : GRPC_STATUS_OK,
+        .data.send_status_from_server = {.trailing_metadata_count = error ? 1 : 0,
+                                         .trailing_metadata = &call->trailer,
+                                         .status = error ? (grpc_status_code)error->code : GRPC_STATUS_OK,
                                          .status_details = &call->details}};
     start_batch(call, ops, count, &call->finish_tag, on_finished);
 }
