@@ -22,7 +22,8 @@ add_subdirectory(config)
 add_subdirectory(memory)
 add_subdirectory(proto)
 
-add_library(dtf SHARED callback.c calls.c cluster.c executor.c handshake.c node.c peers.c pool.c stats.c table.c)
+add_library(dtf SHARED callback.c calls.c cluster.c cluster_update.c executor.c handshake.c node.c peers.c pool.c
+                       stats.c table.c)
 foreach(part collective coordination fallback rpc tensorflow transfer worker)
   add_subdirectory(${part})
 endforeach()

@@ -36,3 +36,13 @@ void cluster_release(struct cluster *cluster)
     dtf_config_free(cluster->config);
     free(cluster);
 }
+
+void cluster_replace(dtf_node *node, struct cluster *cluster)
+{
+    atomic_fetch_add(&cluster->holders, 1);
+    pthread_mutex_lock(&node->cluster_lock);
+    struct cluster *old = node->cluster;
+    node->cluster = cluster;
+    pthread_mutex_unlock(&node->cluster_lock);
+    cluster_release(old);
+}

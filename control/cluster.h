@@ -20,4 +20,7 @@ dtf_code cluster_create(const dtf_config *config, struct cluster **cluster, dtf_
 struct cluster *cluster_hold(dtf_node *node);
 void cluster_release(struct cluster *cluster);
 
+/* The node becomes one more holder of `cluster`. */
+void cluster_replace(dtf_node *node, struct cluster *cluster);
+
 #endif

@@ -90,6 +90,7 @@ static dtf_code create_router(dtf_node *node, dtf_error *error)
                  .on_request_done = plugin_request_done,
                  .warn = warn},
         .task = node->name,
+        .instance = node->incarnation,
         .listening = node->listening,
         .fallback = config_fallback(node->config),
     };
@@ -163,7 +164,9 @@ dtf_code dtf_node_create(const dtf_config *config, dtf_node **created, dtf_error
     pthread_mutex_init(&node->lifecycle, NULL);
     pthread_mutex_init(&node->lock, NULL);
     pthread_mutex_init(&node->cluster_lock, NULL);
+    pthread_mutex_init(&node->updating, NULL);
     pthread_cond_init(&node->drained, NULL);
+    pthread_cond_init(&node->stopped, NULL);
     code = create_parts(node, config, error);
     if (code != DTF_OK) {
         dtf_node_destroy(node);
@@ -249,15 +252,37 @@ static void drain(dtf_node *node)
     node->executor = NULL;
 }
 
+/* With the lifecycle lock held. */
+static void stop(dtf_node *node)
+{
+    if (node->state == NODE_STOPPED)
+        return;
+    set_state(node, NODE_STOPPED);
+    drain(node);
+    pthread_cond_broadcast(&node->stopped);
+}
+
 void dtf_node_stop(dtf_node *node)
 {
     if (!node)
         return;
     pthread_mutex_lock(&node->lifecycle);
-    if (node->state != NODE_STOPPED) {
-        set_state(node, NODE_STOPPED);
-        drain(node);
-    }
+    stop(node);
+    pthread_mutex_unlock(&node->lifecycle);
+}
+
+void dtf_node_join(dtf_node *node)
+{
+    if (!node)
+        return;
+    pthread_mutex_lock(&node->lifecycle);
+    if (node->state == NODE_NEW)
+        stop(node);
+    node->joiners++;
+    while (node->state != NODE_STOPPED)
+        pthread_cond_wait(&node->stopped, &node->lifecycle);
+    node->joiners--;
+    pthread_cond_broadcast(&node->stopped);
     pthread_mutex_unlock(&node->lifecycle);
 }
 
@@ -265,7 +290,11 @@ void dtf_node_destroy(dtf_node *node)
 {
     if (!node)
         return;
-    dtf_node_stop(node);
+    pthread_mutex_lock(&node->lifecycle);
+    stop(node);
+    while (node->joiners > 0)
+        pthread_cond_wait(&node->stopped, &node->lifecycle);
+    pthread_mutex_unlock(&node->lifecycle);
     for (size_t i = COUNT_OF(parts); i-- > 0;)
         if (parts[i]->destroy)
             parts[i]->destroy(node);
@@ -289,7 +318,9 @@ void dtf_node_destroy(dtf_node *node)
     expectations_destroy(node->expectations);
     cluster_release(node->cluster);
     dtf_config_free(node->config);
+    pthread_cond_destroy(&node->stopped);
     pthread_cond_destroy(&node->drained);
+    pthread_mutex_destroy(&node->updating);
     pthread_mutex_destroy(&node->cluster_lock);
     pthread_mutex_destroy(&node->lock);
     pthread_mutex_destroy(&node->lifecycle);

@@ -38,10 +38,13 @@ struct dtf_node {
     struct coordination *coordination;
     struct collectives *collectives;
 
+    pthread_mutex_t updating;     /* Held all through an update of the cluster. */
     pthread_mutex_t cluster_lock; /* Guards the pointer. Last in the lock order. */
     struct cluster *cluster;
 
     pthread_mutex_t lifecycle; /* Held all through a start or a stop. */
+    pthread_cond_t stopped;    /* Under that lock: the stop is over, or a joiner has left. */
+    unsigned joiners;
     struct rpc *rpc;
     struct server *_Atomic server;
     char address[CONFIG_ADDRESS_SIZE]; /* Set before `server`. */
@@ -53,6 +56,7 @@ struct dtf_node {
     struct executor *executor;
     struct pool sends, receives, tensors, plugin_requests;
     struct table peers;
+    SLIST_HEAD(, peer) all_peers;
     struct table offers;   /* Sends that wait for a request. */
     struct table waiters;  /* Requests that wait for a send, */
     struct table watchers; /* and by name alone, for a publication. */

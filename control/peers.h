@@ -6,9 +6,12 @@
 
 #define MAX_PEERS (2 * (size_t)CONFIG_MAX_TASKS)
 
-/* Valid until the node is destroyed. */
+/* Valid until the node is destroyed. A task that moves becomes another peer, so names and address never
+ * change. */
 struct peer {
     struct link link;
+    SLIST_ENTRY(peer) all;
+    bool outdated; /* The cluster now gives the name another meaning, or none. Under the node's lock. */
     bool is_task;
     bool is_self;
     struct route *route; /* Set by the first receive. */
@@ -20,9 +23,11 @@ struct peer {
 /* Finds or adds the peer. With the node's lock held. */
 dtf_code peers_find(dtf_node *node, const char *name, struct peer **peer, dtf_error *error);
 
+/* With the node's lock held, once the cluster has changed. */
+void peers_review(dtf_node *node);
+
 /* The address to call. Needs no lock. */
-dtf_code peers_address(const dtf_node *node, const char *name, struct config_address *address,
-                       dtf_error *error);
+dtf_code peers_address(dtf_node *node, const char *name, struct config_address *address, dtf_error *error);
 
 /* Fails for a task that binds whichever port is free. */
 dtf_code peer_check_port(const struct config_address *address, dtf_error *error);

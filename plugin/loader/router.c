@@ -107,7 +107,7 @@ static void initialise(struct router *router, const struct router_setup *setup, 
                                             .on_request_done = setup->host.on_request_done};
     snprintf(router->task, sizeof router->task, "%s", task);
     router->listening = setup->listening;
-    router->instance = new_instance_id();
+    router->instance = setup->instance != 0 ? setup->instance : new_instance_id();
     TAILQ_INIT(&router->routes);
     TAILQ_INIT(&router->idle_routes);
     TAILQ_INIT(&router->finished);

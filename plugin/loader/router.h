@@ -66,6 +66,7 @@ struct router_setup {
     struct router_host host;
     const char *task;    /* This node's name, as its peers will list it. */
     const char *address; /* Its own host name or IP address, without a port; NULL if unknown. */
+    uint64_t instance;   /* Names this run of the task to its peers. With 0 the router picks one. */
     bool listening;      /* If not, peers never fetch from it over the sessions that it opens. */
     bool fallback;
     const struct router_transport *transports; /* In order of preference. */
@@ -86,9 +87,9 @@ void router_destroy(struct router *router);
 struct route *router_route(struct router *router, const char *task);
 const char *route_task(const struct route *route);
 
-/* For a task that has died, moved or left: closes its sessions, fails its fetches with `why`, and forgets
- * that it fell back to gRPC. The next fetch makes a new handshake. */
-void router_disconnect(struct router *router, const char *task, const dtf_error *why);
+/* For a task that has moved or left: closes its sessions, fails its fetches with `why`, and forgets that it
+ * fell back to gRPC. Sessions with the instance `successor`, if that is not 0, are kept. */
+void router_disconnect(struct router *router, const char *task, uint64_t successor, const dtf_error *why);
 
 /* Whether payloads may go over gRPC when no plugin works. Always true for a router without transports. */
 bool router_allows_grpc(const struct router *router);

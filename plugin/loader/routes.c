@@ -150,16 +150,17 @@ struct route *router_route(struct router *router, const char *task)
     return route;
 }
 
-void router_disconnect(struct router *router, const char *task, const dtf_error *why)
+void router_disconnect(struct router *router, const char *task, uint64_t successor, const dtf_error *why)
 {
     pthread_mutex_lock(&router->lock);
     struct route *route = route_find(router, task);
     if (route) {
         dial_fail(route, why);
-        route_use(route, NULL); /* So that no spare takes over. */
+
         struct session *session;
         TAILQ_FOREACH(session, &route->sessions, link)
-            session_close(session, why);
+            if (successor == 0 || session->peer_instance != successor)
+                session_close(session, why);
         atomic_store(&route->uses_grpc, router->transports.count == 0);
     }
     pthread_mutex_unlock(&router->lock);

@@ -54,6 +54,97 @@ static void start_and_stop_twice_are_harmless_but_stop_is_final(void **state)
     dtf_node_destroy(node);
 }
 
+static void stop_or_join_on_a_new_node_stops_it_at_once(void **state)
+{
+    (void)state;
+    void (*const ends[])(dtf_node *) = {dtf_node_stop, dtf_node_join};
+    for (size_t i = 0; i < COUNT_OF(ends); i++) {
+        dtf_node *node = server_at("127.0.0.1:0");
+        ends[i](node);
+        assert_fails(dtf_node_start(node, &error), DTF_FAILED_PRECONDITION, "has stopped");
+        dtf_node_join(node);
+        dtf_node_destroy(node);
+    }
+}
+
+struct joiner {
+    dtf_node *node;
+    struct outcome joined;
+};
+
+static void *join(void *argument)
+{
+    struct joiner *joiner = argument;
+    dtf_node_join(joiner->node);
+    on_done(&joiner->joined, NULL);
+    return NULL;
+}
+
+static void join_waits_for_stop(void **state)
+{
+    (void)state;
+    dtf_node *node = started(server_at("127.0.0.1:0"));
+    dtf_node *client = started(node_from(false, "{}"));
+    struct joiner joiners[] = {{.node = node}, {.node = node}};
+    pthread_t threads[COUNT_OF(joiners)];
+    for (size_t i = 0; i < COUNT_OF(joiners); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, join, &joiners[i]), 0);
+    sleep_ms(50);
+    check_receives(client, dtf_node_address(node));
+    assert_false(has_ended(&joiners[0].joined) || has_ended(&joiners[1].joined));
+    dtf_node_stop(node);
+    for (size_t i = 0; i < COUNT_OF(joiners); i++) {
+        assert_ok(await(&joiners[i].joined, &error));
+        pthread_join(threads[i], NULL);
+    }
+    dtf_node_destroy(client);
+    dtf_node_destroy(node);
+}
+
+static dtf_code create(const char *json, dtf_error *error)
+{
+    dtf_config *config = NULL;
+    dtf_node *node = NULL;
+    dtf_code code = dtf_config_parse(json, strlen(json), &config, error);
+    if (code == DTF_OK)
+        code = dtf_node_create(config, &node, error);
+    dtf_node_destroy(node);
+    dtf_config_free(config);
+    return code;
+}
+
+static void a_wrong_config_is_refused_by_name(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *json, *named;
+    } cases[] = {
+        {"{\"cluster\": {\"ps\": [\"127.0.0.1:1\"]}, \"task\": \"chef:0\"}", "chef"},
+        {"{\"cluster\": {\"ps\": [\"127.0.0.1:1\"]}, \"task\": \"ps:7\"}", "ps:7"},
+        {"{\"cluster\": {\"ps\": {\"3\": \"127.0.0.1:1\", \"03\": \"127.0.0.1:2\"}}, \"task\": \"ps:3\"}",
+         "ps:3"},
+        {"{\"cluster\": {\"ps\": [\"127.0.0.1:65536\"]}, \"task\": \"ps:0\"}", "65536"},
+        {"{\"cluster\": {\"ps\": [\"somewhere\"]}, \"task\": \"ps:0\"}", "somewhere"},
+        {"{\"cluster\": {\"ps\": [\"127.0.0.1:1\"]}, \"task\": \"ps:0\", \"rpc_layer\": \"grpc+mpi\"}",
+         "grpc+mpi"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails(create(cases[i].json, &error), DTF_INVALID_ARGUMENT, cases[i].named);
+}
+
+static void an_ipv6_literal_works(void **state)
+{
+    (void)state;
+    dtf_node *server = started(server_at("[::1]:0"));
+    dtf_node *client =
+        started(node_from(false, "{\"cluster\": {\"ps\": [\"%s\"]}}", dtf_node_address(server)));
+    assert_contains(dtf_node_address(server), "[::1]:");
+    check_receives(client, "ps:0");
+    check_receives(client, dtf_node_address(server));
+    dtf_node_destroy(client);
+    dtf_node_destroy(server);
+}
+
 static void a_port_is_taken_until_its_node_stops(void **state)
 {
     (void)state;
@@ -188,6 +279,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(start_and_stop_twice_are_harmless_but_stop_is_final),
+        cmocka_unit_test(stop_or_join_on_a_new_node_stops_it_at_once),
+        cmocka_unit_test(join_waits_for_stop),
+        cmocka_unit_test(a_wrong_config_is_refused_by_name),
+        cmocka_unit_test(an_ipv6_literal_works),
         cmocka_unit_test(a_port_is_taken_until_its_node_stops),
         cmocka_unit_test(a_peer_that_is_down_fails_fast_or_is_waited_for),
         cmocka_unit_test(nodes_that_only_receive_are_counted_apart),

@@ -1,0 +1,189 @@
+/* Changing the cluster of a live node: ask the newcomers, switch, and let go of those who left. */
+#include "base/error.h"
+#include "base/sized.h"
+#include "control/calls.h"
+#include "control/cluster.h"
+#include "control/executor.h"
+#include "control/peers.h"
+#include "control/waiter.h"
+#include "control/worker/device.h"
+#include "control/worker/methods.h"
+#include "worker.pb-c.h"
+
+#include <stdlib.h>
+
+#define PROBES_AT_ONCE 256
+
+/* A question to a task that is new or has moved. */
+struct probe {
+    const struct config_task *task;
+    struct waiter waiter;
+    dtf_operation operation;
+    dtf_code started;
+    dtf_error error;
+    uint64_t incarnation;
+};
+
+struct update {
+    dtf_node *node;
+    dtf_update_args args;
+    uint64_t deadline;
+    struct cluster *old, *new;
+    uint64_t *incarnations; /* For each task of the new cluster; 0 if it was not asked. */
+};
+
+static bool stays(const struct config_task *task, const struct cluster *other)
+{
+    const struct config_task *same = config_find_task(other->config, task->name, NULL);
+    return same && strcmp(same->address, task->address) == 0;
+}
+
+static bool is_own(const dtf_node *node, const struct config_task *task)
+{
+    return node->listening && strcmp(task->name, node->name) == 0;
+}
+
+static dtf_code check_own_task(const struct update *update, dtf_error *error)
+{
+    const dtf_node *node = update->node;
+    if (!node->listening)
+        return DTF_OK;
+    const struct config_task *task = config_find_task(update->new->config, node->name, NULL);
+    if (!task)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "the new cluster lacks this node; to keep the indexes of a job, write it as a map");
+    const char *bound = dtf_node_address(node);
+    if (strcmp(task->address, node->self->address) != 0 && (!bound || strcmp(task->address, bound) != 0))
+        return error_set(error, DTF_INVALID_ARGUMENT, "it is at %s, and can't move to %s; create a new node",
+                         bound ? bound : node->self->address, task->address);
+    return DTF_OK;
+}
+
+static void on_status(void *context, const dtf_error *error, void *message)
+{
+    struct probe *probe = context;
+    const Tensorflow__GetStatusResponse *status = message;
+    dtf_error impostor;
+    if (!error && status->n_device_attributes > 0) {
+        char task[CONFIG_TASK_SIZE];
+        probe->incarnation = status->device_attributes[0]->incarnation;
+        if (device_task(bytes_of(status->device_attributes[0]->name), task, NULL) == DTF_OK &&
+            strcmp(task, probe->task->name) != 0) {
+            error_format(&impostor, DTF_INVALID_ARGUMENT, "the node at %s is %s", probe->task->address, task);
+            error = &impostor;
+        }
+    }
+    waiter_wake(&probe->waiter, error, NULL);
+}
+
+static void start_probe(const struct update *update, struct probe *probe)
+{
+    Tensorflow__GetStatusRequest request = TENSORFLOW__GET_STATUS_REQUEST__INIT;
+    struct call_spec spec = {.task = probe->task->address,
+                             .method = METHOD_GET_STATUS,
+                             .response_type = &tensorflow__get_status_response__descriptor,
+                             .deadline_ns = update->deadline,
+                             .wait_for_peer = !update->args.fail_fast};
+    waiter_init(&probe->waiter, &probe->error);
+    probe->started =
+        call_start(update->node, &spec, &request.base, on_status, probe, &probe->operation, &probe->error);
+}
+
+static dtf_code finish_probes(struct update *update, struct probe *probes, size_t count,
+                              const struct config_task *tasks, dtf_error *error)
+{
+    dtf_code code = DTF_OK;
+    for (struct probe *probe = probes; probe < probes + count; probe++) {
+        if (code != DTF_OK && probe->started == DTF_OK)
+            dtf_cancel(update->node, probe->operation);
+        if (waiter_finish(&probe->waiter, probe->started) != DTF_OK && code == DTF_OK)
+            code = error_set(error, probe->error.code, "add %s: %s", probe->task->name, probe->error.message);
+        update->incarnations[probe->task - tasks] = probe->incarnation;
+    }
+    return code;
+}
+
+static dtf_code ask_newcomers(struct update *update, dtf_error *error)
+{
+    size_t count;
+    const struct config_task *tasks = config_tasks(update->new->config, &count);
+    update->incarnations = calloc(count + 1, sizeof *update->incarnations);
+    struct probe *probes = malloc(PROBES_AT_ONCE * sizeof *probes);
+    dtf_code code =
+        update->incarnations && probes ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    for (size_t next = 0; next < count && code == DTF_OK;) {
+        size_t asked = 0;
+        for (; next < count && asked < PROBES_AT_ONCE; next++) {
+            /* A task without a fixed port can't be called, though it may call. */
+            if (stays(&tasks[next], update->old) || is_own(update->node, &tasks[next]) ||
+                tasks[next].port == 0)
+                continue;
+            probes[asked] = (struct probe){.task = &tasks[next]};
+            start_probe(update, &probes[asked++]);
+        }
+        code = finish_probes(update, probes, asked, tasks, error);
+    }
+    free(probes);
+    return code;
+}
+
+static dtf_code switch_over(struct update *update, dtf_error *error)
+{
+    dtf_node *node = update->node;
+    pthread_mutex_lock(&node->lock);
+    bool stopped = node->state == NODE_STOPPED;
+    if (!stopped) {
+        cluster_replace(node, update->new);
+        peers_review(node);
+    }
+    pthread_mutex_unlock(&node->lock);
+    return stopped ? error_set(error, DTF_FAILED_PRECONDITION, "the node has stopped") : DTF_OK;
+}
+
+static void let_go(const struct update *update)
+{
+    size_t count, new_count;
+    const struct config_task *tasks = config_tasks(update->old->config, &count);
+    const struct config_task *new_tasks = config_tasks(update->new->config, &new_count);
+    for (const struct config_task *task = tasks; task < tasks + count; task++) {
+        /* Nothing can be pending at an address without a port, and what waits for the task still may. */
+        const struct config_task *moved = config_find_task(update->new->config, task->name, NULL);
+        if (stays(task, update->new) || is_own(update->node, task) || (moved && task->port == 0))
+            continue;
+        dtf_error cause;
+        if (moved)
+            error_format(&cause, DTF_UNAVAILABLE, "%s has moved from %s to %s", task->name, task->address,
+                         moved->address);
+        else
+            error_format(&cause, DTF_UNAVAILABLE, "%s has left the cluster", task->name);
+        node_lose_task(update->node, task->name, &cause);
+        router_disconnect(update->node->router, task->name,
+                          moved ? update->incarnations[moved - new_tasks] : 0, &cause);
+    }
+}
+
+dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const dtf_update_args *args,
+                                 dtf_error *error)
+{
+    if (!node || !config)
+        return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: the node or the config is NULL");
+    struct update update = {.node = node};
+    if (args)
+        sized_read(&update.args, sizeof update.args, args);
+    update.deadline = deadline_after(update.args.timeout_ms);
+
+    pthread_mutex_lock(&node->updating);
+    update.old = cluster_hold(node);
+    dtf_code code;
+    if ((code = cluster_create(config, &update.new, error)) == DTF_OK &&
+        (code = check_own_task(&update, error)) == DTF_OK &&
+        (code = ask_newcomers(&update, error)) == DTF_OK && (code = switch_over(&update, error)) == DTF_OK)
+        let_go(&update);
+    cluster_release(update.new);
+    cluster_release(update.old);
+    free(update.incarnations);
+    pthread_mutex_unlock(&node->updating);
+    if (code != DTF_OK && error)
+        error_format(error, code, "update the cluster of %s: %s", node->name, error->message);
+    return code;
+}
