@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "plugin/loader/tensor_wire.h"
+#include "control/worker/device.h"
+
+#include <dtf/transfer.h>
 
 /* Its key is in its room. */
 struct plugin_request {
@@ -16,34 +18,64 @@ void plugin_requests_init(dtf_node *node)
     node->plugin_requests.item_size = sizeof(struct plugin_request);
 }
 
+static dtf_code read_full_name(struct request *request, const struct tensor_key *key, dtf_bytes *destination,
+                               dtf_error *error)
+{
+    struct rendezvous_key full = {.source = key->device, .incarnation = key->incarnation, .name = key->name};
+    dtf_code code = request->bytes_only ? DTF_OK : rendezvous_key_parse(key->name, &full, error);
+    if (code != DTF_OK || (code = device_check_name(request->node, full.source, error)) != DTF_OK)
+        return code;
+    request->name = full.name;
+    request->frame = full.frame;
+    request->iteration = full.iteration;
+    if (destination && !request->bytes_only)
+        *destination = full.destination;
+    return device_check_incarnation(request->node, full.incarnation, error);
+}
+
+dtf_code request_from_key(struct request *request, const struct tensor_key *key, dtf_bytes *destination,
+                          dtf_error *error)
+{
+    request->step = key->step;
+    request->name = key->name;
+    request->frame = key->frame;
+    request->iteration = key->iteration;
+    request->id = key->request_id;
+    request->published_only = key->flags & TENSOR_KEY_PUBLISHED_ONLY;
+    request->bytes_only = key->kind == TENSOR_KEY_RECV_BUF;
+    request->from_tensorflow = key->flags & TENSOR_KEY_FULL_NAME;
+    request->offset = key->offset;
+    request->length = key->length;
+    dtf_code code = request->from_tensorflow
+                        ? read_full_name(request, key, destination, error)
+                        : device_check_incarnation(request->node, key->incarnation, error);
+    if (code == DTF_OK && request->name.size > DTF_MAX_NAME)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the name is longer than %d bytes", DTF_MAX_NAME);
+    return code;
+}
+
 dtf_code request_decode(struct request *request, dtf_bytes bytes, dtf_error *error)
 {
     struct tensor_key key;
     dtf_code code = tensor_key_decode(bytes, &key, error);
-    if (code != DTF_OK)
-        return code;
-    if (key.flags & TENSOR_KEY_FULL_NAME)
-        return error_set(error, DTF_UNIMPLEMENTED,
-                         "a C node takes TensorFlow's keys only in its RecvTensor and RecvBuf calls");
-    if (key.device.size > 0)
-        request->receiver = key.device;
-    request->step = key.step;
-    request->name = key.name;
-    request->published_only = key.flags & TENSOR_KEY_PUBLISHED_ONLY;
-    request->bytes_only = key.kind == TENSOR_KEY_RECV_BUF;
-    request->offset = key.offset;
-    request->length = key.length;
-    return DTF_OK;
+    return code == DTF_OK ? request_from_key(request, &key, NULL, error) : code;
 }
 
 static void reply(struct request *request, const dtf_error *error)
 {
     dtf_reply answer = {sizeof answer, error, request->metadata, request->payload};
+    /* The adapter takes a buffer as a vector of bytes. */
+    uint8_t vector[TENSOR_METADATA_SIZE(1)];
+    if (request->from_tensorflow && request->bytes_only) {
+        struct tensor_metadata fields = {DTF_UINT8, 0, 1, &(int64_t){(int64_t)request->payload.size}};
+        answer.metadata = (dtf_bytes){vector, tensor_metadata_encode(&fields, vector, sizeof vector)};
+    }
     router_reply(CONTAINER_OF(request, struct plugin_request, request)->handle, &answer);
 }
 
 void *plugin_request_arrived(void *context, struct route *from, struct router_request handle, dtf_bytes key)
 {
+    (void)from;
     dtf_node *node = context;
     pthread_mutex_lock(&node->lock);
     struct plugin_request *arrived = pool_take(&node->plugin_requests, key.size);
@@ -57,7 +89,7 @@ void *plugin_request_arrived(void *context, struct route *from, struct router_re
     if (key.size > 0)
         key.data = memcpy(arrived->pooled.room, key.data, key.size);
     arrived->handle = handle;
-    arrived->request = (struct request){.node = node, .reply = reply, .receiver = bytes_of(route_task(from))};
+    arrived->request = (struct request){.node = node, .reply = reply, .receiver = bytes_of(handle.caller)};
     dtf_error error;
     if (request_decode(&arrived->request, key, &error) == DTF_OK)
         request_submit(&arrived->request);

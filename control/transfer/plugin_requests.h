@@ -3,6 +3,7 @@
 #define DTF_CONTROL_TRANSFER_PLUGIN_REQUESTS_H
 
 #include "control/transfer/rendezvous.h"
+#include "plugin/loader/tensor_wire.h"
 
 void plugin_requests_init(dtf_node *node);
 
@@ -10,15 +11,13 @@ void *plugin_request_arrived(void *context, struct route *from, struct router_re
 void plugin_request_cancelled(void *request_context, const dtf_error *why);
 void plugin_request_done(void *request_context, const dtf_error *error);
 
-/* What a key with a bare name holds in its `device`: the task that is asking. A listening node may fetch over
- * a session that the sender opened to its "HOST:PORT", and then the session doesn't tell the sender its task.
- */
-static inline dtf_bytes request_receiver_hint(const dtf_node *node)
-{
-    return node->listening ? bytes_of(node->name) : (dtf_bytes){NULL, 0};
-}
+/* Fills in what a key asks for, whichever way it came, and checks that it is meant for this node as it is
+ * now. The names point into the key. `destination` may be NULL; it gets the device that a rendezvous key
+ * names. */
+dtf_code request_from_key(struct request *request, const struct tensor_key *key, dtf_bytes *destination,
+                          dtf_error *error);
 
-/* Fills in what a key asks for, which the gRPC fallback carries too. The names point into `key`. */
+/* The same for a key as a plugin or the gRPC fallback carries it. */
 dtf_code request_decode(struct request *request, dtf_bytes key, dtf_error *error);
 
 #endif

@@ -3,14 +3,17 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/sized.h"
+#include "control/callback.h"
 #include "control/fallback/fallback.h"
 #include "control/memory/arena.h"
 #include "control/operation.h"
 #include "control/transfer/local.h"
-#include "control/transfer/plugin_requests.h"
 #include "control/transfer/tensor.h"
+#include "control/worker/sessions.h"
+#include "control/worker/steps.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 /* What the caller wants done with the reply. One of the callbacks is set. */
 struct delivery {
@@ -30,6 +33,7 @@ struct operation {
     int64_t step;
     uint64_t range, timeout_ms, deadline;
     struct timer timer;
+    struct cause *swept;       /* Why a sweep gave it up, or NULL. */
     struct received *received; /* RecvTensor's result. The rest is RecvTensor's too. */
     bool described;
     bool expects;
@@ -61,7 +65,9 @@ static void explain(const struct operation *operation, const dtf_error *cause, d
 {
     const struct receive *receive = &operation->receive;
     bool timed_out = cause->code == DTF_CANCELLED && receive->abandoned == DTF_DEADLINE_EXCEEDED;
-    if (timed_out && receive->reached_peer)
+    if (operation->swept)
+        cause_explain(operation->swept, error);
+    else if (timed_out && receive->reached_peer)
         error_format(error, DTF_DEADLINE_EXCEEDED, "it did not arrive within %" PRIu64 " ms",
                      operation->timeout_ms);
     else if (timed_out)
@@ -83,6 +89,7 @@ static void release(struct operation *operation)
     dtf_node *node = operation->receive.node;
     if (operation->expects)
         node->expected_bytes -= operation->expected.size;
+    cause_release(operation->swept);
     executor_disarm(node->executor, &operation->timer);
     pool_return(&node->receives, &operation->pooled);
     node_operation_ended(node);
@@ -266,6 +273,29 @@ static void prepare_fetch(struct operation *operation)
     }
 }
 
+void receives_fail(dtf_node *node, const struct sweep *sweep)
+{
+    node->worker->sweeps++;
+    for (uint32_t i = 0; i < node->receives.count; i++) {
+        struct operation *operation = pool_find(&node->receives, pooled_id(node->receives.items[i]));
+        if (operation && !operation->receive.abandoned &&
+            sweep->covers(sweep, operation->step, operation->receive.peer->task)) {
+            operation->swept = cause_hold(sweep->cause);
+            abandon(&operation->receive, DTF_CANCELLED);
+        }
+    }
+}
+
+/* The router ignores the cancel of a fetch that it has not been given yet. */
+static void interrupt_again(dtf_node *node, uint64_t id)
+{
+    pthread_mutex_lock(&node->lock);
+    struct operation *operation = pool_find(&node->receives, id);
+    if (operation && operation->receive.abandoned && operation->receive.interrupt == interrupt_fetch)
+        interrupt_fetch(&operation->receive);
+    pthread_mutex_unlock(&node->lock);
+}
+
 void receives_stop(dtf_node *node)
 {
     pthread_mutex_lock(&node->lock);
@@ -300,11 +330,13 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
 {
     struct peer *peer;
     dtf_code code = find_sender(node, args->from, &peer, error);
-    if (code != DTF_OK)
+    if (code != DTF_OK || (code = step_check(node, args->step, error)) != DTF_OK ||
+        (args->session && (code = worker_session_enter(node, args->session, args->step, error)) != DTF_OK))
         return code;
-    dtf_bytes receiver = request_receiver_hint(node);
-    struct operation *operation =
-        pool_take(&node->receives, TENSOR_KEY_MAX_OVERHEAD + receiver.size + name.size);
+    if (node->receives.used == MAX_PENDING_RECEIVES)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "%d receives are pending, which is the limit",
+                         MAX_PENDING_RECEIVES);
+    struct operation *operation = pool_take(&node->receives, TENSOR_KEY_MAX_OVERHEAD + name.size);
     struct received *received = operation && delivery->tensor_done ? pool_take(&node->tensors, 0) : NULL;
     if (!operation || (delivery->tensor_done && !received)) {
         if (operation)
@@ -322,9 +354,11 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     struct tensor_key key = {.kind = received ? TENSOR_KEY_RECV_TENSOR : TENSOR_KEY_RECV_BUF,
                              .flags = args->published_only ? TENSOR_KEY_PUBLISHED_ONLY : 0,
                              .step = args->step,
+                             .incarnation = args->incarnation,
                              .offset = args->length > 0 ? args->offset : 0,
                              .length = args->length,
-                             .device = receiver,
+                             .frame = args->frame,
+                             .iteration = args->iteration,
                              .name = name};
     char *room = operation->pooled.room;
     size_t key_size = tensor_key_encode(&key, room, operation->pooled.room_size);
@@ -342,6 +376,7 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     operation->range = args->length;
     operation->timeout_ms = args->timeout_ms;
     operation->deadline = deadline_after(args->timeout_ms);
+    operation->swept = NULL;
     operation->received = received;
     operation->described = operation->expects = false;
     *created = operation;
@@ -366,6 +401,8 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
         prepare_fetch(operation);
     else if (peer->is_self)
         code = arm_timeout(operation, error);
+    uint64_t own_id = pooled_id(&operation->pooled);
+    unsigned sweeps = node->worker->sweeps;
     pthread_mutex_unlock(&node->lock);
 
     if (routed)
@@ -379,11 +416,35 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
         pthread_mutex_lock(&node->lock);
         release(operation);
         pthread_mutex_unlock(&node->lock);
+    } else if (sweeps != node->worker->sweeps) {
+        interrupt_again(node, own_id);
     }
     return code;
 }
 
-static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, const struct delivery *delivery,
+static void call_with_tensor(void (*callback)(void), void *context, const dtf_error *error, void *tensor)
+{
+    ((dtf_tensor_fn)callback)(context, error, tensor);
+}
+
+static void post_tensor(void *hop, const dtf_error *error, dtf_tensor *tensor)
+{
+    hop_post(hop, error, tensor);
+}
+
+/* Afterwards the delivery's context is a hop. */
+static dtf_code redirect(const dtf_executor *executor, struct delivery *delivery, dtf_error *error)
+{
+    if (delivery->buffer_done)
+        return hop_redirect(executor, &delivery->buffer_done, &delivery->context, error);
+    struct hop *hop = NULL;
+    dtf_code code = hop_create(executor, call_with_tensor, (void (*)(void))delivery->tensor_done,
+                               delivery->context, &hop, error);
+    *delivery = (struct delivery){.tensor_done = post_tensor, .context = hop};
+    return code;
+}
+
+static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, struct delivery *delivery,
                                 dtf_operation *id, dtf_error *error)
 {
     dtf_recv_args args = {0};
@@ -398,8 +459,10 @@ static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, con
         code = error_set(error, DTF_INVALID_ARGUMENT, "the buffer is NULL");
     if (code == DTF_OK && args.length > UINT64_MAX - args.offset)
         code = error_set(error, DTF_OUT_OF_RANGE, "the range's end overflows");
-    if (code == DTF_OK)
-        code = start(node, &args, name, delivery, id, error);
+    if (code == DTF_OK && args.executor)
+        code = redirect(args.executor, delivery, error);
+    if (code == DTF_OK && (code = start(node, &args, name, delivery, id, error)) != DTF_OK && args.executor)
+        free(delivery->context);
     if (code != DTF_OK)
         add_context(error, delivery, name, args.step, args.from);
     return code;

@@ -10,6 +10,8 @@
 
 #include <dtf/transfer.h>
 
+#define MAX_PENDING_RECEIVES (1 << 18)
+
 /* The most memory that is set aside, on a guess, for tensors that have not arrived. */
 #define MAX_EXPECTED_BYTES ((size_t)1 << 30)
 
@@ -46,6 +48,9 @@ struct receive {
 
 void receives_init(dtf_node *node);
 void receive_cancel(dtf_node *node, uint64_t id);
+
+/* With the lock held. */
+void receives_fail(dtf_node *node, const struct sweep *sweep);
 
 /* Gives up on them all, on a node that has stopped. */
 void receives_stop(dtf_node *node);

@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/transfer/file.h"
+#include "control/worker/request_ids.h"
+#include "control/worker/steps.h"
 
 #include <inttypes.h>
 
@@ -14,8 +16,11 @@ static uint64_t name_hash(const dtf_node *node, dtf_bytes name)
     return hash_bytes(node->incarnation, name);
 }
 
-static uint64_t key_hash(uint64_t of_name, int64_t step, dtf_bytes receiver)
+static uint64_t key_hash(uint64_t of_name, int64_t step, uint64_t frame, int64_t iteration,
+                         dtf_bytes receiver)
 {
+    if (frame != 0 || iteration != 0)
+        of_name = hash_word(hash_word(of_name, frame), (uint64_t)iteration);
     return hash_bytes(hash_word(of_name, (uint64_t)step), receiver);
 }
 
@@ -26,7 +31,8 @@ static bool takes_offers(const struct request *request)
 
 static bool meet(const struct request *request, const struct offer *offer)
 {
-    return request->step == offer->step && bytes_equal(request->name, offer->source.name) &&
+    return request->step == offer->step && request->frame == offer->frame &&
+           request->iteration == offer->iteration && bytes_equal(request->name, offer->source.name) &&
            bytes_equal(request->receiver, offer->to);
 }
 
@@ -115,28 +121,53 @@ static bool find_tensor(struct request *request)
     return publication != NULL;
 }
 
+/* With the lock held. */
+static dtf_code admit(const struct request *request, dtf_error *error)
+{
+    dtf_node *node = request->node;
+    if (node->state == NODE_STOPPED)
+        return error_copy(error, &node_stopping);
+    dtf_code code = step_check(node, request->step, error);
+    if (code == DTF_OK && request->id != 0)
+        code = request_ids_note(&node->worker->request_ids, node->incarnation, request->id, error);
+    return code;
+}
+
+/* With the lock held. */
+static dtf_code start_waiting(struct request *request, dtf_error *error)
+{
+    dtf_node *node = request->node;
+    if (request->published_only)
+        return error_set(error, DTF_NOT_FOUND, "the node publishes nothing under that name");
+    if (node->watchers.count == MAX_WAITING_REQUESTS)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "%d requests wait for the sender's tensors, which is its limit",
+                         MAX_WAITING_REQUESTS);
+    request->waiting = true;
+    table_append(&node->watchers, &request->by_name);
+    if (takes_offers(request))
+        table_append(&node->waiters, &request->by_key);
+    return DTF_OK;
+}
+
 void request_submit(struct request *request)
 {
-    static const dtf_error not_found = {DTF_NOT_FOUND, "the node publishes nothing under that name"};
     dtf_node *node = request->node;
     request->by_name.hash = name_hash(node, request->name);
-    request->by_key.hash = key_hash(request->by_name.hash, request->step, request->receiver);
+    request->by_key.hash =
+        key_hash(request->by_name.hash, request->step, request->frame, request->iteration, request->receiver);
 
+    dtf_error error;
     pthread_mutex_lock(&node->lock);
-    bool stopped = node->state == NODE_STOPPED;
-    bool found = !stopped && find_tensor(request);
-    bool waits = !stopped && !found && !request->published_only;
-    if (waits) {
-        request->waiting = true;
-        table_append(&node->watchers, &request->by_name);
-        if (takes_offers(request))
-            table_append(&node->waiters, &request->by_key);
-    }
+    dtf_code code = admit(request, &error);
+    bool found = code == DTF_OK && find_tensor(request);
+    if (code == DTF_OK && !found)
+        code = start_waiting(request, &error);
     pthread_mutex_unlock(&node->lock);
     if (found)
         rendezvous_answer(request);
-    else if (!waits)
-        request->reply(request, stopped ? &node_stopping : &not_found);
+    else if (code != DTF_OK)
+        request->reply(request, &error);
 }
 
 bool request_withdraw(struct request *request)
@@ -197,7 +228,8 @@ static struct request *place_offer(dtf_node *node, struct offer *offer, bool is_
 
 struct request *rendezvous_offer(dtf_node *node, struct offer *offer)
 {
-    offer->link.hash = key_hash(name_hash(node, offer->source.name), offer->step, offer->to);
+    offer->link.hash =
+        key_hash(name_hash(node, offer->source.name), offer->step, offer->frame, offer->iteration, offer->to);
     return place_offer(node, offer, false);
 }
 
@@ -254,6 +286,25 @@ void request_done(struct request *request, const dtf_error *error)
             pthread_cond_broadcast(&node->drained);
         pthread_mutex_unlock(&node->lock);
     }
+}
+
+struct request *rendezvous_withdraw(dtf_node *node, const struct sweep *sweep)
+{
+    struct request *covered = NULL;
+    struct link *first;
+    for (size_t cursor = 0; (first = table_any(&node->watchers, &cursor)); cursor++) {
+        struct link *link = first;
+        do {
+            struct request *request = CONTAINER_OF(link, struct request, by_name);
+            if (sweep->covers(sweep, request->step, request->receiver)) {
+                request->next_ready = covered;
+                covered = request;
+            }
+        } while ((link = link->next) != first);
+    }
+    for (struct request *request = covered; request; request = request->next_ready)
+        request_withdraw(request);
+    return covered;
 }
 
 void rendezvous_stop(dtf_node *node)

@@ -5,6 +5,9 @@
 #define DTF_CONTROL_TRANSFER_RENDEZVOUS_H
 
 #include "control/node.h"
+#include "control/transfer/sweep.h"
+
+#define MAX_WAITING_REQUESTS (1 << 18)
 
 /* A tensor that can be asked for. */
 struct source {
@@ -19,6 +22,8 @@ struct offer {
     struct link link;
     struct source source;
     int64_t step;
+    uint64_t frame;
+    int64_t iteration;
     dtf_bytes to;
     bool waiting;
     bool revoked;
@@ -42,8 +47,12 @@ struct request {
      * calls request_done later, on a thread of the node's and never from within. */
     void (*reply)(struct request *request, const dtf_error *error);
     int64_t step;
+    uint64_t frame;
+    int64_t iteration;
+    int64_t id; /* 0 is none. */
     dtf_bytes receiver;
     dtf_bytes name;
+    bool from_tensorflow;
     bool published_only;
     bool bytes_only;         /* RecvBuf, whose reply has no metadata. */
     uint64_t offset, length; /* A range, if `length` is above 0. */
@@ -85,6 +94,9 @@ bool offer_revoke(dtf_node *node, struct offer *offer);
 
 /* With the lock held. */
 struct publication *rendezvous_publication(dtf_node *node, dtf_bytes name);
+
+/* With the lock held. Withdraws the waiting requests that the sweep covers, and chains them by next_ready. */
+struct request *rendezvous_withdraw(dtf_node *node, const struct sweep *sweep);
 
 /* Fails the requests that wait. The node's state already refuses new ones. */
 void rendezvous_stop(dtf_node *node);

@@ -3,15 +3,19 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/sized.h"
+#include "control/callback.h"
 #include "control/executor.h"
 #include "control/operation.h"
 #include "control/peers.h"
 #include "control/transfer/rendezvous.h"
 #include "control/transfer/tensor.h"
+#include "control/worker/sessions.h"
+#include "control/worker/steps.h"
 
 #include <dtf/transfer.h>
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 /* Its metadata and name are in its room. */
 struct send {
@@ -22,6 +26,7 @@ struct send {
     void *context;
     uint64_t timeout_ms;
     bool timed_out;
+    struct cause *swept; /* Why a sweep revoked it, or NULL. */
     struct timer timer;
     struct job job;
 };
@@ -41,7 +46,9 @@ static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const ch
 /* With the lock held. `cause` is NULL or DTF_CANCELLED for a tensor that was not taken. */
 static void explain(const struct send *send, const dtf_error *cause, dtf_error *error)
 {
-    if (cause && cause->code != DTF_CANCELLED)
+    if (send->swept)
+        cause_explain(send->swept, error);
+    else if (cause && cause->code != DTF_CANCELLED)
         error_copy(error, cause);
     else if (send->timed_out)
         error_format(error, DTF_DEADLINE_EXCEEDED,
@@ -63,6 +70,7 @@ static void complete(struct send *send, bool taken, const dtf_error *cause)
     pthread_mutex_lock(&node->lock);
     if (!taken)
         explain(send, cause, &error);
+    cause_release(send->swept);
     executor_disarm(node->executor, &send->timer);
     pool_return(&node->sends, &send->pooled);
     node_operation_ended(node);
@@ -103,6 +111,17 @@ void send_cancel(dtf_node *node, uint64_t id)
     pthread_mutex_unlock(&node->lock);
 }
 
+void sends_fail(dtf_node *node, const struct sweep *sweep)
+{
+    for (uint32_t i = 0; i < node->sends.count; i++) {
+        struct send *send = pool_find(&node->sends, pooled_id(node->sends.items[i]));
+        if (send && !send->offer.revoked && sweep->covers(sweep, send->offer.step, send->offer.to)) {
+            send->swept = cause_hold(sweep->cause);
+            revoke_send(send);
+        }
+    }
+}
+
 void sends_stop(dtf_node *node)
 {
     pthread_mutex_lock(&node->lock);
@@ -132,9 +151,11 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
 {
     struct peer *peer;
     dtf_code code = find_receiver(node, args->to, &peer, error);
-    if (code != DTF_OK)
+    if (code != DTF_OK || (code = step_check(node, args->step, error)) != DTF_OK ||
+        (args->session && (code = worker_session_enter(node, args->session, args->step, error)) != DTF_OK))
         return code;
-    struct send *send = pool_take(&node->sends, TENSOR_METADATA_SIZE(tensor->rank) + name.size);
+    size_t room = TENSOR_METADATA_SIZE(tensor->rank) + name.size;
+    struct send *send = node->sends.used < MAX_PENDING_SENDS ? pool_take(&node->sends, room) : NULL;
     if (!send)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for more than %u pending sends",
                          node->sends.used);
@@ -152,11 +173,14 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
                          .size = tensor->size};
     send->offer = (struct offer){.source = {name, metadata, buffer, NULL},
                                  .step = args->step,
+                                 .frame = args->frame,
+                                 .iteration = args->iteration,
                                  .to = peer->task,
                                  .ended = on_offer_ended};
     send->node = node;
     send->timeout_ms = args->timeout_ms;
     send->timed_out = false;
+    send->swept = NULL;
     *created = send;
     return DTF_OK;
 }
@@ -175,6 +199,8 @@ dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args, const d
     dtf_code code = name_check(args.name, &name, error);
     if (code == DTF_OK)
         code = tensor_check(their_tensor, true, &tensor, error);
+    if (code == DTF_OK)
+        code = hop_redirect(args.executor, &done, &context, error);
 
     struct request *ready = NULL;
     if (code == DTF_OK) {
@@ -189,6 +215,8 @@ dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args, const d
             ready = rendezvous_offer(node, &send->offer);
         }
         pthread_mutex_unlock(&node->lock);
+        if (code != DTF_OK && args.executor)
+            free(context);
     }
     if (code != DTF_OK)
         add_context(error, name, args.step, args.to);

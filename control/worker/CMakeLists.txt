@@ -1,1 +1,1 @@
-target_sources(dtf PRIVATE device.c receives.c)
+target_sources(dtf PRIVATE cause.c device.c request_ids.c service.c sessions.c steps.c unary.c)

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #define MAX_INDEX_DIGITS 10
+#define REPORTED_MEMORY_LIMIT (256 * MIB) /* What TensorFlow reports for any CPU. */
 
 /* Takes the text before the next separator, or all of it, off the front of `rest`. */
 static dtf_bytes take_until(dtf_bytes *rest, char separator)
@@ -39,6 +40,22 @@ static bool parse_hex(dtf_bytes text, uint64_t *value)
     return text.size > 0 && text.size <= 2 * sizeof *value;
 }
 
+/* A negative number wraps round. */
+static bool parse_decimal(dtf_bytes text, uint64_t *value)
+{
+    bool negative = take_prefix(&text, "-");
+    *value = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        int digit = ((const unsigned char *)text.data)[i];
+        if (!isdigit(digit) || __builtin_mul_overflow(*value, 10, value) ||
+            __builtin_add_overflow(*value, digit - '0', value))
+            return false;
+    }
+    if (negative)
+        *value = -*value;
+    return text.size > 0;
+}
+
 dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_error *error)
 {
     dtf_bytes rest = text;
@@ -46,8 +63,11 @@ dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_er
     bool has_incarnation = parse_hex(take_until(&rest, ';'), &key->incarnation);
     key->destination = take_until(&rest, ';');
     key->name = take_until(&rest, ';');
-    if (!has_incarnation || key->name.size == 0 || rest.size == 0 || memchr(rest.data, ';', rest.size))
+    uint64_t iteration;
+    if (!has_incarnation || key->name.size == 0 || !parse_decimal(take_until(&rest, ':'), &key->frame) ||
+        !parse_decimal(rest, &iteration))
         return error_set(error, DTF_INVALID_ARGUMENT, "invalid rendezvous key \"%.*s\"", NAME_ARGS(text));
+    key->iteration = (int64_t)iteration;
     return DTF_OK;
 }
 
@@ -57,17 +77,34 @@ void device_name(const dtf_node *node, char name[DEVICE_NAME_SIZE])
              node->self->index);
 }
 
-dtf_code device_check(const dtf_node *node, dtf_bytes device, uint64_t incarnation, dtf_error *error)
+void device_describe(const dtf_node *node, char name[DEVICE_NAME_SIZE],
+                     Tensorflow__DeviceAttributes *attributes)
 {
-    char own[DEVICE_NAME_SIZE];
-    device_name(node, own);
-    if (!bytes_equal(device, bytes_of(own)))
-        return error_set(error, DTF_INVALID_ARGUMENT, "unknown device \"%.*s\"; this node has only %s",
+    device_name(node, name);
+    tensorflow__device_attributes__init(attributes);
+    attributes->name = name;
+    attributes->device_type = "CPU";
+    attributes->memory_limit = REPORTED_MEMORY_LIMIT;
+    attributes->incarnation = node->incarnation;
+}
+
+dtf_code device_check_name(const dtf_node *node, dtf_bytes device, dtf_error *error)
+{
+    char own[DEVICE_NAME_SIZE] = "no device";
+    if (node->self)
+        device_name(node, own);
+    if (!node->self || !bytes_equal(device, bytes_of(own)))
+        return error_set(error, DTF_INVALID_ARGUMENT, "unknown device \"%.*s\"; this node has %s",
                          NAME_ARGS(device), own);
+    return DTF_OK;
+}
+
+dtf_code device_check_incarnation(const dtf_node *node, uint64_t incarnation, dtf_error *error)
+{
     if (incarnation != 0 && incarnation != node->incarnation)
         return error_set(error, DTF_ABORTED,
                          "%s has incarnation %016" PRIx64 ", not %016" PRIx64 "; it has probably restarted",
-                         own, node->incarnation, incarnation);
+                         node->name, node->incarnation, incarnation);
     return DTF_OK;
 }
 

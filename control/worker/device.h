@@ -3,6 +3,7 @@
 #define DTF_CONTROL_WORKER_DEVICE_H
 
 #include "control/node.h"
+#include "worker.pb-c.h"
 
 #define DEVICE_NAME_SIZE (CONFIG_TASK_SIZE + sizeof "/job:/replica:0/task:/device:CPU:0")
 
@@ -12,6 +13,8 @@ struct rendezvous_key {
     uint64_t incarnation;
     dtf_bytes destination;
     dtf_bytes name;
+    uint64_t frame;
+    int64_t iteration;
 };
 
 /* Reads "source;incarnation;destination;name;frame:iteration". */
@@ -20,8 +23,13 @@ dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_er
 /* Of a node with a task. */
 void device_name(const dtf_node *node, char name[DEVICE_NAME_SIZE]);
 
-/* Whether a caller means this device as it is now. An incarnation of 0 is not checked. */
-dtf_code device_check(const dtf_node *node, dtf_bytes device, uint64_t incarnation, dtf_error *error);
+/* What GetStatus lists. `attributes` points to `name`, which is filled too. */
+void device_describe(const dtf_node *node, char name[DEVICE_NAME_SIZE],
+                     Tensorflow__DeviceAttributes *attributes);
+
+/* Whether a caller means this device, and this run of it. An incarnation of 0 is not checked. */
+dtf_code device_check_name(const dtf_node *node, dtf_bytes device, dtf_error *error);
+dtf_code device_check_incarnation(const dtf_node *node, uint64_t incarnation, dtf_error *error);
 
 /* The "JOB:INDEX" of "/job:JOB/replica:R/task:INDEX/...". */
 dtf_code device_task(dtf_bytes device, char task[CONFIG_TASK_SIZE], dtf_error *error);

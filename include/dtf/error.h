@@ -2,6 +2,12 @@
 #ifndef DTF_ERROR_H
 #define DTF_ERROR_H
 
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define DTF_EXPORT __attribute__((visibility("default")))
 
 /* The values are gRPC's status codes. */
@@ -34,5 +40,13 @@ typedef struct dtf_error {
     /* One line: the operation, the device or peer, the cause and, where there is one, the remedy. */
     char message[DTF_ERROR_MESSAGE_SIZE];
 } dtf_error;
+
+/* Whether an operation failed only because its step was ended. Its code and the end of its message are then
+ * those of the root cause. False for NULL. It is libdtf's, so a plugin can't call it. */
+DTF_EXPORT bool dtf_error_is_derived(const dtf_error *error);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -20,6 +20,7 @@ extern "C" {
 #endif
 
 #define DTF_MAX_NAME 4000
+#define DTF_MAX_SESSION_HANDLE 1024
 
 /* On success the tensor is the callee's, to be freed with dtf_tensor_free. */
 typedef void (*dtf_tensor_fn)(void *context, const dtf_error *error, dtf_tensor *tensor);
@@ -30,6 +31,10 @@ typedef struct dtf_send_args {
     int64_t step;
     const char *name;
     uint64_t timeout_ms; /* 0 is none. */
+    uint64_t frame;      /* With `iteration`, tells apart the values that one name has in a loop. */
+    int64_t iteration;
+    const char *session; /* A worker session on this node, to which the step then belongs; or NULL. */
+    const dtf_executor *executor;
 } dtf_send_args;
 
 typedef struct dtf_recv_args {
@@ -44,12 +49,17 @@ typedef struct dtf_recv_args {
      * the whole tensor's dtype and shape, with `size` equal to `length`. */
     uint64_t offset;
     uint64_t length;
+    uint64_t frame;
+    int64_t iteration;
+    uint64_t incarnation; /* The sender's, from dtf_get_status. Another is DTF_ABORTED. 0 takes any. */
+    const char *session;  /* A worker session on this node, to which the step then belongs; or NULL. */
+    const dtf_executor *executor;
 } dtf_recv_args;
 
-/* Hands `tensor` to the one receive, of either kind, with the same step and name on the task `to`. They meet
- * in either order. The tensor's data belongs to the node until `done`, which reports success once the
- * receiver has it. A timeout or a cancel takes effect only while no receiver has begun to take it.
- * `operation` may be NULL, here and below. */
+/* Hands `tensor` to the one receive, of either kind, with the same step, name, frame and iteration on the
+ * task `to`. They meet in either order. The tensor's data belongs to the node until `done`, which reports
+ * success once the receiver has it. A timeout or a cancel takes effect only while no receiver has begun to
+ * take it. `operation` may be NULL, here and below. */
 DTF_EXPORT dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *args, const dtf_tensor *tensor,
                                    dtf_done_fn done, void *context, dtf_operation *operation,
                                    dtf_error *error);
@@ -73,9 +83,9 @@ DTF_EXPORT dtf_code dtf_recv_tensor(dtf_node *node, const dtf_recv_args *args, d
 DTF_EXPORT dtf_code dtf_recv_buf(dtf_node *node, const dtf_recv_args *args, void *buffer, size_t size,
                                  dtf_error *error);
 
-/* Lets any node receive `tensor` by its name, in any step, any number of times. Its data must stay unchanged
- * until dtf_unpublish or dtf_node_stop returns. A name that is taken is DTF_ALREADY_EXISTS. Works before the
- * node is started. */
+/* Lets any node receive `tensor` by its name, in any step, frame and iteration, any number of times. Its data
+ * must stay unchanged until dtf_unpublish or dtf_node_stop returns. A name that is taken is
+ * DTF_ALREADY_EXISTS. Works before the node is started. */
 DTF_EXPORT dtf_code dtf_publish(dtf_node *node, const char *name, const dtf_tensor *tensor, dtf_error *error);
 
 /* The same for a tensor whose bytes lie at `offset` in `file`. tensor->data is ignored. */

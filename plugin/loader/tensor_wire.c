@@ -15,21 +15,23 @@ enum {
     HAS_INCARNATION = 2,
     HAS_RANGE = 4,
     HAS_DEVICE = 8,
-    HAS_ALL = 15
+    HAS_FRAME = 16,
+    HAS_ALL = 31
 };
 
 static unsigned fields_present(const struct tensor_key *key)
 {
     return (key->request_id ? HAS_REQUEST_ID : 0) | (key->incarnation ? HAS_INCARNATION : 0) |
-           (key->offset || key->length ? HAS_RANGE : 0) | (key->device.size ? HAS_DEVICE : 0);
+           (key->offset || key->length ? HAS_RANGE : 0) | (key->device.size ? HAS_DEVICE : 0) |
+           (key->frame || key->iteration ? HAS_FRAME : 0);
 }
 
 size_t tensor_key_size(const struct tensor_key *key)
 {
     unsigned present = fields_present(key);
     return KEY_HEADER_SIZE + (present & HAS_REQUEST_ID ? 8 : 0) + (present & HAS_INCARNATION ? 8 : 0) +
-           (present & HAS_RANGE ? 16 : 0) + (present & HAS_DEVICE ? 2 + key->device.size : 0) +
-           key->name.size;
+           (present & HAS_RANGE ? 16 : 0) + (present & HAS_FRAME ? 16 : 0) +
+           (present & HAS_DEVICE ? 2 + key->device.size : 0) + key->name.size;
 }
 
 size_t tensor_key_encode(const struct tensor_key *key, void *data, size_t capacity)
@@ -49,6 +51,10 @@ size_t tensor_key_encode(const struct tensor_key *key, void *data, size_t capaci
     if (present & HAS_RANGE) {
         write_u64(&writer, key->offset);
         write_u64(&writer, key->length);
+    }
+    if (present & HAS_FRAME) {
+        write_u64(&writer, key->frame);
+        write_u64(&writer, (uint64_t)key->iteration);
     }
     if (present & HAS_DEVICE) {
         write_u16(&writer, (uint16_t)key->device.size);
@@ -84,6 +90,10 @@ dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *e
     if (present & HAS_RANGE) {
         key->offset = read_u64(&reader);
         key->length = read_u64(&reader);
+    }
+    if (present & HAS_FRAME) {
+        key->frame = read_u64(&reader);
+        key->iteration = (int64_t)read_u64(&reader);
     }
     if (present & HAS_DEVICE) {
         key->device.size = read_u16(&reader);

@@ -2,7 +2,8 @@
  *
  *   key       u8 version, u8 kind, u8 flags, u8 present, i64 step,
  *             then, each only if its bit of `present` is set: i64 request id | u64 incarnation |
- *             u64 offset, u64 length | u16 size, source device; then the name, to the end
+ *             u64 offset, u64 length | u64 frame, i64 iteration | u16 size, source device;
+ *             then the name, to the end
  *   metadata  u8 version, u8 flags, u8 rank, u8 zero, u32 dtype, i64 dims[rank]
  *
  * Equal values encode to equal bytes, since a plugin compares the metadata that a fetch expects bytewise. */
@@ -44,15 +45,14 @@ struct tensor_key {
     uint64_t incarnation; /* Of the source device. */
     uint64_t offset;      /* A byte range, if `length` is above 0. */
     uint64_t length;
-    /* With TENSOR_KEY_FULL_NAME, the source device's name. With a bare name, a listening C node puts its own
-     * task's name here, since a session that the sender opened to its "HOST:PORT" doesn't tell who is asking.
-     */
-    dtf_bytes device;
+    uint64_t frame; /* These two go with a bare name. A full one holds its own. */
+    int64_t iteration;
+    dtf_bytes device; /* The source device, for a full name that is a buffer key. */
     dtf_bytes name;
 };
 
 /* The most that a key takes besides its device and name. */
-#define TENSOR_KEY_MAX_OVERHEAD 46
+#define TENSOR_KEY_MAX_OVERHEAD 62
 
 size_t tensor_key_size(const struct tensor_key *key);
 

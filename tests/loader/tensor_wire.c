@@ -2,14 +2,14 @@
 
 #include "tests/test.h"
 
-static const struct tensor_key full_key = {TENSOR_KEY_RECV_BUF, TENSOR_KEY_FULL_NAME, -2, -3, 4, 5, 6,
+static const struct tensor_key full_key = {TENSOR_KEY_RECV_BUF, TENSOR_KEY_FULL_NAME, -2, -3, 4, 5, 6, 7, -8,
                                            {"cpu", 3},          {"name", 4}};
 
 static void a_plain_key_has_fixed_bytes(void **state)
 {
     (void)state;
     struct tensor_key key = {TENSOR_KEY_RECV_TENSOR, TENSOR_KEY_PUBLISHED_ONLY, 0x0102, .name = {"w", 1}};
-    uint8_t bytes[64];
+    uint8_t bytes[128];
     assert_int_equal(tensor_key_encode(&key, bytes, sizeof bytes), 13);
     assert_memory_equal(bytes, "\1\1\1\0\2\1\0\0\0\0\0\0w", 13);
 }
@@ -17,7 +17,7 @@ static void a_plain_key_has_fixed_bytes(void **state)
 static void every_field_of_a_key_survives(void **state)
 {
     (void)state;
-    uint8_t bytes[64];
+    uint8_t bytes[128];
     size_t size = tensor_key_encode(&full_key, bytes, sizeof bytes);
     assert_int_equal(size, TENSOR_KEY_MAX_OVERHEAD + 7);
     assert_int_equal(size, tensor_key_size(&full_key));
@@ -43,7 +43,7 @@ static void a_key_that_does_not_fit_is_not_encoded(void **state)
 static void a_broken_key_is_refused(void **state)
 {
     (void)state;
-    uint8_t bytes[64];
+    uint8_t bytes[128];
     size_t size = tensor_key_encode(&full_key, bytes, sizeof bytes);
     struct tensor_key key;
     for (size_t cut = 0; cut < size - full_key.name.size; cut++)

@@ -1,13 +1,12 @@
-/* TensorFlow's own GetStatus, RecvTensor and RecvBuf. */
+#include "control/worker/unary.h"
+
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/fallback/fallback.h"
 #include "control/handshake.h"
-#include "control/part.h"
 #include "control/rpc/message.h"
-#include "control/transfer/rendezvous.h"
+#include "control/transfer/plugin_requests.h"
 #include "control/worker/device.h"
-#include "control/worker/methods.h"
 #include "plugin/loader/tensor_wire.h"
 #include "worker.pb-c.h"
 
@@ -19,7 +18,6 @@
 /* Protobuf's limit of 2 GiB, less room for the other fields. */
 #define MAX_UNARY_PAYLOAD (2 * GIB - 64 * KIB)
 #define FIRST_DTYPE_OF_OUR_OWN 1000
-#define REPORTED_MEMORY_LIMIT (256 * MIB) /* What TensorFlow reports for any CPU. */
 #define RECV_BUF_EXTRA_TYPE_URL "type.googleapis.com/tensorflow.RecvBufRespExtra"
 
 struct unary {
@@ -33,24 +31,6 @@ struct unary {
 
 static const dtf_error gone = {DTF_CANCELLED, "the receiver has gone"};
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the sender is out of memory"};
-
-static void serve_get_status(void *context, struct server_call *call, void *message)
-{
-    (void)message;
-    const dtf_node *node = context;
-    char name[DEVICE_NAME_SIZE];
-    device_name(node, name);
-    Tensorflow__DeviceAttributes device = TENSORFLOW__DEVICE_ATTRIBUTES__INIT;
-    device.name = name;
-    device.device_type = "CPU";
-    device.memory_limit = REPORTED_MEMORY_LIMIT;
-    device.incarnation = node->incarnation;
-    Tensorflow__DeviceAttributes *devices[] = {&device};
-    Tensorflow__GetStatusResponse response = TENSORFLOW__GET_STATUS_RESPONSE__INIT;
-    response.n_device_attributes = COUNT_OF(devices);
-    response.device_attributes = devices;
-    server_call_respond(call, &response.base);
-}
 
 static dtf_code pack_tensor(const struct request *request, ProtobufCBinaryData content,
                             grpc_byte_buffer **packed, dtf_error *error)
@@ -168,30 +148,27 @@ static void on_closed(void *context, bool delivered)
     free(unary);
 }
 
-/* `wanted` has the step and the kind. A key from RecvBuf has the caller's whole buffer key for its name. */
-static dtf_code submit(struct server_call *call, const struct unary *wanted, const struct rendezvous_key *key,
-                       dtf_error *error)
+/* `destination` and `buffer_size` are RecvBuf's. */
+static dtf_code submit(dtf_node *node, struct server_call *call, const struct tensor_key *key,
+                       dtf_bytes destination, uint64_t buffer_size, dtf_error *error)
 {
     static const struct server_events events = {
         .on_written = on_written, .on_cancelled = on_cancelled, .on_closed = on_closed};
-    dtf_node *node = wanted->request.node;
+    struct request request = {.node = node, .reply = on_reply};
     char receiver[CONFIG_TASK_SIZE];
     dtf_code code;
-    if ((code = device_check(node, key->source, key->incarnation, error)) != DTF_OK ||
-        (code = device_task(key->destination, receiver, error)) != DTF_OK ||
+    if ((code = request_from_key(&request, key, &destination, error)) != DTF_OK ||
+        (code = device_task(destination, receiver, error)) != DTF_OK ||
         (code = fallback_check_allowed(node, error)) != DTF_OK)
         return code;
-    if (key->name.size == 0 || key->name.size > DTF_MAX_NAME)
-        return error_set(error, DTF_INVALID_ARGUMENT, "the name is empty, or longer than %d bytes",
-                         DTF_MAX_NAME);
-    struct unary *unary = malloc(sizeof *unary + key->name.size);
+    if (request.name.size == 0)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the buffer's key is empty");
+    struct unary *unary = malloc(sizeof *unary + request.name.size);
     if (!unary)
         return error_copy(error, &no_memory);
-    *unary = *wanted;
-    unary->call = call;
-    unary->request.reply = on_reply;
+    *unary = (struct unary){.request = request, .call = call, .buffer_size = buffer_size};
     unary->request.receiver = bytes_of(memcpy(unary->receiver, receiver, sizeof receiver));
-    unary->request.name = (dtf_bytes){memcpy(unary->name, key->name.data, key->name.size), key->name.size};
+    unary->request.name.data = memcpy(unary->name, request.name.data, request.name.size);
     server_call_watch(call, &events, unary);
     request_submit(&unary->request);
     return DTF_OK;
@@ -202,37 +179,35 @@ static dtf_bytes field(ProtobufCBinaryData bytes)
     return (dtf_bytes){bytes.data, bytes.len};
 }
 
-static void serve_recv_tensor(void *context, struct server_call *call, void *message)
+void unary_serve_recv_tensor(void *context, struct server_call *call, void *message)
 {
     const Tensorflow__RecvTensorRequest *request = message;
     if (message_text_is(request->rendezvous_key, HANDSHAKE_KEY)) {
         handshake_serve(context, call, request->transport_options);
         return;
     }
-    struct unary wanted = {.request = {.node = context, .step = request->step_id}};
-    struct rendezvous_key key;
+    struct tensor_key key = {.kind = TENSOR_KEY_RECV_TENSOR,
+                             .flags = TENSOR_KEY_FULL_NAME,
+                             .step = request->step_id,
+                             .request_id = request->request_id,
+                             .name = field(request->rendezvous_key)};
     dtf_error error;
-    if (rendezvous_key_parse(field(request->rendezvous_key), &key, &error) != DTF_OK ||
-        submit(call, &wanted, &key, &error) != DTF_OK)
+    if (submit(context, call, &key, (dtf_bytes){0}, 0, &error) != DTF_OK)
         server_call_finish(call, &error);
 }
 
-static void serve_recv_buf(void *context, struct server_call *call, void *message)
+void unary_serve_recv_buf(void *context, struct server_call *call, void *message)
 {
     const Tensorflow__RecvBufRequest *request = message;
-    struct unary wanted = {.request = {.node = context, .step = request->step_id, .bytes_only = true},
-                           .buffer_size = (uint64_t)request->num_bytes};
-    struct rendezvous_key key = {field(request->src_device), request->src_incarnation,
-                                 field(request->dst_device), field(request->buf_rendezvous_key)};
+    struct tensor_key key = {.kind = TENSOR_KEY_RECV_BUF,
+                             .flags = TENSOR_KEY_FULL_NAME,
+                             .step = request->step_id,
+                             .request_id = request->request_id,
+                             .incarnation = request->src_incarnation,
+                             .device = field(request->src_device),
+                             .name = field(request->buf_rendezvous_key)};
     dtf_error error;
-    if (submit(call, &wanted, &key, &error) != DTF_OK)
+    if (submit(context, call, &key, field(request->dst_device), (uint64_t)request->num_bytes, &error) !=
+        DTF_OK)
         server_call_finish(call, &error);
 }
-
-static const struct server_method methods[] = {
-    {METHOD_RECV_TENSOR, &tensorflow__recv_tensor_request__descriptor, serve_recv_tensor, false},
-    {METHOD_RECV_BUF, &tensorflow__recv_buf_request__descriptor, serve_recv_buf, false},
-    {METHOD_GET_STATUS, &tensorflow__get_status_request__descriptor, serve_get_status, false},
-    {0}};
-
-const struct part worker_part = {.methods = methods};

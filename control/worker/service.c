@@ -1,0 +1,134 @@
+/* The part that serves TensorFlow's WorkerService. */
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/part.h"
+#include "control/transfer/sweep.h"
+#include "control/worker/device.h"
+#include "control/worker/methods.h"
+#include "control/worker/sessions.h"
+#include "control/worker/steps.h"
+#include "control/worker/unary.h"
+#include "worker.pb-c.h"
+
+#include <stdlib.h>
+
+static void respond_empty(struct server_call *call)
+{
+    Tensorflow__EmptyMessage response = TENSORFLOW__EMPTY_MESSAGE__INIT;
+    server_call_respond(call, &response.base);
+}
+
+static void serve_get_status(void *node, struct server_call *call, void *message)
+{
+    (void)message;
+    char name[DEVICE_NAME_SIZE];
+    Tensorflow__DeviceAttributes device;
+    device_describe(node, name, &device);
+    Tensorflow__DeviceAttributes *devices[] = {&device};
+    Tensorflow__GetStatusResponse response = TENSORFLOW__GET_STATUS_RESPONSE__INIT;
+    response.n_device_attributes = COUNT_OF(devices);
+    response.device_attributes = devices;
+    server_call_respond(call, &response.base);
+}
+
+static void serve_create_session(void *node, struct server_call *call, void *message)
+{
+    const Tensorflow__CreateWorkerSessionRequest *request = message;
+    dtf_bytes handle = {request->session_handle.data, request->session_handle.len};
+    struct session_master master = {{request->master_task.data, request->master_task.len},
+                                    request->master_incarnation};
+    dtf_error error;
+    if (worker_session_create(node, handle, master, &error) == DTF_OK)
+        respond_empty(call);
+    else
+        server_call_finish(call, &error);
+}
+
+static void serve_delete_session(void *node, struct server_call *call, void *message)
+{
+    const Tensorflow__DeleteWorkerSessionRequest *request = message;
+    worker_session_delete(node, (dtf_bytes){request->session_handle.data, request->session_handle.len});
+    respond_empty(call);
+}
+
+static void serve_cleanup_graph(void *node, struct server_call *call, void *message)
+{
+    const Tensorflow__CleanupGraphRequest *request = message;
+    step_free(node, request->step_id);
+    respond_empty(call);
+}
+
+/* It clears resource containers, of which a C node has none. */
+static void serve_cleanup_all(void *node, struct server_call *call, void *message)
+{
+    (void)node;
+    (void)message;
+    respond_empty(call);
+}
+
+static void serve_abort_step(void *node, struct server_call *call, void *message)
+{
+    static const dtf_error no_cause = {DTF_INVALID_ARGUMENT, "the cause's code is not that of an error"};
+    const Tensorflow__AbortStepRequest *request = message;
+    if (request->code <= DTF_OK || request->code > DTF_UNAUTHENTICATED) {
+        server_call_finish(call, &no_cause);
+        return;
+    }
+    dtf_error cause;
+    error_format(&cause, (dtf_code)request->code, "%.*s",
+                 (int)MIN(request->message.len, sizeof cause.message),
+                 request->message.len > 0 ? (const char *)request->message.data : "");
+    step_abort(node, request->step_id, &cause);
+    respond_empty(call);
+}
+
+static dtf_code create(dtf_node *node, dtf_error *error)
+{
+    struct worker *worker = node->worker = calloc(1, sizeof *worker);
+    if (!worker || !table_init(&worker->steps) || !table_init(&worker->sessions))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    TAILQ_INIT(&worker->aborted);
+    TAILQ_INIT(&worker->unanswered);
+    return DTF_OK;
+}
+
+static void destroy(dtf_node *node)
+{
+    struct worker *worker = node->worker;
+    if (!worker)
+        return;
+    steps_destroy(worker);
+    worker_sessions_destroy(worker);
+    free(worker->request_ids);
+    free(worker);
+}
+
+static bool is_with_task(const struct sweep *sweep, int64_t step, dtf_bytes task)
+{
+    (void)step;
+    return bytes_equal(task, bytes_of(sweep->context));
+}
+
+static void lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+{
+    pthread_mutex_lock(&node->lock);
+    struct sweep sweep = {is_with_task, task, cause_create(cause)};
+    sweep_finish(node, &sweep, sweep_start(node, &sweep));
+    pthread_mutex_unlock(&node->lock);
+}
+
+static const struct server_method methods[] = {
+    {METHOD_RECV_TENSOR, &tensorflow__recv_tensor_request__descriptor, unary_serve_recv_tensor, false},
+    {METHOD_RECV_BUF, &tensorflow__recv_buf_request__descriptor, unary_serve_recv_buf, false},
+    {METHOD_GET_STATUS, &tensorflow__get_status_request__descriptor, serve_get_status, false},
+    {METHOD_CREATE_WORKER_SESSION, &tensorflow__create_worker_session_request__descriptor,
+     serve_create_session, false},
+    {METHOD_DELETE_WORKER_SESSION, &tensorflow__delete_worker_session_request__descriptor,
+     serve_delete_session, false},
+    {METHOD_CLEANUP_GRAPH, &tensorflow__cleanup_graph_request__descriptor, serve_cleanup_graph, false},
+    {METHOD_CLEANUP_ALL, &tensorflow__empty_message__descriptor, serve_cleanup_all, false},
+    {METHOD_ABORT_STEP, &tensorflow__abort_step_request__descriptor, serve_abort_step, false},
+    {0}};
+
+const struct part worker_part = {
+    .methods = methods, .create = create, .destroy = destroy, .lose_task = lose_task};

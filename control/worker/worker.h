@@ -1,0 +1,21 @@
+/* The worker's state, for the files of this folder. It is under the node's lock. */
+#ifndef DTF_CONTROL_WORKER_WORKER_H
+#define DTF_CONTROL_WORKER_WORKER_H
+
+#include "control/node.h"
+
+TAILQ_HEAD(step_list, step);
+
+struct worker {
+    struct table steps;       /* Those that are aborted, or belong to a session. */
+    struct step_list aborted; /* The oldest first. */
+    size_t aborted_count;
+    struct table sessions;
+    LIST_HEAD(, worker_session) all_sessions;
+    struct request_ids *request_ids; /* NULL until a request has one. */
+    TAILQ_HEAD(, unary) unanswered;  /* Unary calls that have their tensor, and wait for room. */
+    uint64_t answered_bytes;         /* Of the responses that are being packed or written. */
+    atomic_uint sweeps;              /* Counts receives_fail. Needs no lock. */
+};
+
+#endif
