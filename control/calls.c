@@ -45,6 +45,7 @@ struct call {
     struct client_target target;
     const ProtobufCMessageDescriptor *response_type;
     uint64_t started_ns;
+    bool cause_only;
     grpc_byte_buffer *request;
     void *response;
     void **keep; /* Where a blocking caller wants the response. */
@@ -80,10 +81,11 @@ bool call_retry_at(const dtf_node *node, dtf_code code, uint32_t retries, uint64
     return true;
 }
 
-static void add_context(dtf_error *error, const char *method, const char *task)
+static void add_context(dtf_error *error, const struct call *call)
 {
-    if (error)
-        error_format(error, error->code, "%s to %s: %s", strrchr(method, '/') + 1, task, error->message);
+    if (error && !call->cause_only)
+        error_format(error, error->code, "%s to %s: %s", strrchr(call->target.method, '/') + 1, call->task,
+                     error->message);
 }
 
 static void end(struct call *call)
@@ -92,7 +94,7 @@ static void end(struct call *call)
     bool failed = call->cause.code != DTF_OK;
     void *response = failed ? NULL : call->response;
     if (failed) {
-        add_context(&call->cause, call->target.method, call->task);
+        add_context(&call->cause, call);
     } else if (call->keep) {
         *call->keep = response;
         call->response = NULL;
@@ -248,6 +250,7 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
     struct config_address address;
     wanted->task = spec->task;
     wanted->response_type = spec->response_type;
+    wanted->cause_only = spec->cause_only;
     wanted->started_ns = clock_now();
     wanted->target = (struct client_target){.address = address.text,
                                             .method = spec->method,
@@ -255,6 +258,9 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
                                             .wait_for_peer = call_waits(node, spec->wait_for_peer),
                                             .uncounted = spec->uncounted};
     dtf_code code = peers_address(node, spec->task, &address, error);
+    if (code == DTF_OK && protobuf_c_message_get_packed_size(request) > RPC_MAX_RECEIVED_MESSAGE)
+        code = error_set(error, DTF_RESOURCE_EXHAUSTED, "the request is above the limit of %d bytes",
+                         RPC_MAX_RECEIVED_MESSAGE);
     if (code == DTF_OK && !(wanted->request = message_pack(request)))
         code = error_copy(error, &no_memory);
     if (code == DTF_OK) {
@@ -265,7 +271,7 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
     wanted->target.address = NULL;
     if (code != DTF_OK) {
         grpc_byte_buffer_destroy(wanted->request);
-        add_context(error, spec->method, spec->task);
+        add_context(error, wanted);
     }
     return code;
 }

@@ -18,6 +18,7 @@ struct call_spec {
     uint64_t deadline_ns; /* Over all attempts; 0 is none. */
     bool wait_for_peer;   /* Unless GRPC_FAIL_FAST says otherwise. */
     bool uncounted;       /* Left out of the statistics' grpc_calls. */
+    bool cause_only;      /* Errors don't name the method and the task, for a caller that does so itself. */
 };
 
 /* Runs on a thread of the node's, outside any lock, and must not block. `response` is NULL with an error, and

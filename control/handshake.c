@@ -1,9 +1,8 @@
 /* The handshake is a RecvTensor call, because that is the one that TensorFlow lets a transport answer. */
 #include "control/handshake.h"
 #include "base/error.h"
+#include "control/calls.h"
 #include "control/executor.h"
-#include "control/peers.h"
-#include "control/rpc/client.h"
 #include "control/rpc/message.h"
 #include "control/worker/methods.h"
 #include "plugin/loader/tensor_wire.h"
@@ -48,16 +47,18 @@ void handshake_exchange(void *context, const char *task, dtf_bytes offer, struct
     request.rendezvous_key = message_text(HANDSHAKE_KEY);
     request.transport_options = &options;
 
-    struct config_address address;
-    struct client_target target = {.address = address.text,
-                                   .method = METHOD_RECV_TENSOR,
-                                   .deadline_ns = deadline_after(HANDSHAKE_TIMEOUT_MS)};
+    struct call_spec spec = {.task = task,
+                             .method = METHOD_RECV_TENSOR,
+                             .response_type = &tensorflow__recv_tensor_response__descriptor,
+                             .deadline_ns = deadline_after(HANDSHAKE_TIMEOUT_MS),
+                             .cause_only = true};
     dtf_error error;
-    if (peers_address(node, task, &address, &error) != DTF_OK)
-        error.code = DTF_NOT_FOUND; /* DTF_INVALID_ARGUMENT would mean a peer without plugins. */
-    else if (client_unary(node->client, &target, &request.base, &tensorflow__recv_tensor_response__descriptor,
-                          on_response, exchange, &error) == DTF_OK)
+    if (call_start(node, &spec, &request.base, on_response, exchange, NULL, &error) == DTF_OK)
         return;
+    if (error.code == DTF_INVALID_ARGUMENT)
+        error.code = DTF_NOT_FOUND; /* The router would take it for a peer without plugins. */
+    else if (error.code == DTF_FAILED_PRECONDITION)
+        error.code = DTF_CANCELLED; /* This node has stopped. */
     router_exchanged(exchange, &error, (dtf_bytes){0});
 }
 

@@ -1,15 +1,13 @@
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/calls.h"
 #include "control/executor.h"
 #include "control/part.h"
-#include "control/peers.h"
-#include "control/rpc/client.h"
-#include "control/waiter.h"
+#include "control/rpc/message.h"
 #include "node.pb-c.h"
 
 #include <dtf/stats.h>
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #define METHOD_GET_STATS "/dtf.Node/GetStats"
@@ -34,37 +32,22 @@ static void serve_get_stats(void *context, struct server_call *call, void *messa
     free(response.json);
 }
 
-static void on_response(void *waiter, const dtf_error *error, void *message)
-{
-    const Dtf__GetStatsResponse *response = message;
-    char *json = error ? NULL : strdup(response->json);
-    waiter_wake(waiter, error || json ? error : &no_memory, json);
-}
-
 static dtf_code ask(dtf_node *node, const char *of, uint64_t timeout_ms, char **json, dtf_error *error)
 {
-    struct config_address address;
-    dtf_code code = peers_address(node, of, &address, error);
-    if (code != DTF_OK)
-        return code;
     Dtf__GetStatsRequest request = DTF__GET_STATS_REQUEST__INIT;
-    struct client_target target = {.address = address.text,
-                                   .method = METHOD_GET_STATS,
-                                   .deadline_ns = deadline_after(timeout_ms),
-                                   .uncounted = true};
-    struct waiter waiter;
-    waiter_init(&waiter, error);
-    code = waiter_finish(&waiter,
-                         client_unary(node->client, &target, &request.base,
-                                      &dtf__get_stats_response__descriptor, on_response, &waiter, error));
-    *json = waiter.result;
-    if (code == DTF_DEADLINE_EXCEEDED)
-        return error_set(error, code,
-                         "no answer from %s within %" PRIu64 " ms; check that the node is running there",
-                         address.text, timeout_ms);
+    struct call_spec spec = {.task = of,
+                             .method = METHOD_GET_STATS,
+                             .response_type = &dtf__get_stats_response__descriptor,
+                             .deadline_ns = deadline_after(timeout_ms),
+                             .uncounted = true,
+                             .cause_only = true};
+    void *response;
+    dtf_code code = call_wait(node, &spec, &request.base, &response, error);
+    *json = response ? strdup(((Dtf__GetStatsResponse *)response)->json) : NULL;
+    message_free(response);
     if (code == DTF_UNIMPLEMENTED)
-        return error_set(error, code, "the server at %s is not a C node of dtf", address.text);
-    return code;
+        return error_set(error, code, "the server there is not a C node of dtf");
+    return code == DTF_OK && !*json ? error_copy(error, &no_memory) : code;
 }
 
 dtf_code dtf_stats_json(dtf_node *node, const char *of, uint64_t timeout_ms, char **json, dtf_error *error)

@@ -1,1 +1,1 @@
-target_sources(dtf PRIVATE receiver.c sender.c)
+target_sources(dtf PRIVATE part.c receiver.c sender.c ../rpc/stream.c)

@@ -5,6 +5,7 @@
 #include "control/node.h"
 
 #define METHOD_FETCH "/dtf.Node/Fetch"
+#define METHOD_READ_CHUNKS "/dtf.Node/ReadChunks"
 
 struct receive;
 

@@ -1,127 +1,342 @@
-/* The receiver's end of /dtf.Node/Fetch, which node.proto describes. */
+/* The receiver's end of /dtf.Node/Fetch and /dtf.Node/ReadChunks, which node.proto describes. A fetch waits
+ * on a call of its own, so that it holds up no other, and only asks the peer's stream for chunks that are
+ * ready. */
 #include "base/error.h"
+#include "control/calls.h"
 #include "control/fallback/fallback.h"
-#include "control/rpc/client.h"
+#include "control/fallback/state.h"
 #include "control/rpc/message.h"
+#include "control/rpc/stream.h"
 #include "control/transfer/receive.h"
 #include "node.pb-c.h"
 
 #include <stdlib.h>
 
-static dtf_code take_header(struct receive *receive, grpc_byte_buffer *message, dtf_error *error)
+/* How many chunks one fetch has asked for at a time, and so can put before another's. */
+#define CHUNK_WINDOW 16
+
+/* The stream to one address. */
+struct lane {
+    struct link link;
+    struct stream *stream;
+    size_t readers;
+    char address[];
+};
+
+enum fetch_state {
+    FETCH_WAITING, /* For the header. */
+    FETCH_READING,
+    FETCH_WHOLE,
+    FETCH_REFUSED, /* The sender has no more for it, and the call's status will say why. */
+    FETCH_FAILED,
+    FETCH_OVER /* The receive has completed, and replies to the chunks still asked for are dropped. */
+};
+
+struct fetch {
+    struct receive *receive;
+    /* Set under the node's lock. */
+    struct client_call *call;
+    uint32_t retries;
+    struct timer backoff;
+    struct job job;
+    /* The rest is the RPC thread's. */
+    enum fetch_state state;
+    dtf_error failure;
+    char *data;
+    uint64_t size, asked, position;
+    uint64_t ticket;
+    bool wants_receipt;
+    struct lane *lane;
+    unsigned chunks; /* Asked for, and not yet answered. */
+    char address[];
+};
+
+static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
+static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
+
+static struct lane *lane_to(dtf_node *node, const char *address)
+{
+    struct table *lanes = &node->fallback->lanes;
+    uint64_t hash = hash_bytes(0, bytes_of(address));
+    for (struct link *link = table_first(lanes, hash); link; link = table_next(lanes, link)) {
+        struct lane *lane = CONTAINER_OF(link, struct lane, link);
+        if (strcmp(lane->address, address) == 0)
+            return lane;
+    }
+    size_t size = strlen(address) + 1;
+    struct client_target target = {
+        .address = address, .method = METHOD_READ_CHUNKS, .wait_for_peer = call_waits(node, true)};
+    struct lane *lane = calloc(1, sizeof *lane + size);
+    if (!lane || !(lane->stream = stream_create(node->client, &target))) {
+        free(lane);
+        return NULL;
+    }
+    memcpy(lane->address, address, size);
+    lane->link.hash = hash;
+    table_append(lanes, &lane->link);
+    return lane;
+}
+
+void lanes_free(struct table *lanes)
+{
+    size_t cursor = 0;
+    for (struct link *link; (link = table_any(lanes, &cursor));) {
+        struct lane *lane = CONTAINER_OF(link, struct lane, link);
+        table_remove(lanes, link);
+        stream_destroy(lane->stream);
+        free(lane);
+    }
+    table_free(lanes);
+}
+
+static void fail(struct fetch *fetch, const dtf_error *cause)
+{
+    error_copy(&fetch->failure, cause);
+    fetch->state = FETCH_FAILED;
+    client_call_cancel(fetch->call);
+}
+
+/* From here on the sender counts the tensor as taken, so a cancel or a timeout would lose it. */
+static dtf_code send_receipt(struct fetch *fetch, dtf_error *error)
+{
+    struct receive *receive = fetch->receive;
+    pthread_mutex_lock(&receive->node->lock);
+    bool abandoned = receive->abandoned != DTF_OK;
+    receive->interrupt = NULL;
+    pthread_mutex_unlock(&receive->node->lock);
+    if (abandoned)
+        return error_copy(error, &cancelled);
+    void *nothing;
+    grpc_byte_buffer *receipt = message_create(0, &nothing);
+    if (!receipt)
+        return error_copy(error, &no_memory);
+    client_call_write_last(fetch->call, receipt);
+    return DTF_OK;
+}
+
+static void on_chunk(void *context, const dtf_error *error, grpc_byte_buffer *reply);
+
+static dtf_code ask_for_chunks(struct fetch *fetch, dtf_error *error)
+{
+    while (fetch->asked < fetch->size && fetch->chunks < CHUNK_WINDOW) {
+        Dtf__ChunkRequest request = DTF__CHUNK_REQUEST__INIT;
+        request.ticket = fetch->ticket;
+        request.offset = fetch->asked;
+        request.size = MIN(fetch->size - fetch->asked, CHUNK_SIZE);
+        dtf_code code = stream_send(fetch->lane->stream, &request.base, on_chunk, fetch, error);
+        if (code != DTF_OK)
+            return code;
+        fetch->asked += request.size;
+        fetch->chunks++;
+    }
+    return DTF_OK;
+}
+
+/* After `size` more bytes have arrived. */
+static dtf_code advance(struct fetch *fetch, size_t size, dtf_error *error)
+{
+    fetch->position += size;
+    bool whole = fetch->position == fetch->size;
+    route_count_grpc(fetch->receive->peer->route, false, size, whole);
+    if (!whole)
+        return fetch->lane ? ask_for_chunks(fetch, error) : DTF_OK;
+    fetch->state = FETCH_WHOLE;
+    if (fetch->wants_receipt)
+        return send_receipt(fetch, error);
+    /* A published tensor leaves nothing to settle, so the status is not worth a round trip. */
+    if (fetch->lane)
+        client_call_cancel(fetch->call);
+    return DTF_OK;
+}
+
+static dtf_code take_bytes(struct fetch *fetch, grpc_byte_buffer *message, uint64_t expected,
+                           dtf_error *error)
+{
+    size_t size;
+    if (!message_copy(message, fetch->data + fetch->position, (size_t)expected, &size) || size != expected)
+        return error_set(error, DTF_INTERNAL, "the reply's bytes don't match its header");
+    return advance(fetch, size, error);
+}
+
+static void on_chunk(void *context, const dtf_error *error, grpc_byte_buffer *reply)
+{
+    struct fetch *fetch = context;
+    dtf_error failure;
+    fetch->chunks--;
+    if (fetch->state != FETCH_READING) {
+        if (fetch->state == FETCH_OVER && fetch->chunks == 0)
+            free(fetch);
+    } else if (error) {
+        fail(fetch, error);
+    } else if (grpc_byte_buffer_length(reply) == 0) {
+        fetch->state = FETCH_REFUSED;
+        client_call_write_last(fetch->call, NULL);
+    } else if (take_bytes(fetch, reply, MIN(fetch->size - fetch->position, CHUNK_SIZE), &failure) != DTF_OK) {
+        fail(fetch, &failure);
+    }
+}
+
+static dtf_code take_header(struct fetch *fetch, grpc_byte_buffer *message, dtf_error *error)
 {
     Dtf__FetchHeader *header = message_unpack(&dtf__fetch_header__descriptor, message);
     if (!header)
         return error_set(error, DTF_INTERNAL, "the reply is not a dtf.FetchHeader");
     void *data = NULL;
     dtf_bytes metadata = {header->metadata.data, header->metadata.len};
-    dtf_code code = receive_destination(receive, metadata, header->size, &data, error);
-    receive->streamed.data = data;
-    receive->streamed.size = header->size;
-    receive->streamed.wants_receipt = header->wants_receipt;
-    receive->streamed.has_header = true;
+    dtf_code code = receive_destination(fetch->receive, metadata, header->size, &data, error);
+    fetch->state = FETCH_READING;
+    fetch->data = data;
+    fetch->size = header->size;
+    fetch->ticket = header->ticket;
+    fetch->wants_receipt = header->wants_receipt;
     message_free(header);
-    return code;
-}
-
-static dtf_code take_chunk(struct receive *receive, grpc_byte_buffer *message, size_t *size, dtf_error *error)
-{
-    size_t room = (size_t)(receive->streamed.size - receive->streamed.position);
-    if (room == 0 || !message_copy(message, receive->streamed.data + receive->streamed.position, room, size))
-        return error_set(error, DTF_INTERNAL, "the reply has more bytes than its header said");
-    receive->streamed.position += *size;
-    return DTF_OK;
-}
-
-/* From here on the sender counts the tensor as taken, so a cancel or a timeout would lose it. */
-static dtf_code send_receipt(struct receive *receive, struct client_call *call, dtf_error *error)
-{
-    pthread_mutex_lock(&receive->node->lock);
-    bool abandoned = receive->abandoned != DTF_OK;
-    receive->interrupt = NULL;
-    pthread_mutex_unlock(&receive->node->lock);
-    if (abandoned)
-        return error_set(error, DTF_CANCELLED, "cancelled");
-    void *nothing;
-    grpc_byte_buffer *receipt = message_create(0, &nothing);
-    if (!receipt)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
-    client_call_write_last(call, receipt);
-    return DTF_OK;
+    if (code != DTF_OK)
+        return code;
+    if (fetch->ticket != 0) {
+        if (!(fetch->lane = lane_to(fetch->receive->node, fetch->address)))
+            return error_copy(error, &no_memory);
+        fetch->lane->readers++;
+    }
+    return advance(fetch, 0, error);
 }
 
 static void on_message(void *context, struct client_call *call, grpc_byte_buffer *message)
 {
-    struct receive *receive = context;
+    struct fetch *fetch = context;
     dtf_error error;
-    size_t size = 0;
-    dtf_code code = receive->streamed.has_header ? take_chunk(receive, message, &size, &error)
-                                                 : take_header(receive, message, &error);
-    if (code == DTF_OK) {
-        bool whole = receive->streamed.position == receive->streamed.size;
-        route_count_grpc(receive->peer->route, false, size, whole);
-        if (whole && receive->streamed.wants_receipt)
-            code = send_receipt(receive, call, &error);
-    }
-    if (code == DTF_OK) {
+    dtf_code code;
+    if (fetch->state == FETCH_WAITING)
+        code = take_header(fetch, message, &error);
+    else if (fetch->state == FETCH_READING && !fetch->lane)
+        code = take_bytes(fetch, message, fetch->size, &error);
+    else
+        code = error_set(&error, DTF_INTERNAL, "the reply has more bytes than its header said");
+    if (code == DTF_OK)
         client_call_read(call);
-        return;
-    }
-    receive->streamed.has_header = false;
-    receive->streamed.failure = malloc(sizeof error);
-    if (receive->streamed.failure)
-        *receive->streamed.failure = error;
-    client_call_cancel(call);
+    else
+        fail(fetch, &error);
 }
 
 static void on_sent(void *context, struct client_call *call)
 {
     (void)call;
-    struct receive *receive = context;
+    struct receive *receive = ((struct fetch *)context)->receive;
     pthread_mutex_lock(&receive->node->lock);
     receive->reached_peer = true;
     pthread_mutex_unlock(&receive->node->lock);
 }
 
-static void on_closed(void *context, const dtf_error *error)
+static void complete(struct fetch *fetch, const dtf_error *error)
+{
+    /* Chunks that nobody wants would otherwise wait for a dead peer to come back. */
+    if (fetch->lane && --fetch->lane->readers == 0 && fetch->chunks > 0)
+        stream_cancel(fetch->lane->stream);
+    fetch->state = FETCH_OVER;
+    receive_complete(fetch->receive, error);
+    if (fetch->chunks == 0)
+        free(fetch);
+}
+
+static void complete_unstarted(struct job *job)
+{
+    struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
+    complete(fetch, &fetch->failure);
+}
+
+static void interrupt_call(struct receive *receive)
+{
+    client_call_cancel(((struct fetch *)receive->over_grpc)->call);
+}
+
+static void interrupt_backoff(struct receive *receive)
+{
+    struct fetch *fetch = receive->over_grpc;
+    executor_disarm(receive->node->executor, &fetch->backoff);
+    fetch->failure = cancelled;
+    executor_post(receive->node->executor, &fetch->job, complete_unstarted);
+}
+
+static void on_closed(void *context, const dtf_error *error);
+
+/* With the lock held. */
+static dtf_code attempt(struct fetch *fetch, dtf_error *error)
+{
+    static const struct client_events events = {on_message, on_sent, on_closed};
+    struct receive *receive = fetch->receive;
+    Dtf__FetchRequest request = DTF__FETCH_REQUEST__INIT;
+    request.task = message_text(receive->node->name);
+    request.key = message_bytes(receive->key.data, receive->key.size);
+    struct client_target target = {.address = fetch->address,
+                                   .method = METHOD_FETCH,
+                                   .wait_for_peer = call_waits(receive->node, receive->wait_for_peer)};
+    dtf_code code =
+        client_stream(receive->node->client, &target, &request.base, &events, fetch, &fetch->call, error);
+    receive->interrupt = code == DTF_OK ? interrupt_call : NULL;
+    return code;
+}
+
+static void on_backed_off(struct timer *timer)
+{
+    struct fetch *fetch = CONTAINER_OF(timer, struct fetch, backoff);
+    fetch->retries++;
+    if (attempt(fetch, &fetch->failure) != DTF_OK)
+        executor_post(fetch->receive->node->executor, &fetch->job, complete_unstarted);
+}
+
+/* With the lock held, for a fetch that got no header. It sent no receipt either, so it consumed nothing. True
+ * if the receive goes on. */
+static bool try_again(struct fetch *fetch, const dtf_error *error)
+{
+    struct receive *receive = fetch->receive;
+    uint64_t at;
+    if (!call_retry_at(receive->node, error->code, fetch->retries, &at) ||
+        !executor_arm(receive->node->executor, &fetch->backoff, at, on_backed_off))
+        return false;
+    receive->reached_peer = false;
+    receive->interrupt = interrupt_backoff;
+    return true;
+}
+
+/* How the fetch ends, given the status of its call. */
+static const dtf_error *outcome(const struct fetch *fetch, const dtf_error *status, bool abandoned)
 {
     static const dtf_error short_reply = {DTF_INTERNAL, "the reply ended before the tensor did"};
     static const dtf_error dropped = {DTF_UNAVAILABLE, "the node dropped the call; it has probably stopped"};
-    struct receive *receive = context;
-    pthread_mutex_lock(&receive->node->lock);
-    receive->interrupt = NULL;
-    bool abandoned = receive->abandoned != DTF_OK;
-    pthread_mutex_unlock(&receive->node->lock);
-
-    dtf_error *failure = receive->streamed.failure;
-    if (failure)
-        error = failure;
-    else if (error && error->code == DTF_CANCELLED && !abandoned)
-        error = &dropped;
-    else if (!error && (!receive->streamed.has_header || receive->streamed.position < receive->streamed.size))
-        error = &short_reply;
-    receive_complete(receive, error);
-    free(failure);
+    if (fetch->state == FETCH_WHOLE && (!status || !fetch->wants_receipt))
+        return NULL;
+    const dtf_error *error = fetch->state == FETCH_FAILED ? &fetch->failure : status;
+    if (!error)
+        return &short_reply;
+    return error->code == DTF_CANCELLED && !abandoned ? &dropped : error;
 }
 
-static void interrupt(struct receive *receive)
+static void on_closed(void *context, const dtf_error *error)
 {
-    client_call_cancel(receive->streamed.call);
+    struct fetch *fetch = context;
+    struct receive *receive = fetch->receive;
+    dtf_node *node = receive->node;
+    pthread_mutex_lock(&node->lock);
+    receive->interrupt = NULL;
+    bool abandoned = receive->abandoned != DTF_OK;
+    error = outcome(fetch, error, abandoned);
+    bool goes_on = fetch->state == FETCH_WAITING && !abandoned && try_again(fetch, error);
+    pthread_mutex_unlock(&node->lock);
+    if (!goes_on)
+        complete(fetch, error);
 }
 
 dtf_code fallback_fetch(struct receive *receive, dtf_error *error)
 {
-    static const struct client_events events = {on_message, on_sent, on_closed};
-    Dtf__FetchRequest request = DTF__FETCH_REQUEST__INIT;
-    request.task = message_text(receive->node->name);
-    request.key = message_bytes(receive->key.data, receive->key.size);
-    struct client_target target = {.address = receive->peer->address.text,
-                                   .method = METHOD_FETCH,
-                                   .wait_for_peer = receive->wait_for_peer};
-    memset(&receive->streamed, 0, sizeof receive->streamed);
-    dtf_code code = client_stream(receive->node->client, &target, &request.base, &events, receive,
-                                  &receive->streamed.call, error);
-    if (code == DTF_OK)
-        receive->interrupt = interrupt;
+    const char *address = receive->peer->address.text;
+    size_t size = strlen(address) + 1;
+    struct fetch *fetch = calloc(1, sizeof *fetch + size);
+    if (!fetch)
+        return error_copy(error, &no_memory);
+    fetch->receive = receive;
+    memcpy(fetch->address, address, size);
+    receive->over_grpc = fetch;
+    dtf_code code = attempt(fetch, error);
+    if (code != DTF_OK)
+        free(fetch);
     return code;
 }

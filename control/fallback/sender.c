@@ -1,150 +1,200 @@
-/* The sender's end of /dtf.Node/Fetch, which node.proto describes. One chunk is in gRPC's hands at a time, so
- * HTTP/2's flow control paces the reading. */
+/* The sender's end of /dtf.Node/Fetch and /dtf.Node/ReadChunks, which node.proto describes. A stream has one
+ * chunk in gRPC's hands at a time, so HTTP/2's flow control paces the reading. All but on_reply runs on the
+ * RPC thread. */
 #include "base/error.h"
-#include "base/macros.h"
 #include "control/fallback/fallback.h"
-#include "control/part.h"
+#include "control/fallback/state.h"
 #include "control/rpc/message.h"
 #include "control/transfer/plugin_requests.h"
 #include "node.pb-c.h"
 
 #include <stdlib.h>
 
-#define CHUNK_SIZE (256 * KIB)
-
-struct stream {
+struct delivery {
+    struct link link; /* Its hash is its ticket. */
     struct request request;
     struct server_call *call;
+    atomic_bool has_ticket; /* The request is answered, and its payload is to be read in chunks. */
     uint64_t position;
-    size_t unsent; /* The size of the chunk that is being written. */
-    bool has_receipt;
-    char names[]; /* The receiver, a NUL, and the key. */
+    bool header_written, has_receipt, finished;
+    dtf_error *failure; /* Of a chunk that was asked for before the header's write had ended. */
+    char names[];       /* The receiver, a NUL, and the key. */
 };
 
 static const dtf_error gone = {DTF_CANCELLED, "the receiver has gone"};
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the sender is out of memory"};
 
+static void finish(struct delivery *delivery, const dtf_error *error)
+{
+    if (!delivery->finished)
+        server_call_finish(delivery->call, error);
+    delivery->finished = true;
+}
+
 static void on_reply(struct request *request, const dtf_error *error)
 {
-    struct stream *stream = CONTAINER_OF(request, struct stream, request);
+    struct delivery *delivery = CONTAINER_OF(request, struct delivery, request);
     Dtf__FetchHeader header = DTF__FETCH_HEADER__INIT;
     header.metadata = message_bytes(request->metadata.data, request->metadata.size);
     header.size = request->payload.size;
     header.wants_receipt = request->offer != NULL;
+    header.ticket = header.size > MAX_INLINE_PAYLOAD ? delivery->link.hash : 0;
     grpc_byte_buffer *message = error ? NULL : message_pack(&header.base);
-    if (message)
-        server_call_write(stream->call, message);
-    else
-        server_call_finish(stream->call, error ? error : &no_memory);
+    if (!message) {
+        server_call_finish(delivery->call, error ? error : &no_memory);
+        return;
+    }
+    delivery->has_ticket = header.ticket != 0;
+    server_call_write(delivery->call, message);
 }
 
-static void write_chunk(struct stream *stream)
+/* The next `size` bytes of the payload, or NULL. */
+static grpc_byte_buffer *read_payload(struct delivery *delivery, size_t size, dtf_error *error)
 {
-    stream->unsent = (size_t)MIN(stream->request.payload.size - stream->position, CHUNK_SIZE);
     void *data;
-    dtf_error error;
-    grpc_byte_buffer *chunk = message_create(stream->unsent, &data);
-    if (!chunk) {
-        server_call_finish(stream->call, &no_memory);
-    } else if (request_read(&stream->request, stream->position, data, stream->unsent, &error) != DTF_OK) {
-        grpc_byte_buffer_destroy(chunk);
-        server_call_finish(stream->call, &error);
-    } else {
-        server_call_write(stream->call, chunk);
+    grpc_byte_buffer *bytes = message_create(size, &data);
+    if (!bytes) {
+        error_copy(error, &no_memory);
+        return NULL;
     }
+    if (request_read(&delivery->request, delivery->position, data, size, error) != DTF_OK) {
+        grpc_byte_buffer_destroy(bytes);
+        return NULL;
+    }
+    delivery->position += size;
+    router_count_grpc(delivery->request.node->router, delivery->names, true, size,
+                      delivery->position == delivery->request.payload.size);
+    return bytes;
+}
+
+static void write_inline(struct delivery *delivery)
+{
+    dtf_error error;
+    grpc_byte_buffer *payload = read_payload(delivery, (size_t)delivery->request.payload.size, &error);
+    if (payload)
+        server_call_write(delivery->call, payload);
+    else
+        finish(delivery, &error);
 }
 
 static void on_written(void *context, bool ok)
 {
-    struct stream *stream = context;
-    if (!ok) {
-        server_call_finish(stream->call, &gone);
-        return;
-    }
-    stream->position += stream->unsent;
-    bool whole = stream->position == stream->request.payload.size;
-    router_count_grpc(stream->request.node->router, stream->names, true, stream->unsent, whole);
-    if (!whole)
-        write_chunk(stream);
-    else if (stream->request.offer)
-        server_call_read(stream->call);
+    struct delivery *delivery = context;
+    const struct request *request = &delivery->request;
+    delivery->header_written = true;
+    if (ok && request->payload.size == 0)
+        router_count_grpc(request->node->router, delivery->names, true, 0, 1);
+    if (!ok || delivery->failure)
+        finish(delivery, ok ? delivery->failure : &gone);
+    else if (!delivery->has_ticket && delivery->position < request->payload.size)
+        write_inline(delivery);
+    else if (delivery->has_ticket || request->offer)
+        server_call_read(delivery->call);
     else
-        server_call_finish(stream->call, NULL);
+        finish(delivery, NULL);
 }
 
 static void on_read(void *context, bool got_message)
 {
-    struct stream *stream = context;
-    stream->has_receipt = got_message;
-    server_call_finish(stream->call, got_message ? NULL : &gone);
+    struct delivery *delivery = context;
+    delivery->has_receipt =
+        got_message && !delivery->finished && delivery->position == delivery->request.payload.size;
+    finish(delivery, delivery->has_receipt ? NULL : &gone);
 }
 
 static void on_cancelled(void *context)
 {
-    struct stream *stream = context;
-    request_cancel(&stream->request, &gone);
+    struct delivery *delivery = context;
+    request_cancel(&delivery->request, &gone);
 }
 
 static void on_closed(void *context, bool delivered)
 {
     static const dtf_error unknown = {DTF_UNAVAILABLE,
                                       "lost the connection just as the receiver was taking it"};
-    struct stream *stream = context;
-    if (stream->has_receipt)
-        request_done(&stream->request, delivered ? NULL : &unknown);
+    struct delivery *delivery = context;
+    table_remove(&delivery->request.node->fallback->deliveries, &delivery->link);
+    if (delivery->has_receipt)
+        request_done(&delivery->request, delivered ? NULL : &unknown);
     else
-        request_done(&stream->request, &gone);
-    free(stream);
+        request_done(&delivery->request, &gone);
+    free(delivery->failure);
+    free(delivery);
 }
 
-static dtf_code create_stream(dtf_node *node, const Dtf__FetchRequest *fetch, struct stream **created,
-                              dtf_error *error)
+static dtf_code create_delivery(dtf_node *node, const Dtf__FetchRequest *fetch, struct delivery **created,
+                                dtf_error *error)
 {
     size_t task_size = fetch->task.len;
     if (task_size == 0 || task_size > ROUTER_MAX_TASK || memchr(fetch->task.data, 0, task_size) ||
         fetch->key.len == 0 || fetch->key.len > DTF_PLUGIN_MAX_KEY)
         return error_set(error, DTF_INVALID_ARGUMENT, "the request's task or key is missing or too long");
-    struct stream *stream = calloc(1, sizeof *stream + task_size + 1 + fetch->key.len);
-    if (!stream)
+    struct delivery *delivery = calloc(1, sizeof *delivery + task_size + 1 + fetch->key.len);
+    if (!delivery)
         return error_copy(error, &no_memory);
-    dtf_bytes task = {memcpy(stream->names, fetch->task.data, task_size), task_size};
-    dtf_bytes key = {memcpy(stream->names + task_size + 1, fetch->key.data, fetch->key.len), fetch->key.len};
-    stream->request = (struct request){.node = node, .reply = on_reply, .receiver = task};
-    dtf_code code = request_decode(&stream->request, key, error);
+    char *names = delivery->names;
+    dtf_bytes task = {memcpy(names, fetch->task.data, task_size), task_size};
+    dtf_bytes key = {memcpy(names + task_size + 1, fetch->key.data, fetch->key.len), fetch->key.len};
+    delivery->request = (struct request){.node = node, .reply = on_reply, .receiver = task};
+    dtf_code code = request_decode(&delivery->request, key, error);
     if (code == DTF_OK)
-        *created = stream;
+        *created = delivery;
     else
-        free(stream);
+        free(delivery);
     return code;
 }
 
 static void serve_fetch(void *context, struct server_call *call, void *message)
 {
     static const struct server_events events = {on_written, on_read, on_cancelled, on_closed};
-    struct stream *stream = NULL;
+    dtf_node *node = context;
+    struct delivery *delivery = NULL;
     dtf_error error;
-    if (fallback_check_allowed(context, &error) == DTF_OK)
-        create_stream(context, message, &stream, &error);
-    if (!stream) {
+    if (fallback_check_allowed(node, &error) == DTF_OK)
+        create_delivery(node, message, &delivery, &error);
+    if (!delivery) {
         server_call_finish(call, &error);
         return;
     }
-    stream->call = call;
-    server_call_watch(call, &events, stream);
-    request_submit(&stream->request);
+    /* The hash repeats no value, and the incarnation keeps an earlier process's tickets from matching. */
+    while (delivery->link.hash == 0)
+        delivery->link.hash = hash_word(node->incarnation, ++node->fallback->tickets_issued);
+    table_append(&node->fallback->deliveries, &delivery->link);
+    delivery->call = call;
+    server_call_watch(call, &events, delivery);
+    request_submit(&delivery->request);
 }
 
-dtf_code fallback_check_allowed(const dtf_node *node, dtf_error *error)
+/* NULL if the request does not name the next bytes of a payload, or if they can't be read. */
+static grpc_byte_buffer *read_chunk(dtf_node *node, const Dtf__ChunkRequest *chunk)
 {
-    if (router_allows_grpc(node->router))
-        return DTF_OK;
-    return error_set(error, DTF_FAILED_PRECONDITION,
-                     "%s sends no payloads over gRPC, because its \"fallback\" is false; give both nodes a "
-                     "transport that works between them",
-                     node->name);
+    struct link *link = table_first(&node->fallback->deliveries, chunk->ticket);
+    if (!link)
+        return NULL;
+    struct delivery *delivery = CONTAINER_OF(link, struct delivery, link);
+    if (!delivery->has_ticket || delivery->finished || chunk->offset != delivery->position ||
+        chunk->size == 0 || chunk->size > MIN(CHUNK_SIZE, delivery->request.payload.size - chunk->offset))
+        return NULL;
+    dtf_error error;
+    grpc_byte_buffer *bytes = read_payload(delivery, (size_t)chunk->size, &error);
+    if (!bytes && delivery->header_written)
+        finish(delivery, &error);
+    else if (!bytes && !delivery->failure && (delivery->failure = malloc(sizeof error)))
+        *delivery->failure = error;
+    return bytes;
 }
 
-static const struct server_method methods[] = {
-    {METHOD_FETCH, &dtf__fetch_request__descriptor, serve_fetch, false}, {0}};
+static void serve_chunk(void *context, struct server_call *call, void *message)
+{
+    void *nothing;
+    grpc_byte_buffer *reply = read_chunk(context, message);
+    if (reply || (reply = message_create(0, &nothing)))
+        server_call_answer(call, reply);
+    else
+        server_call_finish(call, &no_memory);
+}
 
-const struct part fallback_part = {.methods = methods};
+const struct server_method fallback_methods[] = {
+    {METHOD_FETCH, &dtf__fetch_request__descriptor, serve_fetch, false},
+    {METHOD_READ_CHUNKS, &dtf__chunk_request__descriptor, serve_chunk, false},
+    {0}};

@@ -42,10 +42,11 @@ struct client_call {
     grpc_call *grpc;
     const struct client_events *events;
     void *context;
-    unsigned batches; /* Outstanding. After the start, only the RPC thread uses what follows. */
+    atomic_uint batches; /* Outstanding. */
+    atomic_bool idle, forgotten;
     struct rpc_tag sent_tag, read_tag, last_tag, status_tag;
     grpc_byte_buffer *request, *incoming, *last;
-    bool request_sent;
+    bool request_sent, wants_last_write; /* These and what follows are the RPC thread's. */
     grpc_metadata_array headers, trailers;
     grpc_status_code status;
     grpc_slice details;
@@ -141,6 +142,14 @@ void client_forget(struct client *client, const char *address)
     HASH_FIND_STR(client->channels, address, channel);
     if (channel)
         channel_retire(client, channel);
+    struct client_call *call;
+    LIST_FOREACH(call, &client->calls, link) {
+        if (strcmp(call->channel->target + strlen(TARGET_SCHEME), address) != 0)
+            continue;
+        call->forgotten = true;
+        if (call->idle)
+            grpc_call_cancel(call->grpc, NULL);
+    }
     pthread_mutex_unlock(&client->lock);
 }
 
@@ -219,10 +228,10 @@ static void on_last_sent(struct rpc_tag *tag, bool ok)
 
 static void start_last_write(struct client_call *call)
 {
-    grpc_op ops[] = {{.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->last},
-                     {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}};
+    grpc_op ops[] = {{.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+                     {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->last}};
     call->batches++;
-    grpc_call_start_batch(call->grpc, ops, COUNT_OF(ops), rpc_tag(&call->last_tag, on_last_sent), NULL);
+    grpc_call_start_batch(call->grpc, ops, call->last ? 2 : 1, rpc_tag(&call->last_tag, on_last_sent), NULL);
 }
 
 static void on_request_sent(struct rpc_tag *tag, bool ok)
@@ -232,7 +241,7 @@ static void on_request_sent(struct rpc_tag *tag, bool ok)
     call->request_sent = true;
     if (ok && call->events->on_sent)
         call->events->on_sent(call->context, call);
-    if (call->last)
+    if (call->wants_last_write)
         start_last_write(call);
     end_batch(call);
 }
@@ -350,6 +359,7 @@ void client_call_read(struct client_call *call)
 void client_call_write_last(struct client_call *call, grpc_byte_buffer *message)
 {
     call->last = message;
+    call->wants_last_write = true;
     /* Only one write may be outstanding, and the reply's event can overtake the request's. */
     if (call->request_sent)
         start_last_write(call);
@@ -358,6 +368,28 @@ void client_call_write_last(struct client_call *call, grpc_byte_buffer *message)
 void client_call_cancel(struct client_call *call)
 {
     grpc_call_cancel(call->grpc, NULL);
+}
+
+void client_call_write(struct client_call *call, grpc_byte_buffer *message)
+{
+    /* A call whose last batch has ended is closing. */
+    unsigned batches = call->batches;
+    while (batches > 0 && !atomic_compare_exchange_weak(&call->batches, &batches, batches + 1))
+        continue;
+    if (batches == 0) {
+        grpc_byte_buffer_destroy(message);
+        return;
+    }
+    call->request = message;
+    grpc_op op = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = message};
+    grpc_call_start_batch(call->grpc, &op, 1, rpc_tag(&call->sent_tag, on_request_sent), NULL);
+}
+
+void client_call_set_idle(struct client_call *call, bool idle)
+{
+    call->idle = idle;
+    if (idle && call->forgotten)
+        client_call_cancel(call);
 }
 
 struct unary {

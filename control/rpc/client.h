@@ -22,7 +22,7 @@ struct client_target {
 struct client_events {
     /* The message is valid until this returns. The next is read only after client_call_read. */
     void (*on_message)(void *context, struct client_call *call, grpc_byte_buffer *message);
-    /* The request has left for the peer. Optional. */
+    /* The request, or what client_call_write was given, has left for the peer. Optional. */
     void (*on_sent)(void *context, struct client_call *call);
     /* Runs once, last. The error gives the cause only. */
     void (*on_closed)(void *context, const dtf_error *error);
@@ -54,11 +54,19 @@ dtf_code client_stream(struct client *client, const struct client_target *target
 /* From on_message only. */
 void client_call_read(struct client_call *call);
 
-/* Takes the message, which is the last that this end sends. From on_message only, and once. */
+/* Takes the message, which is the last that this end sends; NULL only says that there are no more. On the RPC
+ * thread, and once. */
 void client_call_write_last(struct client_call *call, grpc_byte_buffer *message);
 
-/* The caller must keep on_closed from returning meanwhile, as a lock that both take does. */
+/* The caller of the next three must keep on_closed from returning meanwhile, as a lock that both take does.
+ */
 void client_call_cancel(struct client_call *call);
+
+/* Takes the message. Only after on_sent has run for the one before. */
+void client_call_write(struct client_call *call, grpc_byte_buffer *message);
+
+/* An idle call is one that is only kept for later use. client_forget cancels it. */
+void client_call_set_idle(struct client_call *call, bool idle);
 
 /* `response` is of the given type, or NULL with an error, and is valid until this returns. */
 typedef void (*client_response_fn)(void *context, const dtf_error *error, void *response);

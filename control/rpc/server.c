@@ -39,6 +39,7 @@ struct server {
     pthread_cond_t changed;
     bool stopping, shut_down;
     size_t accepting, calls;
+    size_t streams; /* Calls that last as long as their callers like. */
 };
 
 struct server_call {
@@ -52,7 +53,7 @@ struct server_call {
     grpc_byte_buffer *incoming, *outgoing;
     grpc_slice details;
     grpc_metadata trailer;
-    bool serving, headers_sent, status_sent;
+    bool serving, is_stream, headers_sent, status_sent;
     int cancelled;
 };
 
@@ -70,10 +71,12 @@ static void end_batch(struct server_call *call)
     if (call->events->on_closed)
         call->events->on_closed(call->context, call->status_sent && !call->cancelled);
     struct server *server = call->server;
+    bool is_stream = call->is_stream;
     grpc_call_unref(call->grpc);
     free(call);
     pthread_mutex_lock(&server->lock);
-    if (--server->calls == 0)
+    server->streams -= is_stream;
+    if (--server->calls == server->streams)
         pthread_cond_broadcast(&server->changed);
     pthread_mutex_unlock(&server->lock);
 }
@@ -140,6 +143,17 @@ void server_call_write(struct server_call *call, grpc_byte_buffer *message)
     start_batch(call, ops, add_outgoing(call, message, ops), &call->write_tag, on_written);
 }
 
+void server_call_answer(struct server_call *call, grpc_byte_buffer *reply)
+{
+    if (!call->is_stream) {
+        call->is_stream = true;
+        pthread_mutex_lock(&call->server->lock);
+        call->server->streams++;
+        pthread_mutex_unlock(&call->server->lock);
+    }
+    server_call_write(call, reply);
+}
+
 void server_call_read(struct server_call *call)
 {
     grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->incoming};
@@ -156,7 +170,11 @@ static void on_written(struct rpc_tag *tag, bool ok)
 {
     struct server_call *call = CONTAINER_OF(tag, struct server_call, write_tag);
     drop_outgoing(call);
-    if (call->events->on_written)
+    if (call->is_stream && ok)
+        server_call_read(call);
+    else if (call->is_stream)
+        server_call_finish(call, NULL);
+    else if (call->events->on_written)
         call->events->on_written(call->context, ok);
     end_batch(call);
 }
@@ -210,6 +228,10 @@ static void on_read(struct rpc_tag *tag, bool ok)
         /* Not earlier, so that a cancel can't be reported before the method watches for it. */
         watch_close(call);
         serve(call, ok ? message : NULL);
+    } else if (call->is_stream && ok && message) {
+        serve(call, message);
+    } else if (call->is_stream) {
+        server_call_finish(call, NULL);
     } else if (call->events->on_read) {
         call->events->on_read(call->context, ok && message);
     }
@@ -357,7 +379,7 @@ void server_stop(struct server *server)
     grpc_server_shutdown_and_notify(server->grpc, rpc_queue(server->rpc),
                                     rpc_tag(&server->shutdown_tag, on_shut_down));
     /* Calls that have been finished get to tell their callers why. */
-    while (server->calls > 0 &&
+    while (server->calls > server->streams &&
            pthread_cond_clockwait(&server->changed, &server->lock, CLOCK_MONOTONIC, &grace) == 0)
         continue;
     grpc_server_cancel_all_calls(server->grpc);

@@ -60,6 +60,10 @@ void server_call_watch(struct server_call *call, const struct server_events *eve
 void server_call_write(struct server_call *call, grpc_byte_buffer *message);
 void server_call_read(struct server_call *call);
 
+/* Takes the reply to one exchange of a stream (stream.h). Once it is written, `serve` gets the next request.
+ * The call finishes by itself when there is none, so it is not to be used again until `serve` runs. */
+void server_call_answer(struct server_call *call, grpc_byte_buffer *reply);
+
 /* Each call gets one of these two, with no write outstanding. */
 void server_call_finish(struct server_call *call, const dtf_error *error);
 void server_call_respond(struct server_call *call, const ProtobufCMessage *response);

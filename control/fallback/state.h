@@ -1,0 +1,25 @@
+/* What the two ends of the fallback share. */
+#ifndef DTF_CONTROL_FALLBACK_STATE_H
+#define DTF_CONTROL_FALLBACK_STATE_H
+
+#include "base/macros.h"
+#include "control/node.h"
+#include "control/rpc/server.h"
+
+/* A payload up to this size follows its header. A larger one gets a ticket, and is read in chunks. */
+#define MAX_INLINE_PAYLOAD (256 * KIB)
+#define CHUNK_SIZE (256 * KIB)
+
+/* Only the RPC thread uses it. */
+struct fallback {
+    struct table deliveries; /* By ticket. */
+    uint64_t tickets_issued;
+    struct table lanes; /* By address. */
+};
+
+extern const struct server_method fallback_methods[];
+
+/* Once the client has stopped. */
+void lanes_free(struct table *lanes);
+
+#endif
