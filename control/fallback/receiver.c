@@ -48,7 +48,6 @@ struct fetch {
     bool wants_receipt;
     struct lane *lane;
     unsigned chunks; /* Asked for, and not yet answered. */
-    char address[];
 };
 
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
@@ -193,7 +192,7 @@ static dtf_code take_header(struct fetch *fetch, grpc_byte_buffer *message, dtf_
     if (code != DTF_OK)
         return code;
     if (fetch->ticket != 0) {
-        if (!(fetch->lane = lane_to(fetch->receive->node, fetch->address)))
+        if (!(fetch->lane = lane_to(fetch->receive->node, fetch->receive->peer->address.text)))
             return error_copy(error, &no_memory);
         fetch->lane->readers++;
     }
@@ -266,7 +265,7 @@ static dtf_code attempt(struct fetch *fetch, dtf_error *error)
     Dtf__FetchRequest request = DTF__FETCH_REQUEST__INIT;
     request.task = message_text(receive->node->name);
     request.key = message_bytes(receive->key.data, receive->key.size);
-    struct client_target target = {.address = fetch->address,
+    struct client_target target = {.address = receive->peer->address.text,
                                    .method = METHOD_FETCH,
                                    .wait_for_peer = call_waits(receive->node, receive->wait_for_peer)};
     dtf_code code =
@@ -327,13 +326,10 @@ static void on_closed(void *context, const dtf_error *error)
 
 dtf_code fallback_fetch(struct receive *receive, dtf_error *error)
 {
-    const char *address = receive->peer->address.text;
-    size_t size = strlen(address) + 1;
-    struct fetch *fetch = calloc(1, sizeof *fetch + size);
+    struct fetch *fetch = calloc(1, sizeof *fetch);
     if (!fetch)
         return error_copy(error, &no_memory);
     fetch->receive = receive;
-    memcpy(fetch->address, address, size);
     receive->over_grpc = fetch;
     dtf_code code = attempt(fetch, error);
     if (code != DTF_OK)
