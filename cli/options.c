@@ -7,8 +7,11 @@
 
 #define MIN_TIMEOUT_SECONDS 0.001
 #define MAX_TIMEOUT_SECONDS 1000000
+#define MAX_SHOWN_OPTION 100
 #define PULL_TIMEOUT_MS 60000
 #define STATUS_TIMEOUT_MS 10000
+
+#define CREDENTIALS_USAGE "[--token-file FILE] [--tls-ca FILE --tls-cert FILE --tls-key FILE]"
 
 #define SERVE (1U << COMMAND_SERVE)
 #define PULL (1U << COMMAND_PULL)
@@ -40,6 +43,11 @@ enum flag {
     VIA,
     TIMEOUT,
     JSON,
+    TOKEN_FILE,
+    TLS_CA,
+    TLS_CERT,
+    TLS_KEY,
+    TLS_NAME,
     FLAG_COUNT
 };
 
@@ -61,6 +69,12 @@ static const struct {
     [TIMEOUT] = {"--timeout", "SECONDS", PULL | STATUS, 0,
                  "give up after so long without progress (pull: 60, status: 10)"},
     [JSON] = {"--json", NULL, PULL | STATUS, 0, "print the result as one JSON object"},
+    [TOKEN_FILE] = {"--token-file", "FILE", SERVE | PULL | STATUS, 0, "the token that both ends must have"},
+    [TLS_CA] = {"--tls-ca", "FILE", SERVE | PULL | STATUS, 0, "use TLS, with peers that this CA has signed"},
+    [TLS_CERT] = {"--tls-cert", "FILE", SERVE | PULL | STATUS, 0, "this node's certificate"},
+    [TLS_KEY] = {"--tls-key", "FILE", SERVE | PULL | STATUS, 0, "its private key"},
+    [TLS_NAME] = {"--tls-name", "NAME", PULL | STATUS, 0,
+                  "what the server's certificate names (default: its host)"},
 };
 
 void options_print_help(FILE *stream, enum command command)
@@ -77,11 +91,12 @@ void options_print_help(FILE *stream, enum command command)
               "`dtf COMMAND --help` lists a command's options.\n",
               stream);
     } else {
-        fprintf(stream, "usage: dtf %s %s\n\n%s.\n\n", commands[command].name, commands[command].usage,
+        fprintf(stream, "usage: dtf %s %s\n%*s%s\n\n%s.\n\n", commands[command].name, commands[command].usage,
+                (int)(strlen("usage: dtf  ") + strlen(commands[command].name)), "", CREDENTIALS_USAGE,
                 commands[command].summary);
         for (int i = 0; i < FLAG_COUNT; i++) {
             if (flags[i].allowed & (1U << command))
-                fprintf(stream, "  %-9s %-9s  %s\n", flags[i].name, flags[i].value ? flags[i].value : "",
+                fprintf(stream, "  %-12s %-9s  %s\n", flags[i].name, flags[i].value ? flags[i].value : "",
                         flags[i].help);
         }
         fputc('\n', stream);
@@ -115,9 +130,12 @@ static dtf_code read_flags(int argc, const char *const *argv, struct options *op
             break;
         size_t length = strcspn(word, "=");
         enum flag flag = find_flag(options->command, word, length);
+        /* Without its value, which in --token=... would be a secret. */
+        if (flag == FLAG_COUNT && word[0] == '-')
+            return FAIL(error, DTF_INVALID_ARGUMENT, "unknown option \"%.*s\"",
+                        length < MAX_SHOWN_OPTION ? (int)length : MAX_SHOWN_OPTION, word);
         if (flag == FLAG_COUNT)
-            return FAIL(error, DTF_INVALID_ARGUMENT, "%s " QUOTED,
-                        word[0] == '-' ? "unknown option" : "unexpected argument", word);
+            return FAIL(error, DTF_INVALID_ARGUMENT, "unexpected argument " QUOTED, word);
         if (!flags[flag].value && word[length])
             return FAIL(error, DTF_INVALID_ARGUMENT, "%s takes no value", flags[flag].name);
         if (!flags[flag].value)
@@ -153,6 +171,12 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     if (values[LISTEN] && (values[CONFIG] || values[TASK]))
         return FAIL(error, DTF_INVALID_ARGUMENT,
                     "--listen stands in for a config, so it can't go with --config or --task");
+    if ((values[TLS_CA] || values[TLS_CERT] || values[TLS_KEY] || values[TLS_NAME]) &&
+        !(values[TLS_CA] && values[TLS_CERT] && values[TLS_KEY]))
+        return FAIL(error, DTF_INVALID_ARGUMENT, "TLS needs all of --tls-ca, --tls-cert and --tls-key");
+    options->token_file = values[TOKEN_FILE];
+    options->tls = (dtf_tls_options){sizeof options->tls, values[TLS_CA], values[TLS_CERT], values[TLS_KEY],
+                                     values[TLS_NAME]};
     options->config = values[CONFIG];
     options->task = values[TASK];
     options->listen = values[LISTEN];

@@ -2,6 +2,7 @@
 #ifndef DTF_CLI_OPTIONS_H
 #define DTF_CLI_OPTIONS_H
 
+#include <dtf/config.h>
 #include <dtf/error.h>
 
 #include <stdbool.h>
@@ -25,6 +26,8 @@ struct options {
     const char *publish;
     const char *peer; /* --from or --of */
     const char *out;
+    const char *token_file;
+    dtf_tls_options tls;
     bool recv_buf;
     bool json;
     int timeout_ms;

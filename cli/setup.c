@@ -76,6 +76,10 @@ dtf_code setup_node(const struct options *options, dtf_node **node, dtf_error *e
     dtf_code code = load_config(options, &config, error);
     if (code == DTF_OK && options->task)
         code = dtf_config_set_task(config, options->task, error);
+    if (code == DTF_OK && options->token_file)
+        code = dtf_config_set_token_file(config, options->token_file, error);
+    if (code == DTF_OK && options->tls.ca)
+        code = dtf_config_set_tls(config, &options->tls, error);
     if (code) {
         /* A config that can't be read is as bad as one that can't be parsed. */
         code = error->code = DTF_INVALID_ARGUMENT;

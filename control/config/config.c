@@ -26,7 +26,9 @@ dtf_code config_copy(const dtf_config *config, dtf_config **copied, dtf_error *e
     dtf_code code = dtf_config_parse(config->text, config->text_size, &copy, error);
     if (code != DTF_OK)
         return code;
-    if (config->self && (code = dtf_config_set_task(copy, config->self->name, error)) != DTF_OK) {
+    if (config->self)
+        code = dtf_config_set_task(copy, config->self->name, error);
+    if (code != DTF_OK || (code = config_copy_credentials(config, copy, error)) != DTF_OK) {
         dtf_config_free(copy);
         return code;
     }
@@ -99,5 +101,5 @@ uint32_t config_retries(const dtf_config *config)
 
 const struct credential_files *config_credentials(const dtf_config *config)
 {
-    return config->credentials;
+    return &config->credentials;
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "control/config/config.h"
+#include "control/rpc/credential_files.h"
 
 #include <jansson.h>
 
@@ -35,7 +36,7 @@ struct dtf_config {
     size_t transport_count;
     bool fallback;
     uint32_t retries;
-    const struct credential_files *credentials;
+    struct credential_files credentials;
 };
 
 /* storage.c: memory that lasts as long as the config. NULL if it ran out. */
@@ -72,6 +73,10 @@ dtf_code config_read_cluster(dtf_config *config, json_t *cluster, dtf_error *err
 dtf_code config_read_task(dtf_config *config, json_t *task, dtf_error *error);
 dtf_code config_read_coordinator(dtf_config *config, const json_t *task, dtf_error *error);
 dtf_code config_choose_task(dtf_config *config, const char *task, dtf_error *error);
+
+/* credentials.c: the keys "token_file" and "tls" of `root`. */
+dtf_code config_read_credentials(dtf_config *config, json_t *root, dtf_error *error);
+dtf_code config_copy_credentials(const dtf_config *config, dtf_config *copy, dtf_error *error);
 
 /* transports.c: the keys "rpc_layer", "transports" and "fallback" of `root`. */
 dtf_code config_read_transports(dtf_config *config, json_t *root, dtf_error *error);

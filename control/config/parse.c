@@ -86,6 +86,7 @@ static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
 {
     static const char *const keys[] = {
         "cluster", "task", "rpc_layer", "transports", "fallback", "listen", "coordinator", "retries",
+        "token_file", "tls",
         /* TensorFlow and its launchers set these, and they mean nothing to us. */
         "environment", "session_master", "eval_session_master", "model_dir", "service", "job", "trial",
         "cloud"};
@@ -107,6 +108,8 @@ static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
         code = config_read_coordinator(config, coordinator, error);
     if (code == DTF_OK && retries)
         code = read_retries(config, retries, error);
+    if (code == DTF_OK)
+        code = config_read_credentials(config, root, error);
     return code == DTF_OK ? config_read_transports(config, root, error) : code;
 }
 

@@ -2,18 +2,14 @@
 #ifndef DTF_CONTROL_RPC_CREDENTIALS_H
 #define DTF_CONTROL_RPC_CREDENTIALS_H
 
+#include "control/rpc/credential_files.h"
+
 #include <dtf/error.h>
 
 #include <grpc/grpc.h>
 #include <stdbool.h>
 
 struct credentials;
-
-/* The files that hold them. Each may be NULL. */
-struct credential_files {
-    const char *token;
-    const char *ca, *certificate, *key;
-};
 
 /* Reads the files, after rpc_create. With `files` NULL there are none. Blocks. */
 dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
@@ -34,7 +30,8 @@ dtf_code credentials_admit(const struct credentials *credentials, const grpc_met
                            dtf_error *error);
 
 /* If gRPC's own error for a call to `address` comes from credentials that don't match, rewrites it to say so,
- * and returns true. */
+ * as DTF_UNAUTHENTICATED, and returns true. Where the peer hung up on a new connection, blocks for tls_probe.
+ */
 bool credentials_explain(const struct credentials *credentials, const char *address, dtf_error *error);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,6 +29,19 @@ DTF_EXPORT void dtf_config_set_listening(dtf_config *config, bool listening);
 
 /* Drops the config's transports, for a node that only asks others for their statistics. */
 DTF_EXPORT void dtf_config_clear_transports(dtf_config *config);
+
+/* The paths of PEM files. */
+typedef struct dtf_tls_options {
+    uint32_t struct_size;
+    const char *ca; /* Whose signature a peer's certificate must have. */
+    const char *certificate;
+    const char *key;
+    const char *server_name; /* What a called node's certificate must name. NULL is its address's host. */
+} dtf_tls_options;
+
+/* These replace the keys "token_file" and "tls". The strings are copied; dtf_node_create reads the files. */
+DTF_EXPORT dtf_code dtf_config_set_token_file(dtf_config *config, const char *path, dtf_error *error);
+DTF_EXPORT dtf_code dtf_config_set_tls(dtf_config *config, const dtf_tls_options *options, dtf_error *error);
 
 DTF_EXPORT void dtf_config_free(dtf_config *config);
 

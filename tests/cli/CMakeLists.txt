@@ -4,7 +4,7 @@ endforeach()
 target_link_options(test_cli_output PRIVATE LINKER:--wrap=access)
 
 set(pytest ${DTF_PYTHON} -m pytest -q)
-foreach(suite usage copy bad_input interruptions demo_parts)
+foreach(suite usage credentials copy bad_input interruptions demo_parts)
   dtf_add_test(cli_${suite} native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
 

@@ -138,6 +138,14 @@ static void each_fault_is_refused_by_name(void **state)
         {"{" CLUSTER ", 'coordinator': 'evaluator:0'}", "job \"evaluator\" is not in the cluster"},
         {"{" CLUSTER ", 'coordinator': 'ps'}", "write JOB:INDEX"},
         {"{" CLUSTER ", 'coordinator': 0}", "\"coordinator\" must be a task"},
+        {"{'token_file': ' '}", "\"token_file\" is empty"},
+        {"{'token_file': true}", "\"token_file\" must be the path of a file"},
+        {"{'tls': true}", "\"tls\" must be {"},
+        {"{'tls': {}}", "\"ca\" in \"tls\" is missing"},
+        {"{'tls': {'ca': 'a', 'certificate': 'c'}}", "\"key\" in \"tls\" is missing"},
+        {"{'tls': {'ca': 1}}", "\"ca\" in \"tls\" must be a string"},
+        {"{'tls': {'certifcate': 'c'}}", "did you mean \"certificate\"?"},
+        {"{'tls': {'ca': 'a', 'certificate': 'c', 'key': 'k', 'server_name': 'h:1'}}", "without a port"},
         {"{'listen': '0.0.0.0:2222'}", "without a port"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         dtf_error error;

@@ -1,0 +1,199 @@
+#include "control/rpc/credential_files.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define UTF8_MARK "\xef\xbb\xbf"
+#define SPACES " \t\r\n"
+#define MAX_TOKEN_FILE (CREDENTIALS_MAX_TOKEN + sizeof UTF8_MARK "\r\n")
+
+#define TOKEN "the token file"
+#define CA "the TLS CA file"
+#define CERTIFICATE "the TLS certificate"
+#define KEY "the TLS key"
+
+static dtf_code refuse(const char *what, const char *path, const char *cause, dtf_error *error)
+{
+    return error_set(error, DTF_INVALID_ARGUMENT, "read %s %.300s: %s", what, path, cause);
+}
+
+/* Without stdio, whose buffer would keep a copy. Returns an errno. */
+static int read_up_to(const char *path, char *data, size_t capacity, size_t *size)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return errno;
+    ssize_t count = 1;
+    while (count > 0 && *size < capacity)
+        if ((count = TEMP_FAILURE_RETRY(read(fd, data + *size, capacity - *size))) > 0)
+            *size += (size_t)count;
+    int failure = count < 0 ? errno : 0;
+    close(fd);
+    return failure;
+}
+
+/* Without a byte-order mark, and the spaces and line ends around it. NULL if memory ran out. */
+static char *copy_trimmed(const char *text)
+{
+    if (strncmp(text, UTF8_MARK, strlen(UTF8_MARK)) == 0)
+        text += strlen(UTF8_MARK);
+    text += strspn(text, SPACES);
+    size_t length = strlen(text);
+    while (length > 0 && strchr(SPACES, text[length - 1]))
+        length--;
+    return strndup(text, length);
+}
+
+static dtf_code read_text(const char *what, const char *path, size_t limit, char **text, dtf_error *error)
+{
+    char *data = calloc(1, limit + 1);
+    size_t size = 0;
+    int failure = data ? read_up_to(path, data, limit + 1, &size) : ENOMEM;
+    dtf_code code = DTF_OK;
+    if (failure)
+        code = refuse(what, path, strerror(failure), error);
+    else if (size > limit)
+        code = error_set(error, DTF_INVALID_ARGUMENT, "read %s %.300s: it is too large; the limit is %zu KiB",
+                         what, path, limit >> 10);
+    else if (strlen(data) < size)
+        code = refuse(what, path, "it is binary or UTF-16; save it as ASCII text, or PEM for TLS", error);
+    else if (!(*text = copy_trimmed(data)))
+        code = error_set(error, DTF_RESOURCE_EXHAUSTED, "read %s: out of memory", what);
+    else if (**text == '\0')
+        code = refuse(what, path, "it is empty", error);
+    if (data)
+        explicit_bzero(data, size);
+    free(data);
+    return code;
+}
+
+static dtf_code read_token(const char *path, char **token, dtf_error *error)
+{
+    dtf_code code = read_text(TOKEN, path, MAX_TOKEN_FILE, token, error);
+    if (code != DTF_OK)
+        return code;
+    size_t length = 0;
+    for (const unsigned char *c = (const unsigned char *)*token; *c; c++, length++)
+        if (*c < ' ' || *c > '~')
+            return refuse(TOKEN, path,
+                          "a token is one line of printable ASCII; make one with `openssl rand -hex 32`",
+                          error);
+    if (length > CREDENTIALS_MAX_TOKEN)
+        return error_set(error, DTF_INVALID_ARGUMENT, "read %s %.300s: it is too large; the limit is %d KiB",
+                         TOKEN, path, CREDENTIALS_MAX_TOKEN >> 10);
+    return DTF_OK;
+}
+
+/* Without this, OpenSSL would ask at the terminal. */
+static int no_passphrase(char *passphrase, int size, int writing, void *context)
+{
+    (void)writing;
+    (void)context;
+    if (size > 0)
+        passphrase[0] = '\0';
+    return -1;
+}
+
+/* NULL unless the text has a certificate, and all that it has are whole. */
+static X509 *first_certificate(const char *text)
+{
+    ERR_clear_error();
+    BIO *source = BIO_new_mem_buf(text, -1);
+    X509 *first = source ? PEM_read_bio_X509_AUX(source, NULL, no_passphrase, NULL) : NULL;
+    for (X509 *next; first && (next = PEM_read_bio_X509_AUX(source, NULL, no_passphrase, NULL));)
+        X509_free(next);
+    BIO_free(source);
+    if (ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE)
+        return first;
+    X509_free(first);
+    return NULL;
+}
+
+static EVP_PKEY *private_key(const char *text)
+{
+    BIO *source = BIO_new_mem_buf(text, -1);
+    EVP_PKEY *key = source ? PEM_read_bio_PrivateKey(source, NULL, no_passphrase, NULL) : NULL;
+    BIO_free(source);
+    return key;
+}
+
+/* The system's policy may forbid a short key or an old digest. */
+static bool is_strong_enough(X509 *certificate)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_method());
+    bool accepted = context && SSL_CTX_use_certificate(context, certificate) == 1;
+    SSL_CTX_free(context);
+    return accepted;
+}
+
+/* gRPC reads these only when it binds or connects, and then doesn't say what is wrong with them. */
+static dtf_code check_tls(const struct credential_files *files, const struct credential_texts *texts,
+                          dtf_error *error)
+{
+    static const char no_certificate[] = "it is not a PEM certificate (BEGIN CERTIFICATE), or is damaged";
+    X509 *ca = first_certificate(texts->ca);
+    X509 *certificate = first_certificate(texts->certificate);
+    EVP_PKEY *key = private_key(texts->key);
+    dtf_code code = DTF_OK;
+    if (!ca)
+        code = refuse(CA, files->ca, no_certificate, error);
+    else if (!certificate)
+        code = refuse(CERTIFICATE, files->certificate, no_certificate, error);
+    else if (!key && strstr(texts->key, "ENCRYPTED"))
+        code = refuse(KEY, files->key, "it has a passphrase; remove that with `openssl pkey`", error);
+    else if (!key)
+        code = refuse(KEY, files->key, "it is not a PEM private key, or is damaged", error);
+    else if (X509_check_private_key(certificate, key) != 1)
+        code =
+            error_set(error, DTF_INVALID_ARGUMENT, "read %s %.300s: it does not match the certificate %.300s",
+                      KEY, files->key, files->certificate);
+    else if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0)
+        code = refuse(CERTIFICATE, files->certificate, "it has expired; issue a new one", error);
+    else if (!is_strong_enough(certificate))
+        code = refuse(CERTIFICATE, files->certificate,
+                      "OpenSSL refuses its key or digest as too weak; issue a new one", error);
+    EVP_PKEY_free(key);
+    X509_free(certificate);
+    X509_free(ca);
+    ERR_clear_error();
+    return code;
+}
+
+dtf_code credential_files_read(const struct credential_files *files, struct credential_texts *texts,
+                               dtf_error *error)
+{
+    *texts = (struct credential_texts){0};
+    dtf_code code = files->token ? read_token(files->token, &texts->token, error) : DTF_OK;
+    if (code != DTF_OK || !files->ca)
+        return code;
+    code = read_text(CA, files->ca, CREDENTIALS_MAX_PEM, &texts->ca, error);
+    if (code == DTF_OK)
+        code = read_text(CERTIFICATE, files->certificate, CREDENTIALS_MAX_PEM, &texts->certificate, error);
+    if (code == DTF_OK)
+        code = read_text(KEY, files->key, CREDENTIALS_MAX_PEM, &texts->key, error);
+    return code == DTF_OK ? check_tls(files, texts, error) : code;
+}
+
+static void wipe(char *text)
+{
+    if (text)
+        explicit_bzero(text, strlen(text));
+    free(text);
+}
+
+void credential_texts_free(struct credential_texts *texts)
+{
+    wipe(texts->token);
+    wipe(texts->ca);
+    wipe(texts->certificate);
+    wipe(texts->key);
+}
