@@ -50,15 +50,31 @@ static dtf_code keep_text(dtf_config *config, const char *json, size_t size, dtf
     return DTF_OK;
 }
 
-static dtf_code describe_syntax_error(const json_error_t *fault, dtf_error *error)
+/* For the habits of other languages. The fault's position is just past the token that is wrong. */
+static const char *syntax_remedy(const dtf_config *config, const json_error_t *fault)
+{
+    if (fault->position < 1 || (size_t)fault->position > config->text_size)
+        return "";
+    char last = config->text[fault->position - 1];
+    struct span before = span_trimmed(config->text, (size_t)fault->position - 1);
+    if (json_error_code(fault) != json_error_invalid_syntax)
+        return "";
+    if ((last == '}' || last == ']') && before.length > 0 && before.start[before.length - 1] == ',')
+        return "; remove the comma before it";
+    if (strstr(fault->text, "near '/'") || strstr(fault->text, "near '#'"))
+        return "; JSON has no comments";
+    return strstr(fault->text, "near '''") ? "; strings take double quotes" : "";
+}
+
+static dtf_code describe_syntax_error(const dtf_config *config, const json_error_t *fault, dtf_error *error)
 {
     if (json_error_code(fault) == json_error_out_of_memory)
         return config_no_memory(error);
     if (json_error_code(fault) == json_error_duplicate_key)
         return config_invalid(error, "line %d, column %d: a key, job or task is defined twice (%s); keep one",
                               fault->line, fault->column, fault->text);
-    return config_invalid(error, "line %d, column %d: not valid JSON: %s", fault->line, fault->column,
-                          fault->text);
+    return config_invalid(error, "line %d, column %d: not valid JSON: %s%s", fault->line, fault->column,
+                          fault->text, syntax_remedy(config, fault));
 }
 
 static dtf_code read_listen(dtf_config *config, const json_t *value, dtf_error *error)
@@ -121,7 +137,7 @@ static dtf_code read_text(dtf_config *config, dtf_error *error)
     json_t *root =
         json_loadb(config->text, config->text_size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
     if (!root)
-        return describe_syntax_error(&fault, error);
+        return describe_syntax_error(config, &fault, error);
     dtf_code code = read_root(config, root, error);
     json_decref(root);
     return code;

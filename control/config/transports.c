@@ -37,6 +37,9 @@ static bool write_scalar(FILE *out, const json_t *value)
         fwrite(text.start, 1, (size_t)text.length, out);
         return true;
     }
+    uint32_t whole;
+    if (value_to_number(value, UINT32_MAX, &whole)) /* 64.0 too. */
+        return fprintf(out, "%u", whole) > 0;
     return (json_is_number(value) || json_is_boolean(value)) &&
            json_dumpf(value, out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) == 0;
 }

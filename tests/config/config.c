@@ -104,6 +104,9 @@ static void each_fault_is_refused_by_name(void **state)
         {" \n", "it is empty"},
         {"[]", "must be a JSON object"},
         {"{\n  'cluster': {,\n}", "line 2, column 15"},
+        {"{'retries': 1,\n}", "remove the comma before it"},
+        {"{'transports': ['a', ]}", "remove the comma before it"},
+        {"// Ours\n{}", "JSON has no comments"},
         {"{'falback': false}", "unknown key \"falback\"; did you mean \"fallback\"?"},
         {"{'task': {'idnex': 0}}", "did you mean \"index\"?"},
         {"{" CLUSTER ", 'task': 'chief:0'}", "job \"chief\" is not in the cluster, which has ps, worker"},
@@ -153,6 +156,10 @@ static void each_fault_is_refused_by_name(void **state)
         assert_contains(error.message, cases[i][1]);
         assert_int_equal(try_parse(cases[i][0], NULL), DTF_INVALID_ARGUMENT);
     }
+    static const char python[] = "{'retries': 1}";
+    dtf_error error;
+    assert_int_equal(dtf_config_parse(python, strlen(python), &config, &error), DTF_INVALID_ARGUMENT);
+    assert_contains(error.message, "strings take double quotes");
 }
 
 static void the_coordinator_is_the_first_task_unless_named(void **state)
@@ -207,7 +214,7 @@ static void plugin_options_become_strings(void **state)
 {
     (void)state;
     parse("{'rpc_layer': 'grpc+shm', 'fallback': false, 'transports': ["
-          "{'devices': ['a', 'b'], 'plugin': 'one.so', 'depth': 64, 'on': true, 'unset': null, 'x': 0.1}, "
+          "{'devices': ['a', 'b'], 'plugin': 'one.so', 'depth': 64.0, 'on': true, 'unset': null, 'x': 0.1}, "
           "'two.so']}");
     const struct router_transport *transports = transports_of(2);
     static const dtf_option expected[] = {{"devices", "a,b"}, {"depth", "64"}, {"on", "true"}, {"x", "0.1"}};
