@@ -16,6 +16,8 @@
 #include <uthash.h>
 
 #define TARGET_SCHEME "dns:///"
+#define CONNECT_GRACE_NS (500 * NS_PER_MS)
+#define CONNECT_POLL_NS 250000
 
 struct channel {
     UT_hash_handle hh;
@@ -109,6 +111,15 @@ static struct channel *channel_for(struct client *client, const struct client_ta
     return channel ? channel : channel_open(client, target->address);
 }
 
+/* gRPC does not abort a connection that is waiting for the peer's first frame, nor all of a name's lookup.
+ * They end only while some thread polls, and the RPC thread is about to go. */
+static void let_connect(const struct channel *channel, uint64_t until)
+{
+    while (grpc_channel_check_connectivity_state(channel->grpc, 0) == GRPC_CHANNEL_CONNECTING &&
+           clock_now() < until)
+        nanosleep(&(struct timespec){.tv_nsec = CONNECT_POLL_NS}, NULL);
+}
+
 void client_stop(struct client *client)
 {
     pthread_mutex_lock(&client->lock);
@@ -120,12 +131,14 @@ void client_stop(struct client *client)
         pthread_cond_wait(&client->idle, &client->lock);
     struct channel *channel = client->channels;
     HASH_CLEAR(hh, client->channels);
+    pthread_mutex_unlock(&client->lock);
+    uint64_t until = clock_now() + CONNECT_GRACE_NS;
     while (channel) {
         struct channel *next = channel->hh.next;
+        let_connect(channel, until);
         channel_release(channel);
         channel = next;
     }
-    pthread_mutex_unlock(&client->lock);
 }
 
 void client_destroy(struct client *client)

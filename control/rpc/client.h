@@ -31,7 +31,8 @@ struct client_events {
 /* NULL if memory ran out. */
 struct client *client_create(struct rpc *rpc, const struct credentials *credentials);
 
-/* Refuses new calls, cancels the others, and blocks until they have closed. */
+/* Refuses new calls, cancels the others, and blocks until they have closed. Gives connections that are still
+ * opening a moment to do so. */
 void client_stop(struct client *client);
 void client_destroy(struct client *client);
 
