@@ -7,6 +7,7 @@
 #include "control/fallback/state.h"
 #include "control/rpc/message.h"
 #include "control/rpc/stream.h"
+#include "control/tensorflow/unary_fetch.h"
 #include "control/transfer/receive.h"
 #include "node.pb-c.h"
 
@@ -318,10 +319,15 @@ static void on_closed(void *context, const dtf_error *error)
     receive->interrupt = NULL;
     bool abandoned = receive->abandoned != DTF_OK;
     error = outcome(fetch, error, abandoned);
-    bool goes_on = fetch->state == FETCH_WAITING && !abandoned && try_again(fetch, error);
+    bool untouched = fetch->state == FETCH_WAITING && !abandoned;
+    bool is_tensorflow = untouched && error->code == DTF_UNIMPLEMENTED;
+    bool goes_on = is_tensorflow ? unary_fetch(receive, &fetch->failure) == DTF_OK
+                                 : untouched && try_again(fetch, error);
     pthread_mutex_unlock(&node->lock);
-    if (!goes_on)
-        complete(fetch, error);
+    if (goes_on && is_tensorflow)
+        free(fetch);
+    else if (!goes_on)
+        complete(fetch, is_tensorflow ? &fetch->failure : error);
 }
 
 dtf_code fallback_fetch(struct receive *receive, dtf_error *error)

@@ -131,6 +131,14 @@ static void other_codes_are_not_retried_and_by_default_none_is(void **state)
     dtf_node_destroy(plain);
 }
 
+static void a_server_without_fetch_is_asked_as_tensorflow(void **state)
+{
+    dtf_node *node = caller_of(*state, 0);
+    script(1, DTF_UNIMPLEMENTED, ANSWER);
+    assert_fails(fetch_nothing(node, "ps:0", 0, &error), DTF_UNIMPLEMENTED, "/tensorflow.WorkerService/");
+    dtf_node_destroy(node);
+}
+
 static void a_reply_that_does_not_parse_is_internal(void **state)
 {
     dtf_node *node = caller_of(*state, 0);
@@ -330,6 +338,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(unavailable_and_unknown_are_retried_up_to_the_count),
         TEST(other_codes_are_not_retried_and_by_default_none_is),
+        TEST(a_server_without_fetch_is_asked_as_tensorflow),
         TEST(a_reply_that_does_not_parse_is_internal),
         TEST(a_call_ends_at_its_deadline),
         TEST(stopping_ends_calls_in_flight_and_between_retries),
