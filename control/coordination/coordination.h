@@ -1,0 +1,36 @@
+/* What a node keeps as a member and as a coordinator. The node's lock guards all of it. */
+#ifndef DTF_CONTROL_COORDINATION_COORDINATION_H
+#define DTF_CONTROL_COORDINATION_COORDINATION_H
+
+#include "control/node.h"
+#include "coordination.pb-c.h"
+
+#include <dtf/coordination.h>
+
+#define COORDINATION_METHOD(name) "/dtf.Coordination/" name
+#define COORDINATION_VERSION ((uint32_t)DTF__COORDINATION_VERSION__COORDINATION_VERSION_CURRENT)
+
+/* How long a coordinator's own shutdown waits for the others to confirm theirs. */
+#define SHUTDOWN_LINGER_MS 5000
+
+/* Why a session ended, and who is gone. */
+struct failure {
+    dtf_error error;
+    uint32_t *lost_ranks; /* Owned. */
+    size_t lost_count;
+    bool coordinator_lost;
+};
+
+struct coordination {
+    LIST_HEAD(, dtf_member) members;
+    uint64_t members_made;
+    pthread_cond_t changed; /* A member's state has, or one of its calls has ended. */
+
+    struct session *session; /* The one that this node coordinates, or NULL. */
+    uint64_t sessions_made;
+    /* The session before it, for members that have yet to hear of its end. DTF_OK after a shutdown. */
+    uint64_t ended_id;
+    struct failure ending;
+};
+
+#endif

@@ -1,0 +1,313 @@
+#include "control/coordination/session.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void session_free(struct session *session)
+{
+    executor_disarm(session->node->executor, &session->timer);
+    session->node->coordination->session = NULL;
+    for (uint32_t rank = 0; rank < session->roster.count; rank++)
+        free(session->seats[rank].devices);
+    grpc_slice_unref(session->topology);
+    store_free(&session->store);
+    table_free(&session->gets);
+    table_free(&session->barriers);
+    roster_free(&session->roster);
+    free(session);
+}
+
+dtf_code session_form(dtf_node *node, const char *text, struct session **created, dtf_error *error)
+{
+    struct roster roster;
+    dtf_code code = roster_parse(text, &roster, error);
+    if (code != DTF_OK)
+        return code;
+    struct session *session = calloc(1, sizeof *session + roster.count * sizeof(struct seat));
+    if (!session) {
+        roster_free(&roster);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
+    }
+    uint64_t id = hash_word(node->incarnation, ++node->coordination->sessions_made);
+    session->node = node;
+    session->id = MAX(id, 1);
+    session->roster = roster;
+    session->own_rank = roster_rank(&roster, node->name);
+    session->shortest_interval_ms = UINT32_MAX;
+    session->topology = grpc_empty_slice();
+    if (!store_init(&session->store, node->incarnation) || !table_init(&session->gets) ||
+        !table_init(&session->barriers)) {
+        session_free(session);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
+    }
+    *created = node->coordination->session = session;
+    return DTF_OK;
+}
+
+void session_discard(struct session *session, const dtf_error *error)
+{
+    while (!LIST_EMPTY(&session->held))
+        held_refuse(LIST_FIRST(&session->held), error);
+    session_free(session);
+}
+
+void session_answer_ended(struct held *held)
+{
+    struct failure *ending = &held->node->coordination->ending;
+    Dtf__SessionFailure failure = DTF__SESSION_FAILURE__INIT;
+    failure.code = ending->error.code;
+    failure.message = ending->error.message;
+    failure.lost_ranks = ending->lost_ranks;
+    failure.n_lost_ranks = ending->lost_count;
+    failure.coordinator_lost = ending->coordinator_lost;
+    Dtf__CoordinationReply reply = DTF__COORDINATION_REPLY__INIT;
+    reply.failure = &failure;
+    held_answer(held, &reply);
+}
+
+/* `lost` may be NULL. Without memory for the ranks, the members still learn the cause. */
+static void end(struct session *session, const dtf_error *cause, bool (*lost)(const void *, uint32_t))
+{
+    dtf_node *node = session->node;
+    struct failure *ending = &node->coordination->ending;
+    node->coordination->ended_id = session->id;
+    free(ending->lost_ranks);
+    *ending = (struct failure){.error = *cause,
+                               .lost_ranks = lost ? malloc(session->roster.count * sizeof(uint32_t)) : NULL,
+                               .coordinator_lost = node->state == NODE_STOPPED};
+    for (uint32_t rank = 0; lost && ending->lost_ranks && rank < session->roster.count; rank++)
+        if (lost(session, rank))
+            ending->lost_ranks[ending->lost_count++] = rank;
+    while (!LIST_EMPTY(&session->held))
+        session_answer_ended(LIST_FIRST(&session->held));
+    session_free(session);
+}
+
+static const struct seat *seat_at(const void *session, uint32_t rank)
+{
+    return &((const struct session *)session)->seats[rank];
+}
+
+static bool is_overdue(const void *session, uint32_t rank)
+{
+    const struct seat *seat = seat_at(session, rank);
+    return !seat->has_shut_down && seat->silent_ms > seat->patience_ms;
+}
+
+static bool is_cut_off(const void *session, uint32_t rank)
+{
+    const struct seat *seat = seat_at(session, rank);
+    return seat->cut_off && !seat->has_shut_down && !seat->has_left && !is_overdue(session, rank);
+}
+
+static bool is_gone(const void *session, uint32_t rank)
+{
+    return seat_at(session, rank)->has_left || is_overdue(session, rank) || is_cut_off(session, rank);
+}
+
+/* The heartbeats end with the session, so a death that they have yet to show is reported now or never. */
+void session_fail(struct session *session, const dtf_error *cause, uint32_t lost_rank)
+{
+    if (lost_rank < session->roster.count)
+        session->seats[lost_rank].has_left = true;
+    dtf_error error = *cause;
+    char list[ROSTER_LIST_SIZE];
+    if (roster_list(&session->roster, is_cut_off, session, list) > 0)
+        error_format(&error, cause->code, "%s; the coordinator had lost its connection to %s", cause->message,
+                     list);
+    end(session, &error, is_gone);
+}
+
+/* Silence is counted in looks, not read from the clock, and only while some heartbeat gets through. So the
+ * time for which the coordinator itself was stalled is held against nobody. */
+static void look_for_silence(struct timer *timer)
+{
+    struct session *session = CONTAINER_OF(timer, struct session, timer);
+    uint32_t period_ms = session->shortest_interval_ms;
+    bool hearing = session->silent_ms < session->longest_interval_ms;
+    session->silent_ms += period_ms;
+    for (uint32_t rank = 0; rank < session->roster.count; rank++)
+        if (hearing || session->seats[rank].cut_off)
+            session->seats[rank].silent_ms += period_ms;
+
+    dtf_error error;
+    char list[ROSTER_LIST_SIZE];
+    if (roster_list(&session->roster, is_overdue, session, list) > 0)
+        error_format(&error, DTF_UNAVAILABLE, "heartbeats have stopped from %s: dead, frozen or unreachable",
+                     list);
+    else if (executor_arm(session->node->executor, timer, deadline_after(period_ms), look_for_silence))
+        return;
+    else
+        error_format(&error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
+    session_fail(session, &error, session->roster.count);
+}
+
+dtf_code session_begin(struct session *session, dtf_error *error)
+{
+    if (!executor_arm(session->node->executor, &session->timer, deadline_after(session->shortest_interval_ms),
+                      look_for_silence))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
+    session->phase = SESSION_LIVE;
+    return DTF_OK;
+}
+
+dtf_code serve_heartbeat(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+{
+    (void)request;
+    (void)error;
+    held->session->silent_ms = 0;
+    seat_of(held)->silent_ms = 0;
+    seat_of(held)->outlived_rival = true;
+    held_answer(held, NULL);
+    return DTF_OK;
+}
+
+static void finish_closing(struct session *session)
+{
+    static const dtf_error shut_down = {DTF_OK, ""};
+    end(session, &shut_down, NULL);
+}
+
+static void stop_lingering(struct timer *timer)
+{
+    finish_closing(CONTAINER_OF(timer, struct session, timer));
+}
+
+static void note_left(struct session *session, struct seat *seat)
+{
+    if (seat->has_left)
+        return;
+    seat->has_left = true;
+    if (++session->left == session->roster.count)
+        finish_closing(session);
+}
+
+static void release_watch(struct held *held)
+{
+    seat_of(held)->watch = NULL;
+}
+
+static void watch_broke(struct held *held)
+{
+    seat_of(held)->cut_off = true;
+    if (held->session->phase == SESSION_CLOSING)
+        note_left(held->session, seat_of(held));
+}
+
+dtf_code serve_watch(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+{
+    (void)request;
+    static const struct held_kind kind = {.release = release_watch, .abandoned = watch_broke};
+    struct seat *seat = seat_of(held);
+    held_replace(seat->watch);
+    seat->watch = held;
+    seat->cut_off = false;
+    return held_wait(held, &held->session->held, &kind, 0, error);
+}
+
+/* The coordinator's own member is answered last, since its process may then exit, and take with it the
+ * answers that are still on their way. */
+static void start_closing(struct session *session)
+{
+    session->phase = SESSION_CLOSING;
+    for (uint32_t rank = 0; rank < session->roster.count; rank++) {
+        struct seat *seat = &session->seats[rank];
+        seat->has_left = rank == session->own_rank || seat->cut_off;
+        session->left += seat->has_left;
+        if (seat->shutdown && rank == session->own_rank)
+            executor_disarm(session->node->executor, &seat->shutdown->timer);
+        else if (seat->shutdown)
+            held_answer(seat->shutdown, NULL);
+    }
+    if (session->left == session->roster.count ||
+        !executor_arm(session->node->executor, &session->timer, deadline_after(SHUTDOWN_LINGER_MS),
+                      stop_lingering))
+        finish_closing(session);
+}
+
+static bool is_running(const void *session, uint32_t rank)
+{
+    return !seat_at(session, rank)->has_shut_down;
+}
+
+static void release_shutdown(struct held *held)
+{
+    seat_of(held)->shutdown = NULL;
+}
+
+static void expire_shutdown(struct held *held)
+{
+    struct session *session = held->session;
+    char list[ROSTER_LIST_SIZE];
+    roster_list(&session->roster, is_running, session, list);
+    dtf_error error;
+    error_format(&error, DTF_DEADLINE_EXCEEDED,
+                 "the shutdown of %s timed out after %" PRIu64 " ms without %s", task_of(held),
+                 held->timeout_ms, list);
+    session_fail(session, &error, session->roster.count);
+}
+
+dtf_code serve_shutdown(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+{
+    static const struct held_kind kind = {.release = release_shutdown, .expire = expire_shutdown};
+    struct session *session = held->session;
+    struct seat *seat = seat_of(held);
+    if (session->phase == SESSION_CLOSING) {
+        held_answer(held, NULL);
+        return DTF_OK;
+    }
+    held_replace(seat->shutdown);
+    dtf_code code = held_wait(held, &session->held, &kind, request->timeout_ms, error);
+    if (code != DTF_OK)
+        return code;
+    seat->shutdown = held;
+    session->shut_down += !seat->has_shut_down;
+    seat->has_shut_down = true;
+    if (session->shut_down == session->roster.count)
+        start_closing(session);
+    return DTF_OK;
+}
+
+dtf_code serve_leave(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+{
+    (void)request;
+    (void)error;
+    if (held->session->phase == SESSION_CLOSING) {
+        held_answer(held, NULL);
+        note_left(held->session, seat_of(held));
+        return DTF_OK;
+    }
+    dtf_error cause;
+    error_format(&cause, DTF_ABORTED, "%s left without shutting down", task_of(held));
+    session_fail(held->session, &cause, held->rank);
+    held_answer(held, NULL);
+    return DTF_OK;
+}
+
+void session_stop(dtf_node *node)
+{
+    struct session *session = node->coordination->session;
+    if (!session)
+        return;
+    dtf_error cause;
+    error_format(&cause, DTF_UNAVAILABLE, "the coordinator %s has stopped", node->name);
+    if (session->phase == SESSION_FORMING)
+        session_discard(session, &cause);
+    else if (session->phase == SESSION_LIVE)
+        session_fail(session, &cause, session->roster.count);
+    else
+        finish_closing(session);
+}
+
+void session_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+{
+    struct session *session = node->coordination->session;
+    if (!session || session->phase != SESSION_LIVE)
+        return;
+    uint32_t rank = roster_rank(&session->roster, task);
+    if (rank < session->roster.count)
+        session_fail(session, cause, rank);
+}
