@@ -104,17 +104,18 @@ static int no_passphrase(char *passphrase, int size, int writing, void *context)
 }
 
 /* NULL unless the text has a certificate, and all that it has are whole. */
-static X509 *first_certificate(const char *text)
+static STACK_OF(X509) * certificates(const char *text)
 {
     ERR_clear_error();
-    BIO *source = BIO_new_mem_buf(text, -1);
-    X509 *first = source ? PEM_read_bio_X509_AUX(source, NULL, no_passphrase, NULL) : NULL;
-    for (X509 *next; first && (next = PEM_read_bio_X509_AUX(source, NULL, no_passphrase, NULL));)
-        X509_free(next);
+    STACK_OF(X509) *all = sk_X509_new_null();
+    BIO *source = all ? BIO_new_mem_buf(text, -1) : NULL;
+    for (X509 *next; source && (next = PEM_read_bio_X509_AUX(source, NULL, no_passphrase, NULL));)
+        if (sk_X509_push(all, next) <= 0)
+            X509_free(next);
     BIO_free(source);
-    if (ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE)
-        return first;
-    X509_free(first);
+    if (sk_X509_num(all) > 0 && ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE)
+        return all;
+    sk_X509_pop_free(all, X509_free);
     return NULL;
 }
 
@@ -127,21 +128,21 @@ static EVP_PKEY *private_key(const char *text)
 }
 
 /* The system's policy may forbid a short key or an old digest. */
-static bool is_strong_enough(X509 *certificate)
+static bool make_identity(X509 *certificate, EVP_PKEY *key, STACK_OF(X509) * chain, SSL_CTX **identity)
 {
-    SSL_CTX *context = SSL_CTX_new(TLS_method());
-    bool accepted = context && SSL_CTX_use_certificate(context, certificate) == 1;
-    SSL_CTX_free(context);
-    return accepted;
+    *identity = SSL_CTX_new(TLS_client_method());
+    return *identity && SSL_CTX_use_certificate(*identity, certificate) == 1 &&
+           SSL_CTX_use_PrivateKey(*identity, key) == 1 && SSL_CTX_set1_chain(*identity, chain) == 1;
 }
 
 /* gRPC reads these only when it binds or connects, and then doesn't say what is wrong with them. */
-static dtf_code check_tls(const struct credential_files *files, const struct credential_texts *texts,
+static dtf_code check_tls(const struct credential_files *files, struct credential_texts *texts,
                           dtf_error *error)
 {
     static const char no_certificate[] = "it is not a PEM certificate (BEGIN CERTIFICATE), or is damaged";
-    X509 *ca = first_certificate(texts->ca);
-    X509 *certificate = first_certificate(texts->certificate);
+    STACK_OF(X509) *ca = certificates(texts->ca);
+    STACK_OF(X509) *chain = certificates(texts->certificate);
+    X509 *certificate = sk_X509_shift(chain);
     EVP_PKEY *key = private_key(texts->key);
     dtf_code code = DTF_OK;
     if (!ca)
@@ -158,12 +159,13 @@ static dtf_code check_tls(const struct credential_files *files, const struct cre
                       KEY, files->key, files->certificate);
     else if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0)
         code = refuse(CERTIFICATE, files->certificate, "it has expired; issue a new one", error);
-    else if (!is_strong_enough(certificate))
+    else if (!make_identity(certificate, key, chain, &texts->identity))
         code = refuse(CERTIFICATE, files->certificate,
                       "OpenSSL refuses its key or digest as too weak; issue a new one", error);
     EVP_PKEY_free(key);
     X509_free(certificate);
-    X509_free(ca);
+    sk_X509_pop_free(chain, X509_free);
+    sk_X509_pop_free(ca, X509_free);
     ERR_clear_error();
     return code;
 }
@@ -196,4 +198,5 @@ void credential_texts_free(struct credential_texts *texts)
     wipe(texts->ca);
     wipe(texts->certificate);
     wipe(texts->key);
+    SSL_CTX_free(texts->identity);
 }

@@ -19,6 +19,7 @@ struct credential_files {
 struct credential_texts {
     char *token;
     char *ca, *certificate, *key;
+    struct ssl_ctx_st *identity; /* The last two, as OpenSSL's SSL_CTX. */
 };
 
 /* Blocks. The caller frees the texts even on failure. */

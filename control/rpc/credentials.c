@@ -36,7 +36,7 @@ struct pass {
 };
 
 struct credentials {
-    bool tls;
+    SSL_CTX *identity; /* NULL without TLS. */
     grpc_channel_credentials *as_client;
     grpc_server_credentials *as_server;
     char *server_name;
@@ -71,7 +71,9 @@ static bool use_tls(struct credentials *credentials, const struct credential_tex
                     const char *server_name)
 {
     grpc_ssl_pem_key_cert_pair pair = {.private_key = texts->key, .cert_chain = texts->certificate};
-    credentials->tls = true;
+    if (SSL_CTX_up_ref(texts->identity) != 1)
+        return false;
+    credentials->identity = texts->identity;
     credentials->as_client = grpc_ssl_credentials_create(texts->ca, &pair, NULL, NULL);
     credentials->as_server = grpc_ssl_server_credentials_create_ex(
         texts->ca, &pair, 1, GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY, NULL);
@@ -129,6 +131,7 @@ void credentials_free(struct credentials *credentials)
         grpc_slice_unref(credentials->metadata->value);
     pthread_mutex_destroy(&credentials->last_probe->lock);
     explicit_bzero(&credentials->pass, sizeof credentials->pass);
+    SSL_CTX_free(credentials->identity);
     free(credentials->last_probe);
     free(credentials->metadata);
     free(credentials->server_name);
@@ -186,11 +189,12 @@ dtf_code credentials_admit(const struct credentials *credentials, const grpc_met
                      "the node wants a token, and the caller has none; give it the same \"token_file\"");
 }
 
-static enum tls_answer probe(struct last_probe *last, const char *address)
+static enum tls_answer probe(const struct credentials *credentials, const char *address)
 {
+    struct last_probe *last = credentials->last_probe;
     pthread_mutex_lock(&last->lock);
     if (clock_now() >= last->expiry_ns || strcmp(last->address, address) != 0) {
-        last->answer = tls_probe(address);
+        last->answer = tls_probe(address, credentials->identity);
         last->expiry_ns = clock_now() + PROBE_LIFETIME_NS;
         snprintf(last->address, sizeof last->address, "%s", address);
     }
@@ -215,26 +219,26 @@ static bool ended_at_once(const char *message)
 static const char *find_mismatch(const struct credentials *credentials, const char *address,
                                  const char *message)
 {
-    if (credentials->tls && strstr(message, "is not in peer certificate"))
+    if (strstr(message, "is not in peer certificate"))
         return credentials->server_name
                    ? "has a TLS certificate without the name in \"server_name\"; add it to its subjectAltName"
                    : "has a TLS certificate that does not name that host; add it to its subjectAltName, as "
                      "IP:ADDRESS or DNS:NAME, or set \"server_name\" in \"tls\"";
-    if (!ended_at_once(message))
-        return NULL;
-    enum tls_answer answer = probe(credentials->last_probe, address);
-    if (!credentials->tls)
-        return answer == TLS_ANSWER_TLS ? "wants TLS, and this node has none; give it \"tls\" too" : NULL;
-    if (answer == TLS_ANSWER_PLAIN)
-        return "does not use TLS, and this node does; give both \"tls\", or neither";
+    /* As OpenSSL and BoringSSL spell it. */
+    if (strstr(message, "certificate verify failed") || strstr(message, "CERTIFICATE_VERIFY_FAILED"))
+        return "has a TLS certificate that this node does not trust; check that this node's \"ca\" signed "
+               "it, and that it has not expired";
+    enum tls_answer answer = ended_at_once(message) ? probe(credentials, address) : TLS_ANSWER_NONE;
     if (answer == TLS_ANSWER_NONE)
         return NULL;
-    if (strcasestr(message, "ssl handshake failed") || strcasestr(message, "tls handshake failed"))
-        return "has a TLS certificate that this node does not trust; check that this node's \"ca\" signed "
-               "it, "
-               "and that it has not expired";
-    return "refused this node's TLS certificate; check that its \"ca\" signed it, and that it has not "
-           "expired";
+    if (!credentials->identity)
+        return answer == TLS_ANSWER_PLAIN ? NULL : "wants TLS, and this node has none; give it \"tls\" too";
+    if (answer == TLS_ANSWER_PLAIN)
+        return "does not use TLS, and this node does; give both \"tls\", or neither";
+    if (answer == TLS_ANSWER_REFUSED)
+        return "refused this node's TLS certificate; check that its \"ca\" signed it, and that it has not "
+               "expired";
+    return NULL;
 }
 
 bool credentials_explain(const struct credentials *credentials, const char *address, dtf_error *error)

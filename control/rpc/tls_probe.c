@@ -5,37 +5,17 @@
 #include <errno.h>
 #include <netdb.h>
 #include <openssl/err.h>
-#include <openssl/ssl.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#define MAX_GREETING 4096
+#define PIECE_SIZE 4096
 #define RECORD_ALERT 21
 #define RECORD_HANDSHAKE 22
-
-struct greeting {
-    int size;
-    char data[MAX_GREETING];
-};
-
-static bool make_greeting(struct greeting *greeting)
-{
-    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
-    SSL *ssl = context ? SSL_new(context) : NULL;
-    greeting->size = 0;
-    if (ssl) {
-        SSL_set_bio(ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-        if (SSL_get_rbio(ssl) && SSL_get_wbio(ssl) && SSL_connect(ssl) < 0)
-            greeting->size = BIO_read(SSL_get_wbio(ssl), greeting->data, sizeof greeting->data);
-    }
-    SSL_free(ssl);
-    SSL_CTX_free(context);
-    ERR_clear_error();
-    return greeting->size > 0;
-}
+#define HTTP2_PROTOCOL "\2h2"
+#define HTTP2_PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 static struct addrinfo *resolve(const char *address)
 {
@@ -57,33 +37,78 @@ static bool await(int fd, short event, uint64_t deadline_ns)
     return now < deadline_ns && poll(&wanted, 1, (int)((deadline_ns - now) / NS_PER_MS)) == 1;
 }
 
-static enum tls_answer greet(const struct addrinfo *server, const struct greeting *greeting,
-                             uint64_t deadline_ns)
+/* OpenSSL has buffers and not the socket, as its writes would raise SIGPIPE. */
+static bool send_pending(SSL *ssl, int fd, uint64_t deadline_ns)
+{
+    char piece[PIECE_SIZE];
+    for (int size; (size = BIO_read(SSL_get_wbio(ssl), piece, sizeof piece)) > 0;)
+        if (!await(fd, POLLOUT, deadline_ns) || send(fd, piece, (size_t)size, MSG_NOSIGNAL) != size)
+            return false;
+    return true;
+}
+
+/* A server that admits us sends its HTTP/2 settings. */
+static enum tls_answer converse(SSL *ssl, int fd, uint64_t deadline_ns)
+{
+    enum tls_answer if_ended = TLS_ANSWER_NONE;
+    bool prefaced = false;
+    for (;;) {
+        unsigned char piece[PIECE_SIZE];
+        ERR_clear_error();
+        int result =
+            prefaced ? SSL_read(ssl, piece, 1) : SSL_write(ssl, HTTP2_PREFACE, strlen(HTTP2_PREFACE));
+        if (result > 0 && prefaced)
+            return TLS_ANSWER_ADMITTED;
+        if (result <= 0 && SSL_get_error(ssl, result) != SSL_ERROR_WANT_READ)
+            return if_ended;
+        prefaced = prefaced || result > 0;
+        bool sent = send_pending(ssl, fd, deadline_ns);
+        if (sent && result > 0)
+            continue;
+        if (!await(fd, POLLIN, deadline_ns))
+            return TLS_ANSWER_NONE;
+        ssize_t size = recv(fd, piece, sizeof piece, 0);
+        if (size <= 0)
+            return if_ended;
+        if (if_ended == TLS_ANSWER_NONE && piece[0] != RECORD_HANDSHAKE && piece[0] != RECORD_ALERT)
+            return TLS_ANSWER_PLAIN;
+        if_ended = TLS_ANSWER_REFUSED;
+        BIO_write(SSL_get_rbio(ssl), piece, (int)size);
+    }
+}
+
+static enum tls_answer visit(const struct addrinfo *server, SSL_CTX *context, uint64_t deadline_ns)
 {
     int fd = socket(server->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return TLS_ANSWER_NONE;
-    unsigned char first;
-    bool answered = (connect(fd, server->ai_addr, server->ai_addrlen) == 0 || errno == EINPROGRESS) &&
-                    await(fd, POLLOUT, deadline_ns) &&
-                    send(fd, greeting->data, (size_t)greeting->size, MSG_NOSIGNAL) == greeting->size &&
-                    await(fd, POLLIN, deadline_ns) && recv(fd, &first, 1, 0) == 1;
+    enum tls_answer answer = TLS_ANSWER_NONE;
+    SSL *ssl = SSL_new(context);
+    if (ssl) {
+        SSL_set_connect_state(ssl);
+        SSL_set_bio(ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+        if (SSL_get_rbio(ssl) && SSL_get_wbio(ssl) &&
+            SSL_set_alpn_protos(ssl, (const unsigned char *)HTTP2_PROTOCOL, strlen(HTTP2_PROTOCOL)) == 0 &&
+            (connect(fd, server->ai_addr, server->ai_addrlen) == 0 || errno == EINPROGRESS))
+            answer = converse(ssl, fd, deadline_ns);
+    }
+    SSL_free(ssl);
     close(fd);
-    if (!answered)
-        return TLS_ANSWER_NONE;
-    return first == RECORD_HANDSHAKE || first == RECORD_ALERT ? TLS_ANSWER_TLS : TLS_ANSWER_PLAIN;
+    return answer;
 }
 
-enum tls_answer tls_probe(const char *address)
+enum tls_answer tls_probe(const char *address, SSL_CTX *identity)
 {
-    struct greeting greeting;
-    struct addrinfo *list = make_greeting(&greeting) ? resolve(address) : NULL;
+    struct addrinfo *list = resolve(address);
     if (!list)
         return TLS_ANSWER_NONE;
+    SSL_CTX *nobody = identity ? NULL : SSL_CTX_new(TLS_client_method());
     uint64_t deadline_ns = clock_now() + TLS_PROBE_TIMEOUT_MS * NS_PER_MS;
     enum tls_answer answer = TLS_ANSWER_NONE;
     for (const struct addrinfo *server = list; server && answer == TLS_ANSWER_NONE; server = server->ai_next)
-        answer = greet(server, &greeting, deadline_ns);
+        answer = visit(server, identity ? identity : nobody, deadline_ns);
+    SSL_CTX_free(nobody);
+    ERR_clear_error();
     freeaddrinfo(list);
     return answer;
 }

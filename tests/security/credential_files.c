@@ -1,4 +1,5 @@
 /* The token and PEM files, as people save them and mix them up. */
+#include "control/rpc/credentials.h"
 #include "tests/security/secrets.h"
 
 #include <stdio.h>
@@ -58,6 +59,26 @@ static void pem_files_may_be_from_windows_joined_or_bundled(void **state)
     dtf_node *server = started(node_from(true, "{" TLS_FILES("bundle", "joined", "joined", "") SERVER "}"));
     assert_admitted(node_from(false, "{" TLS("ca", "caller") "\"retries\": 0}"), server);
     assert_admitted(node_from(false, "{" TLS("ca", "stranger") "\"retries\": 0}"), server);
+    dtf_node_destroy(server);
+}
+
+/* The hang-up may have been a port forwarder's, just before the node behind it came up. */
+static void a_hang_up_is_not_blamed_on_a_certificate_that_works(void **state)
+{
+    (void)state;
+    dtf_node *server = started(node_from(true, "{" TLS("ca", "node") SERVER "}"));
+    const struct credential_files files[] = {
+        {.ca = "ca.pem", .certificate = "caller.pem", .key = "caller.key"},
+        {.ca = "ca.pem", .certificate = "stranger.pem", .key = "stranger.key"}};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        struct credentials *credentials = NULL;
+        assert_ok(credentials_load(&files[i], &credentials, &error));
+        dtf_error hang_up = {DTF_UNAVAILABLE,
+                             "failed to connect to all addresses; last error: Socket closed"};
+        credentials_explain(credentials, dtf_node_address(server), &hang_up);
+        credentials_free(credentials);
+        assert_int_equal(hang_up.code, i == 0 ? DTF_UNAVAILABLE : DTF_UNAUTHENTICATED);
+    }
     dtf_node_destroy(server);
 }
 
@@ -139,6 +160,7 @@ int main(void)
         cmocka_unit_test(line_ends_and_a_mark_are_no_part_of_a_token),
         cmocka_unit_test(the_longest_token_works),
         cmocka_unit_test(pem_files_may_be_from_windows_joined_or_bundled),
+        cmocka_unit_test(a_hang_up_is_not_blamed_on_a_certificate_that_works),
         cmocka_unit_test(the_setters_replace_the_keys),
         cmocka_unit_test(each_bad_file_is_refused_by_name),
         cmocka_unit_test(a_secret_in_the_wrong_place_is_not_repeated),
