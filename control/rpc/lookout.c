@@ -46,16 +46,17 @@ static void begin_step(struct lookout *lookout, enum step step)
         grpc_channel_args args = rpc_channel_args(RPC_CLIENT);
         lookout->own_channel = credentials_open_channel(setup->credentials, setup->target, &args);
     }
-    lookout->call = grpc_channel_create_call(
+    grpc_call *call = grpc_channel_create_call(
         step == STEP_CONFIRM ? lookout->own_channel : setup->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
         rpc_queue(setup->rpc), grpc_slice_from_static_string(HARMLESS_METHOD), NULL, deadline, NULL);
+    lookout->call = call;
     grpc_metadata_array_init(&lookout->trailers);
     grpc_op ops[] = {
         {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
          .data.recv_status_on_client = {&lookout->trailers, &lookout->status, &lookout->details, NULL}},
         {.op = GRPC_OP_SEND_INITIAL_METADATA},
         {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT}};
-    grpc_call_start_batch(lookout->call, ops, step == STEP_PAUSE ? 1 : COUNT_OF(ops),
+    grpc_call_start_batch(call, ops, step == STEP_PAUSE ? 1 : COUNT_OF(ops),
                           rpc_tag(&lookout->tag, on_step_ended), NULL);
 }
 
