@@ -83,6 +83,9 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
         dtf_code code = ask_once(member, question, deadline, error);
         if (code == DTF_OK)
             return DTF_OK;
+        /* The coordinator may answer this before the Leave that ended it. */
+        while (member->leaving && member->state != DTF_MEMBER_CLOSED)
+            pthread_cond_wait(&member->node->coordination->changed, &member->node->lock);
         if (member->state == DTF_MEMBER_CLOSED)
             break;
         if (code != DTF_UNAVAILABLE || question->once)
