@@ -1,1 +1,1 @@
-target_sources(dtf PRIVATE part.c unary_fetch.c)
+target_sources(dtf PRIVATE contexts.c eager.c unary_fetch.c)

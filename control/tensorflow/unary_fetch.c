@@ -128,9 +128,12 @@ static dtf_code request_piece(struct receive *receive, dtf_error *error)
     struct client_target target = {.address = receive->peer->address.text,
                                    .method = METHOD_RECV_TENSOR,
                                    .wait_for_peer = receive->wait_for_peer && pieces->position == 0};
-    /* As a stream, since only that can be cancelled. */
+    grpc_byte_buffer *packed = message_pack(&request.base);
+    if (!packed)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     dtf_code code =
-        client_stream(receive->node->client, &target, &request.base, &events, receive, &pieces->call, error);
+        client_send(receive->node->client, &target, packed, &events, receive, &pieces->call, error);
+    grpc_byte_buffer_destroy(packed);
     if (code == DTF_OK)
         receive->interrupt = interrupt;
     return code;

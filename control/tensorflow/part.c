@@ -1,3 +1,0 @@
-#include "control/part.h"
-
-const struct part tensorflow_part = {0};
