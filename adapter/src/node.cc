@@ -53,6 +53,7 @@ router_host Node::host()
 
 absl::Status Node::open(const std::string &task, const std::string &host_name)
 {
+    task_ = task;
     PluginOptions given = protocol_.options();
     router_transport transport = {protocol_.plugin, given.options.data(), given.options.size()};
     router_setup setup{};
@@ -107,6 +108,17 @@ std::string Node::statistics() const
     std::unique_ptr<char, void (*)(void *)> json(router_stats_json(router_, extra, std::size(extra)),
                                                  std::free);
     return json ? json.get() : "";
+}
+
+absl::Status Node::admit_grpc_caller(const std::string &caller)
+{
+    if (!router_allows_grpc(router_))
+        return absl::FailedPreconditionError(absl::StrCat(
+            "send from ", task_, " to ", caller,
+            ": it asks for the payload over gRPC, and fallback to gRPC is off; give it the protocol ",
+            protocol_.name, " and a device that works, or unset DTF_FALLBACK"));
+    router_warn_of_grpc_caller(router_, caller.c_str());
+    return absl::OkStatus();
 }
 
 void Node::count_grpc_call()

@@ -43,6 +43,9 @@ class Node
     // A JSON object; empty if memory ran out.
     std::string statistics() const;
 
+    // Whether a task that asks for a payload over gRPC may have it that way. Warns once if so.
+    absl::Status admit_grpc_caller(const std::string &caller);
+
     // Counts a RecvTensor or RecvBuf call, made or served. A handshake is one.
     void count_grpc_call();
 
@@ -81,6 +84,7 @@ class Node
 
     const Protocol &protocol_;
     const pid_t process_;
+    std::string task_;
     struct router *router_ = nullptr;
     Worker *worker_ = nullptr;
     Peers peers_;

@@ -4,6 +4,7 @@
 #include "adapter/src/encoding.h"
 #include "adapter/src/loan.h"
 #include "adapter/src/node.h"
+#include "adapter/src/publications.h"
 #include "adapter/src/worker.h"
 
 #include "tensorflow/core/framework/tensor.pb.h"
@@ -32,6 +33,7 @@ class Request : public std::enable_shared_from_this<Request>
     void end();
 
   private:
+    void on_published(tensor_key_kind kind, const absl::Status &status, Published part);
     void on_tensor(const absl::Status &status, const tensorflow::Tensor &tensor, bool dead);
     void on_buffer(const BufferName &name, const absl::Status &status, Worker::Hook *hook);
 
@@ -44,6 +46,7 @@ class Request : public std::enable_shared_from_this<Request>
     void reply_serialised();
     void reply_status(const absl::Status &status);
     void reply(const Layout &layout, std::string_view payload);
+    void reply(std::string_view metadata, std::string_view payload);
     void refuse(const dtf_error &error);
 
     Node &node_;
@@ -51,11 +54,13 @@ class Request : public std::enable_shared_from_this<Request>
     const router_request handle_;
     std::shared_ptr<Request> held_by_plugin_;
     std::atomic<bool> claimed_{false};
-    std::optional<int64_t> tensor_step_; // RecvTensor's.
+    std::optional<int64_t> tensor_step_;         // RecvTensor's.
+    std::optional<Publications::Ticket> ticket_; // A C node's.
 
     // The payload is in one of these. They are written between the claim and the reply.
     tensorflow::Tensor tensor_;
     std::string bytes_;
+    Published published_;
 
     std::optional<Loan> loan_; // RecvBuf's.
 };
@@ -66,8 +71,18 @@ void Request::start(dtf_bytes key_bytes)
     tensor_key key;
     dtf_error error;
     bool understood = tensor_key_decode(key_bytes, &key, &error) == DTF_OK;
+    if (understood && !(key.flags & TENSOR_KEY_FULL_NAME)) {
+        if (absl::Status checked = worker_.check_incarnation(key.incarnation); !checked.ok())
+            return on_published(key.kind, checked, {});
+        ticket_ = publications().find(
+            handle_.caller, key,
+            [self = held_by_plugin_, kind = key.kind](const absl::Status &status, Published part) {
+                self->on_published(kind, status, std::move(part));
+            });
+        return;
+    }
     if (understood && (key.flags != TENSOR_KEY_FULL_NAME || key.length > 0)) {
-        error = {DTF_UNIMPLEMENTED, "a TensorFlow task gives only whole tensors, by their rendezvous keys"};
+        error = {DTF_UNIMPLEMENTED, "a TensorFlow task gives only whole tensors by their rendezvous keys"};
         understood = false;
     }
     if (!understood) {
@@ -89,6 +104,17 @@ void Request::start(dtf_bytes key_bytes)
                                 self->on_buffer(name, status, hook);
                             });
     }
+}
+
+// On the thread that published the tensor, or on the plugin's if the tensor was there first.
+void Request::on_published(tensor_key_kind kind, const absl::Status &status, Published part)
+{
+    if (!claim())
+        return;
+    if (!status.ok())
+        return refuse(error_of(status.code(), status.message()));
+    published_ = std::move(part);
+    reply(published_metadata(kind, published_), published_.bytes);
 }
 
 // On the thread that produced the tensor, or on the plugin's if the tensor was there first.
@@ -153,7 +179,11 @@ void Request::reply_status(const absl::Status &status)
 
 void Request::reply(const Layout &layout, std::string_view payload)
 {
-    std::string metadata = encode_layout(layout);
+    reply(encode_layout(layout), payload);
+}
+
+void Request::reply(std::string_view metadata, std::string_view payload)
+{
     dtf_reply answer = {sizeof answer, nullptr, bytes_of(metadata),
                         host_buffer(payload.data(), payload.size(), DTF_ACCESS_SEND)};
     node_.reply_began();
@@ -171,6 +201,8 @@ void Request::cancel(const dtf_error &why)
 {
     if (!claim())
         return;
+    if (ticket_)
+        publications().withdraw(*ticket_);
     // As when a RecvTensor call is cancelled: the step would otherwise wait for a task that has left it.
     if (tensor_step_ && !node_.stopping())
         run_soon([&worker = worker_, step = *tensor_step_] { worker.abort_step(step); });

@@ -1,4 +1,5 @@
-// The sending end: a peer's fetch, answered from TensorFlow's rendezvous. These are router_host's callbacks.
+// The sending end: a peer's fetch, answered from TensorFlow's rendezvous or from what is published. These
+// are router_host's callbacks.
 #ifndef DTF_ADAPTER_REQUEST_H
 #define DTF_ADAPTER_REQUEST_H
 

@@ -2,7 +2,9 @@
 
 #include "adapter/src/names.h"
 #include "adapter/src/node.h"
+#include "adapter/src/pieces.h"
 
+#include "tensorflow/core/common_runtime/device_mgr.h"
 #include "tensorflow/core/distributed_runtime/rpc/rpc_rendezvous_mgr.h"
 #include "tensorflow/core/framework/collective.h"
 
@@ -16,16 +18,8 @@ using tensorflow::Rendezvous;
 // Whether a payload that was asked for over gRPC may go that way.
 absl::Status admit_grpc(Node &node, const DeviceName &source, const DeviceName &destination)
 {
-    if (!between_cpus(source, destination))
-        return absl::OkStatus();
-    std::string caller = task_name(destination);
-    if (!router_allows_grpc(node.router()))
-        return absl::FailedPreconditionError(absl::StrCat(
-            "send from ", task_name(source), " to ", caller,
-            ": it asks for the payload over gRPC, and fallback to gRPC is off; give it the protocol ",
-            node.protocol().name, " and a device that works, or unset DTF_FALLBACK"));
-    router_warn_of_grpc_caller(node.router(), caller.c_str());
-    return absl::OkStatus();
+    return between_cpus(source, destination) ? node.admit_grpc_caller(task_name(destination))
+                                             : absl::OkStatus();
 }
 
 void count_sent_over_grpc(Node &node, const std::string &caller, bool on_device, uint64_t size)
@@ -139,6 +133,18 @@ void Worker::abort_step(int64_t step)
     AbortStep(step);
 }
 
+absl::Status Worker::check_incarnation(uint64_t incarnation) const
+{
+    if (incarnation == 0)
+        return absl::OkStatus();
+    for (const tensorflow::Device *device : env_->device_mgr->ListDevices())
+        if (device->attributes().incarnation() == incarnation)
+            return absl::OkStatus();
+    return absl::AbortedError(absl::StrCat("no device of the task has incarnation ",
+                                           absl::Hex(incarnation, absl::kZeroPad16),
+                                           "; it has probably restarted"));
+}
+
 void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
                                  const tensorflow::RecvTensorRequest *request, ::grpc::ByteBuffer *response,
                                  tensorflow::StatusCallback done)
@@ -146,6 +152,8 @@ void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
     node_.count_grpc_call();
     if (is_handshake(*request))
         return serve_handshake(node_.router(), *request, response, std::move(done));
+    if (asks_for_piece(*request))
+        return serve_piece(node_, *this, options, *request, response, std::move(done));
     Rendezvous::ParsedKey key;
     absl::Status status = Rendezvous::ParseKey(request->rendezvous_key(), &key);
     if (status.ok())

@@ -32,6 +32,9 @@ class Worker : public tensorflow::GrpcWorker
 
     void abort_step(int64_t step);
 
+    // Whether a C node means this run of the task. 0 is not checked.
+    absl::Status check_incarnation(uint64_t incarnation) const;
+
     void GrpcRecvTensorAsync(tensorflow::CallOptions *options, const tensorflow::RecvTensorRequest *request,
                              ::grpc::ByteBuffer *response, tensorflow::StatusCallback done) override;
     void RecvBufAsync(tensorflow::CallOptions *options, const tensorflow::RecvBufRequest *request,

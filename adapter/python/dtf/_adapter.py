@@ -28,6 +28,9 @@ def load() -> ctypes.CDLL:
         (library.dtf_tensorflow_shutdown, [], None),
         (library.dtf_tensorflow_stats, [], ctypes.c_void_p),
         (library.dtf_tensorflow_free, [ctypes.c_void_p], None),
+        (library.dtf_tensorflow_publish, [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p], ctypes.c_int),
+        (library.dtf_tensorflow_unpublish, [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_bool),
+        (library.dtf_tensorflow_next_released, [], ctypes.c_uint64),
     ):
         function.argtypes, function.restype = arguments, result
     return library

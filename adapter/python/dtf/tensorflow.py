@@ -10,11 +10,32 @@ import atexit
 import ctypes
 import json
 import os
+from collections.abc import Mapping
 from typing import Any
 
-from dtf import _adapter, _stats
+from dtf import _adapter, _publications, _stats
 
-__all__ = ["stats"]
+__all__ = ["publish", "publish_all", "stats", "unpublish"]
+
+
+def publish(name: str, tensor: Any) -> None:
+    """Lets C nodes and `dtf pull` fetch the present value of a tensor, variable or array by `name`.
+
+    Every server of this process that has one of dtf's protocols offers it, even one that starts later.
+    Publishing a name again replaces it; a reader that has begun keeps the old value. Call it outside
+    `tf.function`.
+    """
+    _publications.publish(_library, {name: tensor})
+
+
+def publish_all(tensors: Mapping[str, Any]) -> None:
+    """Publishes them at one instant, so that a pull gets all of the new values or none."""
+    _publications.publish(_library, tensors)
+
+
+def unpublish(name: str) -> None:
+    """Does not wait for the readers that have begun, which keep the value. Raises KeyError."""
+    _publications.unpublish(_library, name)
 
 
 def stats() -> dict[str, Any]:
