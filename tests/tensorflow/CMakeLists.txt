@@ -4,8 +4,11 @@ set(suite ${CMAKE_CURRENT_SOURCE_DIR}/skip-without-tensorflow ${DTF_PYTHON} -B -
 dtf_add_test(tensorflow_shm tensorflow ${suite} --protocol grpc+shm)
 dtf_add_test(tensorflow_rdma tensorflow-rdma ${PROJECT_SOURCE_DIR}/tests/cli/skip-without-devices ${suite}
              --protocol grpc+rdma)
+dtf_add_test(tensorflow_models models ${suite} -s --models)
 
-set_property(TEST tensorflow_shm tensorflow_rdma APPEND
-             PROPERTY ENVIRONMENT PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+set(DTF_C_BUILD ${PROJECT_BINARY_DIR} CACHE PATH "The build whose libdtf and dtf are the C nodes in TensorFlow's tests")
+set_property(TEST tensorflow_shm tensorflow_rdma tensorflow_models APPEND
+             PROPERTY ENVIRONMENT PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 DTF_C_BUILD=${DTF_C_BUILD})
+set_tests_properties(tensorflow_models PROPERTIES TIMEOUT 900)
 set_tests_properties(tensorflow_shm PROPERTIES TIMEOUT 900 RUN_SERIAL ON)
 set_tests_properties(tensorflow_rdma PROPERTIES TIMEOUT 1800 RUN_SERIAL ON)

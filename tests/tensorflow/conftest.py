@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("clusters", "processes")
+pytest.register_assert_rewrite("c_nodes", "clusters", "processes")
 
 from clusters import RDMA, Cluster, Twins  # noqa: E402
 from processes import IN_GUEST, Launcher  # noqa: E402
@@ -13,11 +13,13 @@ MARKERS = {
     "rdma": "runs only over grpc+rdma",
     "guest": "runs only in the Soft-RoCE guest, whose counters and limits it relies on",
     "slow": "runs in the guest only with DTF_TENSORFLOW_FULL=1",
+    "models": "downloads a checkpoint; --models runs these tests and no others",
 }
 
 
 def pytest_addoption(parser):
     parser.addoption("--protocol", choices=["grpc+shm", RDMA], default="grpc+shm")
+    parser.addoption("--models", action="store_true")
 
 
 def pytest_configure(config):
@@ -34,7 +36,10 @@ def pytest_collection_modifyitems(config, items):
         "slow": not IN_GUEST or os.environ.get("DTF_TENSORFLOW_FULL") == "1",
     }
     left_out = [
-        item for item in items if not all(applies.get(mark.name, True) for mark in item.iter_markers())
+        item
+        for item in items
+        if not all(applies.get(mark.name, True) for mark in item.iter_markers())
+        or bool(item.get_closest_marker("models")) != config.getoption("models")
     ]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]

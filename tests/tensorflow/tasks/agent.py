@@ -4,9 +4,11 @@ import faulthandler
 import traceback
 
 import collectives
+import contexts
 import eager
 import failures
 import graphs
+import mixed
 import node
 import sessions
 import tensors
@@ -15,7 +17,7 @@ from results import describe_error
 
 MODULES = {
     module.__name__: module
-    for module in (collectives, eager, failures, graphs, node, sessions, tensors, training)
+    for module in (collectives, contexts, eager, failures, graphs, mixed, node, sessions, tensors, training)
 }
 
 
