@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/rpc/credentials.h"
+#include "control/rpc/lookout.h"
 #include "control/rpc/message.h"
 
 #include <pthread.h>
@@ -49,6 +50,7 @@ struct client_call {
     struct rpc_tag sent_tag, read_tag, last_tag, status_tag;
     grpc_byte_buffer *request, *incoming, *last;
     bool request_sent, wants_last_write; /* These and what follows are the RPC thread's. */
+    struct lookout *lookout;
     grpc_metadata_array headers, trailers;
     grpc_status_code status;
     grpc_slice details;
@@ -274,7 +276,32 @@ static void on_status(struct rpc_tag *tag, bool ok)
 {
     (void)ok;
     struct client_call *call = CONTAINER_OF(tag, struct client_call, status_tag);
+    if (call->lookout)
+        lookout_stop(call->lookout);
     end_batch(call);
+}
+
+static void on_lookout_ended(void *context)
+{
+    struct client_call *call = context;
+    call->lookout = NULL;
+    end_batch(call);
+}
+
+/* It counts as a batch. */
+static void start_lookout(struct client_call *call)
+{
+    struct lookout_setup setup = {.rpc = call->client->rpc,
+                                  .credentials = call->client->credentials,
+                                  .target = call->channel->target,
+                                  .address = call->channel->target + strlen(TARGET_SCHEME),
+                                  .channel = call->channel->grpc,
+                                  .call = call->grpc,
+                                  .on_ended = on_lookout_ended,
+                                  .context = call};
+    call->batches++;
+    if (!lookout_start(&setup, &call->lookout))
+        call->batches--;
 }
 
 /* gRPC refuses a batch only for a misuse, such as two reads at once. */
@@ -297,6 +324,8 @@ static void start_batches(struct client_call *call, bool wait_for_peer, bool una
     grpc_op status = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
                       .data.recv_status_on_client = {&call->trailers, &call->status, &call->details, NULL}};
     call->batches = 3;
+    if (wait_for_peer)
+        start_lookout(call);
     grpc_call_start_batch(call->grpc, send, COUNT_OF(send) - (unary ? 0 : 1),
                           rpc_tag(&call->sent_tag, on_request_sent), NULL);
     grpc_call_start_batch(call->grpc, read, COUNT_OF(read), rpc_tag(&call->read_tag, on_read), NULL);

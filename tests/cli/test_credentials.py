@@ -56,9 +56,9 @@ def test_flags_override_a_config(dtf, keys, model, out):
 
 def test_a_refused_pull_says_why_and_writes_nothing(dtf, keys, model, precious):
     address = serve(dtf, model, *token(keys), *tls(keys, "node")).address
-    cases = [(tls(keys, "caller"), "wants a token")]
-    for flags, cause in cases:
-        dtf.pull(address, precious, *flags).fails(cause)
+    dtf.pull(address, precious, *tls(keys, "caller")).fails("wants a token")
+    dtf.pull(address, precious, *token(keys)).fails("wants TLS")
+    dtf.pull(address, precious, *token(keys), *tls(keys, "stranger")).fails("refused this node's TLS")
     dtf.start("status", "--of", address).fails(address, "wants TLS")
 
 

@@ -79,8 +79,7 @@ static void assert_refused(const char *server_keys, const char *caller_keys, con
     dtf_node *caller = caller_with(caller_keys);
     char *json = NULL;
     assert_fails(fetch(caller, address, false, &error), DTF_UNAUTHENTICATED, cause);
-    if (over_plugin || strstr(cause, "token"))
-        assert_fails(fetch(caller, address, true, &error), DTF_UNAUTHENTICATED, cause);
+    assert_fails(fetch(caller, address, true, &error), DTF_UNAUTHENTICATED, cause);
     assert_fails(dtf_stats_json(caller, address, PATIENCE_MS, &json, &error), DTF_UNAUTHENTICATED, cause);
     assert_null(json);
     assert_no_peers(server);
