@@ -8,6 +8,8 @@
 #include "control/memory/arena.h"
 #include "control/operation.h"
 #include "control/transfer/local.h"
+#include "control/transfer/status_reply.h"
+#include "control/transfer/string_tensor.h"
 #include "control/transfer/tensor.h"
 #include "control/worker/sessions.h"
 #include "control/worker/steps.h"
@@ -33,7 +35,9 @@ struct operation {
     int64_t step;
     uint64_t range, timeout_ms, deadline;
     struct timer timer;
-    struct cause *swept;       /* Why a sweep gave it up, or NULL. */
+    struct cause *swept; /* Why a sweep gave it up, or NULL. */
+    void *status;        /* Where an error goes that came in place of the tensor, or NULL. */
+    size_t status_size;
     struct received *received; /* RecvTensor's result. The rest is RecvTensor's too. */
     bool described;
     bool expects;
@@ -95,19 +99,40 @@ static void release(struct operation *operation)
     node_operation_ended(node);
 }
 
+/* Once all of the reply has arrived. */
+static dtf_code check_reply(struct operation *operation, dtf_error *error)
+{
+    if (operation->status) {
+        status_reply_decode((dtf_bytes){operation->status, operation->status_size}, error);
+        return error->code;
+    }
+    struct received *received = operation->received;
+    if (!received)
+        return DTF_OK;
+    if (!operation->described) {
+        const struct expectation *expected = &operation->expected;
+        dtf_bytes metadata = {expected->metadata, operation->expects ? expected->metadata_size : 0};
+        dtf_code code = received_describe(received, metadata, expected->size, operation->range, error);
+        if (code != DTF_OK)
+            return code;
+    }
+    const dtf_tensor *tensor = &received->tensor;
+    if (tensor->dtype == DTF_STRING && !tensor->dead && operation->range == 0 && !strings_are_whole(tensor))
+        return error_set(error, DTF_INTERNAL, "the reply's strings don't fit its shape and size");
+    return DTF_OK;
+}
+
 void receive_complete(struct receive *receive, const dtf_error *cause)
 {
     struct operation *operation = operation_of(receive);
     dtf_node *node = receive->node;
     struct delivery delivery = operation->delivery;
     struct received *received = operation->received;
-    dtf_error garbled;
-    if (!cause && received && !operation->described) {
-        const struct expectation *expected = &operation->expected;
-        dtf_bytes metadata = {expected->metadata, operation->expects ? expected->metadata_size : 0};
-        if (received_describe(received, metadata, expected->size, operation->range, &garbled) != DTF_OK)
-            cause = &garbled;
-    }
+    dtf_error fault;
+    if (!cause && check_reply(operation, &fault) != DTF_OK)
+        cause = &fault;
+    if (operation->status)
+        free(operation->status);
     if (cause && received)
         dtf_tensor_free(&received->tensor);
 
@@ -123,11 +148,22 @@ void receive_complete(struct receive *receive, const dtf_error *cause)
         delivery.buffer_done(delivery.context, cause ? &error : NULL);
 }
 
+static dtf_code await_status(struct operation *operation, uint64_t size, void **data, dtf_error *error)
+{
+    if (size == 0 || size > MAX_STATUS_REPLY)
+        return error_set(error, DTF_INTERNAL, "the reply is an error of %" PRIu64 " bytes", size);
+    operation->status_size = (size_t)size;
+    *data = operation->status = malloc(operation->status_size);
+    return *data ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+}
+
 dtf_code receive_destination(struct receive *receive, dtf_bytes metadata, uint64_t size, void **data,
                              dtf_error *error)
 {
     struct operation *operation = operation_of(receive);
     dtf_node *node = receive->node;
+    if (status_reply_announced(metadata))
+        return await_status(operation, size, data, error);
     if (!operation->received) {
         if (size != operation->delivery.size)
             return error_set(error, DTF_INVALID_ARGUMENT,
@@ -377,6 +413,7 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     operation->timeout_ms = args->timeout_ms;
     operation->deadline = deadline_after(args->timeout_ms);
     operation->swept = NULL;
+    operation->status = NULL;
     operation->received = received;
     operation->described = operation->expects = false;
     *created = operation;

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/memory/arena.h"
+#include "control/transfer/string_tensor.h"
 
 #include <dtf/transfer.h>
 
@@ -42,6 +43,7 @@ unsigned dtf_dtype_bits(dtf_dtype dtype)
         return 64;
     case DTF_COMPLEX128:
         return 128;
+    case DTF_STRING:
     case DTF_DTYPE_INVALID:
         break;
     }
@@ -75,9 +77,10 @@ dtf_code name_check(const char *name, dtf_bytes *checked, dtf_error *error)
     return DTF_OK;
 }
 
+/* For strings it is the least, as each takes a byte for its length. */
 static dtf_code implied_size(const dtf_tensor *tensor, uint64_t *size, dtf_error *error)
 {
-    uint64_t bits = dtf_dtype_bits(tensor->dtype);
+    uint64_t bits = tensor->dtype == DTF_STRING ? 8 : dtf_dtype_bits(tensor->dtype);
     if (bits == 0)
         return error_set(error, DTF_INVALID_ARGUMENT, "%d is not a dtype that a C node knows", tensor->dtype);
     bool overflow = false;
@@ -111,17 +114,26 @@ dtf_code tensor_check(const dtf_tensor *theirs, bool needs_data, dtf_tensor *ten
         return code;
     if (tensor->dead)
         tensor->size = 0;
-    else if (tensor->size != size)
+    else if (tensor->dtype != DTF_STRING && tensor->size != size)
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "the size is %zu bytes, but dtype and shape make %" PRIu64, tensor->size, size);
     if (needs_data && tensor->size > 0 && !tensor->data)
         return error_set(error, DTF_INVALID_ARGUMENT, "the data is NULL");
+    if (tensor->dead || tensor->dtype != DTF_STRING)
+        return DTF_OK;
+    if (!needs_data)
+        return error_set(error, DTF_INVALID_ARGUMENT, "a tensor of strings must be in memory");
+    if (!strings_are_whole(tensor))
+        return error_set(
+            error, DTF_INVALID_ARGUMENT,
+            "the data is not the strings that the shape calls for; write it with dtf_strings_pack");
     return DTF_OK;
 }
 
 dtf_bytes tensor_describe(const dtf_tensor *tensor, void *metadata)
 {
-    struct tensor_metadata fields = {(uint32_t)tensor->dtype, tensor->dead ? TENSOR_METADATA_DEAD : 0,
+    unsigned encoding = tensor->dtype == DTF_STRING ? TENSOR_METADATA_PROTO : 0;
+    struct tensor_metadata fields = {(uint32_t)tensor->dtype, tensor->dead ? TENSOR_METADATA_DEAD : encoding,
                                      tensor->rank, tensor->shape};
     return (dtf_bytes){metadata,
                        tensor_metadata_encode(&fields, metadata, TENSOR_METADATA_SIZE(tensor->rank))};
@@ -135,9 +147,13 @@ dtf_code received_describe(struct received *received, dtf_bytes metadata, uint64
     dtf_code code = tensor_metadata_decode(metadata, &fields, dims, error);
     if (code != DTF_OK)
         return code;
-    if (fields.flags & ~(unsigned)TENSOR_METADATA_DEAD)
+    /* TENSOR_METADATA_PROTO needs no look: for every dtype that is known here, it changes no byte. */
+    bool strings = fields.dtype == DTF_STRING;
+    if (!(fields.flags & TENSOR_METADATA_DEAD) && !strings && dtf_dtype_bits((dtf_dtype)fields.dtype) == 0)
         return error_set(error, DTF_UNIMPLEMENTED,
-                         "the reply is not a dense tensor, which is all a C node takes");
+                         "the tensor has TensorFlow's dtype %" PRIu32
+                         ", which a C node lacks; cast it to numbers or strings before it is sent",
+                         fields.dtype);
     if (!pooled_reserve(&received->pooled, fields.rank * sizeof dims[0]))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
 
@@ -150,7 +166,10 @@ dtf_code received_describe(struct received *received, dtf_bytes metadata, uint64
     uint64_t whole = 0;
     if (!tensor->dead && (code = implied_size(tensor, &whole, error)) != DTF_OK)
         return code;
-    if (size != tensor->size || (range > 0 ? size != range || range > whole : size != whole))
+    bool fits = range > 0 ? size == range && range <= whole : size == whole;
+    if (strings && !tensor->dead)
+        fits = range > 0 ? size == range : size >= whole;
+    if (size != tensor->size || !fits)
         return error_set(error, DTF_INTERNAL, "the reply has %" PRIu64 " bytes, which doesn't fit its shape",
                          size);
     return DTF_OK;

@@ -17,7 +17,7 @@ void tensors_init(dtf_node *node);
 /* Errors here give the cause only. */
 dtf_code name_check(const char *name, dtf_bytes *checked, dtf_error *error);
 
-/* Copies a caller's tensor and checks it. A dead one gets the size 0. */
+/* Copies a caller's tensor and checks it. A dead one gets the size 0. Strings need their data. */
 dtf_code tensor_check(const dtf_tensor *theirs, bool needs_data, dtf_tensor *tensor, dtf_error *error);
 
 /* Writes TENSOR_METADATA_SIZE(tensor->rank) bytes. */

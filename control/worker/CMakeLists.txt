@@ -1,1 +1,2 @@
-target_sources(dtf PRIVATE cause.c device.c request_ids.c service.c sessions.c steps.c unary.c)
+target_sources(dtf PRIVATE all_tasks.c cause.c device.c one_task.c request_ids.c response.c service.c sessions.c
+                           steps.c unary.c)

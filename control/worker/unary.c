@@ -2,28 +2,42 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/executor.h"
 #include "control/fallback/fallback.h"
 #include "control/handshake.h"
 #include "control/rpc/message.h"
 #include "control/transfer/plugin_requests.h"
 #include "control/worker/device.h"
+#include "control/worker/response.h"
+#include "control/worker/worker.h"
 #include "plugin/loader/tensor_wire.h"
 #include "worker.pb-c.h"
-
-#include <dtf/transfer.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 /* Protobuf's limit of 2 GiB, less room for the other fields. */
 #define MAX_UNARY_PAYLOAD (2 * GIB - 64 * KIB)
-#define FIRST_DTYPE_OF_OUR_OWN 1000
-#define RECV_BUF_EXTRA_TYPE_URL "type.googleapis.com/tensorflow.RecvBufRespExtra"
+/* No response is begun while those that are being packed or written hold this much. */
+#define MAX_ANSWERED_BYTES (64 * MIB)
+/* Up to this size, a response takes less memory than its call does, and is packed at once. */
+#define MAX_PROMPT_PAYLOAD (4 * KIB)
+/* Timeouts and other work get a turn on the node's thread after this many bytes. */
+#define PACK_STEP (4 * MIB)
 
 struct unary {
     struct request request;
     struct server_call *call;
     uint64_t buffer_size; /* RecvBuf's. */
+    /* These three are under the node's lock. */
+    bool cancelled;
+    bool queued;
+    TAILQ_ENTRY(unary) in_queue;
+    bool has_room; /* It counts among the answered bytes. */
+    struct job job;
+    grpc_byte_buffer *response; /* While it is being packed. */
+    uint8_t *content;
+    uint64_t position;
     bool responded;
     char receiver[CONFIG_TASK_SIZE];
     char name[];
@@ -32,58 +46,71 @@ struct unary {
 static const dtf_error gone = {DTF_CANCELLED, "the receiver has gone"};
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the sender is out of memory"};
 
-static dtf_code pack_tensor(const struct request *request, ProtobufCBinaryData content,
-                            grpc_byte_buffer **packed, dtf_error *error)
+static void pack(struct job *job);
+
+/* With the lock held. */
+static void admit_queued(dtf_node *node)
 {
-    struct tensor_metadata metadata;
-    int64_t sizes[DTF_MAX_RANK];
-    dtf_code code = tensor_metadata_decode(request->metadata, &metadata, sizes, error);
-    if (code != DTF_OK)
-        return code;
-    if (metadata.dtype >= FIRST_DTYPE_OF_OUR_OWN)
-        return error_set(error, DTF_UNIMPLEMENTED, "TensorFlow has no dtype for \"%.*s\"",
-                         NAME_ARGS(request->name));
-    Tensorflow__Dim dims[DTF_MAX_RANK];
-    Tensorflow__Dim *dim_list[DTF_MAX_RANK];
-    for (uint32_t i = 0; i < metadata.rank; i++) {
-        tensorflow__dim__init(&dims[i]);
-        dims[i].size = sizes[i];
-        dim_list[i] = &dims[i];
+    struct worker *worker = node->worker;
+    for (struct unary *unary;
+         worker->answered_bytes < MAX_ANSWERED_BYTES && (unary = TAILQ_FIRST(&worker->unanswered));) {
+        TAILQ_REMOVE(&worker->unanswered, unary, in_queue);
+        unary->queued = false;
+        unary->has_room = true;
+        worker->answered_bytes += unary->request.payload.size;
+        executor_post(node->executor, &unary->job, pack);
     }
-    Tensorflow__TensorShapeProto shape = TENSORFLOW__TENSOR_SHAPE_PROTO__INIT;
-    shape.n_dim = metadata.rank;
-    shape.dim = dim_list;
-    Tensorflow__TensorProto tensor = TENSORFLOW__TENSOR_PROTO__INIT;
-    tensor.dtype = (int32_t)metadata.dtype;
-    tensor.tensor_shape = &shape;
-    tensor.tensor_content = content;
-    Tensorflow__RecvTensorResponse response = TENSORFLOW__RECV_TENSOR_RESPONSE__INIT;
-    response.tensor = &tensor;
-    response.is_dead = (metadata.flags & TENSOR_METADATA_DEAD) != 0;
-    *packed = message_pack(&response.base);
-    return *packed ? DTF_OK : error_copy(error, &no_memory);
 }
 
-static dtf_code pack_buffer(ProtobufCBinaryData content, grpc_byte_buffer **packed, dtf_error *error)
+static void finish(struct unary *unary, const dtf_error *error)
 {
-    Tensorflow__RecvBufRespExtra extra = TENSORFLOW__RECV_BUF_RESP_EXTRA__INIT;
-    extra.n_tensor_content = 1;
-    extra.tensor_content = &content;
-    uint8_t *value = malloc(protobuf_c_message_get_packed_size(&extra.base));
-    if (!value)
-        return error_copy(error, &no_memory);
-    Tensorflow__Any options = TENSORFLOW__ANY__INIT;
-    options.type_url = message_text(RECV_BUF_EXTRA_TYPE_URL);
-    options.value = message_bytes(value, protobuf_c_message_pack(&extra.base, value));
-    Tensorflow__RecvBufResponse response = TENSORFLOW__RECV_BUF_RESPONSE__INIT;
-    response.num_bytes = (int64_t)content.len;
-    response.transport_options = &options;
-    *packed = message_pack(&response.base);
-    free(value);
-    return *packed ? DTF_OK : error_copy(error, &no_memory);
+    dtf_node *node = unary->request.node;
+    grpc_byte_buffer_destroy(unary->response);
+    if (unary->has_room) {
+        pthread_mutex_lock(&node->lock);
+        node->worker->answered_bytes -= unary->request.payload.size;
+        admit_queued(node);
+        pthread_mutex_unlock(&node->lock);
+    }
+    server_call_finish(unary->call, error);
 }
 
-static dtf_code pack_response(const struct unary *unary, grpc_byte_buffer **packed, dtf_error *error)
+/* False once the call is in other hands. */
+static bool pack_some(struct unary *unary)
+{
+    const struct request *request = &unary->request;
+    size_t size = (size_t)MIN(request->payload.size - unary->position, PACK_STEP);
+    dtf_error error;
+    if ((!unary->response && response_create(request, &unary->response, &unary->content, &error) != DTF_OK) ||
+        request_read(request, unary->position, unary->content + unary->position, size, &error) != DTF_OK) {
+        finish(unary, &error);
+        return false;
+    }
+    unary->position += size;
+    if (unary->position < request->payload.size)
+        return true;
+    grpc_byte_buffer *response = unary->response;
+    unary->response = NULL;
+    server_call_write(unary->call, response);
+    return false;
+}
+
+static void pack(struct job *job)
+{
+    struct unary *unary = CONTAINER_OF(job, struct unary, job);
+    dtf_node *node = unary->request.node;
+    if (!pack_some(unary))
+        return;
+    pthread_mutex_lock(&node->lock);
+    bool cancelled = unary->cancelled;
+    if (!cancelled)
+        executor_post(node->executor, job, pack);
+    pthread_mutex_unlock(&node->lock);
+    if (cancelled)
+        finish(unary, &gone);
+}
+
+static dtf_code check_size(const struct unary *unary, dtf_error *error)
 {
     const struct request *request = &unary->request;
     uint64_t size = request->payload.size;
@@ -95,31 +122,32 @@ static dtf_code pack_response(const struct unary *unary, grpc_byte_buffer **pack
         return error_set(error, DTF_RESOURCE_EXHAUSTED,
                          "\"%.*s\" has %" PRIu64 " bytes, more than one gRPC message holds",
                          NAME_ARGS(request->name), size);
-    ProtobufCBinaryData content = message_bytes(request->payload.data, (size_t)size);
-    uint8_t *copy = NULL;
-    dtf_code code = DTF_OK;
-    if (request->payload.kind == DTF_MEMORY_FILE) {
-        content.data = copy = malloc(MAX(content.len, 1));
-        code = copy ? request_read(request, 0, copy, content.len, error) : error_copy(error, &no_memory);
-    }
-    if (code == DTF_OK)
-        code = request->bytes_only ? pack_buffer(content, packed, error)
-                                   : pack_tensor(request, content, packed, error);
-    free(copy);
-    return code;
+    return DTF_OK;
 }
 
 static void on_reply(struct request *request, const dtf_error *refusal)
 {
     struct unary *unary = CONTAINER_OF(request, struct unary, request);
-    grpc_byte_buffer *response = NULL;
     dtf_error error;
-    if (refusal || pack_response(unary, &response, &error) != DTF_OK) {
-        server_call_finish(unary->call, refusal ? refusal : &error);
+    if (refusal || check_size(unary, &error) != DTF_OK) {
+        finish(unary, refusal ? refusal : &error);
         return;
     }
-    unary->responded = true;
-    server_call_write(unary->call, response);
+    if (request->payload.size <= MAX_PROMPT_PAYLOAD && request->payload.kind != DTF_MEMORY_FILE) {
+        pack_some(unary);
+        return;
+    }
+    dtf_node *node = request->node;
+    pthread_mutex_lock(&node->lock);
+    bool cancelled = unary->cancelled;
+    if (!cancelled) {
+        unary->queued = true;
+        TAILQ_INSERT_TAIL(&node->worker->unanswered, unary, in_queue);
+        admit_queued(node);
+    }
+    pthread_mutex_unlock(&node->lock);
+    if (cancelled)
+        finish(unary, &gone);
 }
 
 static void on_written(void *context, bool ok)
@@ -128,13 +156,22 @@ static void on_written(void *context, bool ok)
     if (ok)
         router_count_grpc(unary->request.node->router, unary->receiver, true, unary->request.payload.size, 1);
     unary->responded = ok;
-    server_call_finish(unary->call, ok ? NULL : &gone);
+    finish(unary, ok ? NULL : &gone);
 }
 
 static void on_cancelled(void *context)
 {
     struct unary *unary = context;
-    request_cancel(&unary->request, &gone);
+    dtf_node *node = unary->request.node;
+    pthread_mutex_lock(&node->lock);
+    unary->cancelled = true;
+    bool waited = unary->queued || request_withdraw(&unary->request);
+    if (unary->queued)
+        TAILQ_REMOVE(&node->worker->unanswered, unary, in_queue);
+    unary->queued = false;
+    pthread_mutex_unlock(&node->lock);
+    if (waited)
+        finish(unary, &gone);
 }
 
 static void on_closed(void *context, bool delivered)

@@ -23,6 +23,7 @@ typedef enum dtf_dtype {
     DTF_UINT8 = 4,
     DTF_INT16 = 5,
     DTF_INT8 = 6,
+    DTF_STRING = 7, /* See dtf_strings_pack. */
     DTF_COMPLEX64 = 8,
     DTF_INT64 = 9,
     DTF_BOOL = 10,
@@ -49,11 +50,27 @@ typedef struct dtf_tensor {
     bool dead;     /* The value of a branch that was not taken: it has no bytes. */
     const int64_t *shape;
     void *data;
-    size_t size; /* In bytes. It must be what dtype and shape imply. */
+    size_t size; /* In bytes. It must be what dtype and shape imply, or what the strings take. */
 } dtf_tensor;
 
-/* The bits of one element, or 0 for a value that is no dtype. */
+/* The bits of one element, or 0 for DTF_STRING and for a value that is no dtype. */
 DTF_EXPORT unsigned dtf_dtype_bits(dtf_dtype dtype);
+
+/* Any bytes, below 4 GiB. No NUL ends it. */
+typedef struct dtf_string {
+    const char *data;
+    size_t size;
+} dtf_string;
+
+/* Writes the data of a DTF_STRING tensor, as TensorFlow encodes it: each element's length as a varint, and
+ * then all their bytes. `size` is what dtf_strings_size gives. */
+DTF_EXPORT size_t dtf_strings_size(const dtf_string *strings, size_t count);
+DTF_EXPORT dtf_code dtf_strings_pack(const dtf_string *strings, size_t count, void *data, size_t size,
+                                     dtf_error *error);
+
+/* Finds the elements of a DTF_STRING tensor, of which there must be `count`. They point into its data. */
+DTF_EXPORT dtf_code dtf_strings_read(const dtf_tensor *tensor, dtf_string *strings, size_t count,
+                                     dtf_error *error);
 
 /* Frees a tensor that a node received, with its shape and data. Does not block. NULL is harmless. */
 DTF_EXPORT void dtf_tensor_free(dtf_tensor *tensor);
