@@ -6,17 +6,16 @@ import functools
 import json
 import re
 import shlex
-import sys
 from pathlib import Path
 
 from .contenders import line_up
 from .ends import link_from_environment
 from .errors import ComparisonError
 from .invocation import (
-    INTERRUPTED,
     MEASURE_HERE,
     build_folder,
     describe_link,
+    exit_status,
     hand_back,
     measure_with_rdma,
     positive,
@@ -72,17 +71,14 @@ def _measure(arguments: argparse.Namespace) -> str:
     return json.dumps(dataclasses.asdict(report), indent=2) if arguments.json else format_text(report)
 
 
-def main() -> int:
-    arguments = _parse_arguments()
-    try:
-        if not arguments.measure_here:
-            _find_dtf_perf()
-            seconds = GUEST_SECONDS_PER_ROUND_AND_SIZE * arguments.rounds * len(arguments.sizes)
-            return measure_with_rdma("compare", arguments.guest, seconds)
-        hand_back(_measure(arguments))
-    except ComparisonError as error:
-        print(f"compare: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return INTERRUPTED
+def _run(arguments: argparse.Namespace) -> int:
+    if not arguments.measure_here:
+        _find_dtf_perf()
+        seconds = GUEST_SECONDS_PER_ROUND_AND_SIZE * arguments.rounds * len(arguments.sizes)
+        return measure_with_rdma("compare", arguments.guest, seconds)
+    hand_back(_measure(arguments))
     return 0
+
+
+def main() -> int:
+    return exit_status("compare", lambda: _run(_parse_arguments()))

@@ -7,9 +7,11 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from .ends import Link
+from .errors import ComparisonError
 
 ROOT = Path(__file__).resolve().parents[2]
 REPORT_FILE = "report"
@@ -21,6 +23,16 @@ def positive(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]*", text):
         raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
     return int(text)
+
+
+def exit_status(program: str, run: Callable[[], int]) -> int:
+    try:
+        return run()
+    except ComparisonError as error:
+        print(f"{program}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
 
 
 def build_folder() -> Path:

@@ -7,17 +7,16 @@ import functools
 import json
 import os
 import re
-import sys
 
 from ..contenders import SEND_EVENTS, SEND_POLLING, Perftest, Reading, Work
 from ..ends import link_from_environment
 from ..errors import ComparisonError
 from ..invocation import (
-    INTERRUPTED,
     MEASURE_HERE,
     build_folder,
     describe_host,
     describe_link,
+    exit_status,
     hand_back,
     measure_with_rdma,
     positive,
@@ -112,20 +111,17 @@ def _measure(arguments: argparse.Namespace, python: str) -> str:
     return json.dumps(dataclasses.asdict(report), indent=2) if arguments.json else format_text(report)
 
 
-def main() -> int:
-    arguments = _parse_arguments()
-    try:
-        python = _find_python()
-        if arguments.measure_here:
-            hand_back(_measure(arguments, python))
-        elif arguments.rdma or arguments.guest:
-            seconds = GUEST_START_SECONDS + GUEST_SECONDS_PER_ROUND * arguments.rounds
-            return measure_with_rdma(PROGRAM, arguments.guest, seconds)
-        else:
-            print(_measure(arguments, python))
-    except ComparisonError as error:
-        print(f"{PROGRAM}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return INTERRUPTED
+def _run(arguments: argparse.Namespace) -> int:
+    python = _find_python()
+    if arguments.measure_here:
+        hand_back(_measure(arguments, python))
+    elif arguments.rdma or arguments.guest:
+        seconds = GUEST_START_SECONDS + GUEST_SECONDS_PER_ROUND * arguments.rounds
+        return measure_with_rdma(PROGRAM, arguments.guest, seconds)
+    else:
+        print(_measure(arguments, python))
     return 0
+
+
+def main() -> int:
+    return exit_status(PROGRAM, lambda: _run(_parse_arguments()))
