@@ -3,12 +3,15 @@
 #define DTF_DTF_H
 
 #include <dtf/callback.h>
+#include <dtf/collective.h>
 #include <dtf/config.h>
+#include <dtf/coordination.h>
 #include <dtf/error.h>
 #include <dtf/memory.h>
 #include <dtf/node.h>
 #include <dtf/stats.h>
 #include <dtf/tensor.h>
 #include <dtf/transfer.h>
+#include <dtf/worker.h>
 
 #endif

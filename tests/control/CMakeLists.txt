@@ -10,10 +10,13 @@ target_compile_definitions(test_registration PRIVATE FIXTURE_PLUGIN="$<TARGET_FI
 add_dependencies(test_registration fixture_first)
 
 # These run over gRPC, and over the plugin that their argument names.
-foreach(name transfer publish)
+foreach(name transfer publish cluster_update cycles)
   dtf_add_c_test(${name} native SOURCES ${name}.c LIBRARIES control_fixture)
   dtf_add_test(${name}_shm native test_${name} shm)
   dtf_add_test(${name}_rdma rdma test_${name} rdma)
 endforeach()
 dtf_add_c_test(fetch_cost rdma SOURCES fetch_cost.c LIBRARIES control_fixture ARGUMENTS rdma)
 dtf_add_test(fetch_cost_shm native test_fetch_cost shm)
+
+dtf_add_test(example_shm native ${CMAKE_CURRENT_SOURCE_DIR}/example.sh $<TARGET_FILE:all_reduce> shm)
+dtf_add_test(example_rdma rdma ${CMAKE_CURRENT_SOURCE_DIR}/example.sh $<TARGET_FILE:all_reduce> rdma)
