@@ -33,10 +33,15 @@ static void release(struct held *held)
     seat_of(held)->waiting_gets--;
 }
 
+static void expire(struct held *held)
+{
+    static const dtf_error unset = {DTF_DEADLINE_EXCEEDED, "timed out waiting for the key to be set"};
+    held_refuse(held, &unset);
+}
+
 dtf_code serve_get(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
 {
-    (void)request;
-    static const struct held_kind kind = {.release = release};
+    static const struct held_kind kind = {.release = release, .expire = expire};
     struct session *session = held->session;
     dtf_code code = store_check("key", held->name.size, 0, error);
     if (code != DTF_OK)
@@ -49,8 +54,10 @@ dtf_code serve_get(struct held *held, const Dtf__CoordinationRequest *request, d
     if (seat_of(held)->waiting_gets == DTF_MAX_WAITING_GETS)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s has %d gets waiting, which is its limit",
                          task_of(held), DTF_MAX_WAITING_GETS);
+    if ((code = held_wait(held, &session->held, &kind, request->timeout_ms, error)) != DTF_OK)
+        return code;
     seat_of(held)->waiting_gets++;
     held->key_link.hash = hash_bytes(session->store.seed, held->name);
     table_append(&session->gets, &held->key_link);
-    return held_wait(held, &session->held, &kind, 0, error);
+    return DTF_OK;
 }

@@ -106,8 +106,12 @@ dtf_code dtf_member_get(dtf_member *member, const char *key, uint64_t timeout_ms
     Dtf__CoordinationRequest request = DTF__COORDINATION_REQUEST__INIT;
     request.name = message_text(key);
     ProtobufCBinaryData got = {0};
-    struct question question = {
-        .method = COORDINATION_METHOD("Get"), .timeout_ms = timeout_ms, .read = read_value, .context = &got};
+    struct question question = {.method = COORDINATION_METHOD("Get"),
+                                .timeout_ms = timeout_ms,
+                                .timeout_field = &request.timeout_ms,
+                                .grace_ms = ANSWER_GRACE_MS,
+                                .read = read_value,
+                                .context = &got};
     dtf_error cause;
     dtf_code code = store_check("key", request.name.len, 0, &cause);
     if (code == DTF_OK)

@@ -209,9 +209,22 @@ static void a_get_times_out(void **state)
     struct hand *crew = connected(state, 1);
     void *value;
     assert_fails(dtf_member_get(crew[0].member, "never", SHORT_MS, &value, NULL, &error),
-                 DTF_DEADLINE_EXCEEDED, "get \"never\"");
+                 DTF_DEADLINE_EXCEEDED,
+                 "get \"never\": Get to worker:0: timed out waiting for the key to be set");
     assert_ok(dtf_member_set(crew[0].member, "never", "now", 3, &error));
     assert_value(crew[0].member, "never", "now", 3);
+}
+
+static void the_shortest_timeout_gets_a_key_that_is_set(void **state)
+{
+    struct hand *crew = connected(state, 2);
+    void *value = filled(DTF_MAX_STORE_VALUE, 1);
+    assert_ok(dtf_member_set(crew[0].member, "key", value, DTF_MAX_STORE_VALUE, &error));
+    void *got = NULL;
+    assert_ok(dtf_member_get(crew[1].member, "key", 1, &got, NULL, &error));
+    assert_true(memcmp(got, value, DTF_MAX_STORE_VALUE) == 0);
+    free(got);
+    free(value);
 }
 
 static void the_store_belongs_to_its_session(void **state)
@@ -489,6 +502,7 @@ int main(void)
         crew_test(all_get_the_topology_with_global_ids),
         crew_test(a_get_blocks_until_the_key_is_set),
         crew_test(a_get_times_out),
+        crew_test(the_shortest_timeout_gets_a_key_that_is_set),
         crew_test(the_store_belongs_to_its_session),
         crew_test(a_barrier_holds_all_each_time_it_is_used),
         crew_test(a_barrier_that_times_out_names_who_is_missing),
