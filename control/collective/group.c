@@ -99,14 +99,26 @@ static void ask_to_join(dtf_group *group, uint64_t deadline)
 }
 
 /* A member that left before its neighbours were watching could not tell them why. */
-static bool is_joining(const dtf_group *group)
+static const char *unmet_neighbour(const dtf_group *group)
 {
-    if (!group->members)
-        return group->call != 0;
     for (size_t i = 0; i < WATCHED_LEADER; i++)
         if (group->watches[i].call != 0 && !group->watches[i].was_held)
-            return true;
-    return false;
+            return i == WATCHED_PREDECESSOR ? group->ring.predecessor : group->ring.successor;
+    return NULL;
+}
+
+/* With the lock held. Blocks. Gives a neighbour that it has not met by the deadline, or NULL. */
+static const char *await_neighbours(dtf_group *group, uint64_t deadline)
+{
+    struct collectives *collectives = group->node->collectives;
+    struct timespec until = clock_timespec(deadline);
+    while (unmet_neighbour(group) && (deadline == 0 || clock_now() < deadline)) {
+        if (deadline == 0)
+            pthread_cond_wait(&collectives->changed, &collectives->lock);
+        else
+            pthread_cond_clockwait(&collectives->changed, &collectives->lock, CLOCK_MONOTONIC, &until);
+    }
+    return unmet_neighbour(group);
 }
 
 static void free_group(dtf_group *group)
@@ -146,13 +158,22 @@ static dtf_code join(dtf_group *group, uint64_t timeout_ms, dtf_error *error)
     group->ticket = collectives_new_id(group->node);
     LIST_INSERT_HEAD(&collectives->groups, group, link);
     collectives->group_count++;
-    ask_to_join(group, deadline_after(timeout_ms));
-    while (is_joining(group))
+    uint64_t deadline = deadline_after(timeout_ms);
+    ask_to_join(group, deadline);
+    while (!group->members && group->call != 0)
         pthread_cond_wait(&collectives->changed, &collectives->lock);
-    if (group->members)
-        return DTF_OK;
+    if (group->members) {
+        const char *unmet = await_neighbours(group, deadline);
+        if (!unmet)
+            return DTF_OK;
+        dtf_error cause;
+        error_format(&cause, DTF_DEADLINE_EXCEEDED,
+                     "%s could not reach %s within %" PRIu64 " ms; check that it runs, and its address",
+                     group->node->name, unmet, timeout_ms);
+        group_fail_from(group, 0, &cause);
+    }
     leave(group);
-    if (group->cause.code == DTF_DEADLINE_EXCEEDED)
+    if (!group->members && group->cause.code == DTF_DEADLINE_EXCEEDED)
         return error_set(error, DTF_DEADLINE_EXCEEDED,
                          "its %u members did not gather within %" PRIu64
                          " ms; check that they all run, with the same key and leader (%s)",

@@ -2,6 +2,7 @@
 #include "tests/collective/party.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 #define MAX_GROUPS 256
 #define MAX_LED_GROUPS 1024
@@ -118,6 +119,43 @@ static void a_group_that_does_not_gather_times_out(void **state)
     party_start(2, 1);
     assert_fails(dtf_group_create(party.nodes[0], GROUP(.timeout_ms = 30), &party.groups[0], &error),
                  DTF_DEADLINE_EXCEEDED, "2 members did not gather within 30 ms");
+}
+
+/* Of three tasks, it knows only where it and worker:0 are. */
+static dtf_node *misinformed_node(unsigned index)
+{
+    return node_from(true, "{\"cluster\": {\"worker\": [\"%s\", \"%s\", \"%s\"]}, \"task\": \"worker:%u\"}",
+                     team_address(0), team_address(index == 1 ? 1 : 3), team_address(index == 2 ? 2 : 3),
+                     index);
+}
+
+/* The environment changes only while no node runs, for gRPC's threads read it. */
+static int make_calls_wait(void **state)
+{
+    (void)state;
+    return setenv("GRPC_FAIL_FAST", "false", 1);
+}
+
+static int let_calls_fail(void **state)
+{
+    party_teardown(state);
+    return unsetenv("GRPC_FAIL_FAST");
+}
+
+static void the_timeout_covers_a_neighbour_that_cannot_be_reached(void **state)
+{
+    (void)state;
+    struct joiner joiner;
+    for (unsigned i = 1; i <= 2; i++)
+        party.nodes[i] = started(misinformed_node(i));
+    party_start(3, 1);
+    begin_joining(&joiner, 2, GROUP(.size = 2));
+    await_calls(party.nodes[0], 1);
+    assert_fails(
+        dtf_group_create(party.nodes[1], GROUP(.size = 2, .timeout_ms = 1000), &party.groups[1], &error),
+        DTF_DEADLINE_EXCEEDED, "worker:1 could not reach worker:2 within 1000 ms");
+    dtf_node_stop(party.nodes[2]);
+    pthread_join(joiner.thread, NULL);
 }
 
 static dtf_code wait_for_four(unsigned index, dtf_error *error)
@@ -267,6 +305,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(disagreement_on_the_size_fails_late_members_too, party_teardown),
         cmocka_unit_test_teardown(a_latecomer_with_another_size_is_refused, party_teardown),
         cmocka_unit_test_teardown(a_group_that_does_not_gather_times_out, party_teardown),
+        cmocka_unit_test_setup_teardown(the_timeout_covers_a_neighbour_that_cannot_be_reached,
+                                        make_calls_wait, let_calls_fail),
         cmocka_unit_test_teardown(a_member_killed_while_the_group_forms_fails_the_others, party_teardown),
         cmocka_unit_test_teardown(stopping_the_leader_fails_those_who_wait_to_join, party_teardown),
         cmocka_unit_test_teardown(bad_arguments_are_refused_and_the_group_goes_on, party_teardown),
