@@ -224,14 +224,20 @@ static dtf_code sizes_differ(const struct roster *roster, const char *task, uint
                      roster->entries[0]->task, roster->size, task, size);
 }
 
-/* A task that has been in a group, or has been told of its failure, starts the next one with that key. */
+/* A task that asks for another size has heard of the failure elsewhere, unless sizes were its cause. */
+static bool is_late_for(const struct roster *failed, const char *task, uint32_t size)
+{
+    return !includes(failed, task) && (size == failed->size || failed->failure.code == DTF_INVALID_ARGUMENT);
+}
+
+/* A task that has been in a group, or knows of its failure, starts the next one with that key. */
 static dtf_code choose_roster(dtf_node *node, int32_t key, uint32_t size, const char *task,
                               struct roster **chosen, dtf_error *error)
 {
     struct collectives *collectives = node->collectives;
     forget_stale(collectives);
     struct roster *roster = find_by_key(collectives, key, false);
-    if (roster && roster->state == ROSTER_FAILED && includes(roster, task))
+    if (roster && roster->state == ROSTER_FAILED && !is_late_for(roster, task, size))
         forget(roster, &unknown_group);
     else if ((*chosen = roster))
         return DTF_OK;

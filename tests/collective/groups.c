@@ -175,7 +175,16 @@ static void a_member_killed_while_the_group_forms_fails_the_others(void **state)
     team_reap(&child, SIGKILL);
     assert_fails(end_joining(&joiner, &error), DTF_ABORTED, "worker:3");
     assert_fails(dtf_group_create(party.nodes[2], NULL, &party.groups[2], &error), DTF_ABORTED, "worker:3");
-    party_group(3, GROUP(.size = 3));
+
+    /* worker:0 was never in that group, and is the first to ask for the smaller one. */
+    struct joiner survivors[3];
+    int64_t calls = counter(party.nodes[0], NULL, "grpc_calls");
+    begin_joining(&survivors[0], 0, GROUP(.size = 3, .timeout_ms = PATIENCE_MS));
+    await_calls(party.nodes[0], calls + 2);
+    for (unsigned i = 1; i < 3; i++)
+        begin_joining(&survivors[i], i, &survivors[0].args);
+    for (unsigned i = 0; i < 3; i++)
+        assert_ok(end_joining(&survivors[i], &error));
     party_counts_itself(3);
 }
 
