@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/callback.h"
+#include "control/calls.h"
 #include "control/fallback/fallback.h"
 #include "control/memory/arena.h"
 #include "control/operation.h"
@@ -402,7 +403,7 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     receive->node = node;
     receive->peer = peer;
     receive->key = (dtf_bytes){room, key_size};
-    receive->wait_for_peer = args->wait_for_peer;
+    receive->wait_for_peer = call_waits(node, args->wait_for_peer);
     receive->abandoned = DTF_OK;
     receive->reached_peer = peer->is_self;
     receive->interrupt = NULL;
@@ -451,6 +452,8 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
     if (code != DTF_OK) {
         dtf_tensor_free(operation->received ? &operation->received->tensor : NULL);
         pthread_mutex_lock(&node->lock);
+        if (operation->swept)
+            code = cause_explain(operation->swept, error);
         release(operation);
         pthread_mutex_unlock(&node->lock);
     } else if (sweeps != node->worker->sweeps) {

@@ -20,7 +20,7 @@ struct receive {
     dtf_node *node;
     struct peer *peer;
     dtf_bytes key;
-    bool wait_for_peer;
+    bool wait_for_peer; /* After GRPC_FAIL_FAST. */
     /* These three are under the node's lock. */
     dtf_code abandoned; /* DTF_CANCELLED or DTF_DEADLINE_EXCEEDED, once the caller has given up. */
     bool reached_peer;
@@ -29,13 +29,6 @@ struct receive {
     union {
         struct router_fetch routed;
         void *over_grpc; /* The state of the path that has it. */
-        struct {
-            struct client_call *call;
-            char *data;
-            uint64_t size, position;
-            bool has_header, wants_receipt;
-            dtf_error *failure;
-        } streamed;
         struct {
             struct request request;
             struct job job;

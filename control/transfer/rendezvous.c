@@ -2,11 +2,14 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/rpc/server.h"
 #include "control/transfer/file.h"
 #include "control/worker/request_ids.h"
 #include "control/worker/steps.h"
 
 #include <inttypes.h>
+
+_Static_assert(MAX_WAITING_REQUESTS < SERVER_MAX_CALLS, "waiting requests must not take every call");
 
 static const dtf_error node_stopping = {DTF_UNAVAILABLE, "the node is stopping"};
 static const dtf_error not_taken = {DTF_CANCELLED, "no receiver took it"};

@@ -7,7 +7,8 @@
 #include "control/node.h"
 #include "control/transfer/sweep.h"
 
-#define MAX_WAITING_REQUESTS (1 << 18)
+/* Each may hold a gRPC call, and some calls must be left for heartbeats and for the abort that ends them. */
+#define MAX_WAITING_REQUESTS 250000
 
 /* A tensor that can be asked for. */
 struct source {

@@ -188,7 +188,9 @@ dtf_code dtf_abort_step_async(dtf_node *node, const dtf_step_args *theirs, const
     dtf_step_args args = read_args(theirs);
     dtf_error root;
     error_format(&root, cause->code, "%.*s (on %s)", (int)sizeof cause->message, cause->message, node->name);
-    return start_round(node, &args, dtf_error_is_derived(&root) ? cause : &root, done, context, error);
+    if (dtf_error_is_derived(&root))
+        error_copy(&root, cause);
+    return start_round(node, &args, &root, done, context, error);
 }
 
 dtf_code dtf_cleanup_step_async(dtf_node *node, const dtf_step_args *theirs, dtf_done_fn done, void *context,

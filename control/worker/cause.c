@@ -13,8 +13,9 @@ struct cause *cause_create(const dtf_error *error)
     struct cause *cause = malloc(sizeof *cause + size);
     if (!cause)
         return &forgotten;
-    /* On every wire, DTF_CANCELLED is what a caller gets for giving up itself. */
-    dtf_code code = error->code == DTF_CANCELLED ? DTF_ABORTED : error->code;
+    /* On the wire these two say that the caller gave up itself, and that the peer lacks the method. */
+    bool reserved = error->code == DTF_CANCELLED || error->code == DTF_UNIMPLEMENTED;
+    dtf_code code = reserved ? DTF_ABORTED : error->code;
     *cause = (struct cause){1, code, memcpy(cause + 1, error->message, size)};
     return cause;
 }

@@ -1,7 +1,7 @@
 /* Sending, publishing and receiving tensors.
  *
  * A task is named "JOB:INDEX". Where a tensor comes from, "HOST:PORT" names a node outside the cluster too.
- * <dtf/callback.h> has the rules of the asynchronous forms. */
+ * <dtf/callback.h> has the rules of the asynchronous forms. GRPC_FAIL_FAST overrides `wait_for_peer`. */
 #ifndef DTF_TRANSFER_H
 #define DTF_TRANSFER_H
 

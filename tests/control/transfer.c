@@ -1,47 +1,11 @@
 /* Sends and receives between two nodes: over the transport that the argument names. */
-#include "tests/control/fixture.h"
+#include "tests/worker/exchange.h"
 
 #include <stdlib.h>
 
 #define SETTLE_MS 100
 
 static const int64_t four = 4;
-
-static void start_send(dtf_node *node, const dtf_send_args *args, const dtf_tensor *tensor,
-                       struct outcome *sent)
-{
-    *sent = (struct outcome){0};
-    assert_ok(dtf_send_async(node, args, tensor, on_done, sent, &sent->operation, &error));
-}
-
-static void start_recv(dtf_node *node, const dtf_recv_args *args, struct outcome *got)
-{
-    *got = (struct outcome){0};
-    assert_ok(dtf_recv_tensor_async(node, args, on_tensor, got, &got->operation, &error));
-}
-
-static void check_equal(dtf_tensor *got, const dtf_tensor *sent)
-{
-    assert_int_equal(got->dtype, sent->dtype);
-    assert_int_equal(got->dead, sent->dead);
-    assert_int_equal(got->rank, sent->rank);
-    assert_int_equal(got->size, sent->size);
-    assert_true(sent->rank == 0 || memcmp(got->shape, sent->shape, sent->rank * sizeof(int64_t)) == 0);
-    assert_true(sent->size == 0 || memcmp(got->data, sent->data, sent->size) == 0);
-    dtf_tensor_free(got);
-}
-
-static void move(dtf_node *sender, dtf_node *receiver, int64_t step, const char *name,
-                 const dtf_tensor *tensor)
-{
-    struct outcome sent;
-    dtf_tensor *got = NULL;
-    start_send(sender, TO(dtf_node_task(receiver), .step = step, .name = name), tensor, &sent);
-    assert_ok(
-        dtf_recv_tensor(receiver, FROM(dtf_node_address(sender), .step = step, .name = name), &got, &error));
-    check_equal(got, tensor);
-    assert_ok(await(&sent, &error));
-}
 
 static void a_send_and_a_receive_meet_in_either_order(void **state)
 {
@@ -81,6 +45,7 @@ static void one_name_may_change_its_size_shape_and_type(void **state)
         {sizeof(dtf_tensor), DTF_INT64, DTF_MAX_RANK, false, deep, data, 8},
         {sizeof(dtf_tensor), DTF_FLOAT6_E2M3, 1, false, &four, data, 3},
         {sizeof(dtf_tensor), DTF_FLOAT32, 1, true, &four, NULL, 0},
+        {sizeof(dtf_tensor), DTF_DTYPE_INVALID, 0, true, NULL, NULL, 0},
         {sizeof(dtf_tensor), DTF_BFLOAT16, 2, false, (int64_t[]){7, 0}, NULL, 0},
     };
     for (size_t i = 0; i < 2 * COUNT_OF(others); i++)
@@ -105,6 +70,83 @@ static void step_name_and_receiver_all_have_to_match(void **state)
         assert_fails(await(&sent[i], &error), DTF_CANCELLED, "cancelled");
         dtf_cancel(pair->ps, sent[i].operation);
     }
+}
+
+static void frame_and_iteration_tell_values_apart(void **state)
+{
+    struct pair *pair = *state;
+    static const uint64_t frames[] = {0, 0, 1, 1, UINT64_MAX};
+    static const int64_t iterations[] = {0, 1, 0, 1, -1};
+    char values[] = "abcdefgh";
+    dtf_node *receivers[] = {pair->worker, pair->ps};
+    for (size_t side = 0; side < COUNT_OF(receivers); side++) {
+        const char *to = dtf_node_task(receivers[side]);
+        struct outcome sent[COUNT_OF(frames)];
+        for (size_t i = 0; i < COUNT_OF(frames); i++) {
+            dtf_tensor tensor = byte_tensor(values + i, &four);
+            start_send(pair->ps, TO(to, .name = "x", .frame = frames[i], .iteration = iterations[i]), &tensor,
+                       &sent[i]);
+        }
+        for (size_t i = COUNT_OF(frames); i-- > 0;) {
+            char got[4];
+            assert_ok(dtf_recv_buf(receivers[side],
+                                   FROM("ps:0", .name = "x", .frame = frames[i], .iteration = iterations[i]),
+                                   got, sizeof got, &error));
+            assert_memory_equal(got, values + i, sizeof got);
+            assert_ok(await(&sent[i], &error));
+        }
+    }
+}
+
+static void move_strings(struct pair *pair, const dtf_string *strings, uint32_t rank, const int64_t *shape,
+                         size_t count)
+{
+    size_t size = dtf_strings_size(strings, count);
+    dtf_tensor tensor = {sizeof tensor, DTF_STRING, rank, false, shape, filled(size, 1), size};
+    assert_ok(dtf_strings_pack(strings, count, tensor.data, size, &error));
+    move(pair->ps, pair->ps, 0, "s", &tensor);
+    move(pair->ps, pair->worker, 0, "s", &tensor);
+    /* The second time, the receiver expects this size. */
+    move(pair->ps, pair->worker, 0, "s", &tensor);
+    dtf_string read[4];
+    assert_ok(dtf_strings_read(&tensor, read, count, &error));
+    for (size_t i = 0; i < count; i++) {
+        assert_int_equal(read[i].size, strings[i].size);
+        assert_true(read[i].size == 0 || memcmp(read[i].data, strings[i].data, read[i].size) == 0);
+    }
+    free(tensor.data);
+}
+
+static void strings_of_any_bytes_and_length_arrive(void **state)
+{
+    char *bytes = filled(300 * KIB, 1);
+    const dtf_string strings[] = {{"a\0b", 3}, {NULL, 0}, {bytes, 128}, {bytes, 300 * KIB}};
+    move_strings(*state, strings, 2, (int64_t[]){2, 2}, 4);
+    move_strings(*state, strings, 1, (int64_t[]){3}, 3);
+    move_strings(*state, strings, 0, NULL, 1);
+    move_strings(*state, strings + 1, 0, NULL, 1);
+    move_strings(*state, NULL, 1, (int64_t[]){0}, 0);
+    free(bytes);
+}
+
+static void strings_that_do_not_fit_their_shape_are_refused(void **state)
+{
+    struct pair *pair = *state;
+    static char *const malformed[] = {"\1\3abc", "\1\1abc", "\x80\x80\x80\x80\x80", "\xff\xff\xff\xff\x7f"};
+    dtf_tensor tensor = {sizeof tensor, DTF_STRING, 1, false, (int64_t[]){2}, NULL, 5};
+    dtf_string strings[3];
+    for (size_t i = 0; i < COUNT_OF(malformed); i++) {
+        tensor.data = malformed[i];
+        assert_fails(dtf_send(pair->ps, TO("worker:0", .name = "s"), &tensor, &error), DTF_INVALID_ARGUMENT,
+                     "dtf_strings_pack");
+        assert_fails(dtf_strings_read(&tensor, strings, 2, &error), DTF_INVALID_ARGUMENT, "dtf_strings_pack");
+    }
+    tensor.data = "\1\2abc";
+    assert_fails(dtf_strings_read(&tensor, strings, 3, &error), DTF_INVALID_ARGUMENT, "exactly 2");
+    assert_ok(dtf_strings_read(&tensor, strings, 2, &error));
+    char small[4];
+    assert_fails(dtf_strings_pack(strings, 2, small, sizeof small, &error), DTF_INVALID_ARGUMENT,
+                 "take 5 bytes");
 }
 
 static void sends_with_one_key_arrive_in_order(void **state)
@@ -306,7 +348,10 @@ static void bad_arguments_are_refused_by_name(void **state)
     move(pair->ps, pair->worker, 0, name, &tensor);
     name[DTF_MAX_NAME] = 'n';
     assert_fails(dtf_send(pair->ps, TO("worker:0", .name = name), &tensor, &error), DTF_INVALID_ARGUMENT,
-                 "longer than");
+                 "longer than 4000");
+    assert_fails(dtf_recv_tensor(pair->worker, FROM("ps:0", .name = name), &got, &error),
+                 DTF_INVALID_ARGUMENT, "longer than 4000");
+    assert_fails(dtf_publish(pair->ps, name, &tensor, &error), DTF_INVALID_ARGUMENT, "longer than 4000");
 
     tensor.size = 5;
     assert_fails(dtf_send(pair->ps, TO("worker:0", .name = "x"), &tensor, &error), DTF_INVALID_ARGUMENT,
@@ -315,6 +360,10 @@ static void bad_arguments_are_refused_by_name(void **state)
     tensor.shape = (int64_t[]){INT64_MAX, INT64_MAX};
     assert_fails(dtf_send(pair->ps, TO("worker:0", .name = "x"), &tensor, &error), DTF_INVALID_ARGUMENT,
                  "too many");
+    tensor.rank = DTF_MAX_RANK + 1;
+    assert_fails(dtf_send(pair->ps, TO("worker:0", .name = "x"), &tensor, &error), DTF_INVALID_ARGUMENT,
+                 "above the limit of 254");
+    check_serving(pair->ps, pair->worker, 0);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, pair_setup, pair_teardown)
@@ -326,6 +375,9 @@ int main(int argc, char **argv)
         TEST(a_send_and_a_receive_meet_in_either_order),
         TEST(one_name_may_change_its_size_shape_and_type),
         TEST(step_name_and_receiver_all_have_to_match),
+        TEST(frame_and_iteration_tell_values_apart),
+        TEST(strings_of_any_bytes_and_length_arrive),
+        TEST(strings_that_do_not_fit_their_shape_are_refused),
         TEST(sends_with_one_key_arrive_in_order),
         TEST(a_buffer_of_another_size_is_untouched_and_the_tensor_stays),
         TEST(an_unreceived_send_times_out),
