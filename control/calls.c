@@ -247,17 +247,19 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
                       dtf_operation *operation, dtf_error *error)
 {
     dtf_node *node = wanted->node;
-    struct config_address address;
+    struct peer_meaning callee;
     wanted->task = spec->task;
     wanted->response_type = spec->response_type;
     wanted->cause_only = spec->cause_only;
     wanted->started_ns = clock_now();
-    wanted->target = (struct client_target){.address = address.text,
+    wanted->target = (struct client_target){.address = callee.address.text,
                                             .method = spec->method,
                                             .deadline_ns = spec->deadline_ns,
                                             .wait_for_peer = call_waits(node, spec->wait_for_peer),
                                             .uncounted = spec->uncounted};
-    dtf_code code = peers_address(node, spec->task, &address, error);
+    dtf_code code = peers_locate(node, spec->task, &callee, error);
+    if (code == DTF_OK && callee.task[0] != '\0')
+        wanted->task = callee.task; /* The spelling by which a lost task's calls are found. */
     if (code == DTF_OK && protobuf_c_message_get_packed_size(request) > RPC_MAX_RECEIVED_MESSAGE)
         code = error_set(error, DTF_RESOURCE_EXHAUSTED, "the request is above the limit of %d bytes",
                          RPC_MAX_RECEIVED_MESSAGE);
@@ -268,6 +270,7 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
         code = launch(wanted, operation, error);
         pthread_mutex_unlock(&node->lock);
     }
+    wanted->task = spec->task;
     wanted->target.address = NULL;
     if (code != DTF_OK) {
         grpc_byte_buffer_destroy(wanted->request);

@@ -1,10 +1,12 @@
 /* Changing the cluster of a live node: ask the newcomers, switch, and let go of those who left. */
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "control/calls.h"
 #include "control/cluster.h"
 #include "control/executor.h"
 #include "control/peers.h"
+#include "control/rpc/client.h"
 #include "control/waiter.h"
 #include "control/worker/device.h"
 #include "control/worker/methods.h"
@@ -140,6 +142,30 @@ static dtf_code switch_over(struct update *update, dtf_error *error)
     return stopped ? error_set(error, DTF_FAILED_PRECONDITION, "the node has stopped") : DTF_OK;
 }
 
+static int compare_addresses(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Closes the connections to the addresses that only `dropped` has. gRPC would keep dialling those that are
+ * down. Without memory they stay open, which harms no call. */
+static void forget_addresses(dtf_node *node, const struct cluster *dropped, const struct cluster *kept)
+{
+    size_t count, kept_count;
+    const struct config_task *tasks = config_tasks(dropped->config, &count);
+    const struct config_task *kept_tasks = config_tasks(kept->config, &kept_count);
+    const char **addresses = calloc(kept_count + 1, sizeof *addresses);
+    if (!addresses)
+        return;
+    for (size_t i = 0; i < kept_count; i++)
+        addresses[i] = kept_tasks[i].address;
+    qsort(addresses, kept_count, sizeof *addresses, compare_addresses);
+    for (const struct config_task *task = tasks; task < tasks + count; task++)
+        if (!bsearch(&task->address, addresses, kept_count, sizeof *addresses, compare_addresses))
+            client_forget(node->client, task->address);
+    free(addresses);
+}
+
 static void let_go(const struct update *update)
 {
     size_t count, new_count;
@@ -160,6 +186,50 @@ static void let_go(const struct update *update)
         router_disconnect(update->node->router, task->name,
                           moved ? update->incarnations[moved - new_tasks] : 0, &cause);
     }
+    forget_addresses(update->node, update->old, update->new);
+}
+
+static dtf_code apply(struct update *update, const dtf_config *config, dtf_error *error)
+{
+    update->old = cluster_hold(update->node);
+    dtf_code code;
+    if ((code = cluster_create(config, &update->new, error)) == DTF_OK &&
+        (code = check_own_task(update, error)) == DTF_OK) {
+        if ((code = ask_newcomers(update, error)) == DTF_OK && (code = switch_over(update, error)) == DTF_OK)
+            let_go(update);
+        else
+            forget_addresses(update->node, update->new, update->old);
+    }
+    cluster_release(update->new);
+    cluster_release(update->old);
+    free(update->incarnations);
+    return code;
+}
+
+/* The update before it may wait for ever. */
+static dtf_code take_turn(const struct update *update, dtf_error *error)
+{
+    dtf_node *node = update->node;
+    struct timespec until = clock_timespec(update->deadline);
+    int late = 0;
+    pthread_mutex_lock(&node->lock);
+    while (node->updating && !late)
+        late = update->deadline == 0
+                   ? pthread_cond_wait(&node->updated, &node->lock)
+                   : pthread_cond_clockwait(&node->updated, &node->lock, CLOCK_MONOTONIC, &until);
+    bool taken = node->updating;
+    node->updating = true;
+    pthread_mutex_unlock(&node->lock);
+    return taken ? error_set(error, DTF_DEADLINE_EXCEEDED, "another update is still waiting for its tasks")
+                 : DTF_OK;
+}
+
+static void end_turn(dtf_node *node)
+{
+    pthread_mutex_lock(&node->lock);
+    node->updating = false;
+    pthread_cond_broadcast(&node->updated);
+    pthread_mutex_unlock(&node->lock);
 }
 
 dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const dtf_update_args *args,
@@ -172,17 +242,11 @@ dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const
         sized_read(&update.args, sizeof update.args, args);
     update.deadline = deadline_after(update.args.timeout_ms);
 
-    pthread_mutex_lock(&node->updating);
-    update.old = cluster_hold(node);
-    dtf_code code;
-    if ((code = cluster_create(config, &update.new, error)) == DTF_OK &&
-        (code = check_own_task(&update, error)) == DTF_OK &&
-        (code = ask_newcomers(&update, error)) == DTF_OK && (code = switch_over(&update, error)) == DTF_OK)
-        let_go(&update);
-    cluster_release(update.new);
-    cluster_release(update.old);
-    free(update.incarnations);
-    pthread_mutex_unlock(&node->updating);
+    dtf_code code = take_turn(&update, error);
+    if (code == DTF_OK) {
+        code = apply(&update, config, error);
+        end_turn(node);
+    }
     if (code != DTF_OK && error)
         error_format(error, code, "update the cluster of %s: %s", node->name, error->message);
     return code;

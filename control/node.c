@@ -164,7 +164,7 @@ dtf_code dtf_node_create(const dtf_config *config, dtf_node **created, dtf_error
     pthread_mutex_init(&node->lifecycle, NULL);
     pthread_mutex_init(&node->lock, NULL);
     pthread_mutex_init(&node->cluster_lock, NULL);
-    pthread_mutex_init(&node->updating, NULL);
+    pthread_cond_init(&node->updated, NULL);
     pthread_cond_init(&node->drained, NULL);
     pthread_cond_init(&node->stopped, NULL);
     code = create_parts(node, config, error);
@@ -320,7 +320,7 @@ void dtf_node_destroy(dtf_node *node)
     dtf_config_free(node->config);
     pthread_cond_destroy(&node->stopped);
     pthread_cond_destroy(&node->drained);
-    pthread_mutex_destroy(&node->updating);
+    pthread_cond_destroy(&node->updated);
     pthread_mutex_destroy(&node->cluster_lock);
     pthread_mutex_destroy(&node->lock);
     pthread_mutex_destroy(&node->lifecycle);

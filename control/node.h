@@ -38,7 +38,6 @@ struct dtf_node {
     struct coordination *coordination;
     struct collectives *collectives;
 
-    pthread_mutex_t updating;     /* Held all through an update of the cluster. */
     pthread_mutex_t cluster_lock; /* Guards the pointer. Last in the lock order. */
     struct cluster *cluster;
 
@@ -52,6 +51,8 @@ struct dtf_node {
     /* Guards what follows, and the state of every operation. No callback runs under it. */
     pthread_mutex_t lock;
     pthread_cond_t drained; /* A stop or an unpublish may have nothing left to wait for. */
+    pthread_cond_t updated;
+    bool updating; /* The cluster, which one thread does at a time. */
     enum node_state state;
     struct executor *executor;
     struct pool sends, receives, tensors, plugin_requests;

@@ -24,13 +24,7 @@ static bool looks_like_task(const dtf_config *config, const struct config_addres
     return false;
 }
 
-/* What a name means in the cluster as it is now. */
-struct meaning {
-    char task[CONFIG_TASK_SIZE]; /* Empty for a bare address. */
-    struct config_address address;
-};
-
-static dtf_code resolve(dtf_node *node, const char *name, struct meaning *meaning, dtf_error *error)
+static dtf_code resolve(dtf_node *node, const char *name, struct peer_meaning *meaning, dtf_error *error)
 {
     dtf_error no_task;
     struct cluster *cluster = cluster_hold(node);
@@ -53,20 +47,18 @@ dtf_code peer_check_port(const struct config_address *address, dtf_error *error)
     return DTF_OK;
 }
 
-dtf_code peers_address(dtf_node *node, const char *name, struct config_address *address, dtf_error *error)
+dtf_code peers_locate(dtf_node *node, const char *name, struct peer_meaning *meaning, dtf_error *error)
 {
-    struct meaning meaning;
-    dtf_code code = resolve(node, name, &meaning, error);
+    dtf_code code = resolve(node, name, meaning, error);
     if (code != DTF_OK)
         return code;
-    *address = meaning.address;
     const char *bound = dtf_node_address(node);
-    if (bound && address->port == 0 && strcmp(meaning.task, node->name) == 0)
-        return config_parse_address(bound, address, error);
-    return peer_check_port(address, error);
+    if (bound && meaning->address.port == 0 && strcmp(meaning->task, node->name) == 0)
+        return config_parse_address(bound, &meaning->address, error);
+    return peer_check_port(&meaning->address, error);
 }
 
-static bool is_self(const dtf_node *node, const struct meaning *meaning)
+static bool is_self(const dtf_node *node, const struct peer_meaning *meaning)
 {
     if (!node->listening)
         return false;
@@ -78,7 +70,7 @@ static bool is_self(const dtf_node *node, const struct meaning *meaning)
 
 static dtf_code add_peer(dtf_node *node, dtf_bytes name, uint64_t hash, struct peer **added, dtf_error *error)
 {
-    struct meaning meaning;
+    struct peer_meaning meaning;
     dtf_code code = resolve(node, name.data, &meaning, error);
     if (code != DTF_OK)
         return code;
@@ -127,7 +119,7 @@ void peers_review(dtf_node *node)
     struct peer *peer;
     SLIST_FOREACH(peer, &node->all_peers, all)
     {
-        struct meaning now;
+        struct peer_meaning now;
         peer->outdated = resolve(node, peer->name.data, &now, NULL) != DTF_OK ||
                          peer->is_task != (now.task[0] != '\0') ||
                          strcmp(peer->address.text, now.address.text) != 0;

@@ -26,8 +26,14 @@ dtf_code peers_find(dtf_node *node, const char *name, struct peer **peer, dtf_er
 /* With the node's lock held, once the cluster has changed. */
 void peers_review(dtf_node *node);
 
-/* The address to call. Needs no lock. */
-dtf_code peers_address(dtf_node *node, const char *name, struct config_address *address, dtf_error *error);
+/* What a name means in the cluster as it is now. */
+struct peer_meaning {
+    char task[CONFIG_TASK_SIZE]; /* As the cluster spells it. Empty for a bare address. */
+    struct config_address address;
+};
+
+/* Whom to call, and where. Needs no lock. */
+dtf_code peers_locate(dtf_node *node, const char *name, struct peer_meaning *meaning, dtf_error *error);
 
 /* Fails for a task that binds whichever port is free. */
 dtf_code peer_check_port(const struct config_address *address, dtf_error *error);

@@ -427,11 +427,18 @@ void client_call_write(struct client_call *call, grpc_byte_buffer *message)
     grpc_call_start_batch(call->grpc, &op, 1, rpc_tag(&call->sent_tag, on_request_sent), NULL);
 }
 
-void client_call_set_idle(struct client_call *call, bool idle)
+void client_call_rest(struct client_call *call)
 {
-    call->idle = idle;
-    if (idle && call->forgotten)
+    call->idle = true;
+    if (call->forgotten)
         client_call_cancel(call);
+}
+
+/* client_forget writes and reads these two in the other order, so one side always sees the other. */
+bool client_call_resume(struct client_call *call)
+{
+    call->idle = false;
+    return !call->forgotten;
 }
 
 struct unary {

@@ -59,15 +59,18 @@ void client_call_read(struct client_call *call);
  * thread, and once. */
 void client_call_write_last(struct client_call *call, grpc_byte_buffer *message);
 
-/* The caller of the next three must keep on_closed from returning meanwhile, as a lock that both take does.
+/* The caller of the next four must keep on_closed from returning meanwhile, as a lock that both take does.
  */
 void client_call_cancel(struct client_call *call);
 
 /* Takes the message. Only after on_sent has run for the one before. */
 void client_call_write(struct client_call *call, grpc_byte_buffer *message);
 
-/* An idle call is one that is only kept for later use. client_forget cancels it. */
-void client_call_set_idle(struct client_call *call, bool idle);
+/* Says that the call is only kept for later use, so that client_forget may cancel it. */
+void client_call_rest(struct client_call *call);
+
+/* Puts it to use again. False if its address has been forgotten, and it may be cancelled already. */
+bool client_call_resume(struct client_call *call);
 
 /* `response` is of the given type, or NULL with an error, and is valid until this returns. */
 typedef void (*client_response_fn)(void *context, const dtf_error *error, void *response);

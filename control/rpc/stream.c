@@ -34,6 +34,7 @@ struct stream {
 };
 
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
+static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
 
 struct stream *stream_create(struct client *client, const struct client_target *target)
 {
@@ -96,7 +97,7 @@ static void on_message(void *context, struct client_call *call, grpc_byte_buffer
     if (answered) {
         STAILQ_REMOVE_HEAD(&line->exchanges, link);
         if (--line->count == 0)
-            client_call_set_idle(call, true);
+            client_call_rest(call);
     }
     pthread_mutex_unlock(&line->stream->lock);
     if (!answered)
@@ -147,6 +148,8 @@ static dtf_code open_line(struct stream *stream, const ProtobufCMessage *request
 static dtf_code enqueue(struct stream *stream, struct exchange *exchange, const ProtobufCMessage *request,
                         dtf_error *error)
 {
+    if (stream->line && stream->line->count == 0 && !client_call_resume(stream->line->call))
+        cut(stream->line, &cancelled);
     dtf_code code = DTF_OK;
     if (!stream->line)
         code = open_line(stream, request, error);
@@ -159,8 +162,7 @@ static dtf_code enqueue(struct stream *stream, struct exchange *exchange, const 
         return code;
     struct line *line = stream->line;
     STAILQ_INSERT_TAIL(&line->exchanges, exchange, link);
-    if (line->count++ == 0)
-        client_call_set_idle(line->call, false);
+    line->count++;
     if (exchange->request && !line->unwritten)
         line->unwritten = exchange;
     write_next(line);
@@ -184,7 +186,6 @@ dtf_code stream_send(struct stream *stream, const ProtobufCMessage *request, str
 
 void stream_cancel(struct stream *stream)
 {
-    static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
     pthread_mutex_lock(&stream->lock);
     if (stream->line)
         cut(stream->line, &cancelled);

@@ -5,4 +5,5 @@ target_link_libraries(calls_mock PUBLIC control_fixture dtf_rpc dtf_config dtf_l
 dtf_add_c_test(calls native SOURCES calls.c LIBRARIES calls_mock)
 dtf_add_c_test(streams native SOURCES streams.c LIBRARIES calls_mock)
 dtf_add_c_test(chunks native SOURCES chunks.c LIBRARIES calls_mock)
+dtf_add_c_test(executors native SOURCES executors.c LIBRARIES control_fixture)
 dtf_add_c_test(sockets native SOURCES sockets.c LIBRARIES control_fixture)

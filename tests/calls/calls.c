@@ -1,4 +1,5 @@
 /* The rules that all calls share, seen through requests for statistics and through receives. */
+#include "base/clock.h"
 #include "base/error.h"
 #include "tests/calls/mock.h"
 #include "tests/control/team.h"
@@ -117,6 +118,19 @@ static void unavailable_and_unknown_are_retried_up_to_the_count(void **state)
     dtf_node_destroy(node);
 }
 
+/* The first 15 pauses, from 1 ms by 1.3, come to 167 ms. */
+static void the_pauses_between_retries_grow(void **state)
+{
+    dtf_node *node = caller_of(*state, 15);
+    for (size_t i = 0; i < COUNT_OF(callers); i++) {
+        script(15, DTF_UNAVAILABLE, ANSWER);
+        uint64_t start = clock_now();
+        assert_ok(callers[i](node, "ps:0", 0, &error));
+        assert_true(clock_now() - start >= 167 * NS_PER_MS);
+    }
+    dtf_node_destroy(node);
+}
+
 static void other_codes_are_not_retried_and_by_default_none_is(void **state)
 {
     struct mock *mock = *state;
@@ -167,7 +181,7 @@ struct asker {
 static void *run_asker(void *argument)
 {
     struct asker *asker = argument;
-    asker->code = ask_stats(asker->node, asker->of, 0, &asker->error);
+    asker->code = ask_stats(asker->node, asker->of, PATIENCE_MS, &asker->error);
     return NULL;
 }
 
@@ -217,16 +231,19 @@ static void a_receive_can_be_cancelled_or_time_out_between_retries(void **state)
 
 static void a_call_fails_when_its_task_leaves_the_cluster(void **state)
 {
+    static const char *const spellings[] = {"ps:0", "ps:00", " ps:0"};
     dtf_node *node = caller_of(*state, 100);
-    struct asker asker;
+    struct asker askers[COUNT_OF(spellings)];
     script(0, DTF_OK, HOLD);
-    start_asking(&asker, node, "ps:0");
-    await_count(&served, 1);
+    for (size_t i = 0; i < COUNT_OF(askers); i++)
+        start_asking(&askers[i], node, spellings[i]);
+    await_count(&served, COUNT_OF(askers));
     dtf_config *empty = NULL;
     assert_ok(dtf_config_parse("{}", 2, &empty, &error));
     assert_ok(dtf_node_update_cluster(node, empty, NULL, &error));
-    assert_fails(finish_asking(&asker, &error), DTF_UNAVAILABLE, "ps:0");
-    assert_int_equal(served, 1);
+    for (size_t i = 0; i < COUNT_OF(askers); i++)
+        assert_fails(finish_asking(&askers[i], &error), DTF_UNAVAILABLE, "ps:0 has left the cluster");
+    assert_int_equal(served, COUNT_OF(askers));
     dtf_config_free(empty);
     dtf_node_destroy(node);
 }
@@ -337,6 +354,7 @@ int main(void)
     unsetenv("GRPC_FAIL_FAST");
     const struct CMUnitTest tests[] = {
         TEST(unavailable_and_unknown_are_retried_up_to_the_count),
+        TEST(the_pauses_between_retries_grow),
         TEST(other_codes_are_not_retried_and_by_default_none_is),
         TEST(a_server_without_fetch_is_asked_as_tensorflow),
         TEST(a_reply_that_does_not_parse_is_internal),

@@ -153,6 +153,15 @@ static void forgetting_its_address_closes_an_idle_stream(void **state)
     await_count(&streams_closed, 1);
 }
 
+static void a_send_just_after_its_address_is_forgotten_opens_a_new_stream(void **state)
+{
+    struct bench *bench = *state;
+    for (unsigned i = 0; i < 20; i++) {
+        check_echo(bench->stream);
+        client_forget(bench->mock->client, bench->mock->address);
+    }
+}
+
 static int set_up(void **state)
 {
     static const struct server_method methods[] = {{METHOD, &dtf__chunk_request__descriptor, serve, false},
@@ -184,6 +193,7 @@ int main(void)
         TEST(an_end_without_the_reply_is_internal),
         TEST(it_can_be_cancelled_as_a_whole),
         TEST(forgetting_its_address_closes_an_idle_stream),
+        TEST(a_send_just_after_its_address_is_forgotten_opens_a_new_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* Changing the cluster of a live node. */
 #include "tests/control/team.h"
 
+#include <arpa/inet.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,6 +52,35 @@ static dtf_code grow(dtf_node *node, unsigned size, const dtf_update_args *args,
     dtf_code code = dtf_node_update_cluster(node, config, args, error);
     dtf_config_free(config);
     return code;
+}
+
+/* The ends of established IPv4 connections that call teammate `index`, whichever family their sockets are of.
+ */
+static unsigned connections_to(unsigned index)
+{
+    static const char *const tables[] = {"/proc/net/tcp", "/proc/net/tcp6"};
+    char host[64], wanted[32], line[256], remote[64], state[8];
+    snprintf(host, sizeof host, "%s", team_address(index));
+    char *colon = strrchr(host, ':');
+    *colon = '\0';
+    snprintf(wanted, sizeof wanted, "%08X:%04lX", inet_addr(host), strtoul(colon + 1, NULL, 10));
+    unsigned count = 0;
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        FILE *table = fopen(tables[i], "re");
+        while (table && fgets(line, sizeof line, table))
+            count += sscanf(line, "%*s %*s %63s %7s", remote, state) == 2 && strstr(remote, wanted) &&
+                     strcmp(state, "01") == 0;
+        if (table)
+            fclose(table);
+    }
+    return count;
+}
+
+static void await_no_connection_to(unsigned index)
+{
+    for (unsigned waited = 0; connections_to(index) > 0 && waited < PATIENCE_MS / 6; waited += 10)
+        sleep_ms(10);
+    assert_int_equal(connections_to(index), 0);
 }
 
 static void tasks_that_stay_keep_their_connection_and_new_ones_work(void **state)
@@ -111,18 +141,29 @@ static void a_task_that_moved_is_reached_at_its_new_address(void **state)
                           team_address(0), team_address(3), pair_transport(1))),
         3);
     assert_ok(ask(node, "worker:1", '1', &error));
-    /* What the successor has already asked of the node outlives the update. */
-    assert_ok(ask(successor, "worker:0", '0', &error));
-    char late = 0;
-    struct outcome pending = {0};
-    assert_ok(dtf_recv_buf_async(successor, FROM("worker:0", .name = "late"), &late, 1, on_done, &pending,
-                                 NULL, &error));
+    /* Both have asked under the one name. The fetch that follows each request shows that it has arrived. */
+    dtf_node *askers[] = {old, successor};
+    struct outcome pending[COUNT_OF(askers)] = {0};
+    char late[COUNT_OF(askers)] = {0};
+    for (size_t i = 0; i < COUNT_OF(askers); i++) {
+        assert_ok(ask(askers[i], "worker:0", '0', &error));
+        assert_ok(dtf_recv_buf_async(askers[i], FROM("worker:0", .name = "late"), &late[i], 1, on_done,
+                                     &pending[i], NULL, &error));
+        assert_ok(ask(askers[i], "worker:0", '0', &error));
+    }
 
     assert_ok(update(node, "[\"%s\", \"%s\"]", 0, 3, NULL, &error));
+    for (size_t i = 0; i < COUNT_OF(askers); i++)
+        assert_fails(await(&pending[i], &error), DTF_UNAVAILABLE, "worker:0");
     assert_ok(ask(node, "worker:1", '3', &error));
     dtf_tensor tensor = byte_tensor("x", &one);
-    assert_ok(dtf_send(node, TO("worker:1", .name = "late"), &tensor, &error));
-    assert_ok(await(&pending, &error));
+    struct outcome sent = {0};
+    assert_ok(dtf_send_async(node, TO("worker:1", .name = "late"), &tensor, on_done, &sent, NULL, &error));
+    assert_ok(dtf_recv_buf(successor, FROM("worker:0", .name = "late", .timeout_ms = PATIENCE_MS), &late[1],
+                           1, &error));
+    assert_ok(await(&sent, &error));
+    assert_int_equal(late[1], 'x');
+    await_no_connection_to(1);
     dtf_node_destroy(successor);
     dtf_node_destroy(old);
     dtf_node_destroy(node);
@@ -153,6 +194,66 @@ static void an_update_that_fails_changes_nothing(void **state)
         dtf_node_destroy(nodes[i]);
 }
 
+static void connections_to_addresses_that_are_not_in_the_cluster_are_closed(void **state)
+{
+    (void)state;
+    dtf_node *nodes[] = {worker(3, 0), worker(3, 1), worker(3, 2)};
+    /* Large enough to leave a stream open, where payloads go over gRPC. */
+    static const int64_t length = MIB;
+    void *data = filled(MIB, 1), *copy = filled(MIB, 2);
+    dtf_tensor tensor = byte_tensor(data, &length);
+    assert_ok(dtf_publish(nodes[1], "large", &tensor, &error));
+    assert_ok(dtf_recv_buf(nodes[0], FROM("worker:1", .name = "large"), copy, MIB, &error));
+    assert_ok(ask(nodes[0], "worker:2", '2', &error));
+    assert_true(connections_to(1) > 0);
+
+    assert_ok(update(nodes[0], "{\"0\": \"%s\", \"2\": \"%s\"}", 0, 2, NULL, &error));
+    await_no_connection_to(1);
+    assert_true(connections_to(2) > 0);
+
+    /* One that fails drops what it opened, and keeps an address that has merely been given another name. */
+    const char *misnamed = "{\"0\": \"%s\", \"5\": \"%s\"}";
+    assert_fails(update(nodes[0], misnamed, 0, 2, NULL, &error), DTF_INVALID_ARGUMENT, "is worker:2");
+    assert_fails(update(nodes[0], misnamed, 0, 1, NULL, &error), DTF_INVALID_ARGUMENT, "is worker:1");
+    await_no_connection_to(1);
+    assert_true(connections_to(2) > 0);
+    for (size_t i = 0; i < COUNT_OF(nodes); i++)
+        dtf_node_destroy(nodes[i]);
+    free(data);
+    free(copy);
+}
+
+struct grower {
+    dtf_node *node;
+    dtf_config *config;
+    dtf_code code;
+};
+
+static void *grow_patiently(void *argument)
+{
+    struct grower *grower = argument;
+    grower->code =
+        dtf_node_update_cluster(grower->node, grower->config, UPDATE(.timeout_ms = PATIENCE_MS), NULL);
+    return NULL;
+}
+
+static void an_update_that_waits_ends_with_the_node_and_lets_another_time_out(void **state)
+{
+    (void)state;
+    struct grower grower = {.node = worker(1, 0), .config = team_config(2, 0, NULL)};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, grow_patiently, &grower), 0);
+    for (unsigned waited = 0; counter(grower.node, NULL, "grpc_calls") == 0 && waited < PATIENCE_MS; waited++)
+        sleep_ms(1);
+    assert_fails(grow(grower.node, 1, UPDATE(.timeout_ms = 30), &error), DTF_DEADLINE_EXCEEDED,
+                 "another update");
+    dtf_node_stop(grower.node);
+    pthread_join(thread, NULL);
+    assert_int_equal(grower.code, DTF_CANCELLED);
+    dtf_config_free(grower.config);
+    dtf_node_destroy(grower.node);
+}
+
 static dtf_code serve_late(unsigned index, dtf_error *error)
 {
     (void)error;
@@ -181,6 +282,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_name_that_left_fails_and_may_come_back),
         cmocka_unit_test(a_task_that_moved_is_reached_at_its_new_address),
         cmocka_unit_test(an_update_that_fails_changes_nothing),
+        cmocka_unit_test(connections_to_addresses_that_are_not_in_the_cluster_are_closed),
+        cmocka_unit_test(an_update_that_waits_ends_with_the_node_and_lets_another_time_out),
         cmocka_unit_test(an_update_waits_for_a_task_that_is_starting),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
