@@ -181,7 +181,7 @@ static dtf_code create_roster(dtf_node *node, int32_t key, uint32_t size, struct
                          MAX_ROSTERS);
     struct roster *roster = calloc(1, sizeof *roster);
     if (!roster)
-        return error_copy(error, &no_memory);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s", no_memory.message);
     roster->node = node;
     roster->key = key;
     roster->size = size;
@@ -196,7 +196,7 @@ static dtf_code create_roster(dtf_node *node, int32_t key, uint32_t size, struct
 static struct entry *enter(struct roster *roster, const char *task, const Collective__Device *device)
 {
     uint32_t position = position_of(roster, task);
-    if (position == roster->count) {
+    if (position >= roster->count) {
         struct entry **entries = realloc(roster->entries, (position + 1) * sizeof *entries);
         if (!entries)
             return NULL;
