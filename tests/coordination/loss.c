@@ -313,12 +313,11 @@ static void heartbeats_that_a_member_misses_during_shutdown_are_harmless(void **
     struct hand *crew = *state;
     struct child child = spawn("alert", 2);
     crew_start(crew, SIZE, 0, 1, NULL);
-    int64_t calls = call_count(crew[0].node);
     crew_connect(crew, 0, 1);
     assert_ok(dtf_member_set(crew[1].member, "go", "", 0, &error));
     /* The coordinator's own Connect at both ends, two more, the Set, the Get and then the child's Shutdown.
      */
-    await_calls_above(crew[0].node, calls + 6);
+    await_calls_above(crew[0].node, 6);
     kill(child.pid, SIGSTOP);
     outlast_the_heartbeats();
     struct errand *last = errand_start(&crew[0], SHUTDOWN, "");
