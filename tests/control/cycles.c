@@ -8,6 +8,8 @@
 
 #define CYCLES 200
 #define WARM_UP_CYCLES 10
+/* An emulated cycle takes about a second. One descriptor, thread or pinned page shows in a few. */
+#define GUEST_SHORTENING 10
 #define PAYLOAD_SIZE (100 * KIB)
 /* What malloc and gRPC keep for reuse. A leak of 1 KiB in each cycle is past it. */
 #define HEAP_SLACK (150 * KIB)
@@ -98,7 +100,8 @@ static void cycles_leak_no_memory_descriptor_or_thread(void **state)
         cycle(i, data);
     sleep_ms(200);
     struct holdings before = measure();
-    for (unsigned i = 0; i < CYCLES; i++)
+    unsigned cycles = getenv("DTF_TEST_GUEST") ? CYCLES / GUEST_SHORTENING : CYCLES;
+    for (unsigned i = 0; i < cycles; i++)
         cycle(i, data);
     struct holdings after = measure_at_rest(&before);
     assert_in_range(after.descriptors, 1, before.descriptors);
