@@ -1,7 +1,10 @@
 dtf_add_c_test(worker_service native SOURCES worker_service.c LIBRARIES control_fixture dtf_rpc dtf_proto)
 dtf_add_c_test(worker_request_ids native
                SOURCES request_ids.c ${PROJECT_SOURCE_DIR}/control/worker/request_ids.c)
-dtf_add_c_test(worker_limits native SOURCES limits.c LIBRARIES control_fixture ARGUMENTS shm)
+# Under ThreadSanitizer it takes a minute, on paths that the others cover.
+if(NOT DTF_SANITIZE MATCHES thread)
+  dtf_add_c_test(worker_limits native SOURCES limits.c LIBRARIES control_fixture ARGUMENTS shm)
+endif()
 
 # These run over gRPC, and over the plugin that their argument names.
 foreach(name status steps)
