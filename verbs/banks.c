@@ -101,8 +101,11 @@ static unsigned next_capacity(const struct banks *banks)
     const struct banks_shape *shape = &banks->shape;
     if (!shape->share_receives)
         return 1;
-    unsigned capacity =
-        LIST_EMPTY(&banks->list) ? FIRST_SEATS : MIN(2 * LIST_FIRST(&banks->list)->capacity, MAX_SEATS);
+    unsigned seated = 0;
+    const struct bank *bank;
+    LIST_FOREACH(bank, &banks->list, entry)
+        seated += bank->seat_count;
+    unsigned capacity = MAX(FIRST_SEATS, MIN(2 * seated, MAX_SEATS));
     capacity = MIN(capacity, (unsigned)device->max_srq_wr / shape->receive_count - 1);
     return MIN(capacity, MAX((unsigned)device->max_cqe / (shape->send_depth + shape->receive_count), 2) - 1);
 }
@@ -235,13 +238,13 @@ static struct seat *find_seat(struct bank *bank, uint32_t qp_number)
     return NULL;
 }
 
-void banks_leave(struct bank *bank, struct ibv_qp *qp)
+void banks_leave(struct bank *bank, struct ibv_qp *qp, bool was_connected)
 {
     struct seat *seat = find_seat(bank, qp->qp_num);
     *seat = bank->seats[--bank->seat_count];
     ibv_destroy_qp(qp);
     /* A receive that was half filled may have gone with the queue pair, without a completion. */
-    bank->spare_receives += bank->banks->shape.receive_count - 1;
+    bank->spare_receives += bank->banks->shape.receive_count - was_connected;
     if (bank->seat_count == 0)
         free_bank(bank);
 }

@@ -2,8 +2,8 @@
  *
  * Queue pairs sit in banks. A bank is a completion queue that can hold a flush of all its members and, where
  * the device has them, a shared receive queue with all the receives that they were promised. Neither can be
- * relied on to grow, so each new bank is larger than the last, and one that empties is freed. One thread uses
- * them. */
+ * relied on to grow, so a new bank is larger than all that sit already, and one that empties is freed. One
+ * thread uses them. */
 #ifndef DTF_VERBS_BANKS_H
 #define DTF_VERBS_BANKS_H
 
@@ -40,7 +40,7 @@ dtf_code banks_join(struct banks *banks, struct bank_member *member, struct ibv_
                     struct bank **bank, struct ibv_qp **qp, dtf_error *error);
 /* Destroys the queue pair. If it was connected and has a shared receive queue, it must have been in the error
  * state until its last receive was polled: a provider drops the completions that are left. */
-void banks_leave(struct bank *bank, struct ibv_qp *qp);
+void banks_leave(struct bank *bank, struct ibv_qp *qp, bool was_connected);
 /* Posts the receives of a queue pair that has just entered INIT, unless they are shared. Returns an errno. */
 int bank_prime(struct bank *bank, struct ibv_qp *qp);
 

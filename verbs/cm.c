@@ -166,7 +166,7 @@ static void answer(struct cm *cm, struct rdma_cm_id *id, const uint8_t *ticket)
     if (code == DTF_OK && rdma_accept(id, &parameters) != 0)
         code = failed("accept", &error);
     if (code != DTF_OK)
-        call->on_ended(call, error.message);
+        call->on_ended(call, error.message, false);
 }
 
 static dtf_code advance(struct cm *cm, struct cm_call *call, enum rdma_cm_event_type type, dtf_error *error)
@@ -219,5 +219,5 @@ void cm_take_event(struct cm *cm)
     if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
         answer(cm, id, has_ticket ? ticket : NULL);
     else if (call && advance(cm, call, type, &error) != DTF_OK)
-        call->on_ended(call, error.message);
+        call->on_ended(call, error.message, type == RDMA_CM_EVENT_DISCONNECTED);
 }

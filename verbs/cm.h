@@ -16,7 +16,7 @@ struct cm_call {
     dtf_code (*on_path)(struct cm_call *call, const struct path *path, dtf_error *error);
     /* The dialling end only. */
     void (*on_established)(struct cm_call *call);
-    void (*on_ended)(struct cm_call *call, const char *cause);
+    void (*on_ended)(struct cm_call *call, const char *cause, bool hung_up);
     uint32_t qp_number;
     uint8_t ticket[CM_TICKET_SIZE];
     struct rdma_cm_id *id;

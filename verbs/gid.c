@@ -1,6 +1,7 @@
 #include "verbs/gid.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <string.h>
 
@@ -11,18 +12,26 @@ static struct in6_addr mapped(struct in_addr ipv4)
     return address;
 }
 
+/* False for another family than IPv4 and IPv6. */
+static bool address_of(const struct sockaddr *socket, struct in6_addr *address)
+{
+    if (socket && socket->sa_family == AF_INET)
+        *address = mapped(((const struct sockaddr_in *)socket)->sin_addr);
+    else if (socket && socket->sa_family == AF_INET6)
+        *address = ((const struct sockaddr_in6 *)socket)->sin6_addr;
+    else
+        return false;
+    return true;
+}
+
 void own_addresses_resolve(const char *host, struct own_addresses *own)
 {
     own->count = 0;
     struct addrinfo *found;
     if (!host || getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
         return;
-    for (const struct addrinfo *at = found; at && own->count < OWN_MAX_ADDRESSES; at = at->ai_next) {
-        if (at->ai_family == AF_INET)
-            own->list[own->count++] = mapped(((const struct sockaddr_in *)at->ai_addr)->sin_addr);
-        else if (at->ai_family == AF_INET6)
-            own->list[own->count++] = ((const struct sockaddr_in6 *)at->ai_addr)->sin6_addr;
-    }
+    for (const struct addrinfo *at = found; at && own->count < OWN_MAX_ADDRESSES; at = at->ai_next)
+        own->count += address_of(at->ai_addr, &own->list[own->count]);
     freeaddrinfo(found);
 }
 
@@ -61,6 +70,35 @@ const struct ibv_gid_entry *gid_choose(const struct ibv_gid_entry *table, size_t
             (!best || score(entry, own) > score(best, own)))
             best = entry;
     return best;
+}
+
+unsigned gid_subnet_bits(const struct ibv_gid_entry *entry)
+{
+    if (entry->gid_type == IBV_GID_TYPE_IB)
+        return GID_BITS / 2;
+    struct ifaddrs *list;
+    if (getifaddrs(&list) != 0)
+        return GID_BITS;
+    unsigned host_bits = 0;
+    for (const struct ifaddrs *at = list; at && host_bits == 0; at = at->ifa_next) {
+        struct in6_addr address;
+        struct in6_addr mask;
+        if (!address_of(at->ifa_addr, &address) || memcmp(&address, entry->gid.raw, sizeof address) != 0 ||
+            !address_of(at->ifa_netmask, &mask))
+            continue;
+        while (host_bits < GID_BITS && !(mask.s6_addr[15 - host_bits / 8] >> host_bits % 8 & 1))
+            host_bits++;
+    }
+    freeifaddrs(list);
+    return GID_BITS - host_bits;
+}
+
+unsigned gid_common_bits(const union ibv_gid *a, const union ibv_gid *b)
+{
+    unsigned bits = 0;
+    while (bits < GID_BITS && !((a->raw[bits / 8] ^ b->raw[bits / 8]) & 0x80 >> bits % 8))
+        bits++;
+    return bits;
 }
 
 const char *gid_type_name(unsigned type)

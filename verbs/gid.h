@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <stdbool.h>
 
+#define GID_BITS 128
 #define OWN_MAX_ADDRESSES 8
 
 /* The node's own IP addresses, with IPv4 ones mapped into IPv6 as they are in a GID. */
@@ -24,6 +25,10 @@ bool gid_is_own(const struct ibv_gid_entry *entry, const struct own_addresses *o
  * own address, IPv4, routable IPv6, link-local. NULL if there is none. */
 const struct ibv_gid_entry *gid_choose(const struct ibv_gid_entry *table, size_t count, unsigned port,
                                        int index, const struct own_addresses *own);
+
+/* The length of the prefix that the entry's neighbours share, with IPv4 counted as mapped. 128 if unknown. */
+unsigned gid_subnet_bits(const struct ibv_gid_entry *entry);
+unsigned gid_common_bits(const union ibv_gid *a, const union ibv_gid *b);
 
 const char *gid_type_name(unsigned type);
 void gid_format(const union ibv_gid *gid, char text[INET6_ADDRSTRLEN]);

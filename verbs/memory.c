@@ -31,7 +31,7 @@ static bool may_pass_limit(void)
             user_namespace.st_ino == FIRST_USER_NAMESPACE);
 }
 
-static uint64_t lock_limit(void)
+uint64_t memory_lock_limit(void)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY || may_pass_limit())
@@ -47,7 +47,7 @@ static void format_size(uint64_t bytes, char *text, size_t size)
 
 void memory_explain(const struct port *port, const char *what, int number, dtf_error *error)
 {
-    uint64_t limit = error && (number == ENOMEM || number == EPERM) ? lock_limit() : NO_LIMIT;
+    uint64_t limit = error && (number == ENOMEM || number == EPERM) ? memory_lock_limit() : NO_LIMIT;
     if (limit == NO_LIMIT) {
         error_format(error, DTF_RESOURCE_EXHAUSTED, "%s on %s: %s", what, port->name, strerror(number));
         return;
@@ -74,7 +74,7 @@ dtf_code memory_register(struct registry *registry, void *data, size_t size, uns
     if (size > port->device.max_mr_size)
         return refuse(registry, size, EOVERFLOW, error);
     uint64_t locked = atomic_fetch_add(&locked_bytes, size) + size;
-    bool within_share = essential || locked <= lock_limit() / 4 * 3;
+    bool within_share = essential || locked <= memory_lock_limit() / 4 * 3;
     *region = within_share ? ibv_reg_mr(port->pd, data, size, access) : NULL;
     if (!*region) {
         atomic_fetch_sub(&locked_bytes, size);

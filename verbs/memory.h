@@ -13,6 +13,9 @@ struct registry {
     _Atomic uint64_t bytes;
 };
 
+/* UINT64_MAX if the process has none. */
+uint64_t memory_lock_limit(void);
+
 /* `access` has ibv_access_flags. What isn't `essential` is refused once the process has registered three
  * quarters of its limit, so that new peers and the first slices still find room. */
 dtf_code memory_register(struct registry *registry, void *data, size_t size, unsigned access, bool essential,

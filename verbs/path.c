@@ -10,9 +10,15 @@ static bool is_ipv4(const union ibv_gid *gid)
     return IN6_IS_ADDR_V4MAPPED(&address);
 }
 
+bool path_may_exist(const struct port_address *a, const struct port_address *b)
+{
+    return a->gid_type == b->gid_type && is_ipv4(&a->gid) == is_ipv4(&b->gid);
+}
+
 dtf_code path_check(const struct port *port, const struct port_address *remote, dtf_error *error)
 {
-    if (port->gid.gid_type == remote->gid_type && is_ipv4(&port->gid.gid) == is_ipv4(&remote->gid))
+    if (path_may_exist(&(struct port_address){.gid = port->gid.gid, .gid_type = (uint8_t)port->gid.gid_type},
+                       remote))
         return DTF_OK;
     char ours[INET6_ADDRSTRLEN];
     char theirs[INET6_ADDRSTRLEN];

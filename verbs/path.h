@@ -21,6 +21,7 @@ struct path {
     uint32_t send_psn;
 };
 
+bool path_may_exist(const struct port_address *a, const struct port_address *b);
 /* Fails, naming both ports, where they can't possibly reach each other. */
 dtf_code path_check(const struct port *port, const struct port_address *remote, dtf_error *error);
 

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/suggest.h"
 #include "verbs/cm.h"
+#include "verbs/numa.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,11 +13,13 @@
 #include <string.h>
 
 #define MAX_DEVICES 256
+#define MAX_CANDIDATES 256
 
 struct search {
     const struct port_wishes *wishes;
     struct own_addresses own;
-    struct port best;  /* Found once its context is set. */
+    struct port *found; /* Not open. */
+    unsigned found_count;
     dtf_error refusal; /* Why the first port that can't be used can't. */
 };
 
@@ -45,10 +48,37 @@ bool port_is_better(const struct port *a, const struct port *b)
         return a->is_own;
     if (is_configured(a) != is_configured(b))
         return is_configured(a);
-    if (rate_of(&a->attributes) != rate_of(&b->attributes))
-        return rate_of(&a->attributes) > rate_of(&b->attributes);
+    if (a->rate != b->rate)
+        return a->rate > b->rate;
     /* The order in which devices are listed differs between hosts; their names rarely do. */
-    return strverscmp(a->name, b->name) < 0;
+    int order = strverscmp(a->name, b->name);
+    return order != 0 ? order < 0 : a->number < b->number;
+}
+
+static int compare_ports(const void *a, const void *b)
+{
+    return port_is_better(b, a) - port_is_better(a, b);
+}
+
+unsigned ports_select(struct port *ports, unsigned count, unsigned most)
+{
+    qsort(ports, count, sizeof *ports, compare_ports);
+    bool wants_address = false;
+    unsigned top_rate = 0;
+    for (unsigned i = 0; i < count; i++)
+        wants_address |= is_configured(&ports[i]);
+    for (unsigned i = 0; i < count; i++)
+        if (is_configured(&ports[i]) == wants_address)
+            top_rate = MAX(top_rate, ports[i].rate);
+    unsigned selected = 0;
+    for (unsigned i = 0; i < count; i++)
+        if (ports[i].is_own || (is_configured(&ports[i]) == wants_address && ports[i].rate == top_rate))
+            ports[selected++] = ports[i];
+    /* A slow port is only for peers that the fast ones don't reach, and not worth the place of one of those.
+     */
+    if (selected > most && most > 1 && ports[0].rate < top_rate)
+        memmove(ports, ports + 1, --selected * sizeof *ports);
+    return MIN(selected, most);
 }
 
 static void find_address(struct port *port, const struct own_addresses *own)
@@ -79,11 +109,12 @@ static void consider_port(struct search *search, struct port port, const struct 
     } else if (!gid) {
         REFUSE(search, DTF_UNAVAILABLE, "%s port %u has no GID; give its network device an address",
                port.name, port.number);
-    } else {
+    } else if (search->found_count < MAX_CANDIDATES) {
         port.gid = *gid;
+        port.rate = rate_of(&port.attributes);
+        port.context = NULL;
         find_address(&port, &search->own);
-        if (!search->best.context || port_is_better(&port, &search->best))
-            search->best = port;
+        search->found[search->found_count++] = port;
     }
 }
 
@@ -137,14 +168,11 @@ static void consider_device(struct search *search, struct ibv_device *device)
                strerror(errno));
         return;
     }
-    struct ibv_context *best_before = search->best.context;
     if (ibv_query_device(port.context, &port.device) == 0)
         consider_ports(search, &port);
     else
         REFUSE(search, DTF_UNAVAILABLE, "query %s: %s", port.name, strerror(errno));
-    struct ibv_context *loser = search->best.context == port.context ? best_before : port.context;
-    if (loser)
-        ibv_close_device(loser);
+    ibv_close_device(port.context);
 }
 
 /* Marks the devices that `list` names. */
@@ -189,11 +217,20 @@ static dtf_code search_devices(struct search *search, struct ibv_device **device
     for (size_t i = 0; i < count; i++)
         if (allowed[i])
             consider_device(search, devices[i]);
-    return search->best.context ? DTF_OK : error_copy(error, &search->refusal);
+    return search->found_count > 0 ? DTF_OK : error_copy(error, &search->refusal);
 }
 
-static dtf_code prepare(struct port *port, const struct port_wishes *wishes, dtf_error *error)
+/* Each port has a context of its own, and so its own events. */
+static dtf_code open_port(struct port *port, struct ibv_device **devices, const struct port_wishes *wishes,
+                          dtf_error *error)
 {
+    while (strcmp(ibv_get_device_name(*devices), port->name) != 0)
+        devices++;
+    port->context = ibv_open_device(*devices);
+    if (!port->context)
+        return error_set(error, DTF_UNAVAILABLE, "open %s: %s", port->name, strerror(errno));
+    port->numa_node = numa_node_of_device((*devices)->ibdev_path);
+    port->subnet_bits = gid_subnet_bits(&port->gid);
     int pkey_index = MAX(wishes->pkey_index, 0);
     if (wishes->pkey >= 0)
         pkey_index = ibv_get_pkey_index(port->context, port->number, htobe16((uint16_t)wishes->pkey));
@@ -210,23 +247,43 @@ static dtf_code prepare(struct port *port, const struct port_wishes *wishes, dtf
     return DTF_OK;
 }
 
-dtf_code port_open(const struct port_wishes *wishes, struct port *port, dtf_error *error)
+/* A port that can't be opened as wished is left out, unless it is the best. */
+static dtf_code open_selected(struct search *search, struct ibv_device **devices,
+                              struct port ports[PORTS_MAX], unsigned *count, dtf_error *error)
+{
+    unsigned selected = ports_select(search->found, search->found_count, search->wishes->most);
+    for (unsigned i = 0; i < selected; i++) {
+        struct port *port = &search->found[i];
+        dtf_code code = open_port(port, devices, search->wishes, i == 0 ? error : NULL);
+        if (code == DTF_OK)
+            ports[(*count)++] = *port;
+        else
+            port_close(port);
+        if (*count == 0)
+            return code;
+    }
+    return DTF_OK;
+}
+
+dtf_code ports_open(const struct port_wishes *wishes, struct port ports[PORTS_MAX], unsigned *count,
+                    dtf_error *error)
 {
     /* An older kernel lets fork() take pinned pages from under the card. This must precede any registration.
      */
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
         ibv_fork_init();
-    int count = 0;
-    struct ibv_device **devices = ibv_get_device_list(&count);
-    struct search search = {.wishes = wishes};
-    dtf_code code = search_devices(&search, devices, devices ? MIN((size_t)count, MAX_DEVICES) : 0, error);
+    *count = 0;
+    struct search search = {.wishes = wishes, .found = calloc(MAX_CANDIDATES, sizeof(struct port))};
+    if (!search.found)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "look for RDMA ports: out of memory");
+    int listed = 0;
+    struct ibv_device **devices = ibv_get_device_list(&listed);
+    dtf_code code = search_devices(&search, devices, devices ? MIN((size_t)listed, MAX_DEVICES) : 0, error);
+    if (code == DTF_OK)
+        code = open_selected(&search, devices, ports, count, error);
     if (devices)
         ibv_free_device_list(devices);
-    *port = search.best;
-    if (code == DTF_OK)
-        code = prepare(port, wishes, error);
-    if (code != DTF_OK)
-        port_close(port);
+    free(search.found);
     return code;
 }
 

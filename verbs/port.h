@@ -1,10 +1,12 @@
-/* Choosing a device and one of its ports, and opening it. */
+/* Choosing the ports that a node uses, and opening them. */
 #ifndef DTF_VERBS_PORT_H
 #define DTF_VERBS_PORT_H
 
 #include "verbs/gid.h"
 
 #include <dtf/error.h>
+
+#define PORTS_MAX 8
 
 /* A number below 0 leaves the choice open. */
 struct port_wishes {
@@ -14,6 +16,7 @@ struct port_wishes {
     int pkey;
     int pkey_index;
     const char *address; /* The node's own host, or NULL. */
+    unsigned most;       /* From 1 to PORTS_MAX. */
 };
 
 /* Only port_refresh changes it while it is open. */
@@ -26,18 +29,25 @@ struct port {
     struct ibv_port_attr attributes;
     struct ibv_gid_entry gid;
     uint16_t pkey_index;
-    bool is_own; /* The node's own address belongs to this port. */
+    unsigned rate;        /* In 100 Mbit/s, when it was chosen. */
+    unsigned subnet_bits; /* How much of its GID its neighbours share. */
+    int numa_node;        /* Below 0 if unknown. */
+    bool is_own;          /* The node's own address belongs to this port. */
     struct in6_addr
         address; /* Its IP address, or all zeros: InfiniBand has none unless it is the node's own. */
 };
 
-/* Opens the active port that has the node's own address, else the fastest one. Wishes that name something
- * that doesn't exist are DTF_INVALID_ARGUMENT; a machine with no usable port is DTF_UNAVAILABLE. */
-dtf_code port_open(const struct port_wishes *wishes, struct port *port, dtf_error *error);
+/* Opens the ports that ports_select takes of the active ones. Wishes that name something that doesn't exist
+ * are DTF_INVALID_ARGUMENT; a machine with no usable port is DTF_UNAVAILABLE. */
+dtf_code ports_open(const struct port_wishes *wishes, struct port ports[PORTS_MAX], unsigned *count,
+                    dtf_error *error);
 void port_close(struct port *port);
 
 /* Whether `a` is a better choice than `b`. */
 bool port_is_better(const struct port *a, const struct port *b);
+/* Moves to the front, best first, up to `most` of the port that has the node's own address and the fastest
+ * ones. Returns how many. */
+unsigned ports_select(struct port *ports, unsigned count, unsigned most);
 
 /* Reads `attributes` and the GID's index again: a LID is reassigned, the MTU follows the network device's,
  * and an address that is added again may land elsewhere in the table. */

@@ -154,7 +154,7 @@ bool queue_pair_stop(struct queue_pair *pair)
 void queue_pair_destroy(struct queue_pair *pair)
 {
     if (pair->qp)
-        banks_leave(pair->bank, pair->qp);
+        banks_leave(pair->bank, pair->qp, pair->has_left_reset);
     if (pair->messages)
         memory_free(pair->registry, pair->messages);
     free(pair);
@@ -228,5 +228,7 @@ const char *queue_pair_take_event(const struct port *port, bool *gone)
         pair->events->on_failed(pair->events, drained ? "the queue pair failed" : ibv_event_type_str(type));
     }
     bool ends_all = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR;
+    if (type == IBV_EVENT_PORT_ERR && event.element.port_num == port->number)
+        return "the port went down";
     return ends_all ? ibv_event_type_str(type) : NULL;
 }

@@ -32,7 +32,7 @@ dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
                            const struct queue_pair_settings *settings, struct queue_pair_events *events,
                            struct queue_pair **pair, dtf_error *error);
 /* Once only: not every device takes a queue pair back through RESET. On RoCE it blocks for up to a second if
- * the other end's address doesn't resolve. */
+ * the other end's address hasn't been resolved. */
 dtf_code queue_pair_connect(struct queue_pair *pair, const struct path *path, dtf_error *error);
 /* Moves it to the error state. Writes may still be landing. True if on_drained is still to be waited for. */
 bool queue_pair_stop(struct queue_pair *pair);
@@ -50,7 +50,7 @@ dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, 
                          const void *message, size_t size, bool report, dtf_error *error);
 
 /* Hands one of the port's asynchronous events, if there is one, to its queue pair. Returns the name of an
- * event after which no queue pair of the device works, else NULL. Once it sets `gone`, the device's
+ * event after which no queue pair of the port works, else NULL. Once it sets `gone`, the device's
  * descriptors stay readable for ever. */
 const char *queue_pair_take_event(const struct port *port, bool *gone);
 

@@ -108,6 +108,16 @@ typedef struct dtf_peer_counters {
     uint64_t reconnects;
 } dtf_peer_counters;
 
+/* One of this end's ports, as a session uses it. */
+typedef struct dtf_rail_counters {
+    uint32_t struct_size;
+    uint32_t in_use;     /* 1 if it carries the session now. */
+    const char *name;    /* As in "mlx5_0:1". Valid until `destroy`. */
+    uint64_t bytes_sent; /* Payloads and the protocol's own messages, also those that were sent again. */
+    uint64_t bytes_received;
+    uint64_t faults;
+} dtf_rail_counters;
+
 typedef struct dtf_plugin_counters {
     uint32_t struct_size;
     uint64_t registrations;    /* Made since the start, temporary ones too. */
@@ -126,7 +136,8 @@ typedef struct dtf_plugin_host {
     /* Runs once for each `accept`. Carry `answer`, or the error, back to the peer's `finish`. If `peer` is
      * set, it is a new session and the host must close it; if not, `peer_context` is not used again. */
     void (*on_answer)(void *peer_context, const dtf_error *error, dtf_bytes answer, dtf_peer *peer);
-    /* Traffic has passed both ways. `path` describes the connection for a log. */
+    /* Traffic has passed both ways. `path` describes the connection for a log. Runs again each time that the
+     * session has moved to a new connection. */
     void (*on_peer_up)(void *peer_context, const char *path);
     /* The session is over, or never came up. Runs at most once, before its fetches fail with the same error.
      * A peer that closed, died or froze is DTF_UNAVAILABLE. Later fetches fail too. The handle stays valid
@@ -209,6 +220,9 @@ typedef struct dtf_plugin_ops {
     /* The caller sets struct_size, and no more than that is written. */
     void (*peer_counters)(dtf_peer *peer, dtf_peer_counters *counters);
     void (*plugin_counters)(dtf_plugin *plugin, dtf_plugin_counters *counters);
+
+    /* Optional. Rails count from 0; past the last it returns 0 and writes nothing. */
+    int (*rail_counters)(dtf_peer *peer, uint32_t rail, dtf_rail_counters *counters);
 } dtf_plugin_ops;
 
 /* The one symbol that a plugin exports. */

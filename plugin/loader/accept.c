@@ -133,7 +133,8 @@ void accept_on_answer(void *context, const dtf_error *error, dtf_bytes answer, d
         error_format(&failure, DTF_UNAVAILABLE, "%s is stopping", router->task);
         error = &failure;
         failure_kind = HANDSHAKE_REFUSAL;
-    } else if (error) {
+    } else if (error && error->code != DTF_ABORTED && !route_is_up(route)) {
+        /* An offer to carry on a session says nothing about the transport. */
         route_note_grpc(route, error->message);
     }
     if (error)

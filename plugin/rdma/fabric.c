@@ -2,61 +2,34 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "plugin/rdma/endpoint.h"
+#include "verbs/numa.h"
 
 #include <stdlib.h>
 
 #define MIN_QUEUE_DEPTH 16
 #define MAX_QUEUE_DEPTH 16384
-/* Enough batches to empty a completion queue of what a peer sent before it went. */
-#define MAX_CATCH_UP_POLLS 64
+/* Memory is registered once for each rail, and each time counts against the locked-memory limit. */
+#define LOCKED_BYTES_PER_RAIL (64 * MIB)
+
+_Static_assert(PORTS_MAX == WIRE_MAX_RAILS, "a port is a rail");
 
 const char link_name[] = "rdma";
 
-static bool poll_completions(struct loop_poller *poller)
+static bool poll_rails(struct loop_poller *poller)
 {
     struct link *link = CONTAINER_OF(poller, struct link, poller);
-    unsigned count = banks_poll(link->banks);
-    if (count > 0)
-        counter_add(&link->completions, count);
-    return count > 0;
+    bool busy = false;
+    for (unsigned i = 0; i < link->rail_count; i++)
+        busy |= rail_poll(&link->rails[i]);
+    return busy;
 }
 
-static void arm_completions(struct loop_poller *poller)
+static void arm_rails(struct loop_poller *poller)
 {
-    banks_arm(CONTAINER_OF(poller, struct link, poller)->banks);
-}
-
-static void on_completion_event(struct loop_watch *watch)
-{
-    banks_acknowledge(CONTAINER_OF(watch, struct link, completions_watch)->banks);
-}
-
-/* News of a failure must not overtake the frames, and the more telling errors, that came before it. */
-static void catch_up(struct link *link)
-{
-    for (int i = 0; i < MAX_CATCH_UP_POLLS && poll_completions(&link->poller); i++)
-        continue;
-}
-
-static void on_device_event(struct loop_watch *watch)
-{
-    struct link *link = CONTAINER_OF(watch, struct link, events_watch);
-    catch_up(link);
-    bool gone = false;
-    const char *fatal = queue_pair_take_event(&link->port, &gone);
-    if (gone) {
-        loop_unwatch(link->loop, link->port.context->async_fd);
-        loop_unwatch(link->loop, banks_fd(link->banks));
-    }
-    if (fatal)
-        sessions_break_all(link, fatal);
-}
-
-static void on_cm_event(struct loop_watch *watch)
-{
-    struct link *link = CONTAINER_OF(watch, struct link, cm_watch);
-    catch_up(link);
-    cm_take_event(link->cm);
+    struct link *link = CONTAINER_OF(poller, struct link, poller);
+    for (unsigned i = 0; i < link->rail_count; i++)
+        banks_arm(link->rails[i].banks);
 }
 
 static void read_options(struct link *link, struct options *options, struct port_wishes *wishes,
@@ -64,12 +37,14 @@ static void read_options(struct link *link, struct options *options, struct port
 {
     static const char *const mtus[] = {"4096", "2048", "1024", "512", "256", NULL};
     wishes->devices = options_text(options, "devices");
+    int affordable = (int)MIN(MAX(memory_lock_limit() / LOCKED_BYTES_PER_RAIL, 1), PORTS_MAX);
+    wishes->most = (unsigned)options_number(options, "rails", 1, PORTS_MAX, affordable);
     wishes->port = options_number(options, "port", 1, UINT8_MAX, -1);
     wishes->gid_index = options_number(options, "gid_index", 0, UINT8_MAX, -1);
     wishes->pkey = options_number(options, "pkey", 1, UINT16_MAX, -1);
     wishes->pkey_index = options_number(options, "pkey_index", 0, UINT16_MAX, -1);
     link->most_mtu = IBV_MTU_4096 - options_choice(options, "mtu", mtus);
-    link->lane_count = (unsigned)options_number(options, "queue_pairs", 1, WIRE_MAX_LANES, 1);
+    link->pair_count = (unsigned)options_number(options, "queue_pairs", 1, ENDPOINT_MAX_PAIRS, 1);
     link->connect = options_choice(options, "connect", (const char *const[]){"auto", "cm", "direct", NULL});
     *share_receives =
         !options_choice(options, "shared_receives", (const char *const[]){"true", "false", NULL});
@@ -84,16 +59,32 @@ static void read_options(struct link *link, struct options *options, struct port
     settings->retry_count = (uint8_t)options_number(options, "retry_count", 0, 7, 6);
 }
 
-static dtf_code listen_with_cm(struct link *link, const struct port_wishes *wishes, dtf_error *error)
+static dtf_code listen_with_cm(const struct link *link, struct rail *rail, const struct port_wishes *wishes,
+                               dtf_error *error)
 {
+    if (link->connect == CONNECT_CM)
+        return rail_listen(rail, error);
     /* librdmacm chooses the GID and the partition itself, so it is not used against a wish for either. */
-    bool suits = link->port.is_own && wishes->gid_index < 0 && wishes->pkey < 0 && wishes->pkey_index < 0;
-    if (link->connect == CONNECT_DIRECT || (link->connect == CONNECT_AUTO && !suits))
-        return DTF_OK;
-    dtf_code code = cm_open(&link->port, sessions_admit, link, &link->cm, error);
-    if (code != DTF_OK)
-        return link->connect == CONNECT_CM ? code : DTF_OK;
-    return loop_watch(link->loop, cm_fd(link->cm), &link->cm_watch, error);
+    if (link->connect == CONNECT_AUTO && rail->port.is_own && wishes->gid_index < 0 && wishes->pkey < 0 &&
+        wishes->pkey_index < 0)
+        rail_listen(rail, NULL);
+    return DTF_OK;
+}
+
+static void take_ports(struct link *link, const struct port *ports)
+{
+    link->traits.max_write = UINT32_MAX;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        link->rails[i] = (struct rail){.loop = link->loop, .port = ports[i]};
+        link->settings.depth = MIN(link->settings.depth, (unsigned)ports[i].device.max_qp_wr);
+        link->traits.max_write = MIN(link->traits.max_write, ports[i].attributes.max_msg_sz);
+        link->spans_numa_nodes |= ports[i].numa_node != ports[0].numa_node;
+    }
+    link->traits.queue_depth = link->settings.depth;
+    /* Where libibverbs guards against fork(), it takes registered pages out of the child. That is harmless
+     * for memory set aside for transfers, but not for a part of someone's heap. And to register a piece on
+     * several rails takes longer than to copy it. */
+    link->traits.registers_briefly = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED && link->rail_count == 1;
 }
 
 static dtf_code open_fabric(struct link *link, struct options *options, const char *address, dtf_error *error)
@@ -101,26 +92,20 @@ static dtf_code open_fabric(struct link *link, struct options *options, const ch
     struct port_wishes wishes = {.address = address};
     struct banks_shape shape = {.receive_count = WIRE_WINDOW, .receive_size = WIRE_FRAME_SIZE};
     read_options(link, options, &wishes, &shape.share_receives);
+    struct port ports[PORTS_MAX];
     dtf_code code = options_finish(options, error);
     if (code == DTF_OK)
-        code = port_open(&wishes, &link->port, error);
+        code = ports_open(&wishes, ports, &link->rail_count, error);
     if (code != DTF_OK)
         return code;
-
-    const struct port *port = &link->port;
-    shape.send_depth = link->settings.depth = MIN(link->settings.depth, (unsigned)port->device.max_qp_wr);
-    /* Where libibverbs guards against fork(), it takes registered pages out of the child. That is harmless
-     * for memory set aside for transfers, but not for a part of someone's heap. */
-    link->traits = (struct link_traits){.queue_depth = link->settings.depth,
-                                        .max_write = port->attributes.max_msg_sz,
-                                        .registers_briefly = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED};
-    link->registry.port = port;
-    code = banks_create(&link->registry, shape, &link->banks, error);
-    if (code == DTF_OK)
-        code = loop_watch(link->loop, banks_fd(link->banks), &link->completions_watch, error);
-    if (code == DTF_OK)
-        code = loop_watch(link->loop, port->context->async_fd, &link->events_watch, error);
-    return code == DTF_OK ? listen_with_cm(link, &wishes, error) : code;
+    take_ports(link, ports);
+    shape.send_depth = link->settings.depth;
+    for (unsigned i = 0; i < link->rail_count && code == DTF_OK; i++) {
+        code = rail_open(&link->rails[i], shape, error);
+        if (code == DTF_OK)
+            code = listen_with_cm(link, &link->rails[i], &wishes, error);
+    }
+    return code;
 }
 
 dtf_code link_create(struct loop *loop, struct options *options, const char *address, struct link **created,
@@ -130,10 +115,7 @@ dtf_code link_create(struct loop *loop, struct options *options, const char *add
     if (!link)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the RDMA link: out of memory");
     link->loop = loop;
-    link->poller = (struct loop_poller){poll_completions, arm_completions};
-    link->completions_watch.readable = on_completion_event;
-    link->events_watch.readable = on_device_event;
-    link->cm_watch.readable = on_cm_event;
+    link->poller = (struct loop_poller){poll_rails, arm_rails};
     dtf_code code = open_fabric(link, options, address, error);
     if (code == DTF_OK)
         *created = link;
@@ -144,11 +126,8 @@ dtf_code link_create(struct loop *loop, struct options *options, const char *add
 
 void link_destroy(struct link *link)
 {
-    if (link->cm)
-        cm_close(link->cm);
-    if (link->banks)
-        banks_destroy(link->banks);
-    port_close(&link->port);
+    for (unsigned i = 0; i < link->rail_count; i++)
+        rail_close(&link->rails[i]);
     free(link);
 }
 
@@ -164,10 +143,27 @@ const struct link_traits *link_traits(const struct link *link)
 
 void link_counters(struct link *link, dtf_plugin_counters *counters)
 {
-    counters->registrations = atomic_load(&link->registry.made);
-    counters->registered_bytes = atomic_load(&link->registry.bytes);
     counters->doorbells = counter_read(&link->doorbells);
-    counters->completions = counter_read(&link->completions);
+    for (struct rail *rail = link->rails; rail < link->rails + link->rail_count; rail++) {
+        counters->registrations += atomic_load(&rail->registry.made);
+        counters->registered_bytes += atomic_load(&rail->registry.bytes);
+        counters->completions += counter_read(&rail->completions);
+    }
+}
+
+const char *link_rail_name(const struct link *link, unsigned rail)
+{
+    return rail < link->rail_count ? link->rails[rail].name : NULL;
+}
+
+/* A region is taken to be where its middle is. */
+static rail_set rails_near(const struct link *link, const char *data, size_t size)
+{
+    int node = link->spans_numa_nodes ? numa_node_of_memory(data + size / 2) : -1;
+    rail_set near = 0;
+    for (unsigned i = 0; node >= 0 && i < link->rail_count; i++)
+        near |= (link->rails[i].port.numa_node == node) << i;
+    return near;
 }
 
 dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
@@ -177,14 +173,25 @@ dtf_code link_register(struct link *link, void *data, size_t size, unsigned acce
     unsigned flags = IBV_ACCESS_RELAXED_ORDERING;
     if (access & DTF_ACCESS_RECEIVE)
         flags |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-    struct ibv_mr *region;
-    dtf_code code = memory_register(&link->registry, data, size, flags, essential, &region, error);
-    if (code == DTF_OK)
-        *memory = (struct link_memory){region, region->lkey, region->rkey};
-    return code;
+    *memory = (struct link_memory){0};
+    for (unsigned i = 0; i < link->rail_count; i++, memory->rail_count++) {
+        struct ibv_mr *region;
+        dtf_code code =
+            memory_register(&link->rails[i].registry, data, size, flags, essential, &region, error);
+        if (code != DTF_OK) {
+            link_unregister(link, memory);
+            return code;
+        }
+        memory->handles[i] = region;
+        memory->local_keys[i] = region->lkey;
+        memory->remote_keys[i] = region->rkey;
+    }
+    memory->near = rails_near(link, data, size);
+    return DTF_OK;
 }
 
-void link_unregister(struct link *link, struct link_memory memory)
+void link_unregister(struct link *link, const struct link_memory *memory)
 {
-    memory_unregister(&link->registry, memory.handle);
+    for (unsigned i = 0; i < memory->rail_count; i++)
+        memory_unregister(&link->rails[i].registry, memory->handles[i]);
 }

@@ -1,10 +1,7 @@
-/* A session's queue pairs, from the handshake to their destruction.
- *
- * The handshake always carries the queue pairs' parameters. Where both ends have librdmacm, the offering end
- * dials each lane, and the path that this finds is used instead. If that fails, it starts over with an offer
- * that leaves librdmacm out. */
-#include "plugin/rdma/endpoint.h"
+/* A connection's lanes together, from the handshake to their destruction. */
 #include "plugin/rdma/fabric.h"
+#include "plugin/rdma/lane.h"
+#include "plugin/rdma/pairing.h"
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -13,301 +10,231 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define DIAL_TIMEOUT_NS (4 * NS_PER_S)
 /* For a device that doesn't report a stopped queue pair's last receive. */
 #define DRAIN_TIMEOUT_NS (100 * NS_PER_MS)
-
-enum session_state {
-    SESSION_OFFERED,
-    SESSION_DIALLING,
-    SESSION_CONNECTED,
-    SESSION_CLOSING
-};
-
-struct lane {
-    struct link_session *session;
-    unsigned index;
-    struct queue_pair *pair;
-    struct queue_pair_events events;
-    struct cm_call call;
-    bool has_path;
-    bool draining;
-};
+/* How long the loop waits for addresses to resolve. A lane that takes longer may miss the first HELLO, and
+ * must wait for it to be sent again. */
+#define RESOLVE_PATIENCE_NS (20 * NS_PER_MS)
 
 struct link_session {
     struct link *link;
-    LIST_ENTRY(link_session) entry;
     struct link_events *events;
-    enum session_state state;
-    bool answered_by_us;
-    uint8_t token[WIRE_TOKEN_SIZE];
+    struct link_history *history; /* NULL at the answering end. */
     struct endpoint ours;
     struct endpoint theirs;
-    enum ibv_mtu mtu;
-    unsigned dialling; /* The lanes that aren't established yet. */
+    lane_set lane_set;
+    struct lane *lanes[WIRE_MAX_LANES];
+    struct link_ends ends[WIRE_MAX_LANES];
     /* Set for the session's whole life, so that moving it can't fail. */
-    struct loop_timer timer;
-    struct lane lanes[WIRE_MAX_LANES];
+    struct loop_timer closing;
+    uint64_t drain_by;
 };
 
-static bool uses_cm(const struct link_session *session)
+static void destroy_lanes(struct link_session *session, lane_set lanes)
 {
-    return session->ours.cm_service && session->theirs.cm_service;
-}
-
-static void break_session(struct link_session *session, const char *cause)
-{
-    if (session->state == SESSION_CLOSING)
-        return;
-    dtf_error error;
-    error_format(&error, DTF_UNAVAILABLE, "%s",
-                 port_is_active(&session->link->port) ? cause : "the port is down");
-    session->events->on_broken(session->events, &error);
-}
-
-void sessions_break_all(struct link *link, const char *cause)
-{
-    struct link_session *session;
-    LIST_FOREACH(session, &link->sessions, entry)
-        break_session(session, cause);
-}
-
-static void on_message(struct queue_pair_events *events, const void *data, size_t size)
-{
-    struct lane *lane = CONTAINER_OF(events, struct lane, events);
-    if (lane->session->state != SESSION_CLOSING)
-        lane->session->events->on_frame(lane->session->events, lane->index, data, size);
-}
-
-static void on_sent(struct queue_pair_events *events, unsigned writes)
-{
-    struct lane *lane = CONTAINER_OF(events, struct lane, events);
-    if (lane->session->state != SESSION_CLOSING)
-        lane->session->events->on_sent(lane->session->events, lane->index, writes);
-}
-
-static void on_failed(struct queue_pair_events *events, const char *cause)
-{
-    break_session(CONTAINER_OF(events, struct lane, events)->session, cause);
-}
-
-static void set_timer(struct link_session *session, uint64_t delay)
-{
-    struct loop *loop = session->link->loop;
-    loop_set_timer(loop, &session->timer, delay == CLOCK_NEVER ? delay : loop_now(loop) + delay);
-}
-
-/* Even with nothing to wait for, the queue pairs go in a later turn, whose poll takes their last receives. */
-static void time_closing(struct link_session *session)
-{
-    bool draining = false;
-    for (unsigned i = 0; i < session->ours.lane_count; i++)
-        draining |= session->lanes[i].draining;
-    set_timer(session, draining ? DRAIN_TIMEOUT_NS : 1);
-}
-
-static void on_drained(struct queue_pair_events *events)
-{
-    struct lane *lane = CONTAINER_OF(events, struct lane, events);
-    lane->draining = false;
-    if (lane->session->state == SESSION_CLOSING)
-        time_closing(lane->session);
+    FOR_EACH_LANE(lane, lanes)
+        lane_destroy(session->lanes[lane]);
+    session->lane_set &= ~lanes;
 }
 
 static void free_session(struct link_session *session)
 {
-    for (unsigned i = 0; i < WIRE_MAX_LANES && session->lanes[i].pair; i++) {
-        queue_pair_destroy(session->lanes[i].pair);
-        cm_hang_up(&session->lanes[i].call);
-    }
-    loop_clear_timer(session->link->loop, &session->timer);
-    LIST_REMOVE(session, entry);
+    destroy_lanes(session, session->lane_set);
+    loop_clear_timer(session->link->loop, &session->closing);
     free(session);
+}
+
+static void on_closing_timer(struct loop_timer *timer)
+{
+    struct link_session *session = CONTAINER_OF(timer, struct link_session, closing);
+    struct loop *loop = session->link->loop;
+    bool draining = false;
+    bool busy = false;
+    FOR_EACH_LANE(lane, session->lane_set) {
+        draining |= session->lanes[lane]->draining;
+        busy |= lane_is_busy(session->lanes[lane]);
+    }
+    if (draining && loop_now(loop) < session->drain_by) {
+        loop_set_timer(loop, timer, session->drain_by);
+    } else if (busy) {
+        loop_set_timer(loop, timer, loop_now(loop) + RESOLVE_PATIENCE_NS);
+    } else {
+        struct link_events *events = session->events;
+        free_session(session);
+        events->on_closed(events);
+    }
 }
 
 void link_close(struct link_session *session)
 {
-    session->state = SESSION_CLOSING;
-    for (unsigned i = 0; i < session->ours.lane_count; i++)
-        session->lanes[i].draining = queue_pair_stop(session->lanes[i].pair);
-    time_closing(session);
+    struct loop *loop = session->link->loop;
+    FOR_EACH_LANE(lane, session->lane_set)
+        lane_stop(session->lanes[lane], &session->closing);
+    session->drain_by = loop_now(loop) + DRAIN_TIMEOUT_NS;
+    /* Even with nothing to wait for, the queue pairs go in a later turn, whose poll takes their last
+     * receives. */
+    loop_set_timer(loop, &session->closing, loop_now(loop) + 1);
 }
 
-static dtf_code connect_directly(struct lane *lane, dtf_error *error)
+static struct endpoint_rail describe_rail(const struct link *link, struct rail *rail)
 {
-    const struct link_session *session = lane->session;
-    const struct port *port = &session->link->port;
-    struct path path = {.route = path_route(port, &session->theirs.port),
-                        .mtu = session->mtu,
-                        .pkey_index = port->pkey_index,
-                        .remote_qp = session->theirs.lanes[lane->index].qp_number,
-                        .receive_psn = session->theirs.lanes[lane->index].first_psn,
-                        .send_psn = session->ours.lanes[lane->index].first_psn};
-    return queue_pair_connect(lane->pair, &path, error);
+    const struct port *port = &rail->port;
+    port_refresh(&rail->port);
+    return (struct endpoint_rail){.port = {port->gid.gid, (uint8_t)port->gid.gid_type, port->attributes.lid,
+                                           MIN(port->attributes.active_mtu, link->most_mtu)},
+                                  .rate = (uint16_t)port->rate,
+                                  .subnet_bits = (uint8_t)port->subnet_bits,
+                                  .is_own = port->is_own,
+                                  .is_active = port->attributes.state == IBV_PORT_ACTIVE,
+                                  .cm_address = port->address,
+                                  .cm_service = rail->cm ? cm_service(rail->cm) : 0};
 }
 
-static dtf_code on_path(struct cm_call *call, const struct path *found, dtf_error *error)
-{
-    struct lane *lane = CONTAINER_OF(call, struct lane, call);
-    struct link_session *session = lane->session;
-    if (session->state == SESSION_CLOSING || found->remote_qp != session->theirs.lanes[lane->index].qp_number)
-        return error_set(error, DTF_UNAVAILABLE,
-                         "librdmacm reached another queue pair than the handshake named");
-    lane->has_path = true;
-    struct path path = *found;
-    path.mtu = session->mtu = MIN(session->mtu, found->mtu);
-    return queue_pair_connect(lane->pair, &path, error);
-}
-
-static void report_connected(struct link_session *session)
-{
-    session->state = SESSION_CONNECTED;
-    set_timer(session, CLOCK_NEVER);
-    session->events->on_connected(session->events);
-}
-
-static void on_established(struct cm_call *call)
-{
-    struct link_session *session = CONTAINER_OF(call, struct lane, call)->session;
-    if (session->state == SESSION_DIALLING && --session->dialling == 0)
-        report_connected(session);
-}
-
-static void fail_call(struct link_session *session, const char *cause)
-{
-    if (session->state == SESSION_DIALLING && session->link->connect == CONNECT_AUTO)
-        session->events->on_start_over(session->events);
-    else
-        break_session(session, cause);
-}
-
-static void on_call_ended(struct cm_call *call, const char *cause)
-{
-    cm_hang_up(call);
-    fail_call(CONTAINER_OF(call, struct lane, call)->session, cause);
-}
-
-static void dial(struct link_session *session)
-{
-    dtf_error error;
-    session->state = SESSION_DIALLING;
-    session->dialling = session->ours.lane_count;
-    set_timer(session, DIAL_TIMEOUT_NS);
-    for (unsigned i = 0; i < session->ours.lane_count && session->state == SESSION_DIALLING; i++) {
-        struct cm_call *call = &session->lanes[i].call;
-        memcpy(call->ticket, session->token, WIRE_TOKEN_SIZE);
-        call->ticket[WIRE_TOKEN_SIZE] = (uint8_t)i;
-        if (cm_dial(session->link->cm, call, &session->theirs.cm_address, session->theirs.cm_service,
-                    &error) != DTF_OK)
-            fail_call(session, error.message);
-    }
-}
-
-static void on_timer(struct loop_timer *timer)
-{
-    struct link_session *session = CONTAINER_OF(timer, struct link_session, timer);
-    struct link_events *events = session->events;
-    if (session->state == SESSION_CLOSING) {
-        free_session(session);
-        events->on_closed(events);
-    } else if (session->state == SESSION_DIALLING) {
-        fail_call(session, "librdmacm got no answer; check that the fabric connects the two");
-    } else if (uses_cm(session)) {
-        dial(session);
-    } else {
-        report_connected(session);
-    }
-}
-
-struct cm_call *sessions_admit(void *context, const uint8_t ticket[CM_TICKET_SIZE])
-{
-    struct link *link = context;
-    unsigned index = ticket[WIRE_TOKEN_SIZE];
-    struct link_session *session;
-    LIST_FOREACH(session, &link->sessions, entry)
-        if (session->answered_by_us && session->state == SESSION_CONNECTED &&
-            wire_token_matches(session->token, (dtf_bytes){ticket, WIRE_TOKEN_SIZE}))
-            break;
-    if (!session || index >= session->ours.lane_count || !uses_cm(session) || session->lanes[index].has_path)
-        return NULL;
-    return &session->lanes[index].call;
-}
-
-static dtf_code add_lane(struct link_session *session, unsigned index, dtf_error *error)
-{
-    struct link *link = session->link;
-    struct lane *lane = &session->lanes[index];
-    *lane = (struct lane){
-        .session = session,
-        .index = index,
-        .events = {on_message, on_sent, on_failed, on_drained},
-        .call = {.on_path = on_path, .on_established = on_established, .on_ended = on_call_ended}};
-    dtf_code code =
-        queue_pair_create(link->banks, &link->registry, &link->settings, &lane->events, &lane->pair, error);
-    if (code != DTF_OK)
-        return code;
-    lane->call.qp_number = session->ours.lanes[index].qp_number = queue_pair_number(lane->pair);
-    /* It only has to differ from that of an earlier queue pair with this number, whose packets may linger. */
-    session->ours.lanes[index].first_psn = (uint32_t)clock_now() & ENDPOINT_NUMBER_MASK;
-    return DTF_OK;
-}
-
-static dtf_code new_session(struct link *link, struct link_events *events, unsigned lane_count,
+static dtf_code new_session(struct link *link, struct link_events *events, unsigned pair_count,
                             struct link_session **created, dtf_error *error)
 {
-    const struct port *port = &link->port;
-    port_refresh(&link->port);
     struct link_session *session = calloc(1, sizeof *session);
-    if (!session || !loop_set_timer(link->loop, &session->timer, CLOCK_NEVER)) {
+    if (!session || !loop_set_timer(link->loop, &session->closing, CLOCK_NEVER)) {
         free(session);
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     }
     session->link = link;
     session->events = events;
-    session->timer.fire = on_timer;
-    session->ours =
-        (struct endpoint){.port = {port->gid.gid, (uint8_t)port->gid.gid_type, port->attributes.lid,
-                                   MIN(port->attributes.active_mtu, link->most_mtu)},
-                          .cm_address = port->address,
-                          .cm_service = link->cm ? cm_service(link->cm) : 0,
-                          .lane_count = lane_count};
-    LIST_INSERT_HEAD(&link->sessions, session, entry);
-    for (unsigned i = 0; i < lane_count; i++) {
-        dtf_code code = add_lane(session, i, error);
-        if (code != DTF_OK) {
-            free_session(session);
-            return code;
-        }
+    session->closing.fire = on_closing_timer;
+    session->ours.pair_count = (uint8_t)pair_count;
+    session->ours.rail_count = (uint8_t)link->rail_count;
+    bool any_is_active = false;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        session->ours.rails[i] = describe_rail(link, &link->rails[i]);
+        any_is_active |= session->ours.rails[i].is_active;
+    }
+    if (!any_is_active) {
+        free_session(session);
+        return error_set(error, DTF_UNAVAILABLE, "%s port %u is down; check its link with `rdma link`",
+                         link->rails[0].port.name, link->rails[0].port.number);
     }
     *created = session;
     return DTF_OK;
 }
 
-dtf_code link_offer(struct link *link, struct link_events *events, bool again, struct writer *offer,
-                    struct link_session **session, dtf_error *error)
+static lane_set lanes_of(const struct link_session *session, unsigned offered_rail)
 {
-    dtf_code code = new_session(link, events, link->lane_count, session, error);
-    if (code != DTF_OK)
-        return code;
-    if (again)
-        (*session)->ours.cm_service = 0;
-    endpoint_write(offer, &(*session)->ours);
+    unsigned count = session->ours.pair_count;
+    return (LANE_BIT(count) - 1) << offered_rail * count;
+}
+
+static dtf_code add_lanes(struct link_session *session, unsigned our_rail, unsigned offered_rail,
+                          dtf_error *error)
+{
+    struct link *link = session->link;
+    struct endpoint_rail *ours = &session->ours.rails[our_rail];
+    FOR_EACH_LANE(lane, lanes_of(session, offered_rail)) {
+        dtf_code code = lane_create(&link->rails[our_rail], &link->settings, session->events, lane,
+                                    &session->lanes[lane], error);
+        if (code != DTF_OK) {
+            destroy_lanes(session, session->lane_set & lanes_of(session, offered_rail));
+            ours->in_use = false;
+            return code;
+        }
+        session->lane_set |= LANE_BIT(lane);
+        unsigned pair = lane % session->ours.pair_count;
+        ours->pairs[pair].qp_number = queue_pair_number(session->lanes[lane]->pair);
+        /* It only has to differ from that of an earlier queue pair with this number, whose packets may
+         * linger. */
+        ours->pairs[pair].first_psn = (uint32_t)clock_now() & ENDPOINT_NUMBER_MASK;
+    }
     return DTF_OK;
 }
 
-static dtf_code meet(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE], dtf_error *error)
+/* For the rails in use. One that has no room for them is left out. Frees the session if none is left. */
+static dtf_code add_all_lanes(struct link_session *session, dtf_error *error)
 {
-    memcpy(session->token, token, WIRE_TOKEN_SIZE);
-    session->mtu = MIN(session->ours.port.mtu, session->theirs.port.mtu);
-    if (session->theirs.lane_count != session->ours.lane_count)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "the answer has another count of queue pairs than the offer");
-    if (session->link->connect == CONNECT_CM && !uses_cm(session))
-        return error_set(error, DTF_FAILED_PRECONDITION, "\"connect\" is \"cm\" at one end only");
-    dtf_code code = path_check(&session->link->port, &session->theirs.port, error);
-    for (unsigned i = 0; code == DTF_OK && !uses_cm(session) && i < session->ours.lane_count; i++)
-        code = connect_directly(&session->lanes[i], error);
+    dtf_code code = DTF_UNAVAILABLE;
+    for (unsigned i = 0; i < session->ours.rail_count; i++)
+        if (session->ours.rails[i].in_use)
+            code = add_lanes(session, i, session->history ? i : session->ours.rails[i].partner, error);
+    if (session->lane_set)
+        return DTF_OK;
+    free_session(session);
     return code;
+}
+
+dtf_code link_offer(struct link *link, struct link_events *events, struct link_history *history,
+                    struct writer *offer, struct link_session **offered, dtf_error *error)
+{
+    struct link_session *session;
+    dtf_code code = new_session(link, events, link->pair_count, &session, error);
+    if (code != DTF_OK)
+        return code;
+    session->history = history;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        struct endpoint_rail *rail = &session->ours.rails[i];
+        rail->in_use = rail->is_active;
+        rail->reached = history->reached[i];
+        rail->missed = history->missed[i];
+        if ((history->dial_failed & ~history->dial_worked) >> i & 1)
+            rail->cm_service = 0;
+    }
+    code = add_all_lanes(session, error);
+    if (code != DTF_OK)
+        return code;
+    endpoint_write(offer, &session->ours);
+    *offered = session;
+    return DTF_OK;
+}
+
+/* Checks the answer's pairs, which at the offering end are the peer's word, and gives their lanes. */
+static dtf_code meet(struct link_session *session, lane_set *paired, dtf_error *error)
+{
+    bool offered = session->history != NULL;
+    const struct endpoint *offer = offered ? &session->ours : &session->theirs;
+    const struct endpoint *answer = offered ? &session->theirs : &session->ours;
+    *paired = 0;
+    for (uint8_t i = 0; i < answer->rail_count && answer->pair_count == offer->pair_count; i++) {
+        const struct endpoint_rail *rail = &answer->rails[i];
+        lane_set lanes = rail->in_use ? lanes_of(session, rail->partner) : 0;
+        if (lanes && (!offer->rails[rail->partner].in_use || (lanes & *paired)))
+            return error_set(error, DTF_INVALID_ARGUMENT, "the answer pairs a rail that was not offered");
+        if (lanes && session->link->connect == CONNECT_CM &&
+            !rails_use_cm(rail, &offer->rails[rail->partner]))
+            return error_set(error, DTF_FAILED_PRECONDITION, "\"connect\" is \"cm\" at one end only");
+        *paired |= lanes;
+        FOR_EACH_LANE(lane, lanes)
+            session->ends[lane] =
+                offered ? (struct link_ends){rail->partner, i} : (struct link_ends){i, rail->partner};
+    }
+    return *paired
+               ? DTF_OK
+               : error_set(error, DTF_INVALID_ARGUMENT, "the answer's queue pairs don't match the offer's");
+}
+
+static dtf_code connect_lanes(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE],
+                              dtf_error *error)
+{
+    lane_set paired;
+    dtf_code code = meet(session, &paired, error);
+    if (code != DTF_OK)
+        return code;
+    destroy_lanes(session, session->lane_set & ~paired);
+    uint64_t patience_ns = clock_now() + RESOLVE_PATIENCE_NS;
+    FOR_EACH_LANE(lane, paired)
+        lane_connect(session->lanes[lane], &session->ours.rails[session->ends[lane].ours],
+                     &session->theirs.rails[session->ends[lane].theirs], lane % session->ours.pair_count,
+                     token, session->history != NULL, patience_ns);
+    return DTF_OK;
+}
+
+static dtf_code explain_no_pair(const struct link_session *session, dtf_error *error)
+{
+    const struct link *link = session->link;
+    for (unsigned ours = 0; ours < link->rail_count; ours++)
+        for (unsigned theirs = 0; theirs < session->theirs.rail_count; theirs++)
+            if (path_may_exist(&session->ours.rails[ours].port, &session->theirs.rails[theirs].port))
+                return error_set(
+                    error, DTF_UNAVAILABLE,
+                    "%s port %u, or the port that it reaches, is down; check them with `rdma link`",
+                    link->rails[ours].port.name, link->rails[ours].port.number);
+    return path_check(&link->rails[0].port, &session->theirs.rails[0].port, error);
 }
 
 dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
@@ -318,13 +245,19 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
     struct link_session *session;
     dtf_code code = endpoint_read(offer, &theirs, error);
     if (code == DTF_OK)
-        code = new_session(link, events, theirs.lane_count, &session, error);
+        code = new_session(link, events, theirs.pair_count, &session, error);
     if (code != DTF_OK)
         return code;
     session->theirs = theirs;
-    session->answered_by_us = true;
-    session->state = SESSION_CONNECTED;
-    code = meet(session, token, error);
+    if (pairing_match(&theirs, &session->ours) == 0) {
+        code = explain_no_pair(session, error);
+        free_session(session);
+        return code;
+    }
+    code = add_all_lanes(session, error);
+    if (code != DTF_OK)
+        return code;
+    code = connect_lanes(session, token, error);
     if (code != DTF_OK) {
         free_session(session);
         return code;
@@ -338,40 +271,112 @@ dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKE
                      struct reader *answer, dtf_error *error)
 {
     dtf_code code = endpoint_read(answer, &session->theirs, error);
-    if (code == DTF_OK)
-        code = meet(session, token, error);
-    /* The rest follows from the timer, since no event may be reported from here. */
-    if (code == DTF_OK)
-        set_timer(session, 0);
-    return code;
+    return code == DTF_OK ? connect_lanes(session, token, error) : code;
 }
 
-unsigned link_lane_count(const struct link_session *session)
+lane_set link_lanes(const struct link_session *session)
 {
-    return session->ours.lane_count;
+    return session->lane_set;
 }
 
-void link_describe(const struct link_session *session, char *text, size_t size)
+struct link_ends link_lane_ends(const struct link_session *session, unsigned lane)
 {
-    const struct port *port = &session->link->port;
+    return session->ends[lane];
+}
+
+static bool uses_cm(const struct link_session *session, unsigned lane)
+{
+    struct link_ends ends = session->ends[lane];
+    return rails_use_cm(&session->ours.rails[ends.ours], &session->theirs.rails[ends.theirs]);
+}
+
+/* Never 0, so that two lanes are better than one on a device that gives no rate. */
+static unsigned rate_of(const struct link_session *session, unsigned lane)
+{
+    struct link_ends ends = session->ends[lane];
+    return 1U + MIN(session->ours.rails[ends.ours].rate, session->theirs.rails[ends.theirs].rate);
+}
+
+/* True if the next offer will be another for it. */
+static bool remember(struct link_session *session, unsigned lane, bool works)
+{
+    struct link_history *history = session->history;
+    struct link_ends ends = session->ends[lane];
+    bool is_dialled = uses_cm(session, lane) && session->link->connect == CONNECT_AUTO;
+    rail_set *rails = works ? &history->reached[ends.ours] : &history->missed[ends.ours];
+    rail_set rail = 1U << ends.theirs;
+    if (works && is_dialled)
+        history->dial_worked |= 1U << ends.ours;
+    if (!works && is_dialled) {
+        rails = &history->dial_failed;
+        rail = 1U << ends.ours;
+    }
+    bool is_news = !(*rails & rail);
+    *rails |= rail;
+    return is_news && (is_dialled || session->ours.rail_count > 1 || session->theirs.rail_count > 1);
+}
+
+static bool has_fast_rail_down(const struct endpoint *endpoint, unsigned rate)
+{
+    for (unsigned i = 0; i < endpoint->rail_count; i++)
+        if (!endpoint->rails[i].is_active && endpoint->rails[i].rate + 1U >= rate)
+            return true;
+    return false;
+}
+
+struct link_choice link_choose(struct link_session *session, lane_set working)
+{
+    unsigned top_rate = 0;
+    FOR_EACH_LANE(lane, working)
+        top_rate = MAX(top_rate, rate_of(session, lane));
+    struct link_choice choice = {0};
+    FOR_EACH_LANE(lane, session->lane_set) {
+        bool works = working & LANE_BIT(lane);
+        bool is_news = remember(session, lane, works);
+        if (works && rate_of(session, lane) == top_rate) {
+            choice.lanes |= LANE_BIT(lane);
+            choice.rate += top_rate;
+        }
+        choice.may_improve |= working ? !works && rate_of(session, lane) >= top_rate : is_news;
+    }
+    if (working && MIN(session->ours.rail_count, session->theirs.rail_count) > 1)
+        choice.may_improve |=
+            has_fast_rail_down(&session->ours, top_rate) || has_fast_rail_down(&session->theirs, top_rate);
+    return choice;
+}
+
+void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size)
+{
+    const struct lane *first = session->lanes[FIRST_LANE(lanes)];
+    const struct port *port = &first->rail->port;
     char ours[INET6_ADDRSTRLEN];
     char theirs[INET6_ADDRSTRLEN];
     gid_format(&port->gid.gid, ours);
-    gid_format(&session->theirs.port.gid, theirs);
-    unsigned lanes = session->ours.lane_count;
+    gid_format(&first->far_rail.port.gid, theirs);
+    unsigned pairs = session->ours.pair_count;
     (void)snprintf(text, size, "%s port %u, %s GID %u, %s to %s, MTU %u, %u queue pair%s, %s", port->name,
                    port->number, gid_type_name(port->gid.gid_type), port->gid.gid_index, ours, theirs,
-                   mtu_bytes(session->mtu), lanes, lanes == 1 ? "" : "s", uses_cm(session) ? "cm" : "direct");
+                   mtu_bytes(first->path.mtu), pairs, pairs == 1 ? "" : "s",
+                   uses_cm(session, first->index) ? "cm" : "direct");
+    const struct rail *named = first->rail;
+    FOR_EACH_LANE(lane, lanes) {
+        const struct rail *rail = session->lanes[lane]->rail;
+        size_t used = strlen(text);
+        if (rail != named)
+            (void)snprintf(text + used, size - used, "%s%s", named == first->rail ? "; also " : ", ",
+                           rail->name);
+        named = rail;
+    }
 }
 
 void *link_frames(struct link_session *session, unsigned lane)
 {
-    return queue_pair_messages(session->lanes[lane].pair);
+    return queue_pair_messages(session->lanes[lane]->pair);
 }
 
 unsigned link_room(const struct link_session *session, unsigned lane)
 {
-    return queue_pair_room(session->lanes[lane].pair);
+    return queue_pair_room(session->lanes[lane]->pair);
 }
 
 dtf_code link_post(struct link_session *session, unsigned lane, const struct link_write *writes,
@@ -382,9 +387,9 @@ dtf_code link_post(struct link_session *session, unsigned lane, const struct lin
     for (unsigned i = 0; i < count; i++) {
         sources[i] = (struct ibv_sge){(uintptr_t)writes[i].source, writes[i].length, writes[i].local_key};
         requests[i].sg_list = &sources[i];
-        requests[i].wr.rdma.remote_addr = writes[i].target.address;
-        requests[i].wr.rdma.rkey = writes[i].target.key;
+        requests[i].wr.rdma.remote_addr = writes[i].address;
+        requests[i].wr.rdma.rkey = writes[i].remote_key;
     }
     counter_add(&session->link->doorbells, 1);
-    return queue_pair_post(session->lanes[lane].pair, requests, count, frame, size, report, error);
+    return queue_pair_post(session->lanes[lane]->pair, requests, count, frame, size, report, error);
 }

@@ -36,6 +36,7 @@ struct link {
 enum session_state {
     SESSION_OFFERED,
     SESSION_ATTACHED,
+    SESSION_BROKEN,
     SESSION_CLOSING
 };
 
@@ -58,6 +59,14 @@ struct link_session {
     struct outbox outbox;
 };
 
+/* Memory does not fail, so only a peer that closed its end on purpose may be there for another connection. */
+static void report_fault(struct link_session *session, const dtf_error *cause)
+{
+    bool hung_up = cause->code == DTF_UNAVAILABLE && atomic_load(&session->inbox.way->closed);
+    session->state = SESSION_BROKEN;
+    session->events->on_broken(session->events, 0, hung_up ? LINK_HUNG_UP : LINK_FATAL, cause);
+}
+
 static bool receive(struct link_session *session)
 {
     size_t total = 0;
@@ -68,10 +77,9 @@ static bool receive(struct link_session *session)
         size_t copied = 0;
         dtf_error error;
         if (atomic_load(&session->segment->proof) != session->proof)
-            session->events->on_broken(
-                session->events, &(dtf_error){DTF_UNAUTHENTICATED, "a stranger holds its local socket"});
+            report_fault(session, &(dtf_error){DTF_UNAUTHENTICATED, "a stranger holds its local socket"});
         else if (inbox_take(&session->inbox, &copied, &error) != DTF_OK)
-            session->events->on_broken(session->events, &error);
+            report_fault(session, &error);
         total += copied;
     }
     return entries > 0;
@@ -109,8 +117,7 @@ static void on_neighbour_event(struct loop_watch *watch)
     for (int i = 0; i < WAY_ENTRIES && receive(session); i++)
         continue;
     if (session->state == SESSION_ATTACHED)
-        session->events->on_broken(session->events,
-                                   &(dtf_error){DTF_UNAVAILABLE, "it has died, or ended the session"});
+        report_fault(session, &(dtf_error){DTF_UNAVAILABLE, "it has died, or ended the session"});
 }
 
 static void unwatch(struct link_session *session)
@@ -139,7 +146,7 @@ static void on_timer(struct loop_timer *timer)
     struct loop *loop = session->link->loop;
     if (session->state != SESSION_CLOSING) {
         loop_set_timer(loop, timer, CLOCK_NEVER);
-        events->on_connected(events);
+        events->on_connected(events, 0);
     } else if (session->segment && atomic_load(&session->outbox.way->reading) &&
                !neighbour_has_gone(&session->neighbour) &&
                loop_now(loop) < session->closed_at + READER_TIMEOUT_NS) {
@@ -233,10 +240,10 @@ static dtf_code attach(struct link_session *session, int segment_fd, bool offere
     return code;
 }
 
-dtf_code link_offer(struct link *link, struct link_events *events, bool again, struct writer *offer,
-                    struct link_session **offered, dtf_error *error)
+dtf_code link_offer(struct link *link, struct link_events *events, struct link_history *history,
+                    struct writer *offer, struct link_session **offered, dtf_error *error)
 {
-    (void)again;
+    (void)history;
     struct link_session *session;
     dtf_code code = new_session(link, events, &session, error);
     if (code != DTF_OK)
@@ -328,14 +335,27 @@ dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKE
     return code;
 }
 
-unsigned link_lane_count(const struct link_session *session)
+lane_set link_lanes(const struct link_session *session)
 {
     (void)session;
-    return 1;
+    return LANE_BIT(0);
 }
 
-void link_describe(const struct link_session *session, char *text, size_t size)
+struct link_ends link_lane_ends(const struct link_session *session, unsigned lane)
 {
+    (void)session, (void)lane;
+    return (struct link_ends){0};
+}
+
+struct link_choice link_choose(struct link_session *session, lane_set working)
+{
+    (void)session;
+    return (struct link_choice){.lanes = working};
+}
+
+void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size)
+{
+    (void)lanes;
     (void)snprintf(text, size, "process %d, received %s", (int)session->neighbour.pid,
                    session->inbox.can_read ? "with one copy" : "through a ring");
 }
@@ -408,6 +428,12 @@ void link_counters(struct link *link, dtf_plugin_counters *counters)
     (void)counters;
 }
 
+const char *link_rail_name(const struct link *link, unsigned rail)
+{
+    (void)link, (void)rail;
+    return NULL;
+}
+
 dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
                        struct link_memory *memory, dtf_error *error)
 {
@@ -416,7 +442,7 @@ dtf_code link_register(struct link *link, void *data, size_t size, unsigned acce
     return DTF_OK;
 }
 
-void link_unregister(struct link *link, struct link_memory memory)
+void link_unregister(struct link *link, const struct link_memory *memory)
 {
     (void)link;
     (void)memory;

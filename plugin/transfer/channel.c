@@ -7,6 +7,7 @@
 
 struct lane {
     struct credits credits;
+    struct link_ends ends;
     uint8_t *frames;
     unsigned next_frame;
     bool open;
@@ -27,16 +28,20 @@ struct channel {
     unsigned queue_depth;
     unsigned batch_limit;
     uint16_t epoch;
-    struct counter *frames_sent;
+    struct tally *tally;
     dtf_error failure;
+    lane_set usable;
+    unsigned main_lane;
+    unsigned stripes;
     unsigned lane_count;
     struct lane lanes[];
 };
 
 struct channel *channel_create(struct link_session *session, unsigned queue_depth, uint16_t epoch,
-                               struct counter *frames_sent)
+                               struct tally *tally)
 {
-    unsigned lane_count = link_lane_count(session);
+    lane_set lanes = link_lanes(session);
+    unsigned lane_count = WIRE_MAX_LANES - (unsigned)__builtin_clzll(lanes);
     struct channel *channel = calloc(1, sizeof *channel + lane_count * sizeof(struct lane));
     if (!channel)
         return NULL;
@@ -45,9 +50,11 @@ struct channel *channel_create(struct link_session *session, unsigned queue_dept
     /* Several batches are in flight, so that the device has work while one is being retired. */
     channel->batch_limit = MIN(LINK_MAX_BATCH, queue_depth / 4 - 1);
     channel->epoch = epoch;
-    channel->frames_sent = frames_sent;
+    channel->tally = tally;
     channel->lane_count = lane_count;
-    for (unsigned i = 0; i < lane_count; i++) {
+    channel_choose(channel, lanes);
+    FOR_EACH_LANE(i, lanes) {
+        channel->lanes[i].ends = link_lane_ends(session, i);
         channel->lanes[i].frames = link_frames(session, i);
         channel->lanes[i].chunks = calloc(queue_depth, sizeof(struct chunk));
         if (!channel->lanes[i].chunks) {
@@ -65,6 +72,18 @@ void channel_destroy(struct channel *channel)
     free(channel);
 }
 
+void channel_choose(struct channel *channel, lane_set lanes)
+{
+    channel->usable = lanes;
+    channel->main_lane = FIRST_LANE(lanes);
+    channel->stripes = (unsigned)__builtin_popcountll(lanes);
+}
+
+void channel_drop(struct channel *channel, lane_set lanes)
+{
+    channel->usable &= ~lanes;
+}
+
 /* A frame's buffer is free again when its credit is: the peer has read it by then. */
 static uint8_t *next_frame(const struct lane *lane)
 {
@@ -73,7 +92,8 @@ static uint8_t *next_frame(const struct lane *lane)
 
 static bool can_open(const struct channel *channel, unsigned index, enum urgency urgency)
 {
-    return credits_allow(&channel->lanes[index].credits, urgency) && link_room(channel->session, index) > 0;
+    return (channel->usable & LANE_BIT(index)) && credits_allow(&channel->lanes[index].credits, urgency) &&
+           link_room(channel->session, index) > 0;
 }
 
 static void open_frame(struct lane *lane)
@@ -87,10 +107,12 @@ static void post_frame(struct channel *channel, unsigned index, bool report)
     struct lane *lane = &channel->lanes[index];
     uint8_t *frame = next_frame(lane);
     wire_write_header(frame, (struct wire_header){channel->epoch, credits_spend(&lane->credits)});
-    counter_add(channel->frames_sent, 1);
+    size_t size = WIRE_FRAME_SIZE - lane->records.left;
+    counter_add(&channel->tally->messages_sent, 1);
+    counter_add(&channel->tally->rails[lane->ends.ours].bytes_sent, size + lane->batch_bytes);
     if (channel->failure.code == DTF_OK)
-        link_post(channel->session, index, lane->batch, lane->batch_count, frame,
-                  WIRE_FRAME_SIZE - lane->records.left, report, &channel->failure);
+        link_post(channel->session, index, lane->batch, lane->batch_count, frame, size, report,
+                  &channel->failure);
     lane->next_frame = (lane->next_frame + 1) % WIRE_WINDOW;
     lane->open = false;
     lane->batch_count = 0;
@@ -113,8 +135,8 @@ static void put(struct lane *lane, const struct wire_record *record)
     wire_write_record(&lane->records, record);
 }
 
-bool channel_put(struct channel *channel, unsigned index, const struct wire_record *record,
-                 enum urgency urgency)
+bool channel_put_on(struct channel *channel, unsigned index, const struct wire_record *record,
+                    enum urgency urgency)
 {
     if (!make_room(channel, index, wire_record_size(record), urgency))
         return false;
@@ -122,14 +144,38 @@ bool channel_put(struct channel *channel, unsigned index, const struct wire_reco
     return true;
 }
 
+bool channel_put(struct channel *channel, const struct wire_record *record, enum urgency urgency)
+{
+    return channel_put_on(channel, channel->main_lane, record, urgency);
+}
+
 bool channel_ready(struct channel *channel, enum wire_type type)
 {
-    return make_room(channel, 0, wire_fixed_size(type), URGENCY_DATA);
+    return make_room(channel, channel->main_lane, wire_bare_size(type), URGENCY_DATA);
 }
 
 bool channel_has_frame(const struct channel *channel)
 {
-    return channel->lanes[0].open || credits_due(&channel->lanes[0].credits);
+    const struct lane *lane = &channel->lanes[channel->main_lane];
+    return lane->open || credits_due(&lane->credits);
+}
+
+uint32_t channel_open_frame(const struct channel *channel)
+{
+    return channel->lanes[channel->main_lane].credits.sent + 1;
+}
+
+uint32_t channel_read_frame(const struct channel *channel)
+{
+    return channel->lanes[channel->main_lane].credits.returned;
+}
+
+uint32_t channel_chunk_size(const struct channel *channel, uint64_t payload_size)
+{
+    if (channel->stripes == 1)
+        return CHANNEL_CHUNK_SIZE;
+    uint64_t share = roundup(howmany(payload_size, channel->stripes), CHANNEL_LEAST_STRIPE);
+    return (uint32_t)MIN(share, CHANNEL_CHUNK_SIZE);
 }
 
 static bool takes_write(struct channel *channel, unsigned index)
@@ -138,18 +184,27 @@ static bool takes_write(struct channel *channel, unsigned index)
     if (lane->batch_count == channel->batch_limit || lane->batch_bytes >= CHANNEL_CHUNK_SIZE)
         post_frame(channel, index, false);
     return lane->bytes_in_flight < CHANNEL_MAX_IN_FLIGHT && lane->chunk_count < channel->queue_depth &&
-           make_room(channel, index, wire_fixed_size(WIRE_LANDED), URGENCY_DATA) &&
+           make_room(channel, index, wire_bare_size(WIRE_LANDED), URGENCY_DATA) &&
            link_room(channel->session, index) > lane->batch_count + 1 + ROOM_FOR_FRAMES;
 }
 
-int channel_lane_for_write(struct channel *channel)
+int channel_lane_for_write(struct channel *channel, struct nearness near)
 {
     int best = -1;
-    for (unsigned i = 0; i < channel->lane_count; i++)
-        if (takes_write(channel, i) &&
-            (best < 0 || channel->lanes[i].bytes_in_flight < channel->lanes[best].bytes_in_flight))
+    size_t least = SIZE_MAX;
+    FOR_EACH_LANE(i, channel->usable) {
+        size_t cost = channel_lane_cost(channel->lanes[i].ends, near, channel->lanes[i].bytes_in_flight);
+        if (takes_write(channel, i) && cost < least) {
             best = (int)i;
+            least = cost;
+        }
+    }
     return best;
+}
+
+struct link_ends channel_lane_ends(const struct channel *channel, unsigned index)
+{
+    return channel->lanes[index].ends;
 }
 
 void channel_write(struct channel *channel, unsigned index, const struct link_write *write,
@@ -178,7 +233,7 @@ bool channel_retire(struct channel *channel, unsigned index, struct chunk *chunk
 
 const dtf_error *channel_flush(struct channel *channel, bool report)
 {
-    for (unsigned i = 0; i < channel->lane_count; i++) {
+    FOR_EACH_LANE(i, channel->usable) {
         struct lane *lane = &channel->lanes[i];
         if (!lane->open && credits_due(&lane->credits) && can_open(channel, i, URGENCY_CREDITS))
             open_frame(lane);

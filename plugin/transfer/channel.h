@@ -1,15 +1,17 @@
-/* A session's lanes, as the protocol uses them: records are packed into frames, frames spend credits, and the
- * payload bytes in flight are bounded. */
+/* A connection's lanes, as the protocol uses them: records are packed into frames, frames spend credits, and
+ * the payload bytes in flight are bounded. */
 #ifndef DTF_TRANSFER_CHANNEL_H
 #define DTF_TRANSFER_CHANNEL_H
 
 #include "base/macros.h"
-#include "plugin/transfer/counter.h"
 #include "plugin/transfer/credits.h"
 #include "plugin/transfer/link.h"
+#include "plugin/transfer/tally.h"
 
 /* The most that one write carries, so the most that a fetch moves in its turn. */
 #define CHANNEL_CHUNK_SIZE MIB
+/* The least into which a payload is cut to spread it over lanes. */
+#define CHANNEL_LEAST_STRIPE (256 * KIB)
 /* On a lane. It covers a wake-up at 400 Gbit/s, and is all that a small message can be stuck behind. */
 #define CHANNEL_MAX_IN_FLIGHT (4 * MIB)
 
@@ -23,21 +25,48 @@ struct chunk {
     uint32_t length;
 };
 
+/* The rails that are on the NUMA nodes of a write's source and of its target. */
+struct nearness {
+    rail_set ours;
+    rail_set theirs;
+};
+
+/* A write takes the lane of the least cost that has room: a near one, and among equals the least loaded. */
+static inline size_t channel_lane_cost(struct link_ends ends, struct nearness near, size_t bytes_in_flight)
+{
+    size_t distance = !(near.ours >> ends.ours & 1) + !(near.theirs >> ends.theirs & 1);
+    return distance * CHANNEL_MAX_IN_FLIGHT + bytes_in_flight;
+}
+
 /* NULL if memory ran out. */
 struct channel *channel_create(struct link_session *session, unsigned queue_depth, uint16_t epoch,
-                               struct counter *frames_sent);
+                               struct tally *tally);
 void channel_destroy(struct channel *channel);
 
-/* Adds a record to the lane's next frame. False if the lane can't take it now. */
-bool channel_put(struct channel *channel, unsigned lane, const struct wire_record *record,
-                 enum urgency urgency);
-/* Whether lane 0 is sure to take a record of this type, without bytes, as data now. */
-bool channel_ready(struct channel *channel, enum wire_type type);
-/* Whether a record on lane 0 would ride in a frame that is going anyway. */
-bool channel_has_frame(const struct channel *channel);
+/* Leaves only these lanes in use, and makes the first of them the main one. */
+void channel_choose(struct channel *channel, lane_set lanes);
+/* Nothing more is put on them. */
+void channel_drop(struct channel *channel, lane_set lanes);
 
-/* The least loaded lane that is sure to take a channel_write now, or -1. */
-int channel_lane_for_write(struct channel *channel);
+/* Adds a record to the lane's next frame. False if the lane can't take it now. */
+bool channel_put_on(struct channel *channel, unsigned lane, const struct wire_record *record,
+                    enum urgency urgency);
+/* The same on the main lane, which the next four are about too. */
+bool channel_put(struct channel *channel, const struct wire_record *record, enum urgency urgency);
+/* Whether it is sure to take a record of this type, without bytes, as data now. */
+bool channel_ready(struct channel *channel, enum wire_type type);
+/* Whether a record would ride in a frame that is going anyway. */
+bool channel_has_frame(const struct channel *channel);
+/* The number of the frame that took the last record, and that of the last which the peer has read. They wrap.
+ */
+uint32_t channel_open_frame(const struct channel *channel);
+uint32_t channel_read_frame(const struct channel *channel);
+
+/* The most that one write should carry of a payload of this size. */
+uint32_t channel_chunk_size(const struct channel *channel, uint64_t payload_size);
+/* The best lane that is sure to take a channel_write now, or -1. */
+int channel_lane_for_write(struct channel *channel, struct nearness near);
+struct link_ends channel_lane_ends(const struct channel *channel, unsigned lane);
 /* Queues the write, and behind it its LANDED record. */
 void channel_write(struct channel *channel, unsigned lane, const struct link_write *write,
                    struct chunk chunk);

@@ -117,6 +117,7 @@ const dtf_plugin_ops *dtf_plugin_v1(void)
         .unregister_memory = unregister_memory,
         .peer_counters = peer_counters,
         .plugin_counters = plugin_counters,
+        .rail_counters = peer_rail_counters,
     };
     return &ops;
 }

@@ -1,4 +1,4 @@
-/* What the sessions of a plugin instance share. None of it changes after `create`. */
+/* What the sessions of a plugin instance share. Only `accepted` changes after `create`. */
 #ifndef DTF_TRANSFER_ENGINE_H
 #define DTF_TRANSFER_ENGINE_H
 
@@ -13,6 +13,7 @@ struct dtf_plugin {
     struct staging *receive_staging;
     uint64_t cancel_grace_ns;
     uint64_t peer_timeout_ns;
+    LIST_HEAD(, dtf_peer) accepted; /* The loop's. */
 };
 
 #endif

@@ -16,10 +16,10 @@
 enum fetch_state {
     FETCH_FREE,
     FETCH_QUEUED,    /* Its REQUEST hasn't been put. */
-    FETCH_ASKED,     /* The peer has the REQUEST. */
+    FETCH_ASKED,     /* The peer may have the REQUEST. */
     FETCH_RECEIVING, /* The peer has the reply ready, and is writing or needs grants. */
     FETCH_ABANDONED, /* It has failed, but a write may still land. */
-    FETCH_DONE       /* The host has been told, and the peer hasn't. */
+    FETCH_DONE       /* The host has been told, and the peer may not have been. */
 };
 
 TAILQ_HEAD(fetch_queue, fetch);
@@ -43,6 +43,7 @@ struct fetch {
     struct loop_timer timer; /* The deadline, and then the grace period. */
     struct landing landing;
     uint64_t abandoned_at;
+    uint32_t settled_in; /* The frame with its ACK or CANCEL. */
     dtf_code failure;
     char *message;
 };
@@ -51,9 +52,12 @@ struct fetcher {
     struct side *side;
     struct slots slots;
     struct fetch_queue to_request;
+    struct fetch_queue asked;
+    struct fetch_queue to_resume;
     struct fetch_queue to_grant;
     struct fetch_queue to_stage;
     struct fetch_queue to_settle;
+    struct fetch_queue to_confirm; /* Until the peer has read the ACK or CANCEL. */
     bool settle_now;
     uint64_t heard_at; /* When the peer last wrote or answered. */
     struct loop_timer ack_timer;
@@ -83,7 +87,7 @@ static void release(struct fetch *fetch)
     slots_give_back(&fetch->fetcher->slots, &fetch->slot);
 }
 
-/* Tells the host. The slot is kept while the fetch has an ACK or CANCEL to put. */
+/* Tells the host. The slot is kept until the peer has its ACK or CANCEL. */
 static void complete(struct fetch *fetch, const dtf_error *error)
 {
     struct fetcher *fetcher = fetch->fetcher;
@@ -92,7 +96,7 @@ static void complete(struct fetch *fetch, const dtf_error *error)
     loop_clear_timer(engine->loop, &fetch->timer);
     landing_close(&fetch->landing, &fetcher->field);
     fetch->state = FETCH_DONE;
-    if (fetch->queue != &fetcher->to_settle)
+    if (fetch->queue != &fetcher->to_settle && fetch->queue != &fetcher->to_confirm)
         release(fetch);
     engine->host.on_fetch_done(context, error);
 }
@@ -120,13 +124,13 @@ static void deliver(struct fetch *fetch, bool written)
     complete(fetch, NULL);
 }
 
-static void give_up_on_peer(struct fetch *fetch)
+static void give_up_on_connection(struct fetch *fetch)
 {
     struct side *side = fetch->fetcher->side;
     dtf_error cause;
     error_format(&cause, DTF_UNAVAILABLE, "it did not acknowledge a cancel within %" PRIu64 " ms",
                  side->engine->cancel_grace_ns / NS_PER_MS);
-    side->fail(side, &cause);
+    side->reset(side, &cause);
 }
 
 /* Fails a fetch that is under way: at once if no write can land, else once the peer has stopped. */
@@ -147,7 +151,7 @@ static void abandon(struct fetch *fetch, const dtf_error *error)
     fetch->abandoned_at = loop_now(engine->loop);
     fetch->message = strdup(error->message);
     if (!loop_set_timer(engine->loop, &fetch->timer, loop_now(engine->loop) + engine->cancel_grace_ns))
-        give_up_on_peer(fetch);
+        give_up_on_connection(fetch);
 }
 
 static void abandon_because(struct fetch *fetch, dtf_code code, const char *cause)
@@ -172,7 +176,7 @@ static void end_grace(struct fetch *fetch)
     if (until > loop_now(engine->loop))
         loop_set_timer(engine->loop, &fetch->timer, until);
     else
-        give_up_on_peer(fetch);
+        give_up_on_connection(fetch);
 }
 
 static void on_timer(struct loop_timer *timer)
@@ -279,6 +283,12 @@ static bool find_room(struct fetch *fetch, const struct wire_record *record, uin
     return false;
 }
 
+/* Apart, so that a wait for a slice doesn't hold up a buffer that needs none. */
+static struct fetch_queue *granting_queue(const struct fetch *fetch)
+{
+    return fetch->landing.memory ? &fetch->fetcher->to_grant : &fetch->fetcher->to_stage;
+}
+
 /* An INLINE or an OFFER: the peer won't use the target that the REQUEST named. */
 static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
 {
@@ -300,8 +310,8 @@ static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
     }
     fetch->state = FETCH_RECEIVING;
     counter_add(&fetcher->side->tally.round_trips, 1);
-    bool direct = landing_open(&fetch->landing, &fetcher->field, buffer);
-    queue_up(fetch, direct ? &fetcher->to_grant : &fetcher->to_stage);
+    landing_open(&fetch->landing, &fetcher->field, buffer);
+    queue_up(fetch, granting_queue(fetch));
     return true;
 }
 
@@ -312,6 +322,8 @@ static bool receive_landed(struct fetch *fetch, const struct wire_record *record
         return false;
     if (fetch->state == FETCH_ABANDONED)
         return true;
+    if (fetch->state == FETCH_ASKED)
+        move_to(fetch, NULL);
     fetch->state = FETCH_RECEIVING;
     if (landing_is_full(&fetch->landing))
         deliver(fetch, true);
@@ -354,7 +366,7 @@ bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record)
     /* A reply may cross our CANCEL. A write can't, since the fetch waits for those. */
     if (!fetch)
         return record->type != WIRE_LANDED;
-    if (fetch->state == FETCH_QUEUED)
+    if (fetch->queue == &fetcher->to_request || fetch->queue == &fetcher->to_resume)
         return false;
     bool valid = record->type == WIRE_LANDED  ? receive_landed(fetch, record)
                  : record->type == WIRE_ENDED ? receive_ended(fetch, record)
@@ -377,15 +389,24 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
     /* Other memory gets its slices only once the reply is ready, which may be hours from now. */
     if (record.length > WIRE_SMALL_PAYLOAD && landing_open(&fetch->landing, &fetcher->field, buffer)) {
         record.flags |= WIRE_HAS_TARGET;
-        record.target = landing_target(&fetch->landing);
+        landing_target(&fetch->landing, &record.target);
     }
-    if (!channel_put(channel, 0, &record, URGENCY_DATA))
+    if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
     if (record.flags & WIRE_HAS_TARGET)
         landing_grant_all(&fetch->landing, &fetcher->field);
     counter_add(&fetcher->side->tally.round_trips, 1);
     fetch->state = FETCH_ASKED;
-    move_to(fetch, NULL);
+    move_to(fetch, &fetcher->asked);
+    return true;
+}
+
+static bool put_resumption(struct fetch *fetch, struct channel *channel)
+{
+    struct wire_record record = {.type = WIRE_RESUME, .id = fetch->id, .offset = fetch->landing.granted};
+    if (!channel_put(channel, &record, URGENCY_DATA))
+        return false;
+    move_to(fetch, granting_queue(fetch));
     return true;
 }
 
@@ -393,12 +414,14 @@ void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel)
 {
     struct fetch_queue *granting[] = {&fetcher->to_grant, &fetcher->to_stage};
     struct fetch *fetch;
+    while ((fetch = TAILQ_FIRST(&fetcher->to_resume)) && put_resumption(fetch, channel))
+        continue;
     for (size_t i = 0; i < COUNT_OF(granting); i++) {
         while ((fetch = TAILQ_FIRST(granting[i])) && channel_ready(channel, WIRE_GRANT)) {
             struct wire_record grant = {.type = WIRE_GRANT, .id = fetch->id};
             if (!landing_grant_next(&fetch->landing, &fetcher->field, &grant))
                 break;
-            channel_put(channel, 0, &grant, URGENCY_DATA);
+            channel_put(channel, &grant, URGENCY_DATA);
             move_to(fetch, landing_is_granted(&fetch->landing) ? NULL : granting[i]);
         }
     }
@@ -406,8 +429,20 @@ void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel)
         continue;
 }
 
+static void confirm_settlements(struct fetcher *fetcher, uint32_t read_frame)
+{
+    for (struct fetch *fetch;
+         (fetch = TAILQ_FIRST(&fetcher->to_confirm)) && (int32_t)(read_frame - fetch->settled_in) >= 0;) {
+        if (fetch->state == FETCH_DONE)
+            release(fetch);
+        else
+            move_to(fetch, NULL);
+    }
+}
+
 bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, bool anyway)
 {
+    confirm_settlements(fetcher, channel_read_frame(channel));
     if (TAILQ_EMPTY(&fetcher->to_settle))
         return true;
     if (!anyway && !fetcher->settle_now)
@@ -416,15 +451,39 @@ bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, b
     fetcher->settle_now = true;
     for (struct fetch *fetch; (fetch = TAILQ_FIRST(&fetcher->to_settle));) {
         struct wire_record record = {.type = fetch->failure ? WIRE_CANCEL : WIRE_ACK, .id = fetch->id};
-        if (!channel_put(channel, 0, &record, URGENCY_CONTROL))
+        if (!channel_put(channel, &record, URGENCY_CONTROL))
             return false;
-        if (fetch->state == FETCH_DONE)
-            release(fetch);
-        else
-            move_to(fetch, NULL);
+        fetch->settled_in = channel_open_frame(channel);
+        move_to(fetch, &fetcher->to_confirm);
     }
     fetcher->settle_now = false;
     return true;
+}
+
+static void move_all(struct fetch_queue *from, struct fetch_queue *to)
+{
+    while (!TAILQ_EMPTY(from))
+        move_to(TAILQ_FIRST(from), to);
+}
+
+void fetcher_suspend(struct fetcher *fetcher)
+{
+    /* Requests keep their order, since two may be for one key. */
+    move_all(&fetcher->to_request, &fetcher->asked);
+    move_all(&fetcher->asked, &fetcher->to_request);
+    move_all(&fetcher->to_confirm, &fetcher->to_settle);
+    fetcher->settle_now = !TAILQ_EMPTY(&fetcher->to_settle);
+    struct fetch *fetch;
+    for (uint32_t index = 0; (fetch = (struct fetch *)slots_at(&fetcher->slots, index)); index++) {
+        if (fetch->state == FETCH_ASKED) {
+            landing_close(&fetch->landing, &fetcher->field);
+        } else if (fetch->state == FETCH_RECEIVING) {
+            landing_rewind(&fetch->landing, &fetcher->field);
+            move_to(fetch, &fetcher->to_resume);
+        } else if (fetch->state == FETCH_ABANDONED) {
+            complete_abandoned(fetch);
+        }
+    }
 }
 
 void fetcher_end(struct fetcher *fetcher, const dtf_error *cause)
@@ -461,9 +520,12 @@ struct fetcher *fetcher_create(struct side *side)
     fetcher->side = side;
     slots_init(&fetcher->slots, sizeof(struct fetch));
     TAILQ_INIT(&fetcher->to_request);
+    TAILQ_INIT(&fetcher->asked);
+    TAILQ_INIT(&fetcher->to_resume);
     TAILQ_INIT(&fetcher->to_grant);
     TAILQ_INIT(&fetcher->to_stage);
     TAILQ_INIT(&fetcher->to_settle);
+    TAILQ_INIT(&fetcher->to_confirm);
     fetcher->ack_timer.fire = on_ack_timer;
     fetcher->field = (struct landing_field){.side = side, .staging.wake = &side->pump};
     return fetcher;

@@ -23,11 +23,13 @@ bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record);
 /* As find_landing in struct link_events. */
 void *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length);
 
-/* Puts grants and requests. */
+/* Puts resumptions, grants and requests. */
 void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel);
 /* Puts ACKs and CANCELs, if one of them can't wait or `anyway` is set. True if none is left. */
 bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, bool anyway);
 
+/* The connection is closed. What was under way on it is put again on the next. */
+void fetcher_suspend(struct fetcher *fetcher);
 /* The link is closed, so no write can land. Fails all fetches, now and later, with `cause`, which is kept. */
 void fetcher_end(struct fetcher *fetcher, const dtf_error *cause);
 

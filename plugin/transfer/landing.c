@@ -4,23 +4,35 @@
 
 bool landing_open(struct landing *landing, struct landing_field *field, const dtf_buffer *buffer)
 {
-    struct link_memory memory = {0};
-    bool direct = regions_find(field->side->engine->regions, buffer, DTF_ACCESS_RECEIVE, &memory);
-    *landing = (struct landing){
-        .data = buffer->data, .size = buffer->size, .direct = direct, .key = memory.remote_key};
-    return direct;
+    *landing =
+        (struct landing){.data = buffer->data,
+                         .size = buffer->size,
+                         .memory = regions_find(field->side->engine->regions, buffer, DTF_ACCESS_RECEIVE)};
+    return landing->memory != NULL;
+}
+
+void landing_rewind(struct landing *landing, struct landing_field *field)
+{
+    dtf_plugin *engine = field->side->engine;
+    loop_note_bulk(engine->loop, -(int64_t)(landing->granted - landing->landed));
+    uint64_t whole = MIN(landing->whole, landing->landed);
+    for (struct piece *piece = landing->pieces, *next; piece; piece = next) {
+        next = piece->next;
+        /* What has landed in a slice is lost with it. */
+        whole = MIN(whole, piece->offset);
+        staging_give_back(engine->receive_staging, &field->staging, piece);
+    }
+    landing->pieces = NULL;
+    landing->granted = landing->landed = landing->coming = whole;
+    landing->whole = landing->mark = landing->furthest = whole;
+    landing->missing = 0;
 }
 
 void landing_close(struct landing *landing, struct landing_field *field)
 {
     if (!landing->data)
         return;
-    dtf_plugin *engine = field->side->engine;
-    loop_note_bulk(engine->loop, -(int64_t)(landing->granted - landing->landed));
-    for (struct piece *piece = landing->pieces, *next; piece; piece = next) {
-        next = piece->next;
-        staging_give_back(engine->receive_staging, &field->staging, piece);
-    }
+    landing_rewind(landing, field);
     *landing = (struct landing){0};
 }
 
@@ -31,9 +43,17 @@ static void grant(struct landing *landing, struct landing_field *field, uint64_t
     loop_note_bulk(field->side->engine->loop, (int64_t)length);
 }
 
-struct wire_target landing_target(const struct landing *landing)
+static void aim(struct wire_target *target, const void *data, const struct link_memory *memory)
 {
-    return (struct wire_target){(uintptr_t)landing->data, landing->key};
+    target->key_count = memory->rail_count;
+    target->near = memory->near;
+    target->address = (uintptr_t)data;
+    memcpy(target->keys, memory->remote_keys, sizeof target->keys);
+}
+
+void landing_target(const struct landing *landing, struct wire_target *target)
+{
+    aim(target, landing->data + landing->granted, landing->memory);
 }
 
 void landing_grant_all(struct landing *landing, struct landing_field *field)
@@ -45,8 +65,9 @@ bool landing_grant_next(struct landing *landing, struct landing_field *field, st
 {
     record->offset = landing->granted;
     record->length = landing->size - landing->granted;
-    record->target = landing_target(landing);
-    if (!landing->direct) {
+    if (landing->memory) {
+        landing_target(landing, &record->target);
+    } else {
         struct piece *piece = staging_take(field->side->engine->receive_staging, &field->staging,
                                            landing->data + record->offset, record->length);
         if (!piece)
@@ -56,7 +77,7 @@ bool landing_grant_next(struct landing *landing, struct landing_field *field, st
         piece->next = landing->pieces;
         landing->pieces = piece;
         record->length = piece->length;
-        record->target = (struct wire_target){(uintptr_t)piece->data, piece->memory.remote_key};
+        aim(&record->target, piece->data, &piece->memory);
     }
     grant(landing, field, record->length);
     return true;
@@ -64,7 +85,7 @@ bool landing_grant_next(struct landing *landing, struct landing_field *field, st
 
 void *landing_find(const struct landing *landing, uint64_t offset, uint64_t length)
 {
-    bool granted = landing->direct && length <= landing->granted && offset <= landing->granted - length;
+    bool granted = landing->memory && length <= landing->granted && offset <= landing->granted - length;
     return granted ? landing->data + offset : NULL;
 }
 
@@ -88,12 +109,25 @@ static bool fill_piece(struct landing *landing, struct landing_field *field, uin
     return true;
 }
 
+static void close_gaps(struct landing *landing, uint64_t offset, uint64_t length)
+{
+    landing->furthest = MAX(landing->furthest, offset + length);
+    if (offset < landing->mark)
+        landing->missing -= MIN(length, landing->missing);
+    if (landing->missing > 0)
+        return;
+    landing->missing = landing->furthest - MIN(landing->landed, landing->furthest);
+    landing->whole = landing->missing > 0 ? landing->mark : landing->furthest;
+    landing->mark = landing->furthest;
+}
+
 bool landing_record(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length)
 {
     if (length == 0 || offset + length > landing->granted || length > landing->coming - landing->landed ||
-        (!landing->direct && !fill_piece(landing, field, offset, length)))
+        (!landing->memory && !fill_piece(landing, field, offset, length)))
         return false;
     landing->landed += length;
+    close_gaps(landing, offset, length);
     loop_note_bulk(field->side->engine->loop, -(int64_t)length);
     return true;
 }

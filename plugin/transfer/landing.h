@@ -18,19 +18,26 @@ struct landing {
     uint64_t granted; /* Grants run from the start, without a gap. */
     uint64_t landed;
     uint64_t
-        coming;  /* What will have landed in the end: all that is granted, unless the peer stopped short. */
-    bool direct; /* The buffer is registered. Otherwise each grant is one of `pieces`. */
-    uint32_t key;
+        coming; /* What will have landed in the end: all that is granted, unless the peer stopped short. */
+    const struct link_memory *memory; /* The buffer's registration. Without, each grant is one of `pieces`. */
     struct piece *pieces;
+
+    /* Lanes overtake each other. All before `whole` has landed, and all before `mark` but `missing` bytes. */
+    uint64_t whole;
+    uint64_t mark;
+    uint64_t missing;
+    uint64_t furthest;
 };
 
 /* Takes nothing yet. True if the buffer is registered, so that one grant can cover it. */
 bool landing_open(struct landing *landing, struct landing_field *field, const dtf_buffer *buffer);
 /* No write may be able to land any more. */
 void landing_close(struct landing *landing, struct landing_field *field);
+/* The same, but it takes back only the grants from the first gap on, which can then be made again. */
+void landing_rewind(struct landing *landing, struct landing_field *field);
 
 /* For a registered buffer. */
-struct wire_target landing_target(const struct landing *landing);
+void landing_target(const struct landing *landing, struct wire_target *target);
 void landing_grant_all(struct landing *landing, struct landing_field *field);
 
 /* Grants the next part, and fills the record's offset, length and target. False if it must wait for a piece.

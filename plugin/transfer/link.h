@@ -24,26 +24,57 @@ struct link_traits {
     bool registers_briefly; /* Any memory may be registered for the length of a transfer. */
 };
 
+/* A registration, on each of the link's rails. */
 struct link_memory {
-    void *handle;
-    uint32_t local_key;
-    uint32_t remote_key;
+    uint8_t rail_count;
+    rail_set near; /* The rails on its NUMA node. */
+    uint32_t local_keys[WIRE_MAX_RAILS];
+    uint32_t remote_keys[WIRE_MAX_RAILS];
+    void *handles[WIRE_MAX_RAILS];
 };
 
 struct link_write {
     const void *source;
-    uint32_t local_key;
     uint32_t length;
-    struct wire_target target;
+    uint32_t local_key;
+    uint32_t remote_key;
+    uint64_t address;
     /* The fetch that it is for, and where in its payload. */
     uint64_t id;
     uint64_t offset;
 };
 
+/* The rails at the two ends of a lane. */
+struct link_ends {
+    uint8_t ours;
+    uint8_t theirs;
+};
+
+/* What the offering end has learnt from its connections to one peer. It begins as zeros, and is the link's.
+ */
+struct link_history {
+    rail_set reached[WIRE_MAX_RAILS]; /* For each of our rails, the peer's. */
+    rail_set missed[WIRE_MAX_RAILS];
+    rail_set dial_worked;
+    rail_set dial_failed;
+};
+
+struct link_choice {
+    lane_set lanes;
+    unsigned rate;    /* Of those together, in any unit. */
+    bool may_improve; /* Another offer may do better: later if there are lanes, and at once if not. */
+};
+
+enum link_fault {
+    LINK_LANE_FAILED,
+    LINK_HUNG_UP, /* The peer has closed the connection, or has died. */
+    LINK_FATAL    /* No other connection would help. */
+};
+
 /* Embedded in a session's owner. After link_close, only on_closed is called. */
 struct link_events {
-    /* The offering end may send. The answering end may send on a lane once it has received there. */
-    void (*on_connected)(struct link_events *events);
+    /* The offering end may send on the lane. The answering end may once it has received there. */
+    void (*on_connected)(struct link_events *events, unsigned lane);
     /* Its receive is posted again before the turn's work runs. */
     void (*on_frame)(struct link_events *events, unsigned lane, const void *frame, size_t size);
     /* The lane has more room, and the sources of its oldest `writes` writes are no longer read. */
@@ -53,9 +84,9 @@ struct link_events {
     /* The link copied payload bytes on their way, besides the one move into their destination. Also from
      * within link_post. */
     void (*on_copied)(struct link_events *events, size_t bytes);
-    void (*on_broken)(struct link_events *events, const dtf_error *cause);
-    /* At the offering end, in place of on_connected: close the session, and offer again. */
-    void (*on_start_over)(struct link_events *events);
+    /* May be called again and again. */
+    void (*on_broken)(struct link_events *events, unsigned lane, enum link_fault fault,
+                      const dtf_error *cause);
     /* The session is freed. Nothing that it was given, or that its peer was told of, is touched any more. */
     void (*on_closed)(struct link_events *events);
 };
@@ -66,19 +97,21 @@ dtf_code link_create(struct loop *loop, struct options *options, const char *add
 /* After the loop has stopped, and all memory is unregistered. */
 void link_destroy(struct link *link);
 struct loop_poller *link_poller(struct link *link);
-/* These two on any thread. */
+/* These three on any thread. */
 const struct link_traits *link_traits(const struct link *link);
 void link_counters(struct link *link, dtf_plugin_counters *counters);
+/* NULL past the last rail. */
+const char *link_rail_name(const struct link *link, unsigned rail);
 
 /* These two on any thread. `access` has dtf_access bits. What is not `essential` is refused early enough to
  * leave part of the locked-memory limit to what is. */
 dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
                        struct link_memory *memory, dtf_error *error);
-void link_unregister(struct link *link, struct link_memory memory);
+void link_unregister(struct link *link, const struct link_memory *memory);
 
 /* The link's part of the handshake. link_offer and link_accept leave nothing behind when they fail. */
-dtf_code link_offer(struct link *link, struct link_events *events, bool again, struct writer *offer,
-                    struct link_session **session, dtf_error *error);
+dtf_code link_offer(struct link *link, struct link_events *events, struct link_history *history,
+                    struct writer *offer, struct link_session **session, dtf_error *error);
 dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
                      struct reader *offer, struct writer *answer, struct link_session **session,
                      dtf_error *error);
@@ -88,8 +121,11 @@ dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKE
 void link_close(struct link_session *session);
 
 /* Known after link_accept or link_finish. */
-unsigned link_lane_count(const struct link_session *session);
-void link_describe(const struct link_session *session, char *text, size_t size);
+lane_set link_lanes(const struct link_session *session);
+struct link_ends link_lane_ends(const struct link_session *session, unsigned lane);
+void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size);
+/* At the offering end, once: picks among the lanes that have been found to work, and adds to the history. */
+struct link_choice link_choose(struct link_session *session, lane_set working);
 
 /* A lane's WIRE_WINDOW frames, of WIRE_FRAME_SIZE bytes each, to be filled and posted in turn. */
 void *link_frames(struct link_session *session, unsigned lane);

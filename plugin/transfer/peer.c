@@ -1,4 +1,4 @@
-/* A session's life: its liveness, and its end. */
+/* A session's life: its beginning, and its end. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"
@@ -16,45 +16,24 @@ void peer_free(dtf_peer *peer)
     if (peer->replier)
         replier_destroy(peer->replier);
     blob_free(&peer->handshake_bytes);
+    blob_free(&peer->carried);
     free(peer);
 }
 
-static void on_closed(struct link_events *events)
+void peer_drop_candidate(dtf_peer *peer)
 {
-    dtf_peer *peer = CONTAINER_OF(events, dtf_peer, events);
-    peer->session = NULL;
-    if (peer->channel) {
-        struct chunk chunk;
-        for (unsigned lane = 0; lane < WIRE_MAX_LANES; lane++)
-            while (channel_retire(peer->channel, lane, &chunk))
-                replier_retire(peer->replier, &chunk);
-        channel_destroy(peer->channel);
-        peer->channel = NULL;
-    }
-    if (peer->state == PEER_STARTING_OVER) {
-        peer_make_offer(peer, true);
-        return;
-    }
-    peer->state = PEER_DOWN;
-    fetcher_end(peer->fetcher, &peer->cause);
-    replier_end(peer->replier, &peer->cause);
-    side_wake(&peer->side);
+    if (peer->candidate)
+        connection_close(peer->candidate);
+    peer->candidate = NULL;
 }
 
-static void close_link(dtf_peer *peer, enum peer_state state)
+static void drain(dtf_peer *peer)
 {
-    bool is_closing = peer->state == PEER_STARTING_OVER;
-    peer->state = state;
-    loop_clear_timer(loop_of(peer), &peer->timer);
-    if (!peer->session)
-        on_closed(&peer->events);
-    else if (!is_closing)
-        link_close(peer->session);
-}
-
-static void on_start_over(struct link_events *events)
-{
-    close_link(CONTAINER_OF(events, dtf_peer, events), PEER_STARTING_OVER);
+    peer->state = PEER_DRAINING;
+    peer_drop_candidate(peer);
+    if (peer->current)
+        connection_close(peer->current);
+    loop_schedule(loop_of(peer), &peer->review);
 }
 
 void peer_fail(struct side *side, const dtf_error *cause)
@@ -68,13 +47,56 @@ void peer_fail(struct side *side, const dtf_error *cause)
                      peer->path[0] ? " (" : "", peer->path, peer->path[0] ? ")" : "", cause->message);
         host_of(peer)->on_peer_down(side->host_context, &peer->cause);
     }
-    close_link(peer, PEER_DRAINING);
+    drain(peer);
 }
 
-static void on_broken(struct link_events *events, const dtf_error *cause)
+static void on_chunk(struct connection *connection, const struct chunk *chunk, bool sent)
 {
-    peer_fail(&CONTAINER_OF(events, dtf_peer, events)->side, cause);
+    replier_retire(peer_of(connection)->replier, chunk, sent);
 }
+
+static void *find_landing(struct connection *connection, uint64_t id, uint64_t offset, uint32_t length)
+{
+    return fetcher_find_landing(peer_of(connection)->fetcher, id, offset, length);
+}
+
+static void on_live(struct connection *connection)
+{
+    dtf_peer *peer = peer_of(connection);
+    rail_set rails = 0;
+    FOR_EACH_LANE(lane, connection->lanes)
+        rails |= 1U << channel_lane_ends(connection->channel, lane).ours;
+    atomic_store(&peer->side.tally.rails_in_use, rails);
+    counter_add(&peer->side.tally.reconnects, peer->state == PEER_UP);
+    peer_note_live(peer);
+    peer->state = PEER_UP;
+    link_describe(connection->session, connection->lanes, peer->path, sizeof peer->path);
+    host_of(peer)->on_peer_up(peer->side.host_context, peer->path);
+}
+
+static void on_change(struct connection *connection)
+{
+    dtf_peer *peer = peer_of(connection);
+    loop_schedule(loop_of(peer), &peer->review);
+}
+
+static void on_closed(struct connection *connection)
+{
+    dtf_peer *peer = peer_of(connection);
+    peer->connection_count--;
+    on_change(connection);
+    if (connection != peer->current)
+        return;
+    peer->current = NULL;
+    atomic_store(&peer->side.tally.rails_in_use, 0);
+    if (peer->state == PEER_UP) {
+        fetcher_suspend(peer->fetcher);
+        replier_suspend(peer->replier);
+    }
+}
+
+const struct connection_owner peer_as_owner = {peer_receive, on_chunk,  find_landing,
+                                               on_live,      on_change, on_closed};
 
 static void set_timer(dtf_peer *peer, uint64_t at)
 {
@@ -82,32 +104,23 @@ static void set_timer(dtf_peer *peer, uint64_t at)
         peer_fail(&peer->side, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
 }
 
-/* A card answers for a frozen process, so only a frame shows that the peer is alive. */
-static void on_timer(struct loop_timer *timer)
+static bool has_said_goodbye(const dtf_peer *peer)
 {
-    dtf_peer *peer = CONTAINER_OF(timer, dtf_peer, timer);
-    uint64_t timeout = peer->side.engine->peer_timeout_ns;
-    uint64_t interval = timeout / PINGS_PER_TIMEOUT;
-    uint64_t now = loop_now(loop_of(peer));
-    if (peer->state == PEER_LEAVING || now >= peer->heard_at + timeout) {
-        dtf_error cause;
-        error_format(&cause, DTF_UNAVAILABLE, "nothing came from it for %g s; %s", (double)timeout / NS_PER_S,
-                     peer->state == PEER_UP
-                         ? "it may be frozen or dead, or the link may be down"
-                         : "check that the fabric connects the two and passes full packets");
-        peer_fail(&peer->side, &cause);
-    } else if (now >= peer->heard_at + interval) {
-        peer->beat_owed = WIRE_PING;
-        side_wake(&peer->side);
-        set_timer(peer, MIN(now + interval, peer->heard_at + timeout));
-    } else {
-        set_timer(peer, peer->heard_at + interval);
-    }
+    const struct connection *live = live_connection(peer);
+    if (!live || !connection_sound_lanes(live) || loop_now(loop_of(peer)) >= peer->leave_by)
+        return true;
+    return peer->bye_put && link_room(live->session, FIRST_LANE(live->lanes)) ==
+                                link_traits(peer->side.engine->link)->queue_depth;
 }
 
 static void bury(dtf_peer *peer)
 {
     struct loop *loop = loop_of(peer);
+    loop_clear_timer(loop, &peer->timer);
+    loop_unschedule(loop, &peer->side.pump);
+    loop_unschedule(loop, &peer->review);
+    if (!peer->offered_by_us)
+        LIST_REMOVE(peer, entry);
     dtf_peer_counters totals = {.struct_size = sizeof totals};
     peer_counters(peer, &totals);
     host_of(peer)->on_peer_closed(peer->side.host_context, &totals);
@@ -115,21 +128,35 @@ static void bury(dtf_peer *peer)
     loop_release(loop);
 }
 
+static void review(struct loop_work *work)
+{
+    dtf_peer *peer = CONTAINER_OF(work, dtf_peer, review);
+    if (peer->state <= PEER_UP)
+        set_timer(peer, peer_recover(peer));
+    if (peer->state == PEER_LEAVING && has_said_goodbye(peer))
+        drain(peer);
+    if (peer->state == PEER_DRAINING && !peer->current) {
+        peer->state = PEER_DOWN;
+        fetcher_end(peer->fetcher, &peer->cause);
+        replier_end(peer->replier, &peer->cause);
+    }
+    if (peer->state == PEER_DOWN && peer->closed && peer->connection_count == 0 &&
+        replier_is_idle(peer->replier))
+        bury(peer);
+}
+
+static void on_timer(struct loop_timer *timer)
+{
+    dtf_peer *peer = CONTAINER_OF(timer, dtf_peer, timer);
+    loop_schedule(loop_of(peer), &peer->review);
+}
+
 static void pump(struct loop_work *work)
 {
     dtf_peer *peer = CONTAINER_OF(work, dtf_peer, side.pump);
-    if (peer->state == PEER_DOWN && peer->closed && replier_is_idle(peer->replier)) {
-        bury(peer);
-        return;
-    }
-    if (peer->state < PEER_GREETING || peer->state >= PEER_DRAINING)
-        return;
-    const dtf_error *failure = peer_send_frames(peer);
-    if (failure)
-        peer_fail(&peer->side, failure);
-    else if (peer->bye_put &&
-             link_room(peer->session, 0) == link_traits(peer->side.engine->link)->queue_depth)
-        close_link(peer, PEER_DRAINING);
+    peer_send_frames(peer);
+    if (peer->state >= PEER_LEAVING)
+        loop_schedule(loop_of(peer), &peer->review);
 }
 
 static void run_close(struct loop_command *command)
@@ -140,12 +167,14 @@ static void run_close(struct loop_command *command)
     if (peer->state >= PEER_DRAINING)
         return;
     peer->cause = peer->close_reason;
-    if (peer->state != PEER_UP) {
-        close_link(peer, PEER_DRAINING);
+    if (!live_connection(peer)) {
+        drain(peer);
         return;
     }
+    peer_drop_candidate(peer);
     peer->state = PEER_LEAVING;
-    set_timer(peer, loop_now(loop_of(peer)) + LEAVE_TIMEOUT_NS);
+    peer->leave_by = loop_now(loop_of(peer)) + LEAVE_TIMEOUT_NS;
+    set_timer(peer, peer->leave_by);
 }
 
 dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context)
@@ -154,11 +183,13 @@ dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context)
     if (!peer)
         return NULL;
     (void)snprintf(peer->name, sizeof peer->name, "%s", name);
-    peer->side = (struct side){
-        .engine = engine, .name = peer->name, .host_context = context, .pump.run = pump, .fail = peer_fail};
-    peer->events =
-        (struct link_events){.on_broken = on_broken, .on_start_over = on_start_over, .on_closed = on_closed};
-    peer_handle_frames(peer);
+    peer->side = (struct side){.engine = engine,
+                               .name = peer->name,
+                               .host_context = context,
+                               .pump.run = pump,
+                               .fail = peer_fail,
+                               .reset = peer_reset};
+    peer->review.run = review;
     peer->timer.fire = on_timer;
     peer->close.run = run_close;
     peer->fetcher = fetcher_create(&peer->side);
@@ -187,7 +218,7 @@ void peer_cancel(dtf_peer *peer, uint64_t id)
 
 void peer_counters(dtf_peer *peer, dtf_peer_counters *counters)
 {
-    struct peer_tally *tally = &peer->side.tally;
+    struct tally *tally = &peer->side.tally;
     dtf_peer_counters ours = {
         .bytes_sent = counter_read(&tally->bytes_sent),
         .bytes_received = counter_read(&tally->bytes_received),
@@ -196,6 +227,24 @@ void peer_counters(dtf_peer *peer, dtf_peer_counters *counters)
         .copied_bytes = counter_read(&tally->copied_bytes),
         .round_trips = counter_read(&tally->round_trips),
         .messages_sent = counter_read(&tally->messages_sent),
+        .reconnects = counter_read(&tally->reconnects),
     };
     sized_write(counters, &ours, sizeof ours);
+}
+
+int peer_rail_counters(dtf_peer *peer, uint32_t rail, dtf_rail_counters *counters)
+{
+    const char *name = link_rail_name(peer->side.engine->link, rail);
+    if (!name)
+        return 0;
+    struct tally *tally = &peer->side.tally;
+    dtf_rail_counters ours = {
+        .in_use = atomic_load(&tally->rails_in_use) >> rail & 1,
+        .name = name,
+        .bytes_sent = counter_read(&tally->rails[rail].bytes_sent),
+        .bytes_received = counter_read(&tally->rails[rail].bytes_received),
+        .faults = counter_read(&tally->rails[rail].faults),
+    };
+    sized_write(counters, &ours, sizeof ours);
+    return 1;
 }

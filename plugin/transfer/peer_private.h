@@ -1,25 +1,38 @@
-/* A peer's state, shared by the three files that make it up: peer_setup.c has the handshake, peer_frames.c
- * what passes on the lanes, and peer.c its liveness and its end. */
+/* A peer's state, shared by the four files that make it up: peer_setup.c has the offers and answers,
+ * peer_frames.c the fetches' traffic, peer_recovery.c its liveness and the change from one connection to the
+ * next, and peer.c its beginning and end. */
 #ifndef DTF_TRANSFER_PEER_PRIVATE_H
 #define DTF_TRANSFER_PEER_PRIVATE_H
 
-#include "plugin/transfer/blob.h"
+#include "plugin/transfer/connection.h"
 #include "plugin/transfer/fetcher.h"
 #include "plugin/transfer/peer.h"
 #include "plugin/transfer/replier.h"
 
-#define PINGS_PER_TIMEOUT 4
 #define MAX_NAME 256
 #define MAX_PATH 256
 
 enum peer_state {
-    PEER_OFFERED,       /* The host is carrying the handshake. */
-    PEER_STARTING_OVER, /* The link is closing, and will be offered again. */
-    PEER_GREETING,      /* The lanes connect, and each carries a HELLO both ways. */
-    PEER_UP,
+    PEER_OPENING,
+    PEER_UP,       /* Also while it is between two connections. */
     PEER_LEAVING,  /* Closed by the host, and saying so. */
-    PEER_DRAINING, /* The link is closing. Until it has, buffers may be read and written. */
+    PEER_DRAINING, /* Its connection is closing. Until it has, buffers may be read and written. */
     PEER_DOWN
+};
+
+/* See peer_recovery.c. */
+struct recovery {
+    uint64_t wake_at;
+    uint64_t heard_at; /* 0 until the first answer. */
+    uint64_t pinged_at;
+    dtf_error fault;     /* Why it has no connection. */
+    uint64_t hung_up_at; /* If that is the reason, else 0. */
+
+    /* The offering end's. */
+    uint64_t offer_at;
+    uint64_t probe_at;
+    uint64_t probe_delay;
+    unsigned best_rate;
 };
 
 struct dtf_peer {
@@ -28,22 +41,22 @@ struct dtf_peer {
     char path[MAX_PATH];
     enum peer_state state;
     bool offered_by_us;
-    struct wire_handshake handshake;
-    struct link_events events;
-    struct link_session *session;
-    struct channel *channel;
+    LIST_ENTRY(dtf_peer) entry;      /* In the engine's list, if it was accepted. */
+    struct wire_handshake handshake; /* The latest epoch, and the first token. */
+    struct link_history history;
     struct fetcher *fetcher;
     struct replier *replier;
     dtf_error cause; /* Why it ended. */
 
-    /* Sets of lanes. */
-    unsigned all_lanes;
-    unsigned hello_owed;
-    unsigned hello_heard;
+    struct connection *current;   /* Has been started. Only it can touch a buffer. */
+    struct connection *candidate; /* May take its place. */
+    unsigned connection_count;    /* Those that are closing too. */
+    struct blob carried;          /* A handshake that has come over the current one. */
 
+    struct loop_work review;
     struct loop_timer timer;
-    uint64_t heard_at;
-    uint8_t beat_owed; /* WIRE_PING, WIRE_PONG or 0. */
+    struct recovery recovery;
+    uint64_t leave_by;
     bool bye_put;
 
     /* Each command has its arguments beside it. */
@@ -56,6 +69,11 @@ struct dtf_peer {
     bool closed;
 };
 
+static inline dtf_peer *peer_of(const struct connection *connection)
+{
+    return CONTAINER_OF(connection->side, dtf_peer, side);
+}
+
 static inline const dtf_plugin_host *host_of(const dtf_peer *peer)
 {
     return &peer->side.engine->host;
@@ -66,17 +84,42 @@ static inline struct loop *loop_of(const dtf_peer *peer)
     return peer->side.engine->loop;
 }
 
+/* The connection that carries fetches now, or NULL. */
+static inline struct connection *live_connection(const dtf_peer *peer)
+{
+    return peer->current && peer->current->state == CONNECTION_LIVE ? peer->current : NULL;
+}
+
+/* peer.c */
+
+extern const struct connection_owner peer_as_owner;
 /* Any thread. NULL if memory ran out. */
 dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context);
 /* For a peer that the host never got. */
 void peer_free(dtf_peer *peer);
 void peer_fail(struct side *side, const dtf_error *cause);
+void peer_drop_candidate(dtf_peer *peer);
 
-void peer_make_offer(dtf_peer *peer, bool again);
+/* peer_setup.c */
 
-/* Sets those of the peer's link events that concern traffic. */
-void peer_handle_frames(dtf_peer *peer);
-/* Sends what the peer's state allows. Returns the link's failure, if there has been one. */
-const dtf_error *peer_send_frames(dtf_peer *peer);
+/* Makes a candidate, and sends its offer over the live connection if there is one, else through the host. */
+dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error);
+void peer_take_carried(dtf_peer *peer);
+
+/* peer_frames.c */
+
+bool peer_receive(struct connection *connection, const struct wire_record *record);
+/* Sends what the peer's state allows. */
+void peer_send_frames(dtf_peer *peer);
+
+/* peer_recovery.c */
+
+/* Does whatever the state of its connections and the time call for. Returns when it must run again. */
+uint64_t peer_recover(dtf_peer *peer);
+void peer_note_live(dtf_peer *peer);
+/* Closes the current connection. */
+void peer_reset(struct side *side, const dtf_error *cause);
+/* An offer could not be made, or was not answered as it should have been. */
+void peer_offer_failed(dtf_peer *peer, const dtf_error *cause);
 
 #endif

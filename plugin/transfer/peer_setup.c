@@ -1,113 +1,176 @@
-/* Opening a session: the offer, the answer, and the start of the greeting. */
+/* Offers and answers: the first, which opens a session, and those for its later connections. */
 #include "base/error.h"
+#include "base/random.h"
 #include "plugin/transfer/peer_private.h"
 
-#include <errno.h>
-#include <sys/random.h>
-
-static dtf_code start_greeting(dtf_peer *peer, dtf_error *error)
+static void take_candidate(dtf_peer *peer, struct connection *candidate)
 {
-    dtf_plugin *engine = peer->side.engine;
-    link_describe(peer->session, peer->path, sizeof peer->path);
-    peer->channel = channel_create(peer->session, link_traits(engine->link)->queue_depth,
-                                   peer->handshake.epoch, &peer->side.tally.messages_sent);
-    peer->heard_at = loop_now(engine->loop);
-    if (!peer->channel || !loop_set_timer(engine->loop, &peer->timer,
-                                          peer->heard_at + engine->peer_timeout_ns / PINGS_PER_TIMEOUT))
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
-    peer->all_lanes = (1U << link_lane_count(peer->session)) - 1;
-    peer->state = PEER_GREETING;
-    return DTF_OK;
+    peer->candidate = candidate;
+    peer->connection_count++;
+    loop_schedule(loop_of(peer), &peer->review);
 }
 
-static dtf_code fill_random(void *data, size_t size, dtf_error *error)
+static void describe_first_path(dtf_peer *peer)
 {
-    if (getrandom(data, size, 0) != (ssize_t)size)
-        return error_set(error, DTF_INTERNAL, "getrandom: %s", strerror(errno));
-    return DTF_OK;
+    struct link_session *session = peer->candidate->session;
+    if (peer->state == PEER_OPENING)
+        link_describe(session, link_lanes(session), peer->path, sizeof peer->path);
 }
 
-void peer_make_offer(dtf_peer *peer, bool again)
+dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error)
 {
-    char offer[DTF_PLUGIN_MAX_HANDSHAKE];
-    struct writer writer = writer_of(offer, sizeof offer);
-    dtf_error error;
-    peer->state = PEER_OFFERED;
-    peer->handshake = (struct wire_handshake){0};
-    dtf_code code = fill_random(&peer->handshake.session, sizeof peer->handshake.session, &error);
-    wire_write_handshake(&writer, &peer->handshake);
-    if (code == DTF_OK &&
-        link_offer(peer->side.engine->link, &peer->events, again, &writer, &peer->session, &error) == DTF_OK)
-        host_of(peer)->on_offer(peer->side.host_context, (dtf_bytes){offer, sizeof offer - writer.left});
+    struct wire_handshake *handshake = &peer->handshake;
+    dtf_code code = DTF_OK;
+    if (peer->state == PEER_OPENING) {
+        *handshake = (struct wire_handshake){0};
+        code = random_fill(&handshake->session, sizeof handshake->session, error);
+    } else {
+        handshake->epoch = handshake->epoch % UINT16_MAX + 1;
+    }
+    char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
+    struct writer writer = writer_of(bytes, sizeof bytes);
+    struct connection *candidate;
+    if (code == DTF_OK)
+        code = connection_offer(&peer->side, &peer_as_owner, handshake, &peer->history, &writer, &candidate,
+                                error);
+    if (code != DTF_OK)
+        return code;
+    take_candidate(peer, candidate);
+    /* The host's own way to the peer may have gone with the rail that failed. */
+    dtf_bytes offer = {bytes, sizeof bytes - writer.left};
+    candidate->offered_in_band = live_connection(peer) != NULL;
+    if (candidate->offered_in_band)
+        connection_carry(peer->current, offer);
     else
-        peer_fail(&peer->side, &error);
+        host_of(peer)->on_offer(peer->side.host_context, offer);
+    return DTF_OK;
 }
 
 static void run_connect(struct loop_command *command)
 {
     dtf_peer *peer = CONTAINER_OF(command, dtf_peer, begin);
     loop_hold(loop_of(peer));
-    peer_make_offer(peer, false);
+    loop_schedule(loop_of(peer), &peer->review);
 }
 
-static dtf_code answer_offer(dtf_peer *peer, struct writer *answer, dtf_error *error)
+static bool is_of_session(const dtf_peer *peer, const struct wire_handshake *offer)
 {
-    dtf_bytes bytes = blob_bytes(&peer->handshake_bytes);
-    struct reader offer = reader_of(bytes.data, bytes.size);
-    dtf_code code = wire_read_handshake(&offer, &peer->handshake, error);
+    return peer->state == PEER_UP && offer->session == peer->handshake.session &&
+           wire_token_matches(peer->handshake.token, (dtf_bytes){offer->token, WIRE_TOKEN_SIZE});
+}
+
+static dtf_code answer_offer(dtf_peer *peer, const struct wire_handshake *theirs, struct reader *offer,
+                             struct writer *answer, dtf_error *error)
+{
+    if (peer->state == PEER_UP && (int16_t)(theirs->epoch - peer->handshake.epoch) <= 0)
+        return error_set(error, DTF_UNAVAILABLE, "the offer has been overtaken by a later one");
+    peer->handshake.epoch = theirs->epoch;
+    peer->recovery.hung_up_at = 0;
+    peer_drop_candidate(peer);
+    struct connection *candidate;
+    dtf_code code = connection_accept(&peer->side, &peer_as_owner, theirs, offer, answer, &candidate, error);
     if (code != DTF_OK)
         return code;
-    if (peer->handshake.epoch != 0)
-        return error_set(error, DTF_ABORTED, "there is no such session to resume");
-    code = fill_random(peer->handshake.token, WIRE_TOKEN_SIZE, error);
-    if (code != DTF_OK)
-        return code;
-    wire_write_handshake(answer, &peer->handshake);
-    return link_accept(peer->side.engine->link, &peer->events, peer->handshake.token, &offer, answer,
-                       &peer->session, error);
+    take_candidate(peer, candidate);
+    describe_first_path(peer);
+    return DTF_OK;
+}
+
+static dtf_code answer_later_offer(dtf_plugin *engine, const struct wire_handshake *theirs,
+                                   struct reader *offer, struct writer *answer, dtf_error *error)
+{
+    dtf_peer *peer;
+    LIST_FOREACH(peer, &engine->accepted, entry)
+        if (is_of_session(peer, theirs))
+            return answer_offer(peer, theirs, offer, answer, error);
+    return error_set(error, DTF_ABORTED, "it has restarted, or has given the session up");
 }
 
 static void run_accept(struct loop_command *command)
 {
     dtf_peer *peer = CONTAINER_OF(command, dtf_peer, begin);
-    char answer[DTF_PLUGIN_MAX_HANDSHAKE];
-    struct writer writer = writer_of(answer, sizeof answer);
+    dtf_plugin *engine = peer->side.engine;
+    dtf_bytes given = blob_bytes(&peer->handshake_bytes);
+    struct reader offer = reader_of(given.data, given.size);
+    char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
+    struct writer answer = writer_of(bytes, sizeof bytes);
+    struct wire_handshake theirs;
     dtf_error error;
-    if (answer_offer(peer, &writer, &error) != DTF_OK) {
-        host_of(peer)->on_answer(peer->side.host_context, &error, (dtf_bytes){0}, NULL);
-        peer_free(peer);
-        return;
+    dtf_code code = wire_read_handshake(&offer, &theirs, &error);
+    if (code == DTF_OK)
+        code = theirs.epoch == 0 ? answer_offer(peer, &theirs, &offer, &answer, &error)
+                                 : answer_later_offer(engine, &theirs, &offer, &answer, &error);
+    bool is_new = peer->candidate != NULL;
+    if (is_new) {
+        peer->handshake = peer->candidate->handshake;
+        LIST_INSERT_HEAD(&engine->accepted, peer, entry);
+        loop_hold(engine->loop);
     }
-    loop_hold(loop_of(peer));
-    host_of(peer)->on_answer(peer->side.host_context, NULL, (dtf_bytes){answer, sizeof answer - writer.left},
-                             peer);
-    if (start_greeting(peer, &error) != DTF_OK)
-        peer_fail(&peer->side, &error);
+    engine->host.on_answer(peer->side.host_context, code == DTF_OK ? NULL : &error,
+                           (dtf_bytes){bytes, code == DTF_OK ? sizeof bytes - answer.left : 0},
+                           is_new ? peer : NULL);
+    if (!is_new)
+        peer_free(peer);
 }
 
-static dtf_code take_answer(dtf_peer *peer, dtf_error *error)
+static bool awaits_answer(const dtf_peer *peer, bool in_band)
 {
-    if (peer->handshake_failure.code != DTF_OK)
-        return error_copy(error, &peer->handshake_failure);
-    dtf_bytes bytes = blob_bytes(&peer->handshake_bytes);
-    struct reader answer = reader_of(bytes.data, bytes.size);
-    struct wire_handshake theirs;
-    dtf_code code = wire_read_handshake(&answer, &theirs, error);
-    if (code != DTF_OK)
-        return code;
-    if (theirs.session != peer->handshake.session || theirs.epoch != peer->handshake.epoch)
-        return error_set(error, DTF_INVALID_ARGUMENT, "the answer is to another offer");
-    peer->handshake = theirs;
-    code = link_finish(peer->session, theirs.token, &answer, error);
-    return code == DTF_OK ? start_greeting(peer, error) : code;
+    const struct connection *candidate = peer->candidate;
+    return candidate && candidate->state == CONNECTION_OFFERED && candidate->offered_in_band == in_band;
+}
+
+static bool is_to_our_offer(const dtf_peer *peer, const struct wire_handshake *answer)
+{
+    return answer->session == peer->handshake.session && answer->epoch == peer->handshake.epoch;
+}
+
+static void take_answer(dtf_peer *peer, const struct wire_handshake *theirs, struct reader *answer)
+{
+    dtf_error error;
+    loop_schedule(loop_of(peer), &peer->review);
+    peer->recovery.hung_up_at = 0;
+    if (connection_finish(peer->candidate, theirs, answer, &error) != DTF_OK) {
+        peer_offer_failed(peer, &error);
+        return;
+    }
+    if (peer->state == PEER_OPENING)
+        peer->handshake = *theirs;
+    describe_first_path(peer);
 }
 
 static void run_finish(struct loop_command *command)
 {
     dtf_peer *peer = CONTAINER_OF(command, dtf_peer, finish);
-    dtf_error error;
-    if (peer->state == PEER_OFFERED && take_answer(peer, &error) != DTF_OK)
-        peer_fail(&peer->side, &error);
+    if (!awaits_answer(peer, false))
+        return;
+    dtf_bytes bytes = blob_bytes(&peer->handshake_bytes);
+    struct reader answer = reader_of(bytes.data, bytes.size);
+    struct wire_handshake theirs;
+    dtf_error error = peer->handshake_failure;
+    if (error.code != DTF_OK || wire_read_handshake(&answer, &theirs, &error) != DTF_OK)
+        peer_offer_failed(peer, &error);
+    else if (!is_to_our_offer(peer, &theirs))
+        peer_offer_failed(peer, &(dtf_error){DTF_INVALID_ARGUMENT, "the answer is to another offer"});
+    else
+        take_answer(peer, &theirs, &answer);
+}
+
+/* It comes on every lane. The copies, and an offer that can't be answered, are passed over in silence. */
+void peer_take_carried(dtf_peer *peer)
+{
+    dtf_bytes carried = blob_bytes(&peer->carried);
+    struct reader reader = reader_of(carried.data, carried.size);
+    struct wire_handshake theirs;
+    peer->carried.size = 0;
+    if (!live_connection(peer) || wire_read_handshake(&reader, &theirs, NULL) != DTF_OK)
+        return;
+    char bytes[WIRE_MAX_PAYLOAD];
+    struct writer answer = writer_of(bytes, sizeof bytes);
+    if (awaits_answer(peer, true) && is_to_our_offer(peer, &theirs))
+        take_answer(peer, &theirs, &reader);
+    else if (!peer->offered_by_us && theirs.epoch != 0 && is_of_session(peer, &theirs) &&
+             answer_offer(peer, &theirs, &reader, &answer, NULL) == DTF_OK)
+        connection_carry(peer->current, (dtf_bytes){bytes, sizeof bytes - answer.left});
 }
 
 dtf_code peer_connect(dtf_plugin *engine, const char *name, void *context, dtf_peer **created,
@@ -150,6 +213,7 @@ dtf_code peer_accept(dtf_plugin *engine, const char *name, void *context, dtf_by
 
 void peer_finish(dtf_peer *peer, const dtf_error *failure, dtf_bytes answer)
 {
+    peer->handshake_failure.code = DTF_OK;
     if (failure)
         error_copy(&peer->handshake_failure, failure);
     else

@@ -11,7 +11,7 @@ struct region {
     uintptr_t start;
     uint64_t size;
     unsigned access;
-    struct link_memory memory;
+    struct link_memory *memory;
 };
 
 struct regions {
@@ -31,10 +31,16 @@ struct regions *regions_create(struct link *link)
     return regions;
 }
 
+static void unregister(struct regions *regions, struct link_memory *memory)
+{
+    link_unregister(regions->link, memory);
+    free(memory);
+}
+
 void regions_destroy(struct regions *regions)
 {
     for (size_t i = 0; i < regions->count; i++)
-        link_unregister(regions->link, regions->sorted[i].memory);
+        unregister(regions, regions->sorted[i].memory);
     pthread_mutex_destroy(&regions->lock);
     free(regions->sorted);
     free(regions);
@@ -77,15 +83,20 @@ static dtf_code insert(struct regions *regions, const struct region *region, dtf
 dtf_code regions_add(struct regions *regions, const dtf_buffer *buffer, dtf_error *error)
 {
     struct region region = {.start = (uintptr_t)buffer->data, .size = buffer->size, .access = buffer->access};
-    dtf_code code = link_register(regions->link, buffer->data, buffer->size, buffer->access, false,
-                                  &region.memory, error);
-    if (code != DTF_OK)
+    region.memory = malloc(sizeof *region.memory);
+    if (!region.memory)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
+    dtf_code code =
+        link_register(regions->link, buffer->data, buffer->size, buffer->access, false, region.memory, error);
+    if (code != DTF_OK) {
+        free(region.memory);
         return code;
+    }
     pthread_mutex_lock(&regions->lock);
     code = insert(regions, &region, error);
     pthread_mutex_unlock(&regions->lock);
     if (code != DTF_OK)
-        link_unregister(regions->link, region.memory);
+        unregister(regions, region.memory);
     return code;
 }
 
@@ -98,28 +109,28 @@ void regions_remove(struct regions *regions, void *data)
         return;
     }
     struct region *region = &regions->sorted[above - 1];
-    struct link_memory memory = region->memory;
+    struct link_memory *memory = region->memory;
     memmove(region, region + 1, (regions->count - above) * sizeof *region);
     regions->count--;
     pthread_mutex_unlock(&regions->lock);
-    link_unregister(regions->link, memory);
+    unregister(regions, memory);
 }
 
-bool regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access,
-                  struct link_memory *memory)
+const struct link_memory *regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access)
 {
+    static const struct link_memory keyless;
     /* Such a link copies with the CPU, which must not touch the mapping of a file. */
     if (link_traits(regions->link)->moves_any_memory)
-        return buffer->kind == DTF_MEMORY_HOST;
+        return buffer->kind == DTF_MEMORY_HOST ? &keyless : NULL;
     uintptr_t data = (uintptr_t)buffer->data;
-    bool found = false;
+    const struct link_memory *found = NULL;
     pthread_mutex_lock(&regions->lock);
     size_t above = first_above(regions, data);
     if (above > 0) {
         const struct region *region = &regions->sorted[above - 1];
         uint64_t offset = data - region->start;
-        found = (region->access & access) && offset < region->size && buffer->size <= region->size - offset;
-        *memory = region->memory;
+        if ((region->access & access) && offset < region->size && buffer->size <= region->size - offset)
+            found = region->memory;
     }
     pthread_mutex_unlock(&regions->lock);
     return found;

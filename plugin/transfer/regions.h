@@ -14,9 +14,8 @@ void regions_destroy(struct regions *regions);
 dtf_code regions_add(struct regions *regions, const dtf_buffer *region, dtf_error *error);
 void regions_remove(struct regions *regions, void *data);
 
-/* True if the link can move the buffer as it is: all of it lies in one region that allows `access`, or the
- * link needs no regions. */
-bool regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access,
-                  struct link_memory *memory);
+/* NULL unless the link can move the buffer as it is: all of it lies in one region that allows `access`, or
+ * the link needs no regions. Valid until that region is removed. */
+const struct link_memory *regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access);
 
 #endif

@@ -10,6 +10,8 @@
 /* Those that the peer has cancelled and the host hasn't answered count too. */
 #define MAX_REQUESTS (2 * WIRE_MAX_SLOTS)
 #define MAX_SPARE_REQUESTS 8192
+/* A write that itself breaks each connection, such as one to memory that is gone, must not go on for ever. */
+#define MAX_SETBACKS 16
 
 enum request_state {
     REQUEST_AT_HOST,
@@ -41,18 +43,25 @@ struct dtf_request {
     const dtf_error *outcome;
     unsigned chunks;
 
+    bool parked;      /* The peer hasn't named it on this connection, so it is in no queue. */
+    bool interrupted; /* A connection was closed under its writes. */
+    uint8_t setbacks; /* How often in a row that has left it at `resumed_at`. */
+    uint64_t resumed_at;
+    uint64_t counted; /* What is sent again is not counted again. */
+    bool counted_whole;
+
+    uint64_t expected_size;
     uint64_t written;
     uint64_t granted;
     unsigned first_grant;
     unsigned grant_count;
-    bool direct; /* The source is registered. */
-    uint32_t local_key;
+    const struct link_memory *memory; /* The source's registration, if it has one. */
 
     /* From on_request until the command runs, these are the replying thread's. */
     struct loop_command reply;
     bool expected;
     dtf_code failure;
-    dtf_buffer source;  /* Before the reply, only the size that is expected. */
+    dtf_buffer source;
     struct blob detail; /* The metadata that is expected, then the reply's, or the failure's message. */
 
     struct grant grants[WIRE_MAX_GRANTS];
@@ -69,6 +78,7 @@ struct replier {
     struct request_queue direct;
     struct request_queue staged;
     bool staged_first;
+    bool was_suspended;
     struct request_queue spare;
     size_t spare_count;
     struct staging_user staging;
@@ -97,9 +107,9 @@ static void enter(dtf_request *request, enum request_state state)
     else if (state == REQUEST_ENDING)
         queue = &replier->ending;
     else if (state == REQUEST_WRITING && request->grant_count > 0)
-        queue = request->direct ? &replier->direct : &replier->staged;
+        queue = request->memory ? &replier->direct : &replier->staged;
     request->state = state;
-    move_to(request, queue);
+    move_to(request, request->parked ? NULL : queue);
 }
 
 static void free_request(dtf_request *request)
@@ -129,6 +139,7 @@ static void settle(dtf_request *request, const dtf_error *outcome, enum request_
     struct replier *replier = request->replier;
     replier->by_slot[wire_slot(request->id)] = NULL;
     request->settled = true;
+    request->parked = false;
     request->outcome = outcome;
     enter(request, state);
     if (!request->replied)
@@ -143,29 +154,31 @@ static void set_failure(dtf_request *request, const dtf_error *error)
     blob_set(&request->detail, (dtf_bytes){error->message, strnlen(error->message, sizeof error->message)});
 }
 
+static void begin_reply(dtf_request *request)
+{
+    const dtf_buffer *source = &request->source;
+    if (request->failure) {
+        enter(request, REQUEST_ENDING);
+        return;
+    }
+    if (source->size > WIRE_SMALL_PAYLOAD)
+        request->memory = regions_find(request->replier->side->engine->regions, source, DTF_ACCESS_SEND);
+    if (!request->expected || (!request->memory && source->size <= WIRE_MAX_PAYLOAD))
+        request->granted = request->grant_count = 0;
+    enter(request, request->grant_count > 0 ? REQUEST_WRITING : REQUEST_READY);
+}
+
 static void run_reply(struct loop_command *command)
 {
     dtf_request *request = CONTAINER_OF(command, dtf_request, reply);
-    dtf_plugin *engine = request->replier->side->engine;
-    const dtf_buffer *source = &request->source;
     request->replied = true;
     if (request->settled) {
         finish_if_done(request);
         return;
     }
-    loop_note_traffic(engine->loop);
+    loop_note_traffic(request->replier->side->engine->loop);
     side_wake(request->replier->side);
-    if (request->failure) {
-        enter(request, REQUEST_ENDING);
-        return;
-    }
-    struct link_memory memory = {0};
-    request->direct =
-        source->size > WIRE_SMALL_PAYLOAD && regions_find(engine->regions, source, DTF_ACCESS_SEND, &memory);
-    request->local_key = memory.local_key;
-    if (!request->expected || (!request->direct && source->size <= WIRE_MAX_PAYLOAD))
-        request->granted = request->grant_count = 0;
-    enter(request, request->grant_count > 0 ? REQUEST_WRITING : REQUEST_READY);
+    begin_reply(request);
 }
 
 static dtf_code take_reply(dtf_request *request, const dtf_reply *reply, dtf_error *error)
@@ -176,7 +189,7 @@ static dtf_code take_reply(dtf_request *request, const dtf_reply *reply, dtf_err
     dtf_code code = buffer_check(&reply->buffer, DTF_ACCESS_SEND, error);
     if (code != DTF_OK)
         return code;
-    request->expected = request->expected && request->source.size == reply->buffer.size &&
+    request->expected = request->expected && request->expected_size == reply->buffer.size &&
                         blob_equals(&request->detail, reply->metadata);
     request->source = reply->buffer;
     if (!blob_set(&request->detail, request->expected ? (dtf_bytes){0} : reply->metadata))
@@ -230,7 +243,7 @@ static dtf_request *new_request(struct replier *replier, const struct wire_recor
     request->id = record->id;
     request->reply.run = run_reply;
     request->expected = record->flags & WIRE_EXPECTED;
-    request->source.size = record->length;
+    request->expected_size = record->length;
     replier->by_slot[wire_slot(record->id)] = request;
     replier->live++;
     return request;
@@ -246,19 +259,49 @@ static void add_grant(dtf_request *request, const struct wire_record *record)
 static bool receive_request(struct replier *replier, const struct wire_record *record)
 {
     struct side *side = replier->side;
-    bool has_target = record->flags & WIRE_HAS_TARGET;
-    /* Only a session past its first epoch has anything to resume. */
-    if (record->offset != 0 || (has_target && record->length <= WIRE_SMALL_PAYLOAD))
-        return false;
     dtf_request *request = new_request(replier, record);
     if (!request) {
         side->fail(side,
                    &(dtf_error){DTF_RESOURCE_EXHAUSTED, "there is no room for another of its requests"});
         return true;
     }
-    if (has_target)
+    if (record->flags & WIRE_HAS_TARGET)
         add_grant(request, record);
     request->context = side->engine->host.on_request(side->host_context, request, record->key);
+    return true;
+}
+
+static void unpark(dtf_request *request, uint64_t offset)
+{
+    request->setbacks = offset > request->resumed_at ? 0 : request->setbacks + request->interrupted;
+    request->parked = request->interrupted = false;
+    request->resumed_at = request->written = request->granted = offset;
+    if (request->setbacks == MAX_SETBACKS && !request->failure)
+        set_failure(request,
+                    &(dtf_error){DTF_UNAVAILABLE, "the link broke each time that the payload was written"});
+}
+
+static bool receive_request_again(dtf_request *request, const struct wire_record *record)
+{
+    /* What it expects was taken the first time, and may be in the replying thread's hands. */
+    bool has_target = record->flags & WIRE_HAS_TARGET;
+    if (!request->parked || (has_target && record->length != request->expected_size))
+        return false;
+    unpark(request, 0);
+    if (has_target)
+        add_grant(request, record);
+    if (request->replied)
+        begin_reply(request);
+    return true;
+}
+
+static bool receive_resumption(dtf_request *request, const struct wire_record *record)
+{
+    if (!request->parked || request->state < REQUEST_WRITING || record->offset > request->written ||
+        (!request->failure && record->offset >= request->source.size))
+        return false;
+    unpark(request, record->offset);
+    enter(request, request->failure ? REQUEST_ENDING : REQUEST_WRITING);
     return true;
 }
 
@@ -267,8 +310,9 @@ static bool receive_grant(dtf_request *request, const struct wire_record *record
     /* It may cross our ENDED. */
     if (request->state == REQUEST_ENDING || request->state == REQUEST_ENDED)
         return true;
-    if (request->state != REQUEST_WRITING || request->grant_count == WIRE_MAX_GRANTS || record->length == 0 ||
-        record->offset != request->granted || record->length > request->source.size - request->granted)
+    if (request->state != REQUEST_WRITING || request->parked || request->grant_count == WIRE_MAX_GRANTS ||
+        record->length == 0 || record->offset != request->granted ||
+        record->length > request->source.size - request->granted)
         return false;
     add_grant(request, record);
     if (!request->queue)
@@ -280,10 +324,19 @@ bool replier_receive(struct replier *replier, const struct wire_record *record)
 {
     uint32_t slot = wire_slot(record->id);
     dtf_request *request = slot < replier->slot_count ? replier->by_slot[slot] : NULL;
-    if (record->type == WIRE_REQUEST)
-        return !request && receive_request(replier, record);
-    if (!request || request->id != record->id)
+    if ((record->flags & WIRE_HAS_TARGET) && record->length <= WIRE_SMALL_PAYLOAD)
         return false;
+    if (!request && record->type == WIRE_REQUEST)
+        return receive_request(replier, record);
+    /* An earlier connection may have brought this ACK or CANCEL already, or have lost the REQUEST. */
+    if (!request)
+        return replier->was_suspended && (record->type == WIRE_ACK || record->type == WIRE_CANCEL);
+    if (request->id != record->id)
+        return false;
+    if (record->type == WIRE_REQUEST)
+        return receive_request_again(request, record);
+    if (record->type == WIRE_RESUME)
+        return receive_resumption(request, record);
     if (record->type == WIRE_GRANT)
         return receive_grant(request, record);
     if (record->type == WIRE_CANCEL)
@@ -304,7 +357,7 @@ void replier_put_endings(struct replier *replier, struct channel *channel)
             record.code = (uint8_t)request->failure;
             record.payload = blob_bytes(&request->detail);
         }
-        if (!channel_put(channel, 0, &record, URGENCY_CONTROL))
+        if (!channel_put(channel, &record, URGENCY_CONTROL))
             return;
         enter(request, REQUEST_ENDED);
         finish_if_done(request);
@@ -325,10 +378,15 @@ static bool read_source(dtf_request *request, void *to, size_t length)
 
 static void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
 {
-    struct peer_tally *tally = &request->replier->side->tally;
-    counter_add(&tally->bytes_sent, bytes);
+    struct tally *tally = &request->replier->side->tally;
+    request->written += bytes;
+    if (request->written > request->counted) {
+        counter_add(&tally->bytes_sent, request->written - request->counted);
+        request->counted = request->written;
+    }
     counter_add(&tally->copied_bytes, copied ? bytes : 0);
-    counter_add(&tally->tensors_sent, last);
+    counter_add(&tally->tensors_sent, last && !request->counted_whole);
+    request->counted_whole |= last;
     enter(request, last ? REQUEST_SENT : REQUEST_WRITING);
 }
 
@@ -349,26 +407,48 @@ static bool put_reply(dtf_request *request, struct channel *channel)
             return true;
         record.payload.data = from_file;
     }
-    if (!channel_put(channel, 0, &record, URGENCY_DATA))
+    if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
     loop_note_payload(request->replier->side->engine->loop, small);
     count_sent(request, record.payload.size, true, small);
+    /* An ENDED counts only what was written. */
+    request->written = 0;
     return true;
 }
 
-/* Writes the request's next chunk, and sends it to the back of its queue. False if it must wait for a piece.
- */
-static bool write_chunk(dtf_request *request, struct channel *channel, unsigned lane)
+static void use_up_grant(dtf_request *request, uint32_t length)
+{
+    struct grant *grant = &request->grants[request->first_grant];
+    grant->target.address += length;
+    grant->length -= length;
+    if (grant->length == 0) {
+        request->first_grant = (request->first_grant + 1) % WIRE_MAX_GRANTS;
+        request->grant_count--;
+    }
+}
+
+/* Writes the request's next chunk, and sends it to the back of its queue. False if it must wait for a lane or
+ * a piece. */
+static bool write_chunk(dtf_request *request, struct channel *channel)
 {
     struct replier *replier = request->replier;
     dtf_plugin *engine = replier->side->engine;
-    struct grant *grant = &request->grants[request->first_grant];
+    const struct grant *grant = &request->grants[request->first_grant];
+    const struct link_memory *memory = request->memory;
+    int lane =
+        channel_lane_for_write(channel, (struct nearness){memory ? memory->near : 0, grant->target.near});
+    if (lane < 0)
+        return false;
     char *data = request->source.data ? (char *)request->source.data + request->written : NULL;
-    uint32_t most = MIN(CHANNEL_CHUNK_SIZE, link_traits(engine->link)->max_write);
-    struct link_write write = {data,          request->local_key, (uint32_t)MIN(grant->length, most),
-                               grant->target, request->id,        request->written};
+    uint32_t most =
+        MIN(channel_chunk_size(channel, request->source.size), link_traits(engine->link)->max_write);
+    struct link_write write = {.source = data,
+                               .length = (uint32_t)MIN(grant->length, most),
+                               .address = grant->target.address,
+                               .id = request->id,
+                               .offset = request->written};
     struct piece *piece = NULL;
-    if (!request->direct) {
+    if (!memory) {
         bool in_memory = request->source.kind == DTF_MEMORY_HOST;
         piece = staging_take(engine->send_staging, &replier->staging, in_memory ? data : NULL, write.length);
         if (!piece)
@@ -377,40 +457,34 @@ static bool write_chunk(dtf_request *request, struct channel *channel, unsigned 
             staging_give_back(engine->send_staging, &replier->staging, piece);
             return true;
         }
+        memory = &piece->memory;
         write.source = piece->data;
-        write.local_key = piece->memory.local_key;
         write.length = piece->length;
     }
-    channel_write(channel, lane, &write, (struct chunk){request, piece, write.length});
+    struct link_ends ends = channel_lane_ends(channel, (unsigned)lane);
+    write.local_key = memory->local_keys[ends.ours];
+    write.remote_key = ends.theirs < grant->target.key_count ? grant->target.keys[ends.theirs] : 0;
+    channel_write(channel, (unsigned)lane, &write, (struct chunk){request, piece, write.length});
     loop_note_bulk(engine->loop, write.length);
     loop_note_payload(engine->loop, false);
     request->chunks++;
-    request->written += write.length;
-    grant->target.address += write.length;
-    grant->length -= write.length;
-    if (grant->length == 0) {
-        request->first_grant = (request->first_grant + 1) % WIRE_MAX_GRANTS;
-        request->grant_count--;
-    }
-    count_sent(request, write.length, piece && !piece->in_place, request->written == request->source.size);
+    use_up_grant(request, write.length);
+    count_sent(request, write.length, piece && !piece->in_place,
+               request->written + write.length == request->source.size);
     return true;
 }
 
-static bool write_from(struct request_queue *queue, struct channel *channel, unsigned lane)
+static bool write_from(struct request_queue *queue, struct channel *channel)
 {
-    return !TAILQ_EMPTY(queue) && write_chunk(TAILQ_FIRST(queue), channel, lane);
+    return !TAILQ_EMPTY(queue) && write_chunk(TAILQ_FIRST(queue), channel);
 }
 
 static bool write_in_turn(struct replier *replier, struct channel *channel)
 {
-    if (TAILQ_EMPTY(&replier->direct) && TAILQ_EMPTY(&replier->staged))
-        return false;
-    int lane = channel_lane_for_write(channel);
-    if (lane < 0)
-        return false;
-    replier->staged_first = !replier->staged_first;
-    return write_from(replier->staged_first ? &replier->staged : &replier->direct, channel, (unsigned)lane) ||
-           write_from(replier->staged_first ? &replier->direct : &replier->staged, channel, (unsigned)lane);
+    bool wrote = write_from(replier->staged_first ? &replier->staged : &replier->direct, channel) ||
+                 write_from(replier->staged_first ? &replier->direct : &replier->staged, channel);
+    replier->staged_first ^= wrote;
+    return wrote;
 }
 
 void replier_put_replies(struct replier *replier, struct channel *channel)
@@ -422,14 +496,39 @@ void replier_put_replies(struct replier *replier, struct channel *channel)
     }
 }
 
-void replier_retire(struct replier *replier, const struct chunk *chunk)
+void replier_retire(struct replier *replier, const struct chunk *chunk, bool sent)
 {
     dtf_plugin *engine = replier->side->engine;
     loop_note_bulk(engine->loop, -(int64_t)chunk->length);
     if (chunk->piece)
         staging_give_back(engine->send_staging, &replier->staging, chunk->piece);
     chunk->request->chunks--;
+    chunk->request->interrupted |= !sent;
     finish_if_done(chunk->request);
+}
+
+/* For those that are settled: with the connection closed, the peer waits for no ENDED. */
+static void drop_endings(struct replier *replier)
+{
+    for (dtf_request *request = TAILQ_FIRST(&replier->ending), *next; request; request = next) {
+        next = TAILQ_NEXT(request, entry);
+        enter(request, REQUEST_ENDED);
+        finish_if_done(request);
+    }
+}
+
+void replier_suspend(struct replier *replier)
+{
+    replier->was_suspended = true;
+    for (size_t slot = 0; slot < replier->slot_count; slot++) {
+        dtf_request *request = replier->by_slot[slot];
+        if (request) {
+            request->parked = true;
+            request->granted = request->grant_count = 0;
+            move_to(request, NULL);
+        }
+    }
+    drop_endings(replier);
 }
 
 void replier_end(struct replier *replier, const dtf_error *cause)
@@ -440,11 +539,7 @@ void replier_end(struct replier *replier, const dtf_error *cause)
     for (size_t slot = 0; slot < replier->slot_count; slot++)
         if (replier->by_slot[slot])
             settle(replier->by_slot[slot], cause, REQUEST_ENDED);
-    for (dtf_request *request = TAILQ_FIRST(&replier->ending), *next; request; request = next) {
-        next = TAILQ_NEXT(request, entry);
-        enter(request, REQUEST_ENDED);
-        finish_if_done(request);
-    }
+    drop_endings(replier);
     staging_leave(replier->side->engine->send_staging, &replier->staging);
 }
 

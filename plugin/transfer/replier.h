@@ -18,16 +18,18 @@ bool replier_is_idle(const struct replier *replier);
 /* Any thread, as dtf_plugin_ops describes. */
 void replier_reply(dtf_request *request, const dtf_reply *given);
 
-/* Takes a REQUEST, GRANT, ACK or CANCEL. False if it breaks the protocol. */
+/* Takes a REQUEST, RESUME, GRANT, ACK or CANCEL. False if it breaks the protocol. */
 bool replier_receive(struct replier *replier, const struct wire_record *record);
 
 /* Puts ENDED records. */
 void replier_put_endings(struct replier *replier, struct channel *channel);
 /* Puts replies, and writes chunks in turn. */
 void replier_put_replies(struct replier *replier, struct channel *channel);
-/* The chunk's source is no longer read. */
-void replier_retire(struct replier *replier, const struct chunk *chunk);
+/* The chunk's source is no longer read: it has been `sent`, or its connection is closed. */
+void replier_retire(struct replier *replier, const struct chunk *chunk, bool sent);
 
+/* The connection is closed, and its chunks are retired. Each request waits for the peer to name it again. */
+void replier_suspend(struct replier *replier);
 /* The session is over. Requests end with `cause`, which is kept, as their replies and chunks come back. */
 void replier_end(struct replier *replier, const dtf_error *cause);
 

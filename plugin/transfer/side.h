@@ -2,18 +2,8 @@
 #ifndef DTF_TRANSFER_SIDE_H
 #define DTF_TRANSFER_SIDE_H
 
-#include "plugin/transfer/counter.h"
 #include "plugin/transfer/engine.h"
-
-struct peer_tally {
-    struct counter bytes_sent;
-    struct counter bytes_received;
-    struct counter tensors_sent;
-    struct counter tensors_received;
-    struct counter copied_bytes;
-    struct counter round_trips;
-    struct counter messages_sent;
-};
+#include "plugin/transfer/tally.h"
 
 struct side {
     dtf_plugin *engine;
@@ -23,7 +13,9 @@ struct side {
     struct loop_work pump;
     /* Ends the session. The sides hear of it later, never from within the call. */
     void (*fail)(struct side *side, const dtf_error *cause);
-    struct peer_tally tally;
+    /* The same for only its connection, after which no write lands. The session goes on with another. */
+    void (*reset)(struct side *side, const dtf_error *cause);
+    struct tally tally;
 };
 
 static inline void side_wake(struct side *side)

@@ -81,7 +81,7 @@ dtf_code staging_create(struct link *link, struct loop *loop, dtf_access access,
 void staging_destroy(struct staging *staging)
 {
     for (unsigned i = 0; i < staging->slice_count; i++) {
-        link_unregister(staging->link, staging->slices[i].memory);
+        link_unregister(staging->link, &staging->slices[i].memory);
         munmap(staging->slices[i].data, STAGING_SLICE_SIZE);
     }
     free(staging);
@@ -127,7 +127,7 @@ struct piece *staging_take(struct staging *staging, struct staging_user *user, v
 void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *piece)
 {
     if (piece->in_place)
-        link_unregister(staging->link, piece->memory);
+        link_unregister(staging->link, &piece->memory);
     push(piece->in_place ? &staging->free_in_place : &staging->free_slices, piece);
     user->held--;
     /* The user goes behind those that were waiting, so that they take turns. */

@@ -14,8 +14,9 @@ enum field {
 };
 
 #define FIXED_SIZE(fields)                                                                                   \
-    (2 + 8 * (!!((fields)&ID) + !!((fields)&OFFSET) + !!((fields)&LENGTH)) + 12 * !!((fields)&TARGET) +      \
+    (2 + 8 * (!!((fields)&ID) + !!((fields)&OFFSET) + !!((fields)&LENGTH)) + !!((fields)&TARGET) +           \
      !!((fields)&CODE) + 2 * (!!((fields)&KEY) + !!((fields)&METADATA) + !!((fields)&PAYLOAD)))
+#define KEYS_SIZE(count) ((count) ? 9 + 4 * (size_t)(count) : 0)
 #define LAYOUT(fields)                                                                                       \
     {                                                                                                        \
         (fields), FIXED_SIZE(fields)                                                                         \
@@ -29,7 +30,7 @@ static const struct layout {
     [WIRE_PING] = LAYOUT(0),
     [WIRE_PONG] = LAYOUT(0),
     [WIRE_BYE] = LAYOUT(PAYLOAD),
-    [WIRE_REQUEST] = LAYOUT(ID | OFFSET | LENGTH | TARGET | KEY | METADATA),
+    [WIRE_REQUEST] = LAYOUT(ID | LENGTH | TARGET | KEY | METADATA),
     [WIRE_GRANT] = LAYOUT(ID | OFFSET | LENGTH | TARGET),
     [WIRE_ACK] = LAYOUT(ID),
     [WIRE_CANCEL] = LAYOUT(ID),
@@ -37,9 +38,14 @@ static const struct layout {
     [WIRE_OFFER] = LAYOUT(ID | LENGTH | METADATA),
     [WIRE_LANDED] = LAYOUT(ID | OFFSET | LENGTH),
     [WIRE_ENDED] = LAYOUT(ID | LENGTH | CODE | PAYLOAD),
+    [WIRE_RESUME] = LAYOUT(ID | OFFSET),
+    [WIRE_START] = LAYOUT(ID),
+    [WIRE_FAULT] = LAYOUT(PAYLOAD),
+    [WIRE_HANDSHAKE] = LAYOUT(PAYLOAD),
 };
 
-_Static_assert(WIRE_HEADER_SIZE + FIXED_SIZE(0xff) + DTF_PLUGIN_MAX_KEY + DTF_PLUGIN_MAX_METADATA <=
+_Static_assert(WIRE_HEADER_SIZE + FIXED_SIZE(0xff) + KEYS_SIZE(WIRE_MAX_RAILS) + DTF_PLUGIN_MAX_KEY +
+                           DTF_PLUGIN_MAX_METADATA <=
                        WIRE_FRAME_SIZE &&
                    WIRE_MAX_PAYLOAD <= DTF_PLUGIN_MAX_KEY,
                "every record fits in a frame");
@@ -95,20 +101,32 @@ bool wire_read_header(struct reader *reader, struct wire_header *header)
     return !reader->failed && version == WIRE_VERSION;
 }
 
-size_t wire_fixed_size(enum wire_type type)
+size_t wire_bare_size(enum wire_type type)
 {
-    return layouts[type].fixed_size;
+    return layouts[type].fixed_size + (layouts[type].fields & TARGET ? KEYS_SIZE(WIRE_MAX_RAILS) : 0);
 }
 
 size_t wire_record_size(const struct wire_record *record)
 {
-    return wire_fixed_size(record->type) + record->key.size + record->metadata.size + record->payload.size;
+    return layouts[record->type].fixed_size + KEYS_SIZE(record->target.key_count) + record->key.size +
+           record->metadata.size + record->payload.size;
 }
 
 static inline void write_sized(struct writer *writer, dtf_bytes bytes)
 {
     write_u16(writer, (uint16_t)bytes.size);
     write_bytes(writer, bytes.data, bytes.size);
+}
+
+static inline void write_target(struct writer *writer, const struct wire_target *target)
+{
+    write_u8(writer, target->key_count);
+    if (target->key_count == 0)
+        return;
+    write_u8(writer, target->near);
+    write_u64(writer, target->address);
+    for (unsigned i = 0; i < target->key_count; i++)
+        write_u32(writer, target->keys[i]);
 }
 
 void wire_write_record(struct writer *writer, const struct wire_record *record)
@@ -124,10 +142,8 @@ void wire_write_record(struct writer *writer, const struct wire_record *record)
         write_u64(&out, record->offset);
     if (fields & LENGTH)
         write_u64(&out, record->length);
-    if (fields & TARGET) {
-        write_u64(&out, record->target.address);
-        write_u32(&out, record->target.key);
-    }
+    if (fields & TARGET)
+        write_target(&out, &record->target);
     if (fields & CODE)
         write_u8(&out, record->code);
     if (fields & KEY)
@@ -146,6 +162,16 @@ static inline dtf_bytes read_sized(struct reader *reader, size_t limit)
     return (dtf_bytes){read_span(reader, size), size};
 }
 
+static inline void read_target(struct reader *reader, struct wire_target *target)
+{
+    target->key_count = read_u8(reader);
+    target->near = target->key_count ? read_u8(reader) : 0;
+    target->address = target->key_count ? read_u64(reader) : 0;
+    reader->failed |= target->key_count > WIRE_MAX_RAILS;
+    for (unsigned i = 0; i < target->key_count && !reader->failed; i++)
+        target->keys[i] = read_u32(reader);
+}
+
 bool wire_read_record(struct reader *reader, struct wire_record *record)
 {
     struct reader in = *reader;
@@ -161,8 +187,7 @@ bool wire_read_record(struct reader *reader, struct wire_record *record)
     record->length = fields & LENGTH ? read_u64(&in) : 0;
     in.failed |= record->length > UINT64_MAX - record->offset;
     if (fields & TARGET) {
-        record->target.address = read_u64(&in);
-        record->target.key = read_u32(&in);
+        read_target(&in, &record->target);
         in.failed |= record->length > UINT64_MAX - record->target.address;
     }
     if (fields & CODE) {

@@ -1,11 +1,15 @@
 /* The wire format of the transfer protocol. Integers are little-endian.
  *
- * A session has one or more lanes, each a reliable and ordered path. A frame is one message on a lane: a
- * header, then as many records as were ready. A record is its type (1 byte), its flags (1 byte), and the
- * fields that its type lists below, in the order of struct wire_record. Bytes follow their length (2 bytes).
+ * A session runs on one connection at a time, which has one or more lanes, each a reliable and ordered path.
+ * A frame is one message on a lane: a header, then as many records as were ready. A record is its type (1
+ * byte), its flags (1 byte), and the fields that its type lists below, in the order of struct wire_record.
+ * Bytes follow their length (2 bytes).
  *
  * A fetch is a REQUEST, then an INLINE, or writes that LANDED reports, or an ENDED, and last one ACK or
- * CANCEL. Records travel on lane 0, but a LANDED follows its write on that write's lane. */
+ * CANCEL. These travel on the connection's first lane, but a LANDED follows its write on that write's lane.
+ *
+ * On a new connection, each fetch that was under way is named again: by its REQUEST if nothing had come of
+ * it, else by a RESUME, or by its ACK or CANCEL if the peer may not have read that. */
 #ifndef DTF_TRANSFER_WIRE_H
 #define DTF_TRANSFER_WIRE_H
 
@@ -14,21 +18,31 @@
 #include <dtf/plugin.h>
 
 #define WIRE_MAGIC 0x00667464 /* "dtf" */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 #define WIRE_TOKEN_SIZE 16
 
 #define WIRE_FRAME_SIZE 8192
 #define WIRE_HEADER_SIZE 8
 /* The frames that may be unconsumed on a lane, each way. With it, a lane's buffers stay under 256 KiB. */
 #define WIRE_WINDOW 14
-#define WIRE_MAX_LANES 8
+#define WIRE_MAX_LANES 64
+/* A rail is one of an end's ports. Each end numbers its own. */
+#define WIRE_MAX_RAILS 8
+
+typedef uint64_t lane_set;
+typedef uint8_t rail_set;
+
+#define LANE_BIT(lane) ((lane_set)1 << (lane))
+#define FIRST_LANE(set) ((unsigned)__builtin_ctzll(set))
+#define FOR_EACH_LANE(lane, set)                                                                             \
+    for (lane_set rest_ = (set), lane; rest_ && (lane = FIRST_LANE(rest_), true); rest_ &= rest_ - 1)
 
 /* A payload up to this size rides in the reply. */
 #define WIRE_SMALL_PAYLOAD 2048
 /* So does one up to this size, where writing it would take another trip or a slice. */
 #define WIRE_MAX_PAYLOAD 4096
 
-/* A fetch id is a generation above a slot. A slot is used again only after its ACK or CANCEL. */
+/* A fetch id is a generation above a slot. A slot is used again only once its ACK or CANCEL is read. */
 #define WIRE_SLOT_BITS 20
 #define WIRE_MAX_SLOTS (UINT32_C(1) << WIRE_SLOT_BITS)
 /* The grants of one fetch that may be unfilled. */
@@ -36,9 +50,10 @@
 
 /* Begins an offer and an answer. The link's own part follows it. */
 struct wire_handshake {
-    uint16_t epoch;   /* Counts the sets of lanes that the session has had, from 0. */
+    uint16_t epoch;   /* Counts the session's offers. Only the first is 0. */
     uint64_t session; /* Chosen at random by the offering end. */
-    /* Chosen at random by the answering end, and zero in an offer. A lane must show it. */
+    /* In an answer it is random, and the connection's lanes must show it. In the first offer it is zero, and
+     * in later ones that of the first answer. */
     uint8_t token[WIRE_TOKEN_SIZE];
 };
 
@@ -53,7 +68,7 @@ enum wire_type {
     WIRE_PING,      /* Asks for a PONG. */
     WIRE_PONG,
     WIRE_BYE,     /* payload: why the session ends. */
-    WIRE_REQUEST, /* id; offset: where to resume; length and metadata: what is expected; target; key. */
+    WIRE_REQUEST, /* id; length and metadata: what is expected; target; key. */
     WIRE_GRANT,   /* id; offset, length: the next part of the payload; target: where it goes. */
     WIRE_ACK,     /* id. The payload was delivered. */
     WIRE_CANCEL,  /* id. It wasn't, and won't be. Answered by an ENDED, unless there was one. */
@@ -61,6 +76,11 @@ enum wire_type {
     WIRE_OFFER,   /* id; length; metadata. The reply is ready, and needs grants. */
     WIRE_LANDED,  /* id; offset, length: a chunk that was written. */
     WIRE_ENDED,   /* id; length: the bytes written, which is now all; code and payload: the error. */
+    WIRE_RESUME,  /* id; offset: the bytes before it have landed. Grants follow. */
+    WIRE_START,   /* id: the lanes that the offering end has chosen. Echoed once the old connection is closed.
+                   */
+    WIRE_FAULT,   /* payload: why a lane has failed at the answering end. */
+    WIRE_HANDSHAKE, /* payload: the offer of the next connection, or the answer. */
     WIRE_TYPE_END
 };
 
@@ -71,9 +91,12 @@ enum wire_flag {
     WIRE_HAS_TARGET = 2
 };
 
+/* With no keys, the rest is left out: such a link finds a write's place by its fetch. */
 struct wire_target {
+    uint8_t key_count;
+    rail_set near; /* The receiver's rails that are on the memory's NUMA node. */
     uint64_t address;
-    uint32_t key;
+    uint32_t keys[WIRE_MAX_RAILS]; /* By the receiver's rail. */
 };
 
 struct wire_record {
@@ -104,8 +127,8 @@ void wire_write_header(void *frame, struct wire_header header);
 /* False for a short frame or another version. */
 bool wire_read_header(struct reader *reader, struct wire_header *header);
 
-/* The size of a record whose bytes are all empty. */
-size_t wire_fixed_size(enum wire_type type);
+/* The most that a record takes whose bytes are all empty. */
+size_t wire_bare_size(enum wire_type type);
 size_t wire_record_size(const struct wire_record *record);
 void wire_write_record(struct writer *writer, const struct wire_record *record);
 /* Fills the fields that the type has; bytes point into the frame. False for a malformed record: an unknown

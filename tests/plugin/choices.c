@@ -47,15 +47,13 @@ static void a_gid_is_chosen_by_type_and_address(void **state)
 static void ports_rank_by_own_address_then_configuration_then_rate(void **state)
 {
     (void)state;
-    const struct ibv_port_attr edr = {.active_width = 2, .active_speed = 32};
-    const struct ibv_port_attr ndr = {.active_width = 2, .active_speed = 128};
     const struct port ranked[] = {
         {.name = "mlx5_20", .is_own = true},
-        {.name = "mlx5_2", .attributes = ndr},
-        {.name = "mlx5_10", .attributes = ndr},
-        {.name = "mlx5_1", .attributes = edr},
+        {.name = "mlx5_2", .rate = 4000},
+        {.name = "mlx5_10", .rate = 4000},
+        {.name = "mlx5_1", .rate = 1000},
         {.name = "mlx5_0",
-         .attributes = ndr,
+         .rate = 4000,
          .gid.gid_type = IBV_GID_TYPE_ROCE_V2,
          .address.s6_addr = {0xfe, 0x80}},
     };

@@ -58,7 +58,7 @@ static void exercise(struct pair *pair)
 
 static void the_port_and_gid_follow_the_nodes_own_address(void **state)
 {
-    struct pair *pair = pair_open(state, "devices=", "devices=");
+    struct pair *pair = pair_open(state, "devices= rails=1", "devices= rails=1");
     assert_string_equal(pair->ab.path,
                         "rxe0 port 1, RoCE v2 GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, cm");
     assert_string_equal(pair->ba.path,
@@ -82,7 +82,7 @@ static void dial_another_service(uint8_t *answer, size_t size)
     wire_read_handshake(&reader, &handshake, NULL);
     struct writer writer = writer_of(answer + size - reader.left, reader.left);
     endpoint_read(&reader, &endpoint, NULL);
-    endpoint.cm_service = 9;
+    endpoint.rails[0].cm_service = 9;
     endpoint_write(&writer, &endpoint);
 }
 

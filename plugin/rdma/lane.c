@@ -1,0 +1,233 @@
+#include "plugin/rdma/lane.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "verbs/resolver.h"
+
+#include <stdlib.h>
+
+#define DIAL_TIMEOUT_NS (4 * NS_PER_S)
+#define RESOLVER_POLL_NS (5 * NS_PER_MS)
+
+static void set_timer(struct lane *lane, uint64_t delay)
+{
+    struct loop *loop = lane->rail->loop;
+    loop_set_timer(loop, &lane->timer, delay == CLOCK_NEVER ? delay : loop_now(loop) + delay);
+}
+
+static void fail(struct lane *lane, enum link_fault fault, const char *cause)
+{
+    if (lane->state == LANE_NEW || lane->state >= LANE_FAILED)
+        return;
+    const struct port *port = &lane->rail->port;
+    lane->state = LANE_FAILED;
+    dtf_error error;
+    error_format(&error, DTF_UNAVAILABLE, "%s port %u: %s", port->name, port->number,
+                 port_is_active(port) ? cause : "the port is down");
+    lane->events->on_broken(lane->events, lane->index, fault, &error);
+}
+
+void lanes_break_all(struct rail *rail, const char *cause)
+{
+    struct lane *lane;
+    LIST_FOREACH(lane, &rail->lanes, entry)
+        fail(lane, LINK_LANE_FAILED, cause);
+}
+
+static struct lane *lane_of(struct queue_pair_events *events)
+{
+    return CONTAINER_OF(events, struct lane, pair_events);
+}
+
+static void on_message(struct queue_pair_events *events, const void *data, size_t size)
+{
+    struct lane *lane = lane_of(events);
+    if (lane->state != LANE_STOPPED)
+        lane->events->on_frame(lane->events, lane->index, data, size);
+}
+
+static void on_sent(struct queue_pair_events *events, unsigned writes)
+{
+    struct lane *lane = lane_of(events);
+    if (lane->state != LANE_STOPPED)
+        lane->events->on_sent(lane->events, lane->index, writes);
+}
+
+static void on_failed(struct queue_pair_events *events, const char *cause)
+{
+    fail(lane_of(events), LINK_LANE_FAILED, cause);
+}
+
+static void on_drained(struct queue_pair_events *events)
+{
+    struct lane *lane = lane_of(events);
+    lane->draining = false;
+    /* In a later turn, whose poll takes its last receives. */
+    if (lane->closing)
+        loop_set_timer(lane->rail->loop, lane->closing, loop_now(lane->rail->loop) + 1);
+}
+
+static dtf_code on_path(struct cm_call *call, const struct path *found, dtf_error *error)
+{
+    struct lane *lane = CONTAINER_OF(call, struct lane, call);
+    if (lane->state >= LANE_FAILED || found->remote_qp != lane->path.remote_qp)
+        return error_set(error, DTF_UNAVAILABLE,
+                         "librdmacm reached another queue pair than the handshake named");
+    enum ibv_mtu mtu = MIN(lane->path.mtu, found->mtu);
+    lane->path = *found;
+    lane->path.mtu = mtu;
+    lane->state = LANE_CONNECTED;
+    set_timer(lane, CLOCK_NEVER);
+    return queue_pair_connect(lane->pair, &lane->path, error);
+}
+
+static void on_established(struct cm_call *call)
+{
+    struct lane *lane = CONTAINER_OF(call, struct lane, call);
+    lane->events->on_connected(lane->events, lane->index);
+}
+
+static void on_call_ended(struct cm_call *call, const char *cause, bool hung_up)
+{
+    struct lane *lane = CONTAINER_OF(call, struct lane, call);
+    cm_hang_up(call);
+    /* A write that the dead process refused may have failed the lane already. */
+    if (hung_up && lane->state == LANE_FAILED)
+        lane->state = LANE_CONNECTED;
+    fail(lane, hung_up ? LINK_HUNG_UP : LINK_LANE_FAILED, cause);
+}
+
+struct cm_call *lanes_admit(void *context, const uint8_t ticket[CM_TICKET_SIZE])
+{
+    struct rail *rail = context;
+    struct lane *lane;
+    LIST_FOREACH(lane, &rail->lanes, entry)
+        if (lane->state == LANE_AWAITING_CALL && lane->index == ticket[WIRE_TOKEN_SIZE] &&
+            wire_token_matches(lane->call.ticket, (dtf_bytes){ticket, WIRE_TOKEN_SIZE}))
+            return &lane->call;
+    return NULL;
+}
+
+static void dial(struct lane *lane)
+{
+    dtf_error error;
+    lane->state = LANE_DIALLING;
+    set_timer(lane, DIAL_TIMEOUT_NS);
+    if (cm_dial(lane->rail->cm, &lane->call, &lane->far_rail.cm_address, lane->far_rail.cm_service, &error) !=
+        DTF_OK)
+        fail(lane, LINK_LANE_FAILED, error.message);
+}
+
+static bool reap_resolver(struct lane *lane, uint64_t patience_ns)
+{
+    if (lane->resolver && resolver_wait(lane->resolver, patience_ns)) {
+        lane->failure.code = resolver_finish(lane->resolver, &lane->failure);
+        lane->resolver = NULL;
+    }
+    return !lane->resolver;
+}
+
+/* The timer reports the outcome. */
+static void connect_once_resolved(struct lane *lane, uint64_t patience_ns)
+{
+    if (!reap_resolver(lane, patience_ns)) {
+        set_timer(lane, RESOLVER_POLL_NS);
+        return;
+    }
+    if (lane->failure.code == DTF_OK)
+        lane->failure.code = queue_pair_connect(lane->pair, &lane->path, &lane->failure);
+    lane->state = LANE_CONNECTED;
+    set_timer(lane, 0);
+}
+
+static void on_timer(struct loop_timer *timer)
+{
+    struct lane *lane = CONTAINER_OF(timer, struct lane, timer);
+    set_timer(lane, CLOCK_NEVER);
+    if (lane->state == LANE_TO_DIAL)
+        dial(lane);
+    else if (lane->state == LANE_DIALLING)
+        fail(lane, LINK_LANE_FAILED, "librdmacm got no answer; check that the fabric connects the two");
+    else if (lane->state == LANE_RESOLVING)
+        connect_once_resolved(lane, 0);
+    else if (lane->failure.code != DTF_OK)
+        fail(lane, LINK_LANE_FAILED, lane->failure.message);
+    else if (lane->state == LANE_CONNECTED && lane->offered_by_us)
+        lane->events->on_connected(lane->events, lane->index);
+}
+
+void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const struct endpoint_rail *theirs,
+                  unsigned pair, const uint8_t token[WIRE_TOKEN_SIZE], bool offered_by_us,
+                  uint64_t patience_ns)
+{
+    const struct port *port = &lane->rail->port;
+    lane->offered_by_us = offered_by_us;
+    lane->far_rail = *theirs;
+    lane->path = (struct path){.route = path_route(port, &theirs->port),
+                               .mtu = MIN(ours->port.mtu, theirs->port.mtu),
+                               .pkey_index = port->pkey_index,
+                               .remote_qp = theirs->pairs[pair].qp_number,
+                               .receive_psn = theirs->pairs[pair].first_psn,
+                               .send_psn = ours->pairs[pair].first_psn};
+    if (rails_use_cm(ours, theirs)) {
+        memcpy(lane->call.ticket, token, WIRE_TOKEN_SIZE);
+        lane->call.ticket[WIRE_TOKEN_SIZE] = (uint8_t)lane->index;
+        lane->state = offered_by_us ? LANE_TO_DIAL : LANE_AWAITING_CALL;
+        set_timer(lane, offered_by_us ? 0 : CLOCK_NEVER);
+        return;
+    }
+    lane->state = LANE_RESOLVING;
+    if (port->gid.gid_type != IBV_GID_TYPE_IB)
+        lane->failure.code = resolver_start(port, &lane->path.route, &lane->resolver, &lane->failure);
+    connect_once_resolved(lane, patience_ns);
+}
+
+dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings,
+                     struct link_events *events, unsigned index, struct lane **created, dtf_error *error)
+{
+    struct lane *lane = calloc(1, sizeof *lane);
+    if (!lane || !loop_set_timer(rail->loop, &lane->timer, CLOCK_NEVER)) {
+        free(lane);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    }
+    lane->rail = rail;
+    lane->events = events;
+    lane->index = index;
+    lane->pair_events = (struct queue_pair_events){on_message, on_sent, on_failed, on_drained};
+    lane->timer.fire = on_timer;
+    lane->call =
+        (struct cm_call){.on_path = on_path, .on_established = on_established, .on_ended = on_call_ended};
+    LIST_INSERT_HEAD(&rail->lanes, lane, entry);
+    dtf_code code =
+        queue_pair_create(rail->banks, &rail->registry, settings, &lane->pair_events, &lane->pair, error);
+    if (code != DTF_OK) {
+        lane_destroy(lane);
+        return code;
+    }
+    lane->call.qp_number = queue_pair_number(lane->pair);
+    *created = lane;
+    return DTF_OK;
+}
+
+void lane_stop(struct lane *lane, struct loop_timer *closing)
+{
+    lane->state = LANE_STOPPED;
+    lane->closing = closing;
+    lane->draining = queue_pair_stop(lane->pair);
+}
+
+bool lane_is_busy(struct lane *lane)
+{
+    return !reap_resolver(lane, 0);
+}
+
+void lane_destroy(struct lane *lane)
+{
+    if (lane->pair)
+        queue_pair_destroy(lane->pair);
+    cm_hang_up(&lane->call);
+    loop_clear_timer(lane->rail->loop, &lane->timer);
+    LIST_REMOVE(lane, entry);
+    free(lane);
+}

@@ -1,0 +1,70 @@
+/* A lane: one queue pair, and its way to the other end's.
+ *
+ * The handshake always carries the queue pair's parameters. Where both rails have librdmacm, the offering end
+ * dials, and the path that this finds is used instead. */
+#ifndef DTF_RDMA_LANE_H
+#define DTF_RDMA_LANE_H
+
+#include "plugin/rdma/endpoint.h"
+#include "plugin/rdma/rail.h"
+#include "plugin/transfer/link.h"
+
+enum lane_state {
+    LANE_NEW,
+    LANE_TO_DIAL,
+    LANE_DIALLING,
+    LANE_AWAITING_CALL,
+    LANE_RESOLVING,
+    LANE_CONNECTED,
+    LANE_FAILED,
+    LANE_STOPPED
+};
+
+/* A session reads it. */
+struct lane {
+    struct rail *rail;
+    LIST_ENTRY(lane) entry;
+    struct link_events *events;
+    unsigned index;
+    enum lane_state state;
+    struct queue_pair *pair;
+    struct queue_pair_events pair_events;
+    struct loop_timer timer; /* Set for the lane's whole life, so that moving it can't fail. */
+
+    bool offered_by_us;
+    struct path path;
+    struct endpoint_rail far_rail;
+    struct cm_call call;
+    struct resolver *resolver;
+    dtf_error failure;
+
+    bool draining;
+    struct loop_timer *closing;
+};
+
+dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings,
+                     struct link_events *events, unsigned index, struct lane **lane, dtf_error *error);
+
+/* Joins it with queue pair number `pair` of the far rail. It may block until `patience_ns`. The outcome is an
+ * event. */
+void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const struct endpoint_rail *theirs,
+                  unsigned pair, const uint8_t token[WIRE_TOKEN_SIZE], bool offered_by_us,
+                  uint64_t patience_ns);
+
+/* No event follows. `closing`, which is set, is fired early when the lane has drained. */
+void lane_stop(struct lane *lane, struct loop_timer *closing);
+/* Whether a thread is still at work for it, which it is for about a second at most. */
+bool lane_is_busy(struct lane *lane);
+/* For one that is new, or stopped and not busy. */
+void lane_destroy(struct lane *lane);
+
+/* A cm_admit_fn, whose context is the rail. */
+struct cm_call *lanes_admit(void *rail, const uint8_t ticket[CM_TICKET_SIZE]);
+void lanes_break_all(struct rail *rail, const char *cause);
+
+static inline bool rails_use_cm(const struct endpoint_rail *a, const struct endpoint_rail *b)
+{
+    return a->cm_service && b->cm_service;
+}
+
+#endif

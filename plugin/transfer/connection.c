@@ -1,0 +1,380 @@
+#include "plugin/transfer/connection.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/random.h"
+
+static struct connection *connection_of(struct link_events *events)
+{
+    return CONTAINER_OF(events, struct connection, events);
+}
+
+static uint64_t now(const struct connection *connection)
+{
+    return loop_now(connection->side->engine->loop);
+}
+
+static void enter(struct connection *connection, enum connection_state state)
+{
+    connection->state = state;
+    connection->owner->on_change(connection);
+}
+
+static void owe(struct connection *connection, enum debt debt, lane_set lanes)
+{
+    connection->debts[debt] |= lanes;
+    connection->in_debt |= lanes;
+    side_wake(connection->side);
+}
+
+static void note_damage(struct connection *connection, const dtf_error *cause)
+{
+    if (!connection->damaged)
+        connection->fault = *cause;
+    connection->damaged = true;
+    connection->owner->on_change(connection);
+}
+
+void connection_break(struct connection *connection, lane_set lanes, const dtf_error *cause)
+{
+    lanes &= connection_sound_lanes(connection);
+    if (!lanes)
+        return;
+    connection->broken |= lanes;
+    note_damage(connection, cause);
+    if (connection->channel)
+        channel_drop(connection->channel, lanes);
+    if (connection->state != CONNECTION_LIVE)
+        return;
+    unsigned rail = channel_lane_ends(connection->channel, FIRST_LANE(lanes)).ours;
+    counter_add(&connection->side->tally.rails[rail].faults, 1);
+    if (!connection->offered_by_us)
+        owe(connection, DEBT_FAULT, connection->lanes);
+}
+
+/* A connection that carries no fetches can't take with it a session that has run on another. */
+static void condemn(struct connection *connection, const dtf_error *cause)
+{
+    if (connection->state == CONNECTION_LIVE || connection->handshake.epoch == 0)
+        connection->side->fail(connection->side, cause);
+    else
+        connection_break(connection, connection->lanes, cause);
+}
+
+static void on_broken(struct link_events *events, unsigned lane, enum link_fault fault,
+                      const dtf_error *cause)
+{
+    struct connection *connection = connection_of(events);
+    if (!(connection->lanes & LANE_BIT(lane)))
+        return;
+    if (fault == LINK_FATAL) {
+        condemn(connection, cause);
+    } else if (fault == LINK_HUNG_UP && connection->state >= CONNECTION_CHOSEN) {
+        connection->hung_up = true;
+        connection_break(connection, connection->lanes, cause);
+    } else {
+        connection_break(connection, LANE_BIT(lane), cause);
+    }
+}
+
+static void on_connected(struct link_events *events, unsigned lane)
+{
+    if (connection_of(events)->state == CONNECTION_GREETING)
+        owe(connection_of(events), DEBT_HELLO, LANE_BIT(lane));
+}
+
+void connection_choose(struct connection *connection, lane_set lanes)
+{
+    connection->lanes = lanes;
+    connection->broken &= lanes;
+    connection->damaged = connection->broken != 0;
+    channel_choose(connection->channel, lanes);
+    channel_drop(connection->channel, connection->broken);
+    enter(connection, CONNECTION_CHOSEN);
+}
+
+static void go_live(struct connection *connection)
+{
+    FOR_EACH_LANE(lane, connection->lanes)
+        connection->lane_alive_at[lane] = now(connection);
+    enter(connection, CONNECTION_LIVE);
+    if (connection->damaged && !connection->offered_by_us)
+        owe(connection, DEBT_FAULT, connection->lanes);
+    connection->owner->on_live(connection);
+}
+
+void connection_start(struct connection *connection)
+{
+    owe(connection, DEBT_START, LANE_BIT(FIRST_LANE(connection->lanes)));
+    if (connection->offered_by_us)
+        enter(connection, CONNECTION_STARTING);
+    else
+        go_live(connection);
+}
+
+static bool receive_hello(struct connection *connection, unsigned lane, const struct wire_record *record)
+{
+    if (record->type != WIRE_HELLO || !wire_token_matches(connection->handshake.token, record->key))
+        return false;
+    if (!connection->greeted)
+        connection->first_greeted_at = now(connection);
+    connection->greeted |= LANE_BIT(lane);
+    if (!connection->offered_by_us)
+        owe(connection, DEBT_HELLO, LANE_BIT(lane));
+    connection->owner->on_change(connection);
+    return true;
+}
+
+static bool receive_start(struct connection *connection, unsigned lane, lane_set lanes)
+{
+    if (!lanes || FIRST_LANE(lanes) != lane || (lanes & ~connection->greeted))
+        return false;
+    if (connection->state == CONNECTION_GREETING && !connection->offered_by_us)
+        connection_choose(connection, lanes);
+    else if (connection->state == CONNECTION_STARTING && lanes == connection->lanes)
+        go_live(connection);
+    else
+        return false;
+    return true;
+}
+
+static bool receive_record(struct connection *connection, unsigned lane, const struct wire_record *record)
+{
+    if (!(connection->greeted & LANE_BIT(lane)))
+        return receive_hello(connection, lane, record);
+    dtf_error cause;
+    switch (record->type) {
+    case WIRE_START:
+        return receive_start(connection, lane, record->id);
+    case WIRE_PING:
+        owe(connection, DEBT_PONG, LANE_BIT(lane));
+        return true;
+    case WIRE_PONG:
+        return true;
+    case WIRE_FAULT:
+        error_format(&cause, DTF_UNAVAILABLE, "at its end, %.*s", (int)record->payload.size,
+                     (const char *)record->payload.data);
+        note_damage(connection, &cause);
+        return true;
+    case WIRE_LANDED:
+        counter_add(
+            &connection->side->tally.rails[channel_lane_ends(connection->channel, lane).ours].bytes_received,
+            record->length);
+        break;
+    case WIRE_HANDSHAKE:
+        break;
+    default:
+        if (lane != FIRST_LANE(connection->lanes))
+            return false;
+    }
+    return connection->state == CONNECTION_LIVE && connection->owner->on_record(connection, record);
+}
+
+static void on_frame(struct link_events *events, unsigned lane, const void *frame, size_t size)
+{
+    struct connection *connection = connection_of(events);
+    /* The HELLO of a lane that was too slow to be chosen. */
+    if (!(connection->lanes & LANE_BIT(lane)))
+        return;
+    struct reader reader = reader_of(frame, size);
+    bool valid = channel_receive(connection->channel, lane, &reader);
+    counter_add(
+        &connection->side->tally.rails[channel_lane_ends(connection->channel, lane).ours].bytes_received,
+        size);
+    if (connection->state == CONNECTION_LIVE)
+        connection->heard_at = connection->lane_alive_at[lane] = now(connection);
+    side_wake(connection->side);
+    while (valid && reader.left > 0 && connection->state != CONNECTION_CLOSING) {
+        struct wire_record record;
+        valid = wire_read_record(&reader, &record) && receive_record(connection, lane, &record);
+    }
+    if (!valid)
+        condemn(connection, &(dtf_error){DTF_INTERNAL, "it sent a message that breaks the protocol"});
+}
+
+static void on_sent(struct link_events *events, unsigned lane, unsigned writes)
+{
+    struct connection *connection = connection_of(events);
+    struct chunk chunk;
+    if (writes > 0) {
+        loop_note_traffic(connection->side->engine->loop);
+        connection->lane_alive_at[lane] = now(connection);
+    }
+    for (; writes > 0 && channel_retire(connection->channel, lane, &chunk); writes--)
+        connection->owner->on_chunk(connection, &chunk, true);
+    side_wake(connection->side);
+}
+
+static void *find_landing(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length)
+{
+    struct connection *connection = connection_of(events);
+    return connection->state == CONNECTION_LIVE
+               ? connection->owner->find_landing(connection, id, offset, length)
+               : NULL;
+}
+
+static void on_copied(struct link_events *events, size_t bytes)
+{
+    counter_add(&connection_of(events)->side->tally.copied_bytes, bytes);
+}
+
+static void on_closed(struct link_events *events)
+{
+    struct connection *connection = connection_of(events);
+    if (connection->channel) {
+        struct chunk chunk;
+        FOR_EACH_LANE(lane, connection->lanes)
+            while (channel_retire(connection->channel, lane, &chunk))
+                connection->owner->on_chunk(connection, &chunk, false);
+        channel_destroy(connection->channel);
+    }
+    connection->owner->on_closed(connection);
+    blob_free(&connection->carried);
+    free(connection);
+}
+
+void connection_close(struct connection *connection)
+{
+    if (connection->state == CONNECTION_CLOSING)
+        return;
+    enter(connection, CONNECTION_CLOSING);
+    link_close(connection->session);
+}
+
+void connection_carry(struct connection *connection, dtf_bytes handshake)
+{
+    /* One that can't be sent goes unanswered, like one that is lost. */
+    if (handshake.size <= WIRE_MAX_PAYLOAD && blob_set(&connection->carried, handshake))
+        owe(connection, DEBT_HANDSHAKE, connection->lanes);
+}
+
+void connection_ping(struct connection *connection, lane_set lanes)
+{
+    owe(connection, DEBT_PING, lanes);
+}
+
+static struct wire_record record_for(const struct connection *connection, enum debt debt)
+{
+    /* A fabric that drops large packets is found now, and not by a transfer that hangs. */
+    static const char padding[WIRE_MAX_PAYLOAD];
+    const char *fault = connection->fault.message;
+    switch (debt) {
+    case DEBT_HELLO:
+        return (struct wire_record){.type = WIRE_HELLO,
+                                    .key = {connection->handshake.token, WIRE_TOKEN_SIZE},
+                                    .payload = {padding, sizeof padding}};
+    case DEBT_START:
+        return (struct wire_record){.type = WIRE_START, .id = connection->lanes};
+    case DEBT_FAULT:
+        return (struct wire_record){.type = WIRE_FAULT, .payload = {fault, strlen(fault)}};
+    case DEBT_HANDSHAKE:
+        return (struct wire_record){.type = WIRE_HANDSHAKE, .payload = blob_bytes(&connection->carried)};
+    default:
+        return (struct wire_record){.type = debt == DEBT_PING ? WIRE_PING : WIRE_PONG};
+    }
+}
+
+static bool pay_debts(struct connection *connection, unsigned lane)
+{
+    for (enum debt debt = 0; debt < DEBT_COUNT; debt++) {
+        if (!(connection->debts[debt] & LANE_BIT(lane)))
+            continue;
+        struct wire_record record = record_for(connection, debt);
+        if (!channel_put_on(connection->channel, lane, &record, URGENCY_CONTROL))
+            return false;
+        connection->debts[debt] &= ~LANE_BIT(lane);
+    }
+    return true;
+}
+
+void connection_put_debts(struct connection *connection)
+{
+    FOR_EACH_LANE(lane, connection->in_debt & connection_sound_lanes(connection))
+        if (pay_debts(connection, lane))
+            connection->in_debt &= ~LANE_BIT(lane);
+}
+
+void connection_flush(struct connection *connection, bool report)
+{
+    const dtf_error *failure = channel_flush(connection->channel, report);
+    if (failure)
+        connection_break(connection, connection->lanes, failure);
+}
+
+static struct connection *new_connection(struct side *side, const struct connection_owner *owner,
+                                         const struct wire_handshake *handshake, dtf_error *error)
+{
+    struct connection *connection = calloc(1, sizeof *connection);
+    if (!connection) {
+        error_format(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return NULL;
+    }
+    connection->side = side;
+    connection->owner = owner;
+    connection->handshake = *handshake;
+    connection->gives_up_at = CLOCK_NEVER;
+    connection->events =
+        (struct link_events){on_connected, on_frame, on_sent, find_landing, on_copied, on_broken, on_closed};
+    return connection;
+}
+
+static void begin_greeting(struct connection *connection)
+{
+    dtf_plugin *engine = connection->side->engine;
+    connection->channel = channel_create(connection->session, link_traits(engine->link)->queue_depth,
+                                         connection->handshake.epoch, &connection->side->tally);
+    connection->lanes = connection->channel ? link_lanes(connection->session) : 0;
+    if (!connection->channel)
+        error_format(&connection->fault, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    connection->state = CONNECTION_GREETING;
+}
+
+dtf_code connection_offer(struct side *side, const struct connection_owner *owner,
+                          const struct wire_handshake *handshake, struct link_history *history,
+                          struct writer *offer, struct connection **offered, dtf_error *error)
+{
+    struct connection *connection = new_connection(side, owner, handshake, error);
+    if (!connection)
+        return DTF_RESOURCE_EXHAUSTED;
+    connection->offered_by_us = true;
+    wire_write_handshake(offer, handshake);
+    dtf_code code =
+        link_offer(side->engine->link, &connection->events, history, offer, &connection->session, error);
+    if (code == DTF_OK)
+        *offered = connection;
+    else
+        free(connection);
+    return code;
+}
+
+dtf_code connection_accept(struct side *side, const struct connection_owner *owner,
+                           const struct wire_handshake *handshake, struct reader *offer,
+                           struct writer *answer, struct connection **accepted, dtf_error *error)
+{
+    struct connection *connection = new_connection(side, owner, handshake, error);
+    if (!connection)
+        return DTF_RESOURCE_EXHAUSTED;
+    uint8_t *token = connection->handshake.token;
+    dtf_code code = random_fill(token, WIRE_TOKEN_SIZE, error);
+    wire_write_handshake(answer, &connection->handshake);
+    if (code == DTF_OK)
+        code = link_accept(side->engine->link, &connection->events, token, offer, answer,
+                           &connection->session, error);
+    if (code != DTF_OK) {
+        free(connection);
+        return code;
+    }
+    begin_greeting(connection);
+    *accepted = connection;
+    return DTF_OK;
+}
+
+dtf_code connection_finish(struct connection *connection, const struct wire_handshake *theirs,
+                           struct reader *answer, dtf_error *error)
+{
+    connection->handshake = *theirs;
+    dtf_code code = link_finish(connection->session, theirs->token, answer, error);
+    if (code == DTF_OK)
+        begin_greeting(connection);
+    return code;
+}

@@ -1,0 +1,107 @@
+/* One set of lanes to a peer, from its greeting to its closing. It deals with the records that concern the
+ * lanes themselves, and hands the others to its owner. On the loop's thread. */
+#ifndef DTF_TRANSFER_CONNECTION_H
+#define DTF_TRANSFER_CONNECTION_H
+
+#include "plugin/transfer/blob.h"
+#include "plugin/transfer/channel.h"
+#include "plugin/transfer/side.h"
+
+enum connection_state {
+    CONNECTION_OFFERED,  /* The answer hasn't come. */
+    CONNECTION_GREETING, /* The lanes connect, and each carries a HELLO both ways. */
+    CONNECTION_CHOSEN,   /* Its lanes are settled. It waits until the connection before it is closed. */
+    CONNECTION_STARTING, /* The offering end waits for the echo of its START. */
+    CONNECTION_LIVE,
+    CONNECTION_CLOSING
+};
+
+struct connection;
+
+struct connection_owner {
+    /* A record of a live connection that is not about its lanes. False if it breaks the protocol. */
+    bool (*on_record)(struct connection *connection, const struct wire_record *record);
+    void (*on_chunk)(struct connection *connection, const struct chunk *chunk, bool sent);
+    void *(*find_landing)(struct connection *connection, uint64_t id, uint64_t offset, uint32_t length);
+    void (*on_live)(struct connection *connection);
+    /* Its state, or that of a lane, is another. */
+    void (*on_change)(struct connection *connection);
+    /* It is freed when this returns. */
+    void (*on_closed)(struct connection *connection);
+};
+
+/* The records that a lane may owe, in the order in which they are put. */
+enum debt {
+    DEBT_HELLO,
+    DEBT_START,
+    DEBT_FAULT,
+    DEBT_HANDSHAKE,
+    DEBT_PING,
+    DEBT_PONG,
+    DEBT_COUNT
+};
+
+/* The owner reads it, and sets only the last part. */
+struct connection {
+    struct side *side;
+    const struct connection_owner *owner;
+    bool offered_by_us;
+    enum connection_state state;
+    struct wire_handshake handshake;
+    struct link_events events;
+    struct link_session *session;
+    struct channel *channel;
+
+    lane_set lanes; /* Once they are chosen, only those. */
+    lane_set greeted;
+    lane_set broken;
+    bool damaged; /* A lane has failed, here or at the other end. */
+    bool hung_up;
+    dtf_error fault;
+
+    lane_set in_debt;
+    lane_set debts[DEBT_COUNT];
+    struct blob carried; /* The payload of DEBT_HANDSHAKE. */
+
+    uint64_t first_greeted_at;
+    uint64_t heard_at; /* The last frame after the START, or 0. */
+    uint64_t lane_alive_at[WIRE_MAX_LANES];
+
+    uint64_t gives_up_at;
+    bool offered_in_band;
+    struct link_choice choice;
+};
+
+/* These two give the link its part of the handshake, and leave nothing behind when they fail. */
+dtf_code connection_offer(struct side *side, const struct connection_owner *owner,
+                          const struct wire_handshake *handshake, struct link_history *history,
+                          struct writer *offer, struct connection **connection, dtf_error *error);
+/* Chooses the connection's token. */
+dtf_code connection_accept(struct side *side, const struct connection_owner *owner,
+                           const struct wire_handshake *handshake, struct reader *offer,
+                           struct writer *answer, struct connection **connection, dtf_error *error);
+dtf_code connection_finish(struct connection *connection, const struct wire_handshake *theirs,
+                           struct reader *answer, dtf_error *error);
+
+/* At the offering end. The answering end learns the choice from the START. */
+void connection_choose(struct connection *connection, lane_set lanes);
+/* For one that is chosen, once no earlier connection can write. */
+void connection_start(struct connection *connection);
+
+/* Sends an offer or an answer for the next connection, on each lane that isn't known to be broken. */
+void connection_carry(struct connection *connection, dtf_bytes handshake);
+void connection_ping(struct connection *connection, lane_set lanes);
+void connection_break(struct connection *connection, lane_set lanes, const dtf_error *cause);
+/* on_closed follows within a bounded time. Harmless for one that is closing. */
+void connection_close(struct connection *connection);
+
+void connection_put_debts(struct connection *connection);
+/* With `report`, the link says when it has been sent. */
+void connection_flush(struct connection *connection, bool report);
+
+static inline lane_set connection_sound_lanes(const struct connection *connection)
+{
+    return connection->lanes & ~connection->broken;
+}
+
+#endif

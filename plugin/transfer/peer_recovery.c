@@ -1,0 +1,274 @@
+/* Keeping a session on a connection that works, for as long as the peer is alive.
+ *
+ * Only the end that made the first offer makes later ones: when a lane has failed, and now and then while a
+ * rail is missing. The candidate's lanes are tried while the current connection goes on as well as it can.
+ * Each end closes that one, so that none of its writes can land, before it starts the candidate. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "plugin/transfer/peer_private.h"
+
+#define PINGS_PER_TIMEOUT 4
+#define ATTEMPTS_PER_TIMEOUT 5
+#define LEAST_ATTEMPT_NS NS_PER_S
+#define OFFER_INTERVAL_NS (250 * NS_PER_MS)
+/* How long the other lanes have once the first has been found to work. */
+#define GREETING_GRACE_NS (500 * NS_PER_MS)
+#define FIRST_PROBE_NS NS_PER_S
+#define LOST_RAIL_PROBE_NS (4 * NS_PER_S)
+#define UNKNOWN_RAIL_PROBE_NS (300 * NS_PER_S)
+
+static uint64_t now(const dtf_peer *peer)
+{
+    return loop_now(loop_of(peer));
+}
+
+static uint64_t timeout(const dtf_peer *peer)
+{
+    return peer->side.engine->peer_timeout_ns;
+}
+
+/* For one step of a later connection. The first has all of the timeout. */
+static uint64_t attempt_deadline(const dtf_peer *peer)
+{
+    if (peer->state == PEER_OPENING)
+        return CLOCK_NEVER;
+    return now(peer) + (peer->offered_by_us ? MAX(timeout(peer) / ATTEMPTS_PER_TIMEOUT, LEAST_ATTEMPT_NS)
+                                            : timeout(peer));
+}
+
+/* If it is not, the peer is looked at again by then. */
+static bool is_due(dtf_peer *peer, uint64_t at)
+{
+    if (now(peer) >= at)
+        return true;
+    peer->recovery.wake_at = MIN(peer->recovery.wake_at, at);
+    return false;
+}
+
+void peer_reset(struct side *side, const dtf_error *cause)
+{
+    dtf_peer *peer = CONTAINER_OF(side, dtf_peer, side);
+    struct recovery *recovery = &peer->recovery;
+    struct connection *current = peer->current;
+    if (!current || current->state == CONNECTION_CLOSING)
+        return;
+    if (peer->state != PEER_UP) {
+        peer_fail(side, cause);
+        return;
+    }
+    if (peer->candidate && peer->candidate->offered_in_band && peer->candidate->state == CONNECTION_OFFERED)
+        peer_drop_candidate(peer);
+    recovery->fault = *cause;
+    recovery->heard_at = MAX(recovery->heard_at, current->heard_at);
+    recovery->hung_up_at = current->hung_up && !peer->candidate ? now(peer) : 0;
+    connection_close(current);
+}
+
+static void put_off_probe(dtf_peer *peer)
+{
+    struct recovery *recovery = &peer->recovery;
+    bool has_lost_rail = peer->current->choice.rate < recovery->best_rate;
+    recovery->probe_delay = MIN(MAX(2 * recovery->probe_delay, FIRST_PROBE_NS),
+                                has_lost_rail ? LOST_RAIL_PROBE_NS : UNKNOWN_RAIL_PROBE_NS);
+    recovery->probe_at = now(peer) + recovery->probe_delay;
+}
+
+void peer_note_live(dtf_peer *peer)
+{
+    struct recovery *recovery = &peer->recovery;
+    /* A later connection must bring more than its START, or one that always breaks after that would keep the
+     * session going for ever. */
+    if (peer->state == PEER_OPENING)
+        recovery->heard_at = now(peer);
+    else
+        connection_ping(peer->current, peer->current->lanes);
+    recovery->pinged_at = now(peer);
+    recovery->fault.code = DTF_OK;
+    recovery->hung_up_at = 0;
+    recovery->best_rate = MAX(recovery->best_rate, peer->current->choice.rate);
+    recovery->probe_delay = 0;
+    put_off_probe(peer);
+}
+
+static void end_attempt(dtf_peer *peer)
+{
+    struct connection *live = live_connection(peer);
+    peer_drop_candidate(peer);
+    if (!live || !peer->offered_by_us)
+        return;
+    /* The next offer goes through the host. */
+    if (live->damaged)
+        peer_reset(&peer->side, &live->fault);
+    else
+        put_off_probe(peer);
+}
+
+void peer_offer_failed(dtf_peer *peer, const dtf_error *cause)
+{
+    struct recovery *recovery = &peer->recovery;
+    bool may_pass = cause->code == DTF_UNAVAILABLE || cause->code == DTF_DEADLINE_EXCEEDED ||
+                    cause->code == DTF_RESOURCE_EXHAUSTED;
+    if (peer->state == PEER_OPENING) {
+        peer_fail(&peer->side, cause);
+    } else if (live_connection(peer) || (may_pass && !recovery->hung_up_at)) {
+        end_attempt(peer);
+    } else {
+        dtf_error error;
+        error_format(&error, DTF_UNAVAILABLE, "%s; on reconnecting: %s", recovery->fault.message,
+                     cause->message);
+        peer_fail(&peer->side, &error);
+    }
+}
+
+static void choose_lanes(dtf_peer *peer, lane_set working)
+{
+    struct connection *candidate = peer->candidate;
+    struct connection *live = live_connection(peer);
+    struct link_choice choice = candidate->choice = link_choose(candidate->session, working);
+    if (choice.lanes && (!live || live->damaged || choice.rate > live->choice.rate)) {
+        connection_choose(candidate, choice.lanes);
+    } else if (peer->state == PEER_UP) {
+        end_attempt(peer);
+    } else if (choice.may_improve) {
+        peer_drop_candidate(peer);
+    } else {
+        peer_fail(&peer->side, &candidate->fault);
+    }
+}
+
+static void judge_candidate(dtf_peer *peer)
+{
+    struct connection *candidate = peer->candidate;
+    if (!candidate || candidate->state == CONNECTION_CHOSEN)
+        return;
+    if (candidate->state == CONNECTION_OFFERED) {
+        if (is_due(peer, candidate->gives_up_at))
+            end_attempt(peer);
+        return;
+    }
+    if (!peer->recovery.heard_at)
+        peer->recovery.heard_at = now(peer);
+    if (candidate->gives_up_at == CLOCK_NEVER)
+        candidate->gives_up_at = attempt_deadline(peer);
+    peer->recovery.hung_up_at = 0;
+    lane_set sound = connection_sound_lanes(candidate);
+    lane_set working = sound & candidate->greeted;
+    bool is_over = !sound || is_due(peer, candidate->gives_up_at);
+    if (peer->offered_by_us) {
+        if (is_over || working == sound ||
+            (working && is_due(peer, candidate->first_greeted_at + GREETING_GRACE_NS)))
+            choose_lanes(peer, working);
+    } else if (is_over && peer->state == PEER_OPENING) {
+        peer_fail(&peer->side, &candidate->fault);
+    } else if (is_over) {
+        end_attempt(peer);
+    }
+}
+
+static void promote_candidate(dtf_peer *peer)
+{
+    struct connection *candidate = peer->candidate;
+    if (!candidate || candidate->state != CONNECTION_CHOSEN)
+        return;
+    if (peer->current) {
+        struct connection *current = peer->current;
+        peer_reset(&peer->side, current->damaged
+                                    ? &current->fault
+                                    : &(dtf_error){DTF_UNAVAILABLE, "the move to a new connection failed"});
+        return;
+    }
+    peer->current = candidate;
+    peer->candidate = NULL;
+    candidate->gives_up_at = attempt_deadline(peer);
+    connection_start(candidate);
+}
+
+/* A device may retry a lane for ever, while the others show that the peer is alive. */
+static void watch_lanes(dtf_peer *peer)
+{
+    struct connection *live = live_connection(peer);
+    if (!live)
+        return;
+    struct recovery *recovery = &peer->recovery;
+    uint64_t interval = timeout(peer) / PINGS_PER_TIMEOUT;
+    uint64_t oldest = recovery->heard_at = MAX(recovery->heard_at, live->heard_at);
+    FOR_EACH_LANE(lane, connection_sound_lanes(live)) {
+        uint64_t alive_at = live->lane_alive_at[lane];
+        oldest = MIN(oldest, alive_at);
+        if (live->heard_at > alive_at + interval &&
+            is_due(peer, alive_at + (PINGS_PER_TIMEOUT - 1) * interval))
+            connection_break(live, LANE_BIT(lane), &(dtf_error){DTF_UNAVAILABLE, "a lane has gone silent"});
+    }
+    if (is_due(peer, MAX(oldest, recovery->pinged_at) + interval)) {
+        connection_ping(live, live->lanes);
+        recovery->pinged_at = now(peer);
+        is_due(peer, now(peer) + interval);
+    }
+}
+
+static void judge_current(dtf_peer *peer)
+{
+    struct connection *current = peer->current;
+    if (!current)
+        return;
+    bool is_starting = current->state == CONNECTION_STARTING;
+    if (!connection_sound_lanes(current) || (is_starting && current->damaged))
+        peer_reset(&peer->side, &current->fault);
+    else if (is_starting && is_due(peer, current->gives_up_at))
+        peer_reset(&peer->side, &(dtf_error){DTF_UNAVAILABLE, "it did not start the new connection"});
+}
+
+static void offer_if_needed(dtf_peer *peer)
+{
+    struct recovery *recovery = &peer->recovery;
+    struct connection *live = live_connection(peer);
+    if (!peer->offered_by_us || peer->candidate ||
+        (peer->current && peer->current->state == CONNECTION_STARTING))
+        return;
+    if (live && !live->damaged && !(live->choice.may_improve && is_due(peer, recovery->probe_at)))
+        return;
+    if (peer->state == PEER_UP && !is_due(peer, recovery->offer_at))
+        return;
+    recovery->offer_at = peer->state == PEER_UP ? now(peer) + OFFER_INTERVAL_NS : 0;
+    dtf_error error;
+    if (peer_make_offer(peer, &error) != DTF_OK) {
+        peer_offer_failed(peer, &error);
+        loop_schedule(loop_of(peer), &peer->review);
+    } else if (live) {
+        peer->candidate->gives_up_at = attempt_deadline(peer);
+        is_due(peer, peer->candidate->gives_up_at);
+    }
+}
+
+/* A card answers for a frozen process, so only a frame shows that the peer is alive. */
+static void judge_silence(dtf_peer *peer)
+{
+    const struct recovery *recovery = &peer->recovery;
+    double seconds = (double)timeout(peer) / NS_PER_S;
+    /* An end that hangs up and lives makes its offer at once. */
+    if (recovery->hung_up_at && !peer->offered_by_us &&
+        is_due(peer, recovery->hung_up_at + timeout(peer) / PINGS_PER_TIMEOUT)) {
+        peer_fail(&peer->side, &recovery->fault);
+        return;
+    }
+    if (!recovery->heard_at || !is_due(peer, recovery->heard_at + timeout(peer)))
+        return;
+    dtf_error cause;
+    error_format(&cause, DTF_UNAVAILABLE, "nothing came from it for %g s; %s", seconds,
+                 peer->state == PEER_OPENING
+                     ? "check that the fabric connects the two and passes full packets"
+                 : recovery->fault.code ? recovery->fault.message
+                                        : "it may be frozen or dead, or the link may be down");
+    peer_fail(&peer->side, &cause);
+}
+
+uint64_t peer_recover(dtf_peer *peer)
+{
+    static void (*const steps[])(dtf_peer *) = {peer_take_carried, watch_lanes,       judge_current,
+                                                judge_candidate,   promote_candidate, judge_silence,
+                                                offer_if_needed};
+    peer->recovery.wake_at = CLOCK_NEVER;
+    for (size_t i = 0; i < COUNT_OF(steps) && peer->state <= PEER_UP; i++)
+        steps[i](peer);
+    return peer->recovery.wake_at;
+}
