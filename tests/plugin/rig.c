@@ -106,8 +106,18 @@ static void carry_answer(struct session *session, const dtf_error *error, dtf_by
         memcpy(bytes, answer.data, answer.size);
     if (!error && session->tamper)
         session->tamper(bytes, answer.size);
-    ops->finish(session->peer, error, (dtf_bytes){bytes, answer.size});
+    session->awaits_answer = false;
+    if (session->peer)
+        ops->finish(session->peer, error, (dtf_bytes){bytes, answer.size});
 }
+
+/* What a child says to an offer. */
+struct letter {
+    dtf_error error;
+    uint8_t answer[DTF_PLUGIN_MAX_HANDSHAKE];
+};
+
+static const dtf_error no_way = {DTF_UNAVAILABLE, "the host can't reach it"};
 
 static struct attachment *attach(struct session *session)
 {
@@ -143,7 +153,10 @@ static void on_offer(void *context, dtf_bytes offer)
     offer.data = memcpy(bytes, offer.data, offer.size);
     if (session->tamper_with_offer)
         session->tamper_with_offer(bytes, offer.size);
-    if (!session->other)
+    session->awaits_answer = true;
+    if (session->cut_off || (session->other && !session->other->end->plugin))
+        carry_answer(session, &no_way, (dtf_bytes){0});
+    else if (!session->other)
         send(session->socket, offer.data, offer.size, MSG_NOSIGNAL);
     else if (session_accept(session->other, offer, &error) != DTF_OK)
         carry_answer(session, &error, (dtf_bytes){0});
@@ -163,11 +176,16 @@ static void on_answer(void *context, const dtf_error *error, dtf_bytes answer, d
         free(context);
     }
     session->answered = true;
-    session->down = error ? *error : (dtf_error){0};
-    if (session->other)
+    if (peer || !session->up)
+        session->down = error ? *error : (dtf_error){0};
+    if (session->other) {
         carry_answer(session->other, error, answer);
-    else if (!error)
-        send(session->socket, answer.data, answer.size, MSG_NOSIGNAL);
+    } else {
+        struct letter letter = {.error = error ? *error : (dtf_error){0}};
+        if (!error)
+            memcpy(letter.answer, answer.data, answer.size);
+        send(session->socket, &letter, sizeof letter.error + answer.size, MSG_NOSIGNAL);
+    }
     rig_unlock();
 }
 
@@ -175,6 +193,7 @@ static void on_peer_up(void *context, const char *path)
 {
     struct session *session = lock_session(context);
     session->up = true;
+    session->connections++;
     (void)snprintf(session->path, sizeof session->path, "%s", path);
     rig_unlock();
 }
@@ -358,8 +377,11 @@ void end_destroy(struct end *end)
 {
     if (!end->plugin)
         return;
-    ops->destroy(end->plugin);
+    rig_lock();
+    dtf_plugin *plugin = end->plugin;
     end->plugin = NULL;
+    rig_unlock();
+    ops->destroy(plugin);
     munmap(end->registered, RIG_MEMORY);
     munmap(end->plain, RIG_MEMORY);
     free(end->held);
@@ -448,7 +470,7 @@ struct pair *pair_open(void **state, const char *a_options, const char *b_option
     return pair;
 }
 
-/* The child: answers one offer, and serves until its parent hangs up. */
+/* The child: answers offers, and serves until its parent hangs up. */
 static void serve(void)
 {
     static struct end end;
@@ -462,13 +484,30 @@ static void serve(void)
     _exit(0);
 }
 
+/* Until the child has gone. */
+static void *carry_letters(void *argument)
+{
+    struct session *session = argument;
+    struct letter letter;
+    for (ssize_t size = 1; size > 0;) {
+        size = recv(session->socket, &letter, sizeof letter, 0);
+        rig_lock();
+        if (size > 0)
+            carry_answer(session, letter.error.code ? &letter.error : NULL,
+                         (dtf_bytes){letter.answer, (size_t)size - sizeof letter.error});
+        else if (session->awaits_answer)
+            carry_answer(session, &no_way, (dtf_bytes){0});
+        session->cut_off |= size <= 0;
+        rig_unlock();
+    }
+    return NULL;
+}
+
 struct pair *pair_open_remote(void **state, const char *a_options)
 {
     struct pair *pair = pair_create(state, a_options, NULL);
     int sockets[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), 0);
-    struct timeval patience = {.tv_sec = RIG_PATIENCE_NS / NS_PER_S};
-    setsockopt(sockets[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, sockets[1], CHILD_SOCKET);
@@ -476,20 +515,12 @@ struct pair *pair_open_remote(void **state, const char *a_options)
     posix_spawn_file_actions_destroy(&actions);
     close(sockets[1]);
 
-    char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
     pair->ab = (struct session){.end = &pair->a, .socket = sockets[0]};
-    assert_int_equal(recv(sockets[0], bytes, 1, 0), 1);
+    char ready;
+    ssize_t size = recv(sockets[0], &ready, 1, 0);
+    assert_int_equal(pthread_create(&pair->carrier, NULL, carry_letters, &pair->ab), 0);
+    assert_int_equal(size, 1);
     session_offer(&pair->ab);
-    for (uint64_t give_up_at = clock_now() + RIG_PATIENCE_NS; clock_now() < give_up_at; rig_sleep_ms(1)) {
-        ssize_t size = recv(sockets[0], bytes, sizeof bytes, MSG_DONTWAIT);
-        if (size > 0)
-            carry_answer(&pair->ab, NULL, (dtf_bytes){bytes, (size_t)size});
-        rig_lock();
-        bool settled = pair->ab.up || pair->ab.down.code;
-        rig_unlock();
-        if (settled)
-            break;
-    }
     expect_up(&pair->ab);
     return pair;
 }
@@ -530,6 +561,7 @@ int pair_teardown(void **state)
     if (pair->child) {
         kill(pair->child, SIGKILL);
         waitpid(pair->child, NULL, 0);
+        pthread_join(pair->carrier, NULL);
         close(pair->ab.socket);
     }
     session_close(&pair->ab);

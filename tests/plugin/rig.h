@@ -8,6 +8,7 @@
 
 #include <dtf/plugin.h>
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -44,7 +45,10 @@ struct session {
     uint32_t holds;
     int socket;
     bool offered;
+    bool awaits_answer;
+    bool cut_off; /* The host carries no offer. */
     bool up;
+    unsigned connections;
     bool answered;
     bool closed;
     dtf_error down;
@@ -99,6 +103,7 @@ struct pair {
     struct session ab;
     struct session ba;
     pid_t child; /* The process that stands for `b`, or 0. */
+    pthread_t carrier;
 };
 
 extern const dtf_plugin_ops *ops;
