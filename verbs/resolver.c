@@ -76,8 +76,8 @@ dtf_code resolver_finish(struct resolver *resolver, dtf_error *error)
     if (resolver->failure) {
         char remote[INET6_ADDRSTRLEN];
         gid_format(&resolver->route.grh.dgid, remote);
-        code = error_set(error, DTF_UNAVAILABLE, "resolve %s: %s; check that the fabric has a route to it",
-                         remote, strerror(resolver->failure));
+        code =
+            error_set(error, DTF_UNAVAILABLE, "find a route to %s: %s", remote, strerror(resolver->failure));
     }
     free_resolver(resolver);
     return code;

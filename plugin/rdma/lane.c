@@ -148,7 +148,7 @@ static void on_timer(struct loop_timer *timer)
     if (lane->state == LANE_TO_DIAL)
         dial(lane);
     else if (lane->state == LANE_DIALLING)
-        fail(lane, LINK_LANE_FAILED, "librdmacm got no answer; check that the fabric connects the two");
+        fail(lane, LINK_LANE_FAILED, "librdmacm got no answer");
     else if (lane->state == LANE_RESOLVING)
         connect_once_resolved(lane, 0);
     else if (lane->failure.code != DTF_OK)

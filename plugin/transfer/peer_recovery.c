@@ -17,6 +17,8 @@
 #define LOST_RAIL_PROBE_NS (4 * NS_PER_S)
 #define UNKNOWN_RAIL_PROBE_NS (300 * NS_PER_S)
 
+#define CHECK_THE_FABRIC "check that the fabric connects the two and passes full packets"
+
 static uint64_t now(const dtf_peer *peer)
 {
     return loop_now(loop_of(peer));
@@ -132,7 +134,9 @@ static void choose_lanes(dtf_peer *peer, lane_set working)
     } else if (choice.may_improve) {
         peer_drop_candidate(peer);
     } else {
-        peer_fail(&peer->side, &candidate->fault);
+        dtf_error cause;
+        error_format(&cause, candidate->fault.code, "%s; " CHECK_THE_FABRIC, candidate->fault.message);
+        peer_fail(&peer->side, &cause);
     }
 }
 
@@ -255,10 +259,9 @@ static void judge_silence(dtf_peer *peer)
         return;
     dtf_error cause;
     error_format(&cause, DTF_UNAVAILABLE, "nothing came from it for %g s; %s", seconds,
-                 peer->state == PEER_OPENING
-                     ? "check that the fabric connects the two and passes full packets"
-                 : recovery->fault.code ? recovery->fault.message
-                                        : "it may be frozen or dead, or the link may be down");
+                 peer->state == PEER_OPENING ? CHECK_THE_FABRIC
+                 : recovery->fault.code      ? recovery->fault.message
+                                             : "it may be frozen or dead, or the link may be down");
     peer_fail(&peer->side, &cause);
 }
 

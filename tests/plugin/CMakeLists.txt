@@ -1,9 +1,10 @@
 dtf_add_c_test(wire native SOURCES wire.c LIBRARIES dtf_wire)
 dtf_add_c_test(choices native SOURCES choices.c LIBRARIES dtf_verbs)
+dtf_add_c_test(pairing native SOURCES pairing.c ${PROJECT_SOURCE_DIR}/plugin/rdma/pairing.c LIBRARIES dtf_verbs)
 dtf_add_test(exports_rdma native ${CMAKE_CURRENT_SOURCE_DIR}/exports.sh $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(exports_shm native ${CMAKE_CURRENT_SOURCE_DIR}/exports.sh $<TARGET_FILE:dtf_shm>)
 
-add_library(plugin_rig STATIC rig.c)
+add_library(plugin_rig STATIC guest.c rig.c)
 target_link_libraries(plugin_rig PUBLIC dtf_wire PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
 
 # Each of these programs takes the path of a plugin, and options for it.
@@ -17,6 +18,8 @@ endfunction()
 add_plugin_program(dtf-conformance conformance.c payloads.c sessions.c waiting.c)
 add_plugin_program(test_protocol protocol.c)
 add_plugin_program(test_fabric fabric.c ${PROJECT_SOURCE_DIR}/plugin/rdma/endpoint.c)
+add_plugin_program(test_recovery recovery.c)
+add_plugin_program(test_rails rails.c)
 add_plugin_program(test_shm shm.c)
 
 dtf_add_test(plugin_shm_conformance native dtf-conformance $<TARGET_FILE:dtf_shm>)
@@ -27,3 +30,5 @@ dtf_add_test(plugin_shm native test_shm $<TARGET_FILE:dtf_shm>)
 dtf_add_test(plugin_rdma_conformance rdma dtf-conformance $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(plugin_rdma_protocol rdma test_protocol $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(plugin_rdma_fabric guest test_fabric $<TARGET_FILE:dtf_rdma>)
+dtf_add_test(plugin_rdma_recovery guest test_recovery $<TARGET_FILE:dtf_rdma>)
+dtf_add_test(plugin_rdma_rails guest test_rails $<TARGET_FILE:dtf_rdma>)

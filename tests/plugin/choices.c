@@ -62,6 +62,22 @@ static void ports_rank_by_own_address_then_configuration_then_rate(void **state)
             assert_int_equal(port_is_better(&ranked[i], &ranked[j]), i < j);
 }
 
+static void the_rails_are_the_fastest_ports_and_the_nodes_own(void **state)
+{
+    (void)state;
+    struct port ports[PORTS_MAX + 2] = {{.name = "slow", .rate = 1000},
+                                        {.name = "own", .rate = 250, .is_own = true}};
+    for (size_t i = 2; i < COUNT_OF(ports); i++)
+        ports[i] = (struct port){.name = "fast", .number = (uint8_t)i, .rate = 4000};
+    struct port copy[COUNT_OF(ports)];
+    assert_int_equal(ports_select(memcpy(copy, ports, sizeof ports), 4, PORTS_MAX), 3);
+    assert_true(copy[0].is_own && copy[1].number == 2 && copy[2].number == 3);
+    assert_int_equal(ports_select(memcpy(copy, ports, sizeof ports), 4, 1), 1);
+    assert_true(copy[0].is_own);
+    assert_int_equal(ports_select(ports, COUNT_OF(ports), PORTS_MAX), PORTS_MAX);
+    assert_int_equal(ports[0].rate, 4000);
+}
+
 static void infiniband_is_addressed_by_lid_within_a_subnet(void **state)
 {
     (void)state;
@@ -85,6 +101,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_gid_is_chosen_by_type_and_address),
         cmocka_unit_test(ports_rank_by_own_address_then_configuration_then_rate),
+        cmocka_unit_test(the_rails_are_the_fastest_ports_and_the_nodes_own),
         cmocka_unit_test(infiniband_is_addressed_by_lid_within_a_subnet),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

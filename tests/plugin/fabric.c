@@ -1,6 +1,6 @@
 /* The RDMA plugin's choices and options, on the guest's two Soft-RoCE devices. */
 #include "plugin/rdma/endpoint.h"
-#include "tests/plugin/rig.h"
+#include "tests/plugin/guest.h"
 
 #include <arpa/inet.h>
 #include <net/ethernet.h>
@@ -11,22 +11,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static void shell(const char *command)
-{
-    assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): a fixed command */
-}
-
-static uint64_t device_counter(const char *device, const char *name)
-{
-    char text[128];
-    (void)snprintf(text, sizeof text, "/sys/class/infiniband/%s/ports/1/hw_counters/%s", device, name);
-    FILE *file = fopen(text, "re");
-    assert_non_null(file);
-    assert_non_null(fgets(text, sizeof text, file));
-    fclose(file);
-    return strtoull(text, NULL, 10);
-}
-
 /* Floods the session both ways, and checks that the packets crossed between the devices and always found a
  * receive. */
 static void exercise(struct pair *pair)
@@ -34,8 +18,6 @@ static void exercise(struct pair *pair)
     enum {
         COUNT = 400
     };
-    /* The kernel caches its counters for 10 ms. */
-    rig_sleep_ms(20);
     uint64_t packets = device_counter("rxe0", "rcvd_pkts");
     uint64_t not_ready = device_counter("rxe0", "rcvd_rnr_err") + device_counter("rxe1", "rcvd_rnr_err");
     struct fetch *fetches = rig_alloc(COUNT * sizeof *fetches);
@@ -50,7 +32,6 @@ static void exercise(struct pair *pair)
         fetch_check(&fetches[i]);
     free(fetches);
     fetch_simply(&pair->ab, 5 * MIB);
-    rig_sleep_ms(20);
     assert_true(device_counter("rxe0", "rcvd_pkts") - packets >= 8 * MIB / 4096);
     assert_int_equal(device_counter("rxe0", "rcvd_rnr_err") + device_counter("rxe1", "rcvd_rnr_err"),
                      not_ready);
@@ -249,11 +230,55 @@ static void wrong_options_are_refused_with_their_cause(void **state)
     }
 }
 
-static int remove_shaping(void **state)
+static int remove_ipv6_addresses(void **state)
 {
     pair_teardown(state);
-    shell("tc qdisc del dev rail0b root");
+    shell("ip addr del 2001:db8::1/64 dev rail0a && ip addr del 2001:db8::2/64 dev rail0b");
     return 0;
+}
+
+static void nodes_with_ipv6_addresses_use_those_gids(void **state)
+{
+    shell("ip addr add 2001:db8::1/64 dev rail0a nodad && ip addr add 2001:db8::2/64 dev rail0b nodad && "
+          "sleep 0.3");
+    const char *ways[] = {"address=2001:db8::1", "address=2001:db8::1 connect=direct"};
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        struct pair *pair = pair_open(state, ways[i], "address=2001:db8::2");
+        assert_contains(pair->ab.path, "2001:db8::1 to 2001:db8::2");
+        fetch_simply(&pair->ab, MIB);
+        fetch_simply(&pair->ba, MIB);
+        pair_teardown(state);
+    }
+}
+
+static void loss_and_reordering_leave_the_bytes_right(void **state)
+{
+    const char *faults[] = {"tc qdisc add dev rail0b root netem loss 1% limit 10000",
+                            "tc qdisc add dev rail0b root netem delay 1ms reorder 2% limit 10000"};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        shell(faults[i]);
+        struct pair *pair = pair_open(state, "timeout=14", "timeout=14");
+        uint64_t out_of_order = device_counter("rxe0", "out_of_seq_request");
+        fetch_simply(&pair->ab, 3 * MIB);
+        fetch_simply(&pair->ba, MIB);
+        assert_true(device_counter("rxe0", "out_of_seq_request") > out_of_order);
+        guest_teardown(state);
+    }
+}
+
+static void a_fabric_that_drops_packets_or_only_full_ones_is_found_at_set_up(void **state)
+{
+    const char *faults[] = {"tc qdisc add dev rail0a root netem loss 100%",
+                            "tc qdisc add dev rail0a root tbf rate 1gbit burst 2000 limit 100000"};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        shell(faults[i]);
+        struct pair *pair = pair_create(state, "connect=direct timeout=14", "");
+        session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
+        assert_false(pair->ab.up);
+        assert_contains(pair->ab.down.message, "can't reach b over rdma");
+        assert_contains(pair->ab.down.message, "check that the fabric");
+        guest_teardown(state);
+    }
 }
 
 static void heartbeats_get_through_a_transfer_that_outlasts_the_timeout(void **state)
@@ -297,13 +322,11 @@ int main(int argc, char **argv)
         pair_test(unregistered_memory_leaves_no_registration_behind),
         pair_test(slices_flow_both_ways_at_once),
         pair_test(wrong_options_are_refused_with_their_cause),
-        cmocka_unit_test_teardown(heartbeats_get_through_a_transfer_that_outlasts_the_timeout,
-                                  remove_shaping),
-        cmocka_unit_test_teardown(a_cancel_behind_a_slow_transfer_spares_the_session, remove_shaping),
+        cmocka_unit_test_teardown(nodes_with_ipv6_addresses_use_those_gids, remove_ipv6_addresses),
+        guest_test(loss_and_reordering_leave_the_bytes_right),
+        guest_test(a_fabric_that_drops_packets_or_only_full_ones_is_found_at_set_up),
+        guest_test(heartbeats_get_through_a_transfer_that_outlasts_the_timeout),
+        guest_test(a_cancel_behind_a_slow_transfer_spares_the_session),
     };
-    if (!getenv("DTF_TEST_GUEST")) {
-        puts("skipped: it changes network devices, so it runs only in the guest");
-        return TEST_SKIPPED;
-    }
-    return rig_begin(argc, argv) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
+    return guest_begin(argc, argv, 1) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
 }

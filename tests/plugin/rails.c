@@ -1,0 +1,126 @@
+/* Two rails between two ends, on Soft-RoCE. */
+#include "tests/plugin/guest.h"
+
+#define A "devices=rxe0,rxe2 timeout=14"
+#define B "devices=rxe1,rxe3 timeout=14"
+#define SLOW "netem rate 80mbit limit 10000"
+#define SHAPE "tc qdisc add dev rail0b root " SLOW " && tc qdisc add dev rail1b root " SLOW
+#define PACKET 4096
+
+static dtf_rail_counters rail_of(struct session *session, uint32_t rail)
+{
+    dtf_rail_counters counters = {.struct_size = sizeof counters};
+    assert_true(ops->rail_counters(session->peer, rail, &counters));
+    return counters;
+}
+
+/* By the kernel's count, each rail carries at least a quarter. */
+static void expect_striping(struct pair *pair, enum order_source source)
+{
+    const size_t size = 6 * MIB;
+    uint64_t first = device_counter("rxe0", "rcvd_pkts");
+    uint64_t second = device_counter("rxe2", "rcvd_pkts");
+    struct fetch fetch = {.order = {.size = size, .offset = 3, .source = source},
+                          .expect_in = source == FROM_PLAIN ? pair->a.plain : pair->a.registered};
+    fetch_start(&pair->ab, &fetch);
+    fetch_check(&fetch);
+    assert_true(device_counter("rxe0", "rcvd_pkts") - first >= size / 4 / PACKET);
+    assert_true(device_counter("rxe2", "rcvd_pkts") - second >= size / 4 / PACKET);
+}
+
+static void a_large_payload_is_striped(void **state)
+{
+    shell(SHAPE);
+    struct pair *pair = pair_open(state, A, B);
+    assert_contains(pair->ab.path, "192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, cm; also rxe2:1");
+    expect_striping(pair, FROM_REGISTERED);
+    expect_striping(pair, FROM_PLAIN);
+    assert_string_equal(rail_of(&pair->ab, 1).name, "rxe2:1");
+    assert_true(rail_of(&pair->ab, 1).in_use && rail_of(&pair->ab, 1).bytes_received >= 3 * MIB);
+    assert_false(ops->rail_counters(pair->ab.peer, 2, &(dtf_rail_counters){0}));
+}
+
+static void ports_pair_by_what_they_reach_and_not_by_their_order(void **state)
+{
+    shell(SHAPE);
+    struct pair *pair = pair_open(state, A " queue_pairs=2", B " address=198.51.100.2");
+    assert_contains(pair->ab.path, "192.0.2.1 to 192.0.2.2");
+    expect_striping(pair, FROM_REGISTERED);
+}
+
+static void several_rails_are_the_default_and_one_is_an_option(void **state)
+{
+    assert_contains(pair_open(state, "devices=", "devices=")->ab.path, "; also rxe2:1");
+    pair_teardown(state);
+    struct pair *pair = pair_open(state, A, B " rails=1");
+    assert_null(strstr(pair->ab.path, "also"));
+    fetch_simply(&pair->ab, 2 * MIB);
+}
+
+/* The host carries no offer meanwhile, as if its own network were the rail that fails. */
+static void lose_and_regain(void **state, const char *a_options, const char *fault, const char *repair)
+{
+    shell(SHAPE);
+    struct pair *pair = pair_open(state, a_options, B " retry_count=7");
+    rig_lock();
+    pair->ab.cut_off = true;
+    rig_unlock();
+    struct fetch fetch = {.order = {.size = 16 * MIB, .offset = 5}, .expect_in = pair->a.registered};
+    fetch_start(&pair->ab, &fetch);
+    wait_for_bytes_sent(&pair->ba, 10 * MIB);
+    shell(fault);
+    fetch_check(&fetch);
+    wait_until(pair->b.delivered == 1 && !strstr(pair->ab.path, "also"));
+    assert_int_equal(pair->b.requested, 1);
+    assert_int_equal(rail_of(&pair->ab, 0).in_use + rail_of(&pair->ab, 1).in_use, 1);
+    shell(repair);
+    wait_until(strstr(pair->ab.path, "also"));
+    expect_striping(pair, FROM_REGISTERED);
+}
+
+static void the_first_rail_goes_down_and_returns(void **state)
+{
+    lose_and_regain(state, A, "ip link set rail0a down", "ip link set rail0a up");
+}
+
+/* With retry_count 7 Soft-RoCE never gives up, so only the lane's silence tells. */
+static void the_second_rail_drops_everything_in_silence_and_returns(void **state)
+{
+    lose_and_regain(state, A " retry_count=7 peer_timeout_ms=4000",
+                    "tc qdisc change dev rail1b root netem loss 100%",
+                    "tc qdisc change dev rail1b root " SLOW);
+}
+
+static void a_rail_that_reaches_no_one_is_left_out_until_it_does(void **state)
+{
+    shell("tc qdisc add dev rail1b root netem loss 100% && ip neigh flush dev rail1a");
+    struct pair *pair = pair_open(state, A, B);
+    assert_null(strstr(pair->ab.path, "also"));
+    fetch_simply(&pair->ab, 2 * MIB);
+    shell("tc qdisc change dev rail1b root netem limit 10000");
+    wait_until(strstr(pair->ab.path, "also"));
+    fetch_simply(&pair->ab, 2 * MIB);
+}
+
+static void a_first_device_that_is_down_is_passed_over(void **state)
+{
+    shell("ip link set rail0a down && sleep 0.2");
+    struct pair *pair = pair_open(state, A, B);
+    assert_contains(pair->ab.path, "rxe2 port 1");
+    assert_contains(pair->ab.path, "198.51.100.1 to 198.51.100.2");
+    fetch_simply(&pair->ab, 2 * MIB);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        guest_test(a_large_payload_is_striped),
+        guest_test(ports_pair_by_what_they_reach_and_not_by_their_order),
+        guest_test(several_rails_are_the_default_and_one_is_an_option),
+        guest_test(the_first_rail_goes_down_and_returns),
+        guest_test(the_second_rail_drops_everything_in_silence_and_returns),
+        guest_test(a_rail_that_reaches_no_one_is_left_out_until_it_does),
+        guest_test(a_first_device_that_is_down_is_passed_over),
+    };
+    return guest_begin(argc, argv, 2) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
+}
