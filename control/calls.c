@@ -45,7 +45,7 @@ struct call {
     struct client_target target;
     const ProtobufCMessageDescriptor *response_type;
     uint64_t started_ns;
-    bool cause_only;
+    bool cause_only, one_try;
     grpc_byte_buffer *request;
     void *response;
     void **keep; /* Where a blocking caller wants the response. */
@@ -153,7 +153,7 @@ static void on_backed_off(struct timer *timer)
 static bool back_off(struct call *call)
 {
     uint64_t at;
-    return call_retry_at(call->node, call->cause.code, call->retries, &at) &&
+    return !call->one_try && call_retry_at(call->node, call->cause.code, call->retries, &at) &&
            (call->target.deadline_ns == 0 || at < call->target.deadline_ns) &&
            executor_arm(call->node->executor, &call->timer, at, on_backed_off);
 }
@@ -251,12 +251,14 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
     wanted->task = spec->task;
     wanted->response_type = spec->response_type;
     wanted->cause_only = spec->cause_only;
+    wanted->one_try = spec->one_try;
     wanted->started_ns = clock_now();
-    wanted->target = (struct client_target){.address = callee.address.text,
-                                            .method = spec->method,
-                                            .deadline_ns = spec->deadline_ns,
-                                            .wait_for_peer = call_waits(node, spec->wait_for_peer),
-                                            .uncounted = spec->uncounted};
+    wanted->target =
+        (struct client_target){.address = callee.address.text,
+                               .method = spec->method,
+                               .deadline_ns = spec->deadline_ns,
+                               .wait_for_peer = !spec->one_try && call_waits(node, spec->wait_for_peer),
+                               .uncounted = spec->uncounted};
     dtf_code code = peers_locate(node, spec->task, &callee, error);
     if (code == DTF_OK && callee.task[0] != '\0')
         wanted->task = callee.task; /* The spelling by which a lost task's calls are found. */
@@ -333,11 +335,9 @@ static void lose_task(dtf_node *node, const char *task, const dtf_error *cause)
 {
     const struct pool *pool = &node->calls->pool;
     pthread_mutex_lock(&node->lock);
-    for (uint32_t i = 0; i < pool->count; i++) {
-        struct call *call = pool_find(pool, pooled_id(pool->items[i]));
-        if (call && (!task || strcmp(call->task, task) == 0))
+    for (struct call *call = pool_first(pool); call; call = pool_next(&call->pooled))
+        if (!task || strcmp(call->task, task) == 0)
             abandon(call, cause);
-    }
     pthread_mutex_unlock(&node->lock);
 }
 

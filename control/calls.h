@@ -17,6 +17,7 @@ struct call_spec {
     const ProtobufCMessageDescriptor *response_type;
     uint64_t deadline_ns; /* Over all attempts; 0 is none. */
     bool wait_for_peer;   /* Unless GRPC_FAIL_FAST says otherwise. */
+    bool one_try;         /* Never waits and is never retried, whatever is set: its failure is the news. */
     bool uncounted;       /* Left out of the statistics' grpc_calls. */
     bool cause_only;      /* Errors don't name the method and the task, for a caller that does so itself. */
 };

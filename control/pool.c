@@ -22,7 +22,7 @@ static bool add_item(struct pool *pool)
         return false;
     item->index = pool->count;
     pool->items[pool->count++] = item;
-    pool->free = item;
+    LIST_INSERT_HEAD(&pool->free, item, link);
     return true;
 }
 
@@ -42,10 +42,13 @@ bool pooled_reserve(struct pooled *item, size_t room)
 
 void *pool_take(struct pool *pool, size_t room)
 {
-    if ((!pool->free && !add_item(pool)) || !pooled_reserve(pool->free, room))
+    if (LIST_EMPTY(&pool->free) && !add_item(pool))
         return NULL;
-    struct pooled *item = pool->free;
-    pool->free = item->next_free;
+    struct pooled *item = LIST_FIRST(&pool->free);
+    if (!pooled_reserve(item, room))
+        return NULL;
+    LIST_REMOVE(item, link);
+    LIST_INSERT_HEAD(&pool->taken, item, link);
     pool->used++;
     item->generation++;
     return item;
@@ -54,8 +57,8 @@ void *pool_take(struct pool *pool, size_t room)
 void pool_return(struct pool *pool, struct pooled *item)
 {
     item->generation++;
-    item->next_free = pool->free;
-    pool->free = item;
+    LIST_REMOVE(item, link);
+    LIST_INSERT_HEAD(&pool->free, item, link);
     pool->used--;
 }
 

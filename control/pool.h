@@ -6,12 +6,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/queue.h>
 
 #define POOL_MAX_ITEMS (1u << 22)
 
 /* The first member of every item. */
 struct pooled {
-    struct pooled *next_free;
+    LIST_ENTRY(pooled) link; /* Among the taken, or the free. */
     uint32_t index;
     uint32_t generation; /* Odd while it is in use. */
     void *room;
@@ -23,13 +24,24 @@ struct pool {
     size_t item_size;
     struct pooled **items;
     uint32_t count, capacity, used;
-    struct pooled *free;
+    LIST_HEAD(, pooled) taken, free;
 };
 
 /* An item with at least `room` bytes of room, or NULL if memory or the bound ran out. Past its first member
  * it holds what its last user left, or zeros. */
 void *pool_take(struct pool *pool, size_t room);
 void pool_return(struct pool *pool, struct pooled *item);
+
+/* The items in use, newest first, and then NULL. A walk costs nothing for those that have been returned. */
+static inline void *pool_first(const struct pool *pool)
+{
+    return LIST_FIRST(&pool->taken);
+}
+
+static inline void *pool_next(const struct pooled *item)
+{
+    return LIST_NEXT(item, link);
+}
 
 /* Frees all items, in use or not. */
 void pool_free(struct pool *pool);

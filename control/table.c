@@ -3,6 +3,9 @@
 #include <stdlib.h>
 
 #define FIRST_BUCKETS 64
+/* Below this many buckets a walk is cheap, and a table that fills and empties never calls malloc. */
+#define TRIMMED_BUCKETS 1024
+#define SPARSE_BUCKETS_PER_LINK 8
 
 bool table_init(struct table *table)
 {
@@ -28,10 +31,9 @@ static void ring_append(struct link **head, struct link *link)
     (*head)->previous = link;
 }
 
-/* Without memory the chains just get longer. */
-static void grow(struct table *table)
+/* Without memory the table stays as it is, which is only slower. */
+static void resize(struct table *table, size_t mask)
 {
-    size_t mask = table->mask * 2 + 1;
     struct link **buckets = calloc(mask + 1, sizeof(struct link *));
     if (!buckets)
         return;
@@ -50,10 +52,19 @@ static void grow(struct table *table)
     table->mask = mask;
 }
 
+void table_trim(struct table *table)
+{
+    size_t mask = table->mask;
+    while (mask >= TRIMMED_BUCKETS && table->count < mask / SPARSE_BUCKETS_PER_LINK)
+        mask /= 2;
+    if (mask != table->mask)
+        resize(table, mask);
+}
+
 void table_append(struct table *table, struct link *link)
 {
     if (++table->count > table->mask)
-        grow(table);
+        resize(table, table->mask * 2 + 1);
     ring_append(&table->buckets[link->hash & table->mask], link);
 }
 

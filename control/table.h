@@ -28,6 +28,9 @@ void table_append(struct table *table, struct link *link);
 void table_prepend(struct table *table, struct link *link);
 void table_remove(struct table *table, struct link *link);
 
+/* Gives up the buckets that an earlier crowd left, so that a walk costs in proportion to the links. */
+void table_trim(struct table *table);
+
 /* The first link with this hash, and the one after `link` with the same, or NULL. */
 struct link *table_first(const struct table *table, uint64_t hash);
 struct link *table_next(const struct table *table, const struct link *link);

@@ -137,7 +137,8 @@ static void open_watch(dtf_group *group, enum watched watched, const char *task,
     struct watch *watch = &group->watches[watched];
     struct call_spec spec = {.task = task,
                              .method = watched == WATCHED_LEADER ? METHOD_WATCH_LEADER : METHOD_WATCH_MEMBER,
-                             .response_type = &collective__ending__descriptor};
+                             .response_type = &collective__ending__descriptor,
+                             .one_try = true};
     watch->group = group;
     dtf_operation call;
     dtf_error error;

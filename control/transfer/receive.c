@@ -313,9 +313,9 @@ static void prepare_fetch(struct operation *operation)
 void receives_fail(dtf_node *node, const struct sweep *sweep)
 {
     node->worker->sweeps++;
-    for (uint32_t i = 0; i < node->receives.count; i++) {
-        struct operation *operation = pool_find(&node->receives, pooled_id(node->receives.items[i]));
-        if (operation && !operation->receive.abandoned &&
+    for (struct operation *operation = pool_first(&node->receives); operation;
+         operation = pool_next(&operation->pooled)) {
+        if (!operation->receive.abandoned &&
             sweep->covers(sweep, operation->step, operation->receive.peer->task)) {
             operation->swept = cause_hold(sweep->cause);
             abandon(&operation->receive, DTF_CANCELLED);
@@ -336,10 +336,10 @@ static void interrupt_again(dtf_node *node, uint64_t id)
 void receives_stop(dtf_node *node)
 {
     pthread_mutex_lock(&node->lock);
-    for (uint32_t i = 0; i < node->receives.count; i++) {
-        struct operation *operation = pool_find(&node->receives, pooled_id(node->receives.items[i]));
+    for (struct operation *operation = pool_first(&node->receives); operation;
+         operation = pool_next(&operation->pooled)) {
         /* The router ends its own fetches, some of which it may not have been given yet. */
-        if (operation && operation->receive.interrupt != interrupt_fetch)
+        if (operation->receive.interrupt != interrupt_fetch)
             abandon(&operation->receive, DTF_CANCELLED);
     }
     pthread_mutex_unlock(&node->lock);

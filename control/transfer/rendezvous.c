@@ -295,6 +295,7 @@ struct request *rendezvous_withdraw(dtf_node *node, const struct sweep *sweep)
 {
     struct request *covered = NULL;
     struct link *first;
+    table_trim(&node->watchers);
     for (size_t cursor = 0; (first = table_any(&node->watchers, &cursor)); cursor++) {
         struct link *link = first;
         do {

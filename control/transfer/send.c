@@ -113,9 +113,8 @@ void send_cancel(dtf_node *node, uint64_t id)
 
 void sends_fail(dtf_node *node, const struct sweep *sweep)
 {
-    for (uint32_t i = 0; i < node->sends.count; i++) {
-        struct send *send = pool_find(&node->sends, pooled_id(node->sends.items[i]));
-        if (send && !send->offer.revoked && sweep->covers(sweep, send->offer.step, send->offer.to)) {
+    for (struct send *send = pool_first(&node->sends); send; send = pool_next(&send->pooled)) {
+        if (!send->offer.revoked && sweep->covers(sweep, send->offer.step, send->offer.to)) {
             send->swept = cause_hold(sweep->cause);
             revoke_send(send);
         }

@@ -2,6 +2,7 @@
 #include "tests/collective/party.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define SIZE 4 /* So that one member is no neighbour of the last. */
@@ -257,6 +258,22 @@ static void a_member_killed_before_it_calls_fails_all_and_they_regroup(void **st
     party_counts_itself(SIZE);
 }
 
+static void a_death_is_found_although_calls_wait_and_are_retried(void **state)
+{
+    (void)state;
+    struct child child = team_spawn("join_and_idle", LAST);
+    setenv("GRPC_FAIL_FAST", "false", 1);
+    for (unsigned i = 0; i < LAST; i++)
+        party.nodes[i] = team_node(SIZE, i, "\"retries\": 100");
+    unsetenv("GRPC_FAIL_FAST");
+    party_group(LAST, NULL);
+    team_await_ready(&child);
+    for (unsigned i = 0; i < LAST; i++)
+        reduce(i, &one);
+    team_reap(&child, SIGKILL);
+    all_fail(LAST, DTF_UNAVAILABLE, "worker:3 is gone");
+}
+
 static void a_frozen_member_fails_all(void **state)
 {
     (void)state;
@@ -368,6 +385,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(members_that_finish_and_stop_do_not_fail_the_rest, party_teardown),
         cmocka_unit_test_teardown(a_leader_that_finishes_and_exits_does_not_fail_the_rest, party_teardown),
         cmocka_unit_test_teardown(a_member_killed_before_it_calls_fails_all_and_they_regroup, party_teardown),
+        cmocka_unit_test_teardown(a_death_is_found_although_calls_wait_and_are_retried, party_teardown),
         cmocka_unit_test_teardown(a_frozen_member_fails_all, party_teardown),
         cmocka_unit_test_teardown(a_member_killed_in_the_ring_fails_all, party_teardown),
         cmocka_unit_test_teardown(a_leader_killed_in_the_ring_fails_all, party_teardown),

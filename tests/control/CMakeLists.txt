@@ -4,6 +4,8 @@ add_dependencies(control_fixture dtf_rdma dtf_shm)
 
 dtf_add_c_test(node native SOURCES node.c LIBRARIES control_fixture)
 dtf_add_c_test(liveness native SOURCES liveness.c LIBRARIES control_fixture)
+dtf_add_c_test(walks native
+               SOURCES walks.c ${PROJECT_SOURCE_DIR}/control/pool.c ${PROJECT_SOURCE_DIR}/control/table.c)
 
 dtf_add_c_test(registration native SOURCES registration.c LIBRARIES control_fixture)
 target_compile_definitions(test_registration PRIVATE FIXTURE_PLUGIN="$<TARGET_FILE:fixture_first>")
@@ -20,3 +22,5 @@ dtf_add_test(fetch_cost_shm native test_fetch_cost shm)
 
 dtf_add_test(example_shm native ${CMAKE_CURRENT_SOURCE_DIR}/example.sh $<TARGET_FILE:all_reduce> shm)
 dtf_add_test(example_rdma rdma ${CMAKE_CURRENT_SOURCE_DIR}/example.sh $<TARGET_FILE:all_reduce> rdma)
+dtf_add_c_test(example_alone native SOURCES example_alone.c LIBRARIES control_fixture
+               ARGUMENTS $<TARGET_FILE:all_reduce>)
