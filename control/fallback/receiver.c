@@ -11,6 +11,8 @@
 #include "control/transfer/receive.h"
 #include "node.pb-c.h"
 
+#include <dtf/worker.h>
+
 #include <stdlib.h>
 
 /* How many chunks one fetch has asked for at a time, and so can put before another's. */
@@ -320,7 +322,7 @@ static void on_closed(void *context, const dtf_error *error)
     bool abandoned = receive->abandoned != DTF_OK;
     error = outcome(fetch, error, abandoned);
     bool untouched = fetch->state == FETCH_WAITING && !abandoned;
-    bool is_tensorflow = untouched && error->code == DTF_UNIMPLEMENTED;
+    bool is_tensorflow = untouched && error->code == DTF_UNIMPLEMENTED && !dtf_error_is_derived(error);
     bool goes_on = is_tensorflow ? unary_fetch(receive, &fetch->failure) == DTF_OK
                                  : untouched && try_again(fetch, error);
     pthread_mutex_unlock(&node->lock);

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 
+#include <dtf/worker.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,8 +15,9 @@ struct cause *cause_create(const dtf_error *error)
     struct cause *cause = malloc(sizeof *cause + size);
     if (!cause)
         return &forgotten;
-    /* On the wire these two say that the caller gave up itself, and that the peer lacks the method. */
-    bool reserved = error->code == DTF_CANCELLED || error->code == DTF_UNIMPLEMENTED;
+    /* On the wire these say that the caller gave up itself, and that the peer lacks the method. */
+    bool reserved =
+        error->code == DTF_CANCELLED || (error->code == DTF_UNIMPLEMENTED && !dtf_error_is_derived(error));
     dtf_code code = reserved ? DTF_ABORTED : error->code;
     *cause = (struct cause){1, code, memcpy(cause + 1, error->message, size)};
     return cause;

@@ -12,7 +12,7 @@
  * receive before they return. */
 
 /* Fails the step's pending and later sends and receives, and the requests of peers, with the code and text of
- * `cause`, marked as derived. DTF_CANCELLED and DTF_UNIMPLEMENTED become DTF_ABORTED. The first cause wins.
+ * `cause`, marked as derived. DTF_CANCELLED becomes DTF_ABORTED. The first cause wins.
  */
 void step_abort(dtf_node *node, int64_t step, const dtf_error *cause);
 

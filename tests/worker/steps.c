@@ -138,7 +138,7 @@ static void a_cause_of_any_code_and_length_crosses_the_wire(void **state)
         start_recv(node, args, &before);
         assert_ok(dtf_abort_step(nodes[1], STEP(code), &cause, &error));
         start_recv(node, args, &after);
-        dtf_code seen = code == DTF_CANCELLED || code == DTF_UNIMPLEMENTED ? DTF_ABORTED : code;
+        dtf_code seen = code == DTF_CANCELLED ? DTF_ABORTED : code;
         await_derived(&before, seen, "100% \xc3\xa9");
         await_derived(&after, seen, "100% \xc3\xa9");
     }
