@@ -2,7 +2,7 @@
 
 #include "base/available.h"
 #include "base/error.h"
-#include "base/macros.h"
+#include "base/read_at.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -175,13 +175,9 @@ dtf_code file_check(const dtf_file *file, dtf_error *error)
 
 dtf_code file_read(const dtf_file *file, uint64_t offset, void *to, size_t size, dtf_error *error)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(file->fd, (char *)to + done, size - done, (off_t)(offset + done));
-        if (count == 0)
-            return changed(file, "truncated", error);
-        if (count < 0 && errno != EINTR)
-            return error_set(error, DTF_DATA_LOSS, "read %s: %s", file->name, strerror(errno));
-        done += (size_t)MAX(count, 0);
-    }
-    return DTF_OK;
+    if (read_at(file->fd, offset, to, size) == size)
+        return DTF_OK;
+    if (errno == 0)
+        return changed(file, "truncated", error);
+    return error_set(error, DTF_DATA_LOSS, "read %s: %s", file->name, strerror(errno));
 }

@@ -1,11 +1,11 @@
 #include "plugin/transfer/buffers.h"
 
 #include "base/error.h"
+#include "base/read_at.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 dtf_code buffer_check(const dtf_buffer *buffer, dtf_access access, dtf_error *error)
 {
@@ -30,14 +30,10 @@ dtf_code buffer_read(const dtf_buffer *source, uint64_t offset, void *to, size_t
         memcpy(to, (const char *)source->data + offset, length);
         return DTF_OK;
     }
-    for (size_t done = 0; done < length;) {
-        uint64_t at = source->offset + offset + done;
-        ssize_t count = pread(source->fd, (char *)to + done, length - done, (off_t)at);
-        if (count > 0)
-            done += (size_t)count;
-        else if (count == 0 || errno != EINTR)
-            return error_set(error, DTF_DATA_LOSS, "read the published file at byte %" PRIu64 ": %s", at,
-                             count == 0 ? "it has been truncated" : strerror(errno));
-    }
-    return DTF_OK;
+    uint64_t start = source->offset + offset;
+    size_t count = read_at(source->fd, start, to, length);
+    if (count == length)
+        return DTF_OK;
+    return error_set(error, DTF_DATA_LOSS, "read the published file at byte %" PRIu64 ": %s", start + count,
+                     errno == 0 ? "it has been truncated" : strerror(errno));
 }
