@@ -5,6 +5,7 @@ add_library(dtf_cli_core STATIC
   checkpoint.c fetcher.c install.c listing.c manifest.c message.c options.c output.c progress.c pull.c
   safetensors.c serve.c setup.c shard_index.c signals.c source.c statistics.c status.c units.c window.c)
 target_link_libraries(dtf_cli_core PUBLIC dtf dtf_headers PkgConfig::JANSSON Threads::Threads)
+target_include_directories(dtf_cli_core PRIVATE ${PROJECT_SOURCE_DIR})
 
 add_executable(dtf_cli main.c)
 target_link_libraries(dtf_cli PRIVATE dtf_cli_core)

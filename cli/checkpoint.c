@@ -26,6 +26,20 @@ static bool is_safe_path(const char *path)
     return false;
 }
 
+static void name_head(struct checkpoint *checkpoint, size_t index)
+{
+    struct checkpoint_file *file = &checkpoint->files[index];
+    snprintf(file->head_name, sizeof file->head_name, CHECKPOINT_RESERVED_PREFIX "%s/%zu",
+             checkpoint->instance, index);
+}
+
+void checkpoint_set_instance(struct checkpoint *checkpoint, uint64_t instance)
+{
+    snprintf(checkpoint->instance, sizeof checkpoint->instance, "%016" PRIx64, instance);
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        name_head(checkpoint, i);
+}
+
 dtf_code checkpoint_add_file(struct checkpoint *checkpoint, const char *path, uint64_t size,
                              uint64_t header_size, dtf_error *error)
 {
@@ -49,8 +63,7 @@ dtf_code checkpoint_add_file(struct checkpoint *checkpoint, const char *path, ui
         return FAIL(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     struct checkpoint_file *file = &checkpoint->files[checkpoint->file_count];
     *file = (struct checkpoint_file){.path = copy, .size = size, .header_size = header_size};
-    snprintf(file->head_name, sizeof file->head_name, CHECKPOINT_RESERVED_PREFIX "%s/%zu",
-             checkpoint->instance, checkpoint->file_count++);
+    name_head(checkpoint, checkpoint->file_count++);
     return DTF_OK;
 }
 
@@ -58,6 +71,12 @@ static bool is_usable_name(const char *name, const json_t *taken)
 {
     return name[0] && strlen(name) <= DTF_MAX_NAME && !json_object_get(taken, name) &&
            strncmp(name, CHECKPOINT_RESERVED_PREFIX, strlen(CHECKPOINT_RESERVED_PREFIX)) != 0;
+}
+
+void checkpoint_numbered_name(const struct checkpoint_file *file, size_t tensor,
+                              char name[CHECKPOINT_NUMBERED_NAME_SIZE])
+{
+    snprintf(name, CHECKPOINT_NUMBERED_NAME_SIZE, "%s/%zu", file->head_name, tensor);
 }
 
 /* Returns false when memory runs out. */
@@ -70,8 +89,10 @@ static bool resolve_file(struct checkpoint_file *file, json_t *taken)
                 return false;
             continue;
         }
-        char *name;
-        if (asprintf(&name, "%s/%zu", file->head_name, i) < 0)
+        char numbered[CHECKPOINT_NUMBERED_NAME_SIZE];
+        checkpoint_numbered_name(file, i, numbered);
+        char *name = strdup(numbered);
+        if (!name)
             return false;
         free(entry->name);
         entry->name = name;

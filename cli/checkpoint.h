@@ -15,6 +15,7 @@
 #define CHECKPOINT_MAX_HEADERS_SIZE (256 * MEBIBYTE) /* All files together. */
 #define CHECKPOINT_MAX_FILE_SIZE (UINT64_C(1) << 50)
 #define CHECKPOINT_RESERVED_NAME_SIZE 72
+#define CHECKPOINT_NUMBERED_NAME_SIZE (CHECKPOINT_RESERVED_NAME_SIZE + 24)
 
 struct checkpoint_file {
     char *path; /* Within the folder. */
@@ -28,8 +29,8 @@ struct checkpoint_file {
 /* Starts zeroed. */
 struct checkpoint {
     bool is_folder;
-    /* Random for each run of a server. It is part of each head's name, so a puller that can still receive
-     * the heads at the end has been talking to one server throughout. */
+    bool resumable; /* Each tensor is published under its numbered name too. */
+    /* Stands for these bytes: a server with others has another. It is part of each head's name. */
     char instance[CHECKPOINT_INSTANCE_DIGITS + 1];
     size_t file_count;
     struct checkpoint_file *files;
@@ -43,13 +44,20 @@ struct checkpoint_totals {
 };
 
 /* Appends a file, unless it is beyond a bound or its path is unsafe: absolute, hidden, or leading out of the
- * folder. The instance must be set. */
+ * folder. */
 dtf_code checkpoint_add_file(struct checkpoint *checkpoint, const char *path, uint64_t size,
                              uint64_t header_size, dtf_error *error);
+
+/* Renames the heads of the files so far. Call it before checkpoint_resolve_names. */
+void checkpoint_set_instance(struct checkpoint *checkpoint, uint64_t instance);
 
 /* Gives a reserved name to each tensor that can't be published under its own, because that is empty, too
  * long, reserved, or taken in an earlier file. Both ends work out the same names. */
 dtf_code checkpoint_resolve_names(struct checkpoint *checkpoint, dtf_error *error);
+
+/* The reserved name of a file's tensor. It holds the instance, so only these bytes ever answer to it. */
+void checkpoint_numbered_name(const struct checkpoint_file *file, size_t tensor,
+                              char name[CHECKPOINT_NUMBERED_NAME_SIZE]);
 
 uint64_t checkpoint_head_size(const struct checkpoint_file *file);
 

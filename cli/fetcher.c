@@ -23,6 +23,7 @@
 #define PIECES_PER_SIGNAL_CHECK 16
 /* The node's own deadline for connecting comes first by this much, since its error names the cause. */
 #define CONNECT_GRACE_MS 2000
+#define RECONNECT_PAUSE_MS 100
 
 _Static_assert(2 * MAX_PIECE_SIZE <= MAX_BYTES_IN_FLIGHT, "an empty window must have room for any piece");
 
@@ -32,8 +33,9 @@ struct piece {
     uint64_t start; /* Within the tensor. */
     uint64_t size;
     struct window_place place;
-    bool arrived;       /* Under the lock. */
-    dtf_tensor *tensor; /* Of a RecvTensor that has arrived. */
+    dtf_operation operation;
+    bool arrived, failed; /* Under the lock. */
+    dtf_tensor *tensor;   /* Of a RecvTensor that has arrived. */
 };
 
 struct fetcher {
@@ -44,10 +46,15 @@ struct fetcher {
     uint64_t started; /* Counts of pieces. Those between the two are in flight. */
     uint64_t retired;
     struct piece pieces[MAX_PIECES_IN_FLIGHT];
+    struct piece probe;
     int wakeup;
+    const char *witness; /* NULL while a lost server is the end. */
+    int patience_ms;
+    double give_up_at; /* 0 unless the server was lost and no piece has been stored since. */
 
     pthread_mutex_t lock;
     bool sleeping;
+    bool recalling;    /* The pieces in flight are being cancelled, so their failures are no news. */
     dtf_error failure; /* The first. */
 };
 
@@ -82,7 +89,8 @@ static void on_tensor(void *context, const dtf_error *error, dtf_tensor *tensor)
     pthread_mutex_lock(&fetcher->lock);
     piece->arrived = true;
     piece->tensor = error ? NULL : tensor;
-    if (error && fetcher->failure.code == DTF_OK)
+    piece->failed = error != NULL;
+    if (error && !fetcher->recalling && fetcher->failure.code == DTF_OK)
         fetcher->failure = *error;
     bool wake = fetcher->sleeping;
     fetcher->sleeping = false;
@@ -127,6 +135,128 @@ static dtf_code await(struct fetcher *fetcher, const struct piece *piece, int ti
     }
 }
 
+static dtf_recv_args args_for(const struct fetcher *fetcher, const char *name)
+{
+    return (dtf_recv_args){.struct_size = sizeof(dtf_recv_args),
+                           .from = fetcher->options.from,
+                           .name = name,
+                           .published_only = true};
+}
+
+/* Waits for the server, and gives the size of its tensor of bytes `name`. */
+static dtf_code probe(struct fetcher *fetcher, const char *name, int timeout_ms, uint64_t *size,
+                      dtf_error *error)
+{
+    /* One byte brings the shape with it, without letting the server choose how much is allocated. */
+    dtf_recv_args args = args_for(fetcher, name);
+    args.length = 1;
+    args.wait_for_peer = true;
+    args.timeout_ms = (uint64_t)timeout_ms;
+    struct piece *piece = &fetcher->probe;
+    *piece = (struct piece){.fetcher = fetcher};
+    dtf_code code = dtf_recv_tensor_async(fetcher->node, &args, on_tensor, piece, NULL, error);
+    if (code == DTF_OK)
+        code = await(fetcher, piece, timeout_ms + CONNECT_GRACE_MS, error);
+    if (code)
+        return code;
+    if (piece->tensor->dtype != DTF_UINT8 || piece->tensor->rank != 1)
+        return FAIL(error, DTF_DATA_LOSS, QUOTED " is not a tensor of bytes", name);
+    *size = (uint64_t)piece->tensor->shape[0];
+    dtf_tensor_free(piece->tensor);
+    piece->tensor = NULL;
+    return DTF_OK;
+}
+
+dtf_code fetcher_connect(struct fetcher *fetcher, const char *name, uint64_t *size, dtf_error *error)
+{
+    return probe(fetcher, name, fetcher->options.timeout_ms, size, error);
+}
+
+void fetcher_allow_reconnects(struct fetcher *fetcher, const char *witness, int patience_ms)
+{
+    fetcher->witness = patience_ms > 0 ? witness : NULL;
+    fetcher->patience_ms = patience_ms;
+}
+
+static struct piece *piece_at(struct fetcher *fetcher, uint64_t number)
+{
+    return &fetcher->pieces[number % MAX_PIECES_IN_FLIGHT];
+}
+
+/* A refusal is reported like a later failure. */
+static void request(struct fetcher *fetcher, struct piece *piece)
+{
+    /* Every piece but an empty one is a range, so the server can't make it larger than its place. */
+    dtf_recv_args args = args_for(fetcher, piece->fetch.alias[0] ? piece->fetch.alias : piece->fetch.name);
+    args.offset = piece->start;
+    args.length = piece->size;
+    piece->arrived = piece->failed = false;
+    dtf_error error;
+    dtf_code code =
+        fetcher->ring
+            ? dtf_recv_buf_async(fetcher->node, &args, fetcher->ring + piece->place.offset, piece->size,
+                                 on_buffer, piece, &piece->operation, &error)
+            : dtf_recv_tensor_async(fetcher->node, &args, on_tensor, piece, &piece->operation, &error);
+    if (code)
+        on_tensor(piece, &error, NULL);
+}
+
+static void forget_failure(struct fetcher *fetcher, bool recalling)
+{
+    pthread_mutex_lock(&fetcher->lock);
+    fetcher->failure.code = DTF_OK;
+    fetcher->recalling = recalling;
+    pthread_mutex_unlock(&fetcher->lock);
+}
+
+/* Blocks until each piece in flight has arrived or failed. */
+static dtf_code recall_pieces(struct fetcher *fetcher, dtf_error *error)
+{
+    forget_failure(fetcher, true);
+    for (uint64_t i = fetcher->retired; i < fetcher->started; i++)
+        dtf_cancel(fetcher->node, piece_at(fetcher, i)->operation);
+    dtf_code code = DTF_OK;
+    for (uint64_t i = fetcher->retired; code == DTF_OK && i < fetcher->started; i++)
+        code = await(fetcher, piece_at(fetcher, i), fetcher->options.timeout_ms, error);
+    return code;
+}
+
+/* `loss` is how the server was lost. */
+static dtf_code await_return(struct fetcher *fetcher, const dtf_error *loss, dtf_error *error)
+{
+    if (fetcher->give_up_at == 0)
+        fetcher->give_up_at = units_now() + fetcher->patience_ms / 1e3;
+    for (;;) {
+        if (signals_wait(fetcher->options.signals, RECONNECT_PAUSE_MS, error))
+            return error->code;
+        int left_ms = (int)((fetcher->give_up_at - units_now()) * 1e3);
+        if (left_ms <= 0)
+            return FAIL(error, loss->code, "the server did not come back within %g s (--reconnect): %s",
+                        fetcher->patience_ms / 1e3, loss->message);
+        forget_failure(fetcher, false);
+        uint64_t size;
+        dtf_code code = probe(fetcher, fetcher->witness, left_ms, &size, error);
+        if (code != DTF_UNAVAILABLE && code != DTF_DEADLINE_EXCEEDED)
+            return code;
+    }
+}
+
+static dtf_code await_reconnecting(struct fetcher *fetcher, const struct piece *piece, dtf_error *error)
+{
+    for (;;) {
+        dtf_code code = await(fetcher, piece, fetcher->options.timeout_ms, error);
+        if (code != DTF_UNAVAILABLE || !fetcher->witness)
+            return code;
+        dtf_error loss = *error;
+        if (recall_pieces(fetcher, error) || await_return(fetcher, &loss, error))
+            return error->code;
+        for (uint64_t i = fetcher->retired; i < fetcher->started; i++) {
+            if (piece_at(fetcher, i)->failed)
+                request(fetcher, piece_at(fetcher, i));
+        }
+    }
+}
+
 static bool is_as_expected(const struct piece *piece)
 {
     const struct fetch *fetch = &piece->fetch;
@@ -141,11 +271,12 @@ static bool is_as_expected(const struct piece *piece)
 
 static dtf_code retire_oldest(struct fetcher *fetcher, dtf_error *error)
 {
-    struct piece *piece = &fetcher->pieces[fetcher->retired % MAX_PIECES_IN_FLIGHT];
+    struct piece *piece = piece_at(fetcher, fetcher->retired);
     const struct fetch *fetch = &piece->fetch;
-    dtf_code code = await(fetcher, piece, fetcher->options.timeout_ms, error);
+    dtf_code code = await_reconnecting(fetcher, piece, error);
     if (code)
         return code;
+    fetcher->give_up_at = 0;
     if (piece->tensor && !is_as_expected(piece))
         return FAIL(error, DTF_DATA_LOSS,
                     "tensor " QUOTED
@@ -164,36 +295,6 @@ static dtf_code retire_oldest(struct fetcher *fetcher, dtf_error *error)
     return code;
 }
 
-static dtf_recv_args args_for(const struct fetcher *fetcher, const char *name)
-{
-    return (dtf_recv_args){.struct_size = sizeof(dtf_recv_args),
-                           .from = fetcher->options.from,
-                           .name = name,
-                           .published_only = true};
-}
-
-dtf_code fetcher_connect(struct fetcher *fetcher, const char *name, uint64_t *size, dtf_error *error)
-{
-    /* One byte brings the shape with it, without letting the server choose how much is allocated. */
-    dtf_recv_args args = args_for(fetcher, name);
-    args.length = 1;
-    args.wait_for_peer = true;
-    args.timeout_ms = (uint64_t)fetcher->options.timeout_ms;
-    struct piece *piece = &fetcher->pieces[0];
-    *piece = (struct piece){.fetcher = fetcher};
-    dtf_code code = dtf_recv_tensor_async(fetcher->node, &args, on_tensor, piece, NULL, error);
-    if (code == DTF_OK)
-        code = await(fetcher, piece, fetcher->options.timeout_ms + CONNECT_GRACE_MS, error);
-    if (code)
-        return code;
-    if (piece->tensor->dtype != DTF_UINT8 || piece->tensor->rank != 1)
-        return FAIL(error, DTF_DATA_LOSS, QUOTED " is not a tensor of bytes", name);
-    *size = (uint64_t)piece->tensor->shape[0];
-    dtf_tensor_free(piece->tensor);
-    piece->tensor = NULL;
-    return DTF_OK;
-}
-
 static dtf_code start_piece(struct fetcher *fetcher, const struct fetch *fetch, uint64_t start, uint64_t size,
                             dtf_error *error)
 {
@@ -204,18 +305,11 @@ static dtf_code start_piece(struct fetcher *fetcher, const struct fetch *fetch, 
         if (code)
             return code;
     }
-    struct piece *piece = &fetcher->pieces[fetcher->started++ % MAX_PIECES_IN_FLIGHT];
+    struct piece *piece = piece_at(fetcher, fetcher->started++);
     *piece =
         (struct piece){.fetcher = fetcher, .fetch = *fetch, .start = start, .size = size, .place = place};
-
-    /* Every piece but an empty one is a range, so the server can't make it larger than its place. */
-    dtf_recv_args args = args_for(fetcher, fetch->name);
-    args.offset = start;
-    args.length = size;
-    if (fetcher->ring)
-        return dtf_recv_buf_async(fetcher->node, &args, fetcher->ring + place.offset, size, on_buffer, piece,
-                                  NULL, error);
-    return dtf_recv_tensor_async(fetcher->node, &args, on_tensor, piece, NULL, error);
+    request(fetcher, piece);
+    return DTF_OK;
 }
 
 dtf_code fetcher_add(struct fetcher *fetcher, const struct fetch *fetch, dtf_error *error)
@@ -246,6 +340,7 @@ void fetcher_destroy(struct fetcher *fetcher)
     dtf_node_stop(fetcher->node);
     for (size_t i = 0; i < MAX_PIECES_IN_FLIGHT; i++)
         dtf_tensor_free(fetcher->pieces[i].tensor);
+    dtf_tensor_free(fetcher->probe.tensor);
     dtf_free(fetcher->node, fetcher->ring);
     if (fetcher->wakeup >= 0)
         close(fetcher->wakeup);

@@ -3,6 +3,8 @@
 #ifndef DTF_CLI_FETCHER_H
 #define DTF_CLI_FETCHER_H
 
+#include "checkpoint.h"
+
 #include <dtf/node.h>
 #include <dtf/tensor.h>
 
@@ -18,6 +20,7 @@ struct fetcher_options {
 /* What it points to must stay valid until fetcher_finish returns or a call fails. */
 struct fetch {
     const char *name;
+    char alias[CHECKPOINT_NUMBERED_NAME_SIZE]; /* Asked for in place of the name, unless it is empty. */
     /* What RecvTensor must report; DTF_DTYPE_INVALID accepts anything. */
     dtf_dtype dtype;
     uint32_t rank;
@@ -37,6 +40,11 @@ dtf_code fetcher_create(dtf_node *node, const struct fetcher_options *options, s
 
 /* Waits for the server to come up, and gives the size of its tensor of bytes `name`. Call it first. */
 dtf_code fetcher_connect(struct fetcher *fetcher, const char *name, uint64_t *size, dtf_error *error);
+
+/* From now on, a lost server has `patience_ms` to come back with the tensor `witness`, and is then asked
+ * again for what had not arrived. So every name from now on must stand for the same bytes on any server that
+ * has it. `witness` must outlive the fetcher. */
+void fetcher_allow_reconnects(struct fetcher *fetcher, const char *witness, int patience_ms);
 
 /* Asks for the tensor, and blocks only while there is no room for it. After a failure of any call, the
  * fetcher can only be destroyed. */

@@ -1,5 +1,6 @@
 #include "install.h"
 
+#include "listing.h"
 #include "message.h"
 
 #include <errno.h>
@@ -63,29 +64,67 @@ static void route_close(const struct route *route)
         close(route->folders[i]);
 }
 
-/* Returns false with errno set. */
-static bool place(struct install *install, size_t index, int folder, const char *name)
+static dtf_code fail_to_enter(const char *target, const struct route *route, dtf_error *error)
 {
-    struct install_step *step = &install->steps[index];
-    struct stat old;
-    if (fstatat(folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0) {
-        if (S_ISDIR(old.st_mode)) {
-            errno = EISDIR;
-            return false;
-        }
-        /* A link is better than a rename, since the path is then never without a file. */
-        step->saved = linkat(folder, name, install->staging, saved_name(index).text, 0) == 0 ||
-                      renameat(folder, name, install->staging, saved_name(index).text) == 0;
-        if (!step->saved)
-            return false;
-    } else if (errno != ENOENT) {
-        return false;
-    }
-    step->placed = renameat(install->staging, install_staged_name(index).text, folder, name) == 0;
-    return step->placed;
+    return FAIL(error, DTF_FAILED_PRECONDITION, "%s: enter %s: %m%s", target, route->parts[route->last],
+                errno == ENOTDIR ? " (links are not followed)" : "");
 }
 
-/* After all the renames, so that those follow each other as closely as they can. */
+/* Returns false with errno set. */
+static bool move_away(struct install *install, size_t index, int folder, const char *name)
+{
+    struct stat old;
+    if (fstatat(folder, name, &old, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT;
+    if (S_ISDIR(old.st_mode)) {
+        errno = EISDIR;
+        return false;
+    }
+    install->steps[index].saved = renameat(folder, name, install->staging, saved_name(index).text) == 0;
+    return install->steps[index].saved;
+}
+
+static dtf_code save_old(struct install *install, size_t index, dtf_error *error)
+{
+    const char *target = install->targets[index];
+    struct route route;
+    dtf_code code = DTF_OK;
+    if (!route_open(&route, install->root, target, NULL))
+        code = errno == ENOENT ? DTF_OK : fail_to_enter(target, &route, error);
+    else if (!move_away(install, index, route.folders[route.last], route.parts[route.last]))
+        code = FAIL(error, DTF_FAILED_PRECONDITION, "%s: %m", target);
+    route_close(&route);
+    return code;
+}
+
+static dtf_code place_new(struct install *install, size_t index, dtf_error *error)
+{
+    const char *target = install->targets[index];
+    struct route route;
+    dtf_code code = DTF_OK;
+    if (!route_open(&route, install->root, target, &install->steps[index].made_folders))
+        code = fail_to_enter(target, &route, error);
+    else if (renameat(install->staging, install_staged_name(index).text, route.folders[route.last],
+                      route.parts[route.last]) < 0)
+        code = FAIL(error, DTF_FAILED_PRECONDITION, "%s: %m", target);
+    install->steps[index].placed = code == DTF_OK;
+    route_close(&route);
+    return code;
+}
+
+/* Files arrive in this order and leave in the reverse. The weights are last, since a folder that lacks some
+ * of them won't load, but one that lacks only a small file might. */
+static void choose_order(struct install *install)
+{
+    size_t count = 0;
+    for (int weights = 0; weights < 2; weights++) {
+        for (size_t i = 0; i < install->count; i++) {
+            if (listing_is_safetensors(install->targets[i]) == weights)
+                install->order[count++] = (uint16_t)i;
+        }
+    }
+}
+
 static void flush_folders(const struct install *install)
 {
     for (size_t i = 0; i < install->count; i++) {
@@ -100,47 +139,54 @@ static void flush_folders(const struct install *install)
 
 dtf_code install_files(struct install *install, dtf_error *error)
 {
+    choose_order(install);
+    for (size_t i = install->count; i-- > 0;) {
+        if (save_old(install, install->order[i], error))
+            return error->code;
+    }
+    /* Or a power cut could keep a later rename and lose an earlier one. */
+    flush_folders(install);
     for (size_t i = 0; i < install->count; i++) {
-        struct route route;
-        dtf_code code = DTF_OK;
-        if (!route_open(&route, install->root, install->targets[i], &install->steps[i].made_folders))
-            code = FAIL(error, DTF_FAILED_PRECONDITION, "%s: enter %s: %m%s", install->targets[i],
-                        route.parts[route.last], errno == ENOTDIR ? " (links are not followed)" : "");
-        else if (!place(install, i, route.folders[route.last], route.parts[route.last]))
-            code = FAIL(error, DTF_FAILED_PRECONDITION, "%s: %m", install->targets[i]);
-        route_close(&route);
-        if (code)
-            return code;
+        if (place_new(install, install->order[i], error))
+            return error->code;
     }
     flush_folders(install);
     return DTF_OK;
 }
 
-static bool undo_step(const struct install *install, size_t index)
+static void remove_new(const struct install *install, size_t index)
 {
     const struct install_step *step = &install->steps[index];
     struct route route;
-    bool reached = route_open(&route, install->root, install->targets[index], NULL);
-    int folder = route.folders[route.last];
-    const char *name = route.parts[route.last];
-    bool restored = true;
-    if (step->saved)
-        restored = reached && renameat(install->staging, saved_name(index).text, folder, name) == 0;
-    else if (step->placed && reached)
-        unlinkat(folder, name, 0);
+    if (route_open(&route, install->root, install->targets[index], NULL) && step->placed)
+        unlinkat(route.folders[route.last], route.parts[route.last], 0);
     for (unsigned depth = route.last + 1; depth-- > 0;) {
         if (step->made_folders & (1U << depth))
             unlinkat(route.folders[depth], route.parts[depth], AT_REMOVEDIR);
     }
+    route_close(&route);
+}
+
+static bool restore_old(const struct install *install, size_t index)
+{
+    if (!install->steps[index].saved)
+        return true;
+    struct route route;
+    bool restored = route_open(&route, install->root, install->targets[index], NULL) &&
+                    renameat(install->staging, saved_name(index).text, route.folders[route.last],
+                             route.parts[route.last]) == 0;
     route_close(&route);
     return restored;
 }
 
 bool install_undo(const struct install *install)
 {
-    bool restored = true;
     for (size_t i = install->count; i-- > 0;)
-        restored &= undo_step(install, i);
+        remove_new(install, install->order[i]);
+    flush_folders(install);
+    bool restored = true;
+    for (size_t i = 0; i < install->count; i++)
+        restored &= restore_old(install, install->order[i]);
     return restored;
 }
 

@@ -19,12 +19,14 @@ struct install {
         bool saved;           /* What was at the path before is in the staging folder. */
         bool placed;
     } steps[CHECKPOINT_MAX_FILES];
+    uint16_t order[CHECKPOINT_MAX_FILES];
 };
 
 /* What the file with this index must be called in the staging folder. */
 struct staged_name install_staged_name(size_t index);
 
-/* Follows no link, so nothing is written outside `root`. After a failure, call install_undo. */
+/* All the old files leave before the first new one arrives, so whatever ends the process leaves no mix.
+ * Follows no link, so nothing is written outside `root`. After a failure, call install_undo. */
 dtf_code install_files(struct install *install, dtf_error *error);
 
 /* Returns false if a replaced file could not be put back, and so is still in the staging folder. */

@@ -21,8 +21,9 @@ dtf_code manifest_encode(const struct checkpoint *checkpoint, char **text, dtf_e
                         entry ? "out of memory" : problem.text);
         }
     }
-    json_t *root = json_pack("{s:i, s:s, s:b, s:o}", "version", MANIFEST_VERSION, "instance",
-                             checkpoint->instance, "folder", checkpoint->is_folder, "files", files);
+    json_t *root =
+        json_pack("{s:i, s:s, s:b, s:b, s:o}", "version", MANIFEST_VERSION, "instance", checkpoint->instance,
+                  "folder", checkpoint->is_folder, "resumable", checkpoint->resumable, "files", files);
     *text = json_dumps(root, JSON_COMPACT);
     json_decref(root);
     return *text ? DTF_OK : FAIL(error, DTF_RESOURCE_EXHAUSTED, "write the manifest: out of memory");
@@ -70,6 +71,7 @@ static dtf_code decode(json_t *root, struct checkpoint *checkpoint, dtf_error *e
         return FAIL(error, DTF_DATA_LOSS, "the instance is not %d hex digits", CHECKPOINT_INSTANCE_DIGITS);
     memcpy(checkpoint->instance, instance, sizeof checkpoint->instance);
     checkpoint->is_folder = is_folder;
+    checkpoint->resumable = json_is_true(json_object_get(root, "resumable"));
 
     size_t count = json_array_size(files);
     if (count == 0 || (count > 1 && !is_folder))

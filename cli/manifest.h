@@ -1,6 +1,6 @@
 /* The list of a checkpoint's files, which serve publishes as a tensor of bytes and pull receives first.
  *
- *   {"version": 1, "instance": "9f3c0a17b2e4d658", "folder": true,
+ *   {"version": 1, "instance": "9f3c0a17b2e4d658", "folder": true, "resumable": true,
  *    "files": [{"path": "config.json", "size": 762, "header_size": 0},
  *              {"path": "model.safetensors", "size": 352824413, "header_size": 8285}]}
  */

@@ -9,6 +9,7 @@
 #define MAX_TIMEOUT_SECONDS 1000000
 #define MAX_SHOWN_OPTION 100
 #define PULL_TIMEOUT_MS 60000
+#define RECONNECT_MS 10000
 #define STATUS_TIMEOUT_MS 10000
 
 #define CREDENTIALS_USAGE "[--token-file FILE] [--tls-ca FILE --tls-cert FILE --tls-key FILE]"
@@ -25,9 +26,10 @@ static const struct {
     [COMMAND_SERVE] = {"serve",
                        "Publish a safetensors file or a checkpoint's folder, until SIGTERM or SIGINT",
                        "[--config FILE] [--task JOB:INDEX] [--listen HOST:PORT] [--publish MODEL]"},
-    [COMMAND_PULL] = {"pull", "Copy what a server publishes; the copy appears whole or not at all",
-                      "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY\n"
-                      "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--json]"},
+    [COMMAND_PULL] =
+        {"pull", "Copy what a server publishes; the copy appears whole or not at all",
+         "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY\n"
+         "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--reconnect SECONDS] [--json]"},
     [COMMAND_STATUS] = {"status", "Show what a running node has moved, and which way",
                         "[--config FILE] --of SERVER [--timeout SECONDS] [--json]"},
 };
@@ -42,6 +44,7 @@ enum flag {
     OUT,
     VIA,
     TIMEOUT,
+    RECONNECT,
     JSON,
     TOKEN_FILE,
     TLS_CA,
@@ -68,6 +71,8 @@ static const struct {
     [VIA] = {"--via", "METHOD", PULL, 0, "recv-tensor (default) or recv-buf"},
     [TIMEOUT] = {"--timeout", "SECONDS", PULL | STATUS, 0,
                  "give up after so long without progress (pull: 60, status: 10)"},
+    [RECONNECT] = {"--reconnect", "SECONDS", PULL, 0,
+                   "wait so long for a lost server to come back (default: 10)"},
     [JSON] = {"--json", NULL, PULL | STATUS, 0, "print the result as one JSON object"},
     [TOKEN_FILE] = {"--token-file", "FILE", SERVE | PULL | STATUS, 0, "the token that both ends must have"},
     [TLS_CA] = {"--tls-ca", "FILE", SERVE | PULL | STATUS, 0, "use TLS, with peers that this CA has signed"},
@@ -151,14 +156,14 @@ static dtf_code read_flags(int argc, const char *const *argv, struct options *op
     return DTF_OK;
 }
 
-static dtf_code parse_timeout(const char *text, int *timeout_ms, dtf_error *error)
+static dtf_code parse_seconds(enum flag flag, const char *text, double least, int *ms, dtf_error *error)
 {
     char *end;
     double seconds = strtod(text, &end);
-    if (*end || !(seconds >= MIN_TIMEOUT_SECONDS && seconds <= MAX_TIMEOUT_SECONDS))
-        return FAIL(error, DTF_INVALID_ARGUMENT, "--timeout takes seconds from %g to %d, not " QUOTED,
-                    MIN_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS, text);
-    *timeout_ms = (int)(seconds * 1000);
+    if (*end || !(seconds >= least && seconds <= MAX_TIMEOUT_SECONDS))
+        return FAIL(error, DTF_INVALID_ARGUMENT, "%s takes seconds from %g to %d, not " QUOTED,
+                    flags[flag].name, least, MAX_TIMEOUT_SECONDS, text);
+    *ms = (int)(seconds * 1000);
     return DTF_OK;
 }
 
@@ -189,7 +194,12 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
         return FAIL(error, DTF_INVALID_ARGUMENT, "--via takes recv-tensor or recv-buf, not " QUOTED,
                     values[VIA]);
     options->timeout_ms = options->command == COMMAND_PULL ? PULL_TIMEOUT_MS : STATUS_TIMEOUT_MS;
-    return values[TIMEOUT] ? parse_timeout(values[TIMEOUT], &options->timeout_ms, error) : DTF_OK;
+    options->reconnect_ms = RECONNECT_MS;
+    if (values[RECONNECT] && parse_seconds(RECONNECT, values[RECONNECT], 0, &options->reconnect_ms, error))
+        return error->code;
+    return values[TIMEOUT]
+               ? parse_seconds(TIMEOUT, values[TIMEOUT], MIN_TIMEOUT_SECONDS, &options->timeout_ms, error)
+               : DTF_OK;
 }
 
 dtf_code options_parse(int argc, const char *const *argv, struct options *options, dtf_error *error)

@@ -31,6 +31,7 @@ struct options {
     bool recv_buf;
     bool json;
     int timeout_ms;
+    int reconnect_ms;
 };
 
 dtf_code options_parse(int argc, const char *const *argv, struct options *options, dtf_error *error);

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #define SECONDS_DIGITS 6
@@ -97,6 +98,8 @@ static dtf_code request_contents(struct pull *pull, size_t index, dtf_error *err
     for (size_t i = 0; code == DTF_OK && i < file->tensors.count; i++) {
         const struct safetensors_entry *entry = &file->tensors.entries[i];
         fetch.name = entry->name;
+        if (pull->checkpoint.resumable)
+            checkpoint_numbered_name(file, i, fetch.alias);
         fetch.dtype = entry->dtype;
         fetch.rank = entry->rank;
         fetch.shape = entry->shape;
@@ -108,7 +111,7 @@ static dtf_code request_contents(struct pull *pull, size_t index, dtf_error *err
 }
 
 /* A file that changed while its last pieces were on their way has failed no request yet, and a server that
- * restarted has the same names for other bytes. One more request for each head shows both. */
+ * restarted may have the same names for other bytes. One more request for each head shows both. */
 static dtf_code confirm_source(struct pull *pull, dtf_error *error)
 {
     dtf_code code = DTF_OK;
@@ -121,11 +124,23 @@ static dtf_code confirm_source(struct pull *pull, dtf_error *error)
     return code ? code : fetcher_finish(pull->fetcher, error);
 }
 
+static void allow_reconnects(struct pull *pull)
+{
+    const struct checkpoint_file *file = pull->checkpoint.files;
+    /* A manifest lists at least one file with a header, and so with a head that is not empty. */
+    while (file->header_size == 0)
+        file++;
+    if (pull->checkpoint.resumable)
+        fetcher_allow_reconnects(pull->fetcher, file->head_name,
+                                 MIN(pull->options->reconnect_ms, pull->options->timeout_ms));
+}
+
 static dtf_code receive_files(struct pull *pull, dtf_error *error)
 {
     struct checkpoint *checkpoint = &pull->checkpoint;
     double started = units_now();
     progress_start(&pull->progress, checkpoint_totals(checkpoint).file_bytes);
+    allow_reconnects(pull);
     dtf_code code = DTF_OK;
     for (size_t i = 0; code == DTF_OK && i < checkpoint->file_count; i++) {
         if (checkpoint->files[i].header_size > 0)
@@ -141,10 +156,11 @@ static dtf_code receive_files(struct pull *pull, dtf_error *error)
         code = confirm_source(pull, error);
     pull->seconds = units_now() - started;
     if (code == DTF_NOT_FOUND)
-        return FAIL(error, code,
-                    "the server no longer publishes what it listed, so it has probably restarted; "
-                    "pull again (%s)",
-                    error->message);
+        return FAIL(
+            error, code,
+            "the server no longer publishes what it listed, so it has restarted with other or changed files; "
+            "pull again (%s)",
+            error->message);
     return code;
 }
 

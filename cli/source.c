@@ -1,5 +1,6 @@
 #include "source.h"
 
+#include "base/read_at.h"
 #include "listing.h"
 #include "manifest.h"
 #include "message.h"
@@ -9,7 +10,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -21,6 +21,9 @@
 
 /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
 #define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK)
+
+/* Each takes two of the node's publications. */
+#define MAX_RESUMABLE_TENSORS (1U << 20)
 
 struct open_file {
     int fd;             /* -1 once the node has its own. */
@@ -41,15 +44,11 @@ static dtf_code read_start(int fd, uint64_t size, char **bytes, dtf_error *error
     *bytes = malloc(size + 1);
     if (!*bytes)
         return FAIL(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
-    for (uint64_t done = 0; done < size;) {
-        ssize_t count = TEMP_FAILURE_RETRY(pread(fd, *bytes + done, size - done, (off_t)done));
-        if (count < 0)
-            return FAIL(error, DTF_DATA_LOSS, "read: %m");
-        if (count == 0)
-            return FAIL(error, DTF_DATA_LOSS, "truncated while it was being read");
-        done += (uint64_t)count;
-    }
-    return DTF_OK;
+    if (read_at(fd, 0, *bytes, size) == size)
+        return DTF_OK;
+    if (errno == 0)
+        return FAIL(error, DTF_DATA_LOSS, "truncated while it was being read");
+    return FAIL(error, DTF_DATA_LOSS, "read: %m");
 }
 
 static dtf_code add_safetensors(struct checkpoint *checkpoint, int fd, const char *path, uint64_t size,
@@ -126,13 +125,45 @@ static dtf_code add_folder(struct source *source, int folder, dtf_error *error)
     return code;
 }
 
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+    for (int round = 0; round < 2; round++, word = 0) {
+        hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+        hash ^= hash >> 32;
+    }
+    return hash;
+}
+
+/* A server that restarts on the same, untouched files gets the same instance, and so its pullers carry on. */
+static dtf_code choose_instance(struct source *source, dtf_error *error)
+{
+    uint64_t hash = 0;
+    bool proves_sameness = true;
+    for (size_t i = 0; i < source->open_count; i++) {
+        const struct stat *status = &source->files[i].status;
+        const uint64_t marks[] = {status->st_dev,
+                                  status->st_ino,
+                                  (uint64_t)status->st_size,
+                                  (uint64_t)status->st_mtim.tv_sec,
+                                  (uint64_t)status->st_mtim.tv_nsec,
+                                  (uint64_t)status->st_ctim.tv_sec,
+                                  (uint64_t)status->st_ctim.tv_nsec};
+        for (size_t mark = 0; mark < sizeof marks / sizeof *marks; mark++)
+            hash = mix(hash, marks[mark]);
+        for (const char *letter = source->checkpoint.files[i].path; *letter; letter++)
+            hash = mix(hash, (unsigned char)*letter);
+        /* Whole seconds come from a coarse clock, or from an image whose times were made up. */
+        proves_sameness &= status->st_ctim.tv_nsec != 0;
+    }
+    if (!proves_sameness && getrandom(&hash, sizeof hash, 0) != sizeof hash)
+        return FAIL(error, DTF_INTERNAL, "getrandom: %m");
+    checkpoint_set_instance(&source->checkpoint, hash);
+    source->checkpoint.resumable = checkpoint_totals(&source->checkpoint).tensors <= MAX_RESUMABLE_TENSORS;
+    return DTF_OK;
+}
+
 static dtf_code load(struct source *source, dtf_error *error)
 {
-    uint64_t instance;
-    if (getrandom(&instance, sizeof instance, 0) != sizeof instance)
-        return FAIL(error, DTF_INTERNAL, "getrandom: %m");
-    snprintf(source->checkpoint.instance, sizeof source->checkpoint.instance, "%016" PRIx64, instance);
-
     dtf_code code;
     int folder = open(source->path, OPEN_FLAGS | O_DIRECTORY);
     if (folder >= 0) {
@@ -143,6 +174,8 @@ static dtf_code load(struct source *source, dtf_error *error)
     } else {
         code = add_file(source, AT_FDCWD, source->path, LONE_FILE_PATH, error);
     }
+    if (code == DTF_OK)
+        code = choose_instance(source, error);
     if (code == DTF_OK)
         code = checkpoint_resolve_names(&source->checkpoint, error);
     return code ? code : manifest_encode(&source->checkpoint, &source->manifest, error);
@@ -172,8 +205,8 @@ static dtf_tensor tensor_of_bytes(const int64_t *size, void *data)
                         .size = (size_t)*size};
 }
 
-static dtf_code publish_contents(dtf_node *node, const struct checkpoint_file *file, dtf_file *handle,
-                                 dtf_error *error)
+static dtf_code publish_contents(dtf_node *node, const struct checkpoint_file *file, bool resumable,
+                                 dtf_file *handle, dtf_error *error)
 {
     int64_t head_size = (int64_t)checkpoint_head_size(file);
     dtf_tensor head = tensor_of_bytes(&head_size, NULL);
@@ -186,6 +219,10 @@ static dtf_code publish_contents(dtf_node *node, const struct checkpoint_file *f
                              .shape = entry->shape,
                              .size = entry->size};
         code = dtf_publish_file(node, entry->name, &tensor, handle, entry->offset, error);
+        char numbered[CHECKPOINT_NUMBERED_NAME_SIZE];
+        checkpoint_numbered_name(file, i, numbered);
+        if (code == DTF_OK && resumable && strcmp(numbered, entry->name) != 0)
+            code = dtf_publish_file(node, numbered, &tensor, handle, entry->offset, error);
     }
     return code;
 }
@@ -195,7 +232,9 @@ static bool is_unchanged(const struct open_file *file)
     struct stat now;
     return fstat(file->fd, &now) == 0 && now.st_size == file->status.st_size &&
            now.st_mtim.tv_sec == file->status.st_mtim.tv_sec &&
-           now.st_mtim.tv_nsec == file->status.st_mtim.tv_nsec;
+           now.st_mtim.tv_nsec == file->status.st_mtim.tv_nsec &&
+           now.st_ctim.tv_sec == file->status.st_ctim.tv_sec &&
+           now.st_ctim.tv_nsec == file->status.st_ctim.tv_nsec;
 }
 
 static dtf_code publish_file(struct source *source, size_t index, dtf_node *node, dtf_error *error)
@@ -211,7 +250,7 @@ static dtf_code publish_file(struct source *source, size_t index, dtf_node *node
         return code;
     /* The node watches for changes from here on. This covers the time since the header was read. */
     if (is_unchanged(opened))
-        code = publish_contents(node, file, handle, error);
+        code = publish_contents(node, file, source->checkpoint.resumable, handle, error);
     else
         code = FAIL(error, DTF_DATA_LOSS, "publish %s: it is being written; wait until it is complete", name);
     dtf_file_close(handle);

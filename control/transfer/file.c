@@ -21,7 +21,7 @@ struct dtf_file {
     atomic_size_t references;
     int fd;
     uint64_t size;
-    struct timespec modified;
+    struct timespec modified, status_changed;
     void *mapping; /* Registered, or NULL. Only a card reads it. */
     char name[];
 };
@@ -102,6 +102,7 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
     atomic_init(&file->references, 1);
     file->size = (uint64_t)status.st_size;
     file->modified = status.st_mtim;
+    file->status_changed = status.st_ctim;
     memcpy(file->name, name, name_size);
     try_to_pin(file);
     pthread_mutex_lock(&node->lock);
@@ -160,6 +161,11 @@ static dtf_code changed(const dtf_file *file, const char *how, dtf_error *error)
                      how);
 }
 
+static bool same_time(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
 dtf_code file_check(const dtf_file *file, dtf_error *error)
 {
     struct stat status;
@@ -167,9 +173,12 @@ dtf_code file_check(const dtf_file *file, dtf_error *error)
         return error_set(error, DTF_DATA_LOSS, "read %s: %s", file->name, strerror(errno));
     if ((uint64_t)status.st_size < file->size)
         return changed(file, "truncated", error);
-    if ((uint64_t)status.st_size != file->size || status.st_mtim.tv_sec != file->modified.tv_sec ||
-        status.st_mtim.tv_nsec != file->modified.tv_nsec)
+    if ((uint64_t)status.st_size != file->size || !same_time(status.st_mtim, file->modified))
         return changed(file, "rewritten", error);
+    /* A writer can put the mtime back, but not the ctime. That also moves when the file is removed or
+     * replaced by a rename, which leaves its bytes alone. */
+    if (status.st_nlink > 0 && !same_time(status.st_ctim, file->status_changed))
+        return changed(file, "rewritten, moved, linked or given other attributes", error);
     return DTF_OK;
 }
 

@@ -1,7 +1,7 @@
 foreach(unit safetensors manifest message output window)
   dtf_add_c_test(cli_${unit} native SOURCES ${unit}_test.c LIBRARIES dtf_cli_core)
 endforeach()
-target_link_options(test_cli_output PRIVATE LINKER:--wrap=access)
+target_link_options(test_cli_output PRIVATE LINKER:--wrap=access,--wrap=renameat)
 
 set(pytest ${DTF_PYTHON} -m pytest -q)
 foreach(suite usage credentials copy bad_input interruptions demo_parts)

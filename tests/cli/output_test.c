@@ -25,6 +25,18 @@ int __wrap_access(const char *path, int mode)
     return !has_unnamed_files && strcmp(path, "/proc/self/fd") == 0 ? -1 : __real_access(path, mode);
 }
 
+static void (*after_rename)(void);
+
+int __real_renameat(int from_folder, const char *from, int to_folder, const char *to);
+
+int __wrap_renameat(int from_folder, const char *from, int to_folder, const char *to)
+{
+    int result = __real_renameat(from_folder, from, to_folder, to);
+    if (result == 0 && after_rename)
+        after_rename();
+    return result;
+}
+
 static int count_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
 {
     (void)path, (void)status, (void)type;
@@ -55,6 +67,7 @@ static int enter_scratch(void **state)
 static int remove_scratch(void **state)
 {
     (void)state;
+    after_rename = NULL;
     checkpoint_free(&checkpoint);
     return nftw(scratch, remove_entry, WALK_DESCRIPTORS, FTW_PHYS | FTW_DEPTH);
 }
@@ -178,6 +191,73 @@ static void a_commit_that_meets_a_linked_folder_is_undone(void **state)
     assert_int_equal(count_entries(), 4);
 }
 
+#define SHARDED_FILES 3
+static const char *const sharded[] = {"1.safetensors", "2.safetensors", "tokenizer.json", NULL};
+static unsigned moments;
+
+/* What a kill at this moment would leave. */
+static void check_no_mix(void)
+{
+    unsigned old = 0, new = 0, shards = 0;
+    for (unsigned i = 0; i < SHARDED_FILES; i++) {
+        char path[32];
+        snprintf(path, sizeof path, "out/%s", sharded[i]);
+        FILE *file = fopen(path, "r");
+        if (!file)
+            continue;
+        ++*(fgetc(file) == 'o' ? &old : &new);
+        shards += strstr(path, ".safetensors") != NULL;
+        fclose(file);
+    }
+    assert_true(old == 0 || new == 0);
+    assert_true(shards < SHARDED_FILES - 1 || old + new == SHARDED_FILES);
+    moments++;
+}
+
+static void write_over_old_shards(void)
+{
+    assert_int_equal(mkdir("out", 0700), 0);
+    put("out/1.safetensors", "old");
+    put("out/2.safetensors", "old");
+    put("out/tokenizer.json", "old");
+    write_files(true, sharded);
+    moments = 0;
+    after_rename = check_no_mix;
+}
+
+static void an_existing_folder_never_holds_old_and_new_files_together(void **state)
+{
+    (void)state;
+    write_over_old_shards();
+    assert_int_equal(commit_and_close(), DTF_OK);
+    assert_true(moments >= SHARDED_FILES);
+    assert_holds("out/2.safetensors", "new");
+    assert_int_equal(count_entries(), 1 + SHARDED_FILES);
+}
+
+/* Once the first new shard is in place, a folder takes the place of the second until its rename has failed.
+ */
+static void obstruct_last_shard(void)
+{
+    if (moments == 2 * SHARDED_FILES - 1)
+        rmdir("out/2.safetensors");
+    check_no_mix();
+    if (moments == 2 * SHARDED_FILES - 1)
+        assert_int_equal(mkdir("out/2.safetensors", 0700), 0);
+}
+
+static void a_commit_that_fails_at_its_last_file_is_undone_without_a_mix(void **state)
+{
+    (void)state;
+    write_over_old_shards();
+    after_rename = obstruct_last_shard;
+    assert_int_not_equal(commit_and_close(), DTF_OK);
+    assert_holds("out/1.safetensors", "old");
+    assert_holds("out/2.safetensors", "old");
+    assert_holds("out/tokenizer.json", "old");
+    assert_int_equal(count_entries(), 1 + SHARDED_FILES);
+}
+
 #define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, remove_scratch)
 
 int main(void)
@@ -190,6 +270,8 @@ int main(void)
         IN_SCRATCH(a_link_in_the_folder_is_replaced_and_its_target_kept),
         IN_SCRATCH(a_dangling_link_is_refused),
         IN_SCRATCH(a_commit_that_meets_a_linked_folder_is_undone),
+        IN_SCRATCH(an_existing_folder_never_holds_old_and_new_files_together),
+        IN_SCRATCH(a_commit_that_fails_at_its_last_file_is_undone_without_a_mix),
     };
     int failures = cmocka_run_group_tests_name("named files", tests, NULL, NULL);
     has_unnamed_files = true;

@@ -72,42 +72,89 @@ def test_a_server_that_stalls(dtf, valve, precious, via):
 
 
 @pytest.fixture
-def long_pull(dtf, tmp_path, precious):
-    """A pull that is held with most of its requests still to be made."""
-    model = write_model(tmp_path / "large.safetensors", {"t": ("U8", [64 * MIB])}, sparse=True)
-    server = dtf.serve(model)
+def large(tmp_path):
+    """More than a pull has in flight."""
+    return write_model(tmp_path / "large.safetensors", {"t": ("U8", [24 * MIB])})
+
+
+@pytest.fixture
+def long_pull(dtf, large):
+    """Starts a pull that is held with requests still to be made."""
+    server = dtf.serve(large)
     with Valve(server.address, HALFWAY) as valve:
-        yield model, server, valve, pull_halfway(dtf, valve, precious)
+        yield lambda out, *arguments: (server, valve, pull_halfway(dtf, valve, out, *arguments))
 
 
-def test_a_server_that_dies(long_pull):
-    _, server, valve, pull = long_pull
+def replace_server(server, valve, successor=None):
+    if successor:
+        valve.server_address = successor.address
     server.kill()
     server.wait()
     valve.opened.set()
-    pull.fails("ps:0")
 
 
-def test_a_server_that_is_replaced_by_one_with_other_bytes(dtf, long_pull, tmp_path):
-    _, server, valve, pull = long_pull
-    valve.server_address = dtf.serve(write_model(tmp_path / "other", {"t": ("U8", [64 * MIB])})).address
-    server.kill()
-    server.wait()
-    valve.opened.set()
-    pull.fails("ps:0")
-
-
-def test_a_source_that_is_truncated(long_pull):
-    model, _, valve, pull = long_pull
-    os.truncate(model, MIB)
-    valve.opened.set()
-    pull.fails(model.name)
-
-
-def test_a_source_that_is_rewritten_after_its_last_piece_was_requested(dtf, valve, model, precious):
-    pull = pull_halfway(dtf, valve, precious)
-    with model.open("r+b") as file:
+def overwrite(path, keep_times):
+    before = path.stat()
+    with path.open("r+b") as file:
         file.seek(MIB)
         file.write(b"other bytes")
+    if keep_times:
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize(("patience", "cause"), [(0, "ps:0"), (0.3, "did not come back within 0.3 s")])
+def test_a_server_that_dies(long_pull, precious, patience, cause):
+    server, valve, pull = long_pull(precious, "--reconnect", patience)
+    replace_server(server, valve)
+    pull.fails("ps:0", cause)
+
+
+@pytest.mark.parametrize("via", VIAS)
+def test_a_server_that_restarts_on_the_same_file(dtf, long_pull, large, out, via):
+    server, valve, pull = long_pull(out, "--via", via)
+    replace_server(server, valve, dtf.serve(large))
+    pull.succeeds()
+    assert same_bytes(out, large)
+
+
+def test_a_server_that_restarts_on_a_changed_file(dtf, long_pull, large, precious):
+    server, valve, pull = long_pull(precious)
+    server.kill()
+    server.wait()
+    overwrite(large, keep_times=True)
+    replace_server(server, valve, dtf.serve(large))
+    pull.fails("ps:0", "other or changed files")
+
+
+def test_a_server_that_is_replaced_by_one_with_other_bytes(dtf, long_pull, tmp_path, precious):
+    server, valve, pull = long_pull(precious)
+    other = write_model(tmp_path / "other", {"t": ("U8", [24 * MIB])}, sparse=True)
+    replace_server(server, valve, dtf.serve(other))
+    pull.fails("ps:0", "other or changed files")
+
+
+def test_a_source_that_is_truncated(long_pull, large, precious):
+    _, valve, pull = long_pull(precious)
+    os.truncate(large, MIB)
+    valve.opened.set()
+    pull.fails(large.name)
+
+
+@pytest.mark.parametrize("keep_times", [False, True])
+def test_a_source_that_is_rewritten_after_its_last_piece_was_requested(
+    dtf, valve, model, precious, keep_times
+):
+    pull = pull_halfway(dtf, valve, precious)
+    overwrite(model, keep_times)
     valve.opened.set()
     pull.fails(model.name)
+
+
+def test_a_source_that_is_replaced_by_a_rename_is_copied_as_it_was(dtf, valve, model, tmp_path, out):
+    original = tmp_path / "original"
+    original.write_bytes(model.read_bytes())
+    pull = pull_halfway(dtf, valve, out)
+    write_model(tmp_path / "newer", TENSORS).rename(model)
+    valve.opened.set()
+    pull.succeeds()
+    assert same_bytes(out, original)

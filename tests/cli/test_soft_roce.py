@@ -74,7 +74,7 @@ def long_pull(rdma, tmp_path, precious):
 
 
 def test_a_killed_server_is_noticed_well_before_the_timeout(long_pull):
-    _, server, pull = long_pull("--timeout", 60)
+    _, server, pull = long_pull("--timeout", 60, "--reconnect", 0)
     server.kill()
     server.wait()
     killed = time.monotonic()
