@@ -67,6 +67,7 @@ static enum handshake_kind hand_to_plugin(struct route *route, const struct hand
         return HANDSHAKE_REFUSAL;
     session->peer_instance = offer->instance;
     session->peer_listening = offer->flags & HANDSHAKE_LISTENING;
+    session->peer_probing = offer->flags & HANDSHAKE_PROBE;
     memcpy(session->caller, offer->task, sizeof session->caller);
     session->answer = answer;
     session->answer_context = context;

@@ -1,4 +1,5 @@
-/* Opening a session: trying each transport in turn, waiting for a peer that isn't up, and falling back. */
+/* Opening a session: trying each transport in turn, waiting for a peer that isn't up, falling back,
+ * and probing for a way off gRPC again. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -19,6 +20,7 @@ static void restart_search(struct dial *dial)
 {
     dial->next_transport = 0;
     dial->causes.code = DTF_OK;
+    dial->may_pass = false;
 }
 
 static void reset(struct route *route)
@@ -29,6 +31,27 @@ static void reset(struct route *route)
     dial->retries = 0;
     dial->crossings = 0;
     dial->unreachable = false;
+    dial->probing = false;
+    if (!route_uses_grpc(route))
+        dial->probe_delay_ms = 0;
+}
+
+/* Without the memory for its timer, the route stays on gRPC. */
+static void probe_later(struct route *route)
+{
+    struct router *router = route->router;
+    struct dial *dial = &route->dial;
+    dial->probe_delay_ms = MIN(MAX(2 * dial->probe_delay_ms, ROUTER_FIRST_PROBE_MS), ROUTER_MAX_PROBE_MS);
+    if (deadlines_set(&router->retries, &dial->retry, clock_now() + dial->probe_delay_ms * NS_PER_MS))
+        pthread_cond_signal(&router->work);
+}
+
+/* For a search that has learnt nothing about the transports. */
+static void abandon_search(struct route *route)
+{
+    reset(route);
+    if (route->dial.probe_delay_ms != 0)
+        probe_later(route);
 }
 
 void dial_succeeded(struct route *route)
@@ -44,7 +67,7 @@ void dial_fail(struct route *route, const dtf_error *cause)
 {
     error_format(&route->failure, cause->code, "connect to %s: %s", route->task, cause->message);
     fetches_end_waiting(route, FETCH_ROUTE_FAILED);
-    reset(route);
+    abandon_search(route);
 }
 
 static void retry_later(struct route *route)
@@ -52,7 +75,7 @@ static void retry_later(struct route *route)
     struct router *router = route->router;
     struct dial *dial = &route->dial;
     if (TAILQ_EMPTY(&route->waiting)) {
-        reset(route);
+        abandon_search(route);
         return;
     }
     uint64_t delay_ms = (uint64_t)FIRST_RETRY_MS << dial->retries;
@@ -108,7 +131,10 @@ static void no_transport_works(struct route *route, const dtf_error *causes)
     route_note_grpc(route, causes->message);
     atomic_store(&route->uses_grpc, true);
     fetches_end_waiting(route, FETCH_USE_GRPC);
+    bool may_pass = route->dial.may_pass;
     reset(route);
+    if (may_pass)
+        probe_later(route);
 }
 
 void router_warn_of_grpc_caller(struct router *router, const char *task)
@@ -132,6 +158,9 @@ void router_warn_of_grpc_caller(struct router *router, const char *task)
 static void transport_failed(struct route *route, const struct transport *transport, const dtf_error *cause)
 {
     transport_add_cause(transport, cause, &route->dial.causes);
+    route->dial.may_pass |= transport->unusable.code == DTF_OK &&
+                            (cause->code == DTF_UNAVAILABLE || cause->code == DTF_DEADLINE_EXCEEDED ||
+                             cause->code == DTF_RESOURCE_EXHAUSTED);
     route->dial.next_transport = (size_t)(transport - route->router->transports.items) + 1;
 }
 
@@ -139,7 +168,8 @@ static bool peer_is_dialling_us(const struct route *route)
 {
     const struct session *session;
     TAILQ_FOREACH(session, &route->sessions, link)
-        if (session->accepted && session->peer_listening && session->state == SESSION_OPENING)
+        if (session->accepted && session->peer_listening && !session->peer_probing &&
+            session->state == SESSION_OPENING)
             return true;
     return false;
 }
@@ -148,7 +178,8 @@ void dial_advance(struct route *route)
 {
     struct router *router = route->router;
     struct dial *dial = &route->dial;
-    if (TAILQ_EMPTY(&route->waiting) || dial->attempt || dial->retry.position || peer_is_dialling_us(route))
+    bool wanted = dial->probing ? !router->stopping : !TAILQ_EMPTY(&route->waiting);
+    if (!wanted || dial->attempt || dial->retry.position || peer_is_dialling_us(route))
         return;
     while (dial->next_transport < router->transports.count) {
         struct transport *transport = &router->transports.items[dial->next_transport];
@@ -178,7 +209,8 @@ void dial_retry_due(struct router *router, uint64_t now)
 {
     for (struct deadline *due; (due = deadlines_pop_due(&router->retries, now));) {
         struct route *route = CONTAINER_OF(due, struct route, dial.retry);
-        if (TAILQ_EMPTY(&route->waiting))
+        route->dial.probing = route_uses_grpc(route);
+        if (!route->dial.probing && TAILQ_EMPTY(&route->waiting))
             reset(route);
         else
             dial_advance(route);
@@ -238,6 +270,8 @@ static struct router_exchange *begin_exchange(struct session *session, dtf_bytes
         router_envelope(route->router, HANDSHAKE_OFFER, session_ops(session)->name, offer);
     if (session->offered || session->accepted || route->dial.crossings >= MAX_CROSSINGS)
         envelope.flags |= HANDSHAKE_INSIST;
+    if (route->dial.probing)
+        envelope.flags |= HANDSHAKE_PROBE;
     *size = handshake_encode(&envelope, data);
 
     struct router_exchange *exchange = NULL;

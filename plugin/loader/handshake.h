@@ -21,7 +21,8 @@ enum handshake_kind {
 
 enum handshake_flag {
     HANDSHAKE_LISTENING = 1, /* The sender is the task that it names, and may be fetched from. */
-    HANDSHAKE_INSIST = 2     /* This offer must not be answered with HANDSHAKE_CROSSED. */
+    HANDSHAKE_INSIST = 2,    /* This offer must not be answered with HANDSHAKE_CROSSED. */
+    HANDSHAKE_PROBE = 4      /* It is from a route that fell back, and may well fail: don't wait for it. */
 };
 
 struct handshake {

@@ -25,6 +25,9 @@ extern "C" {
 #define ROUTER_MAX_IDLE_ROUTES 1024
 #define ROUTER_DEPARTED_TASK "(departed)"
 #define ROUTER_MAX_RETRY_MS 250 /* Between handshakes with a peer that isn't up. */
+/* A route that fell back for a cause that may pass is tried again, at intervals that double. */
+#define ROUTER_FIRST_PROBE_MS 1000
+#define ROUTER_MAX_PROBE_MS 60000
 /* An offer or answer, as the host sees it. */
 #define ROUTER_MAX_HANDSHAKE (DTF_PLUGIN_MAX_HANDSHAKE + 2048)
 #define ROUTER_MAX_QUEUED_REGIONS 4096 /* That wait to be registered. */
@@ -117,7 +120,7 @@ dtf_code router_fetch(struct route *route, struct router_fetch *fetch, dtf_error
  * callback runs, so the host may hold its own. */
 void router_cancel(struct route *route, struct router_fetch *fetch);
 
-/* True if the route is known to use gRPC, so that a host can skip router_fetch. */
+/* True while the route is known to use gRPC, so that a host can skip router_fetch. */
 bool route_uses_grpc(const struct route *route);
 
 static inline void router_reply(struct router_request request, const dtf_reply *reply)

@@ -40,6 +40,7 @@ struct session {
     uint64_t up_since;
     uint64_t peer_instance;
     bool peer_listening; /* The other end is the route's task itself, not a puller that uses its name. */
+    bool peer_probing;
     bool offered;
     bool answered;
     unsigned exchanges;
@@ -65,6 +66,9 @@ struct dial {
     unsigned retries;
     unsigned crossings;
     bool unreachable; /* The last handshake call did not reach the peer. */
+    bool may_pass;    /* One of the causes may. */
+    bool probing;     /* The route uses gRPC meanwhile, so no fetch waits for this search. */
+    unsigned probe_delay_ms;
 };
 
 struct grpc_counters {
@@ -190,7 +194,7 @@ static inline const dtf_plugin_ops *session_ops(const struct session *session)
 
 /* dial.c */
 
-/* Starts an attempt if fetches wait and nothing else is going to serve them. */
+/* Starts an attempt if fetches wait or a probe is due, and nothing else is going to bring a session. */
 void dial_advance(struct route *route);
 void dial_succeeded(struct route *route);
 /* Fails the fetches that wait, and starts afresh for the next. */

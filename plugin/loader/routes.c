@@ -155,13 +155,13 @@ void router_disconnect(struct router *router, const char *task, uint64_t success
     pthread_mutex_lock(&router->lock);
     struct route *route = route_find(router, task);
     if (route) {
+        atomic_store(&route->uses_grpc, router->transports.count == 0);
         dial_fail(route, why);
 
         struct session *session;
         TAILQ_FOREACH(session, &route->sessions, link)
             if (successor == 0 || session->peer_instance != successor)
                 session_close(session, why);
-        atomic_store(&route->uses_grpc, router->transports.count == 0);
     }
     pthread_mutex_unlock(&router->lock);
 }

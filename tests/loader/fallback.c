@@ -85,6 +85,47 @@ static void a_session_that_never_comes_up_falls_back(void **state)
     assert_falls_back(node_with("a:0", {FIRST}, {"fail", "link"}, .fallback = true), "packets are dropped");
 }
 
+static void a_route_leaves_grpc_once_the_cause_has_passed(void **state)
+{
+    (void)state;
+    struct node *b = node_with("b:0", {FIRST}, .option = {"fail", "accept"});
+    struct node *a = node_with("a:0", {FIRST}, .fallback = true);
+    struct node *stays = node_with("stays:0", {SECOND}, .fallback = true);
+    assert_falls_back(stays, "has no \"second\" plugin");
+    a->hold_call = true;
+    struct call first = {0};
+    call_start(&first, a, "b:0", "x");
+    assert_soon(a->held_call);
+    a->hold_call = true;
+    node_release_call(a);
+    assert_int_equal(call_wait(&first), ROUTER_USE_GRPC);
+
+    /* No fetch waits for the probe, and one that finds the peer gone is not the last. */
+    assert_soon(a->held_call);
+    assert_falls_back(a, "no port faces that peer");
+    node_free(b);
+    uint64_t failed_at = clock_now();
+    node_release_call(a);
+    node_with("b:0", .plugins = {FIRST});
+    assert_soon(!route_uses_grpc(first.route));
+    assert_true(clock_now() - failed_at >= 2 * NS_PER_MS * ROUTER_FIRST_PROBE_MS);
+    assert_int_equal(fetch_from(a, "b:0", "x")->outcome, ROUTER_FETCHED);
+    assert_string_equal(node_text(a, "b:0", "transport"), "first");
+    assert_int_equal(a->handshakes, 3);
+    assert_int_equal(a->warnings, 1);
+    assert_int_equal(stays->handshakes, 1);
+}
+
+static void a_node_stops_in_the_middle_of_a_probe(void **state)
+{
+    (void)state;
+    node_with("b:0", {FIRST}, .option = {"fail", "accept"});
+    struct node *a = node_with("a:0", {FIRST}, .fallback = true);
+    assert_falls_back(a, "no port faces that peer");
+    a->hold_call = true;
+    assert_soon(a->held_call);
+}
+
 static void without_fallback_it_is_an_error_and_is_tried_again(void **state)
 {
     (void)state;
@@ -187,6 +228,8 @@ int main(void)
         cmocka_unit_test_teardown(a_caller_over_grpc_is_warned_of_once, free_all_nodes),
         cmocka_unit_test_teardown(a_refusal_falls_back_with_every_cause, free_all_nodes),
         cmocka_unit_test_teardown(a_session_that_never_comes_up_falls_back, free_all_nodes),
+        cmocka_unit_test_teardown(a_route_leaves_grpc_once_the_cause_has_passed, free_all_nodes),
+        cmocka_unit_test_teardown(a_node_stops_in_the_middle_of_a_probe, free_all_nodes),
         cmocka_unit_test_teardown(without_fallback_it_is_an_error_and_is_tried_again, free_all_nodes),
         cmocka_unit_test_teardown(a_node_without_transports_uses_grpc_silently, free_all_nodes),
         cmocka_unit_test_teardown(a_failed_call_is_no_reason_to_fall_back, free_all_nodes),
