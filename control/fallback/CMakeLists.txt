@@ -1,1 +1,1 @@
-target_sources(dtf PRIVATE part.c receiver.c sender.c ../rpc/stream.c)
+target_sources(dtf PRIVATE pacer.c part.c receiver.c sender.c ../rpc/stream.c)

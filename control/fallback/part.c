@@ -18,7 +18,8 @@ dtf_code fallback_check_allowed(const dtf_node *node, dtf_error *error)
 static dtf_code create(dtf_node *node, dtf_error *error)
 {
     node->fallback = calloc(1, sizeof *node->fallback);
-    if (!node->fallback || !table_init(&node->fallback->deliveries) || !table_init(&node->fallback->lanes))
+    if (!node->fallback || !pacer_init(&node->fallback->pacer) || !table_init(&node->fallback->deliveries) ||
+        !table_init(&node->fallback->lanes))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
     return DTF_OK;
 }
@@ -29,6 +30,7 @@ static void destroy(dtf_node *node)
         return;
     lanes_free(&node->fallback->lanes);
     table_free(&node->fallback->deliveries);
+    pacer_free(&node->fallback->pacer);
     free(node->fallback);
 }
 

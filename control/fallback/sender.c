@@ -14,7 +14,9 @@ struct delivery {
     struct link link; /* Its hash is its ticket. */
     struct request request;
     struct server_call *call;
-    atomic_bool has_ticket; /* The request is answered, and its payload is to be read in chunks. */
+    struct turn turn;
+    grpc_byte_buffer *header; /* While it waits for its turn. */
+    atomic_bool has_ticket;   /* The request is answered, and its payload is to be read in chunks. */
     uint64_t position;
     bool header_written, has_receipt, finished;
     dtf_error *failure; /* Of a chunk that was asked for before the header's write had ended. */
@@ -45,7 +47,12 @@ static void on_reply(struct request *request, const dtf_error *error)
         return;
     }
     delivery->has_ticket = header.ticket != 0;
-    server_call_write(delivery->call, message);
+    delivery->header = message;
+    /* Only sends come in bursts that the receiver has not paced, and a large one would keep its turn for
+     * long. */
+    bool paced = header.wants_receipt && header.ticket == 0;
+    if (!paced || pacer_enter(&request->node->fallback->pacer, request->receiver, &delivery->turn))
+        server_call_write(delivery->call, message);
 }
 
 /* The next `size` bytes of the payload, or NULL. */
@@ -114,6 +121,11 @@ static void on_closed(void *context, bool delivered)
                                       "lost the connection just as the receiver was taking it"};
     struct delivery *delivery = context;
     table_remove(&delivery->request.node->fallback->deliveries, &delivery->link);
+    struct turn *turn = pacer_leave(&delivery->request.node->fallback->pacer, &delivery->turn);
+    if (turn) {
+        struct delivery *next = CONTAINER_OF(turn, struct delivery, turn);
+        server_call_write(next->call, next->header);
+    }
     if (delivery->has_receipt)
         request_done(&delivery->request, delivered ? NULL : &unknown);
     else

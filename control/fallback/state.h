@@ -3,6 +3,7 @@
 #define DTF_CONTROL_FALLBACK_STATE_H
 
 #include "base/macros.h"
+#include "control/fallback/pacer.h"
 #include "control/node.h"
 #include "control/rpc/server.h"
 
@@ -10,8 +11,9 @@
 #define MAX_INLINE_PAYLOAD (256 * KIB)
 #define CHUNK_SIZE (256 * KIB)
 
-/* Only the RPC thread uses it. */
 struct fallback {
+    struct pacer pacer;
+    /* Only the RPC thread uses the rest. */
     struct table deliveries; /* By ticket. */
     uint64_t tickets_issued;
     struct table lanes; /* By address. */

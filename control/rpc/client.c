@@ -43,6 +43,7 @@ struct client_call {
     struct client *client;
     struct channel *channel;
     grpc_call *grpc;
+    struct rpc_queue *seat;
     const struct client_events *events;
     void *context;
     atomic_uint batches; /* Outstanding. */
@@ -219,6 +220,7 @@ static void close_call(struct client_call *call)
     struct client *client = call->client;
     pthread_mutex_lock(&client->lock);
     grpc_call_unref(call->grpc);
+    rpc_seat_return(call->seat);
     channel_release(call->channel);
     LIST_REMOVE(call, link);
     if (LIST_EMPTY(&client->calls))
@@ -365,7 +367,7 @@ static dtf_code start_call(struct client *client, const struct client_target *ta
     call->context = context;
     call->channel->references++;
     call->grpc = grpc_channel_create_call(
-        call->channel->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, rpc_queue(client->rpc),
+        call->channel->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, rpc_seat_take(client->rpc, &call->seat),
         grpc_slice_from_static_string(target->method), NULL, grpc_deadline(target->deadline_ns), NULL);
     LIST_INSERT_HEAD(&client->calls, call, link);
     if (!target->uncounted)

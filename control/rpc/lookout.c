@@ -25,6 +25,7 @@ struct lookout {
     int64_t pause_ms;
     grpc_channel *own_channel;
     grpc_call *call;
+    struct rpc_queue *seat;
     struct rpc_tag tag;
     grpc_metadata_array trailers;
     grpc_status_code status;
@@ -46,9 +47,10 @@ static void begin_step(struct lookout *lookout, enum step step)
         grpc_channel_args args = rpc_channel_args(RPC_CLIENT);
         lookout->own_channel = credentials_open_channel(setup->credentials, setup->target, &args);
     }
-    grpc_call *call = grpc_channel_create_call(
-        step == STEP_CONFIRM ? lookout->own_channel : setup->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
-        rpc_queue(setup->rpc), grpc_slice_from_static_string(HARMLESS_METHOD), NULL, deadline, NULL);
+    grpc_call *call =
+        grpc_channel_create_call(step == STEP_CONFIRM ? lookout->own_channel : setup->channel, NULL,
+                                 GRPC_PROPAGATE_DEFAULTS, rpc_seat_take(setup->rpc, &lookout->seat),
+                                 grpc_slice_from_static_string(HARMLESS_METHOD), NULL, deadline, NULL);
     lookout->call = call;
     grpc_metadata_array_init(&lookout->trailers);
     grpc_op ops[] = {
@@ -79,6 +81,7 @@ static void on_step_ended(struct rpc_tag *tag, bool ok)
     grpc_slice_unref(lookout->details);
     grpc_metadata_array_destroy(&lookout->trailers);
     grpc_call_unref(lookout->call);
+    rpc_seat_return(lookout->seat);
     if (lookout->step == STEP_CONFIRM)
         grpc_channel_destroy(lookout->own_channel);
 

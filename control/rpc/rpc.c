@@ -12,9 +12,25 @@
 #define FIRST_RECONNECT_MS 100
 #define LONGEST_RECONNECT_MS 1000
 
-struct rpc {
-    grpc_completion_queue *queue;
+/* A gRPC built without NDEBUG, as Debian's is, searches all of a queue's outstanding batches for each one
+ * that ends. With tens of thousands on one queue, a burst of answers keeps it from its pings until the peer
+ * hangs up. So calls spill over into further queues. gRPC can wait on only one at a time, so each has a
+ * thread. */
+#define CALLS_PER_QUEUE 1024
+#define MAX_QUEUES 32
+
+struct rpc_queue {
+    struct rpc *rpc;
+    grpc_completion_queue *grpc;
     pthread_t thread;
+    atomic_size_t calls;
+};
+
+struct rpc {
+    pthread_mutex_t turn; /* Held around each callback. */
+    pthread_mutex_t lock; /* For choosing and adding queues. */
+    size_t queue_count;
+    struct rpc_queue queues[MAX_QUEUES];
 };
 
 #define INTEGER(name, number)                                                                                \
@@ -91,17 +107,32 @@ static void start_grpc(void)
 
 static void *run_queue(void *argument)
 {
-    struct rpc *rpc = argument;
+    struct rpc_queue *queue = argument;
     for (;;) {
-        grpc_event event = grpc_completion_queue_next(rpc->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+        grpc_event event = grpc_completion_queue_next(queue->grpc, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
         if (event.type == GRPC_QUEUE_SHUTDOWN)
             return NULL;
         if (event.type == GRPC_OP_COMPLETE) {
             struct rpc_tag *tag = event.tag;
+            pthread_mutex_lock(&queue->rpc->turn);
             rpc_event_fn run = atomic_load_explicit(&tag->run, memory_order_acquire);
             run(tag, event.success != 0);
+            pthread_mutex_unlock(&queue->rpc->turn);
         }
     }
+}
+
+static dtf_code add_queue(struct rpc *rpc, dtf_error *error)
+{
+    struct rpc_queue *queue = &rpc->queues[rpc->queue_count];
+    queue->rpc = rpc;
+    queue->grpc = grpc_completion_queue_create_for_next(NULL);
+    dtf_code code = thread_start(&queue->thread, "dtf-rpc", run_queue, queue, error);
+    if (code == DTF_OK)
+        rpc->queue_count++;
+    else
+        grpc_completion_queue_destroy(queue->grpc);
+    return code;
 }
 
 dtf_code rpc_create(struct rpc **created, dtf_error *error)
@@ -109,29 +140,62 @@ dtf_code rpc_create(struct rpc **created, dtf_error *error)
     struct rpc *rpc = calloc(1, sizeof *rpc);
     if (!rpc)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "start gRPC: out of memory");
+    pthread_mutex_init(&rpc->turn, NULL);
+    pthread_mutex_init(&rpc->lock, NULL);
     start_grpc();
-    rpc->queue = grpc_completion_queue_create_for_next(NULL);
-    dtf_code code = thread_start(&rpc->thread, "dtf-rpc", run_queue, rpc, error);
-    if (code != DTF_OK) {
-        grpc_completion_queue_destroy(rpc->queue);
-        grpc_shutdown();
-        free(rpc);
-        return code;
-    }
-    *created = rpc;
-    return DTF_OK;
+    dtf_code code = add_queue(rpc, error);
+    if (code == DTF_OK)
+        *created = rpc;
+    else
+        rpc_destroy(rpc);
+    return code;
 }
 
 void rpc_destroy(struct rpc *rpc)
 {
-    grpc_completion_queue_shutdown(rpc->queue);
-    pthread_join(rpc->thread, NULL);
-    grpc_completion_queue_destroy(rpc->queue);
+    for (size_t i = rpc->queue_count; i-- > 0;) {
+        grpc_completion_queue_shutdown(rpc->queues[i].grpc);
+        pthread_join(rpc->queues[i].thread, NULL);
+        grpc_completion_queue_destroy(rpc->queues[i].grpc);
+    }
     grpc_shutdown();
+    pthread_mutex_destroy(&rpc->lock);
+    pthread_mutex_destroy(&rpc->turn);
     free(rpc);
 }
 
 grpc_completion_queue *rpc_queue(struct rpc *rpc)
 {
-    return rpc->queue;
+    return rpc->queues[0].grpc;
+}
+
+/* The first with room, so that a node that is calm again is back on one thread. Else the emptiest. */
+static struct rpc_queue *choose_queue(struct rpc *rpc)
+{
+    struct rpc_queue *emptiest = &rpc->queues[0];
+    for (size_t i = 0; i < rpc->queue_count; i++) {
+        struct rpc_queue *queue = &rpc->queues[i];
+        if (queue->calls < CALLS_PER_QUEUE)
+            return queue;
+        if (queue->calls < emptiest->calls)
+            emptiest = queue;
+    }
+    if (rpc->queue_count < MAX_QUEUES && add_queue(rpc, NULL) == DTF_OK)
+        return &rpc->queues[rpc->queue_count - 1];
+    return emptiest;
+}
+
+grpc_completion_queue *rpc_seat_take(struct rpc *rpc, struct rpc_queue **seat)
+{
+    pthread_mutex_lock(&rpc->lock);
+    struct rpc_queue *queue = choose_queue(rpc);
+    queue->calls++;
+    pthread_mutex_unlock(&rpc->lock);
+    *seat = queue;
+    return queue->grpc;
+}
+
+void rpc_seat_return(struct rpc_queue *seat)
+{
+    seat->calls--;
 }

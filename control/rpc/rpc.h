@@ -1,7 +1,9 @@
-/* gRPC's C core behind callbacks: one completion queue and one thread, however many peers there are.
+/* gRPC's C core behind callbacks: one completion queue and one thread, however many peers there are, and more
+ * only for a backlog of calls.
  *
  * Unless its comment says otherwise, a function may be called on any thread and under any lock, does not
- * block, and runs no callback. Callbacks run on the RPC thread, one at a time, and must not block. */
+ * block, and runs no callback. Callbacks run one at a time, and must not block. "The RPC thread" is whichever
+ * has the turn to run them. */
 #ifndef DTF_CONTROL_RPC_RPC_H
 #define DTF_CONTROL_RPC_RPC_H
 
@@ -12,6 +14,7 @@
 #include <stdbool.h>
 
 struct rpc;
+struct rpc_queue;
 
 /* What is given to the completion queue. */
 struct rpc_tag;
@@ -34,7 +37,12 @@ dtf_code rpc_create(struct rpc **rpc, dtf_error *error);
 /* Blocks until the last callback has returned. Every client and server must have been destroyed. */
 void rpc_destroy(struct rpc *rpc);
 
+/* For the few events that belong to no seated call. */
 grpc_completion_queue *rpc_queue(struct rpc *rpc);
+
+/* The queue for one more call, which returns its seat when it has ended. Never fails. */
+grpc_completion_queue *rpc_seat_take(struct rpc *rpc, struct rpc_queue **seat);
+void rpc_seat_return(struct rpc_queue *seat);
 
 /* The settings of both ends of a connection. */
 enum rpc_role {

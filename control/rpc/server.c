@@ -21,6 +21,7 @@ struct acceptor {
     struct rpc_tag tag;
     struct server *server;
     grpc_call *call;
+    struct rpc_queue *seat;
     grpc_call_details details;
     grpc_metadata_array metadata;
 };
@@ -46,6 +47,7 @@ struct server_call {
     struct server *server;
     const struct server_method *method;
     grpc_call *grpc;
+    struct rpc_queue *seat;
     const struct server_events *events;
     void *context;
     atomic_uint batches; /* Outstanding. The finish counts from the beginning. */
@@ -73,6 +75,7 @@ static void end_batch(struct server_call *call)
     struct server *server = call->server;
     bool is_stream = call->is_stream;
     grpc_call_unref(call->grpc);
+    rpc_seat_return(call->seat);
     free(call);
     pthread_mutex_lock(&server->lock);
     server->streams -= is_stream;
@@ -264,18 +267,22 @@ static dtf_code admit(const struct server_call *call, size_t calls, grpc_slice n
     return DTF_OK;
 }
 
-static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name,
-                       const grpc_metadata_array *metadata)
+static void begin_call(const struct acceptor *acceptor)
 {
+    struct server *server = acceptor->server;
+    grpc_call *grpc = acceptor->call;
+    grpc_slice name = acceptor->details.method;
     struct server_call *call = calloc(1, sizeof *call);
     if (!call) {
         grpc_call_cancel_with_status(grpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "the node is out of memory", NULL);
         grpc_call_unref(grpc);
+        rpc_seat_return(acceptor->seat);
         return;
     }
     call->server = server;
     call->method = find_method(server, name);
     call->grpc = grpc;
+    call->seat = acceptor->seat;
     call->events = &no_events;
     atomic_init(&call->batches, 1);
     pthread_mutex_lock(&server->lock);
@@ -285,7 +292,7 @@ static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name,
         atomic_fetch_add_explicit(&server->call_count, 1, memory_order_relaxed);
 
     dtf_error error;
-    if (admit(call, calls, name, metadata, &error) == DTF_OK) {
+    if (admit(call, calls, name, &acceptor->metadata, &error) == DTF_OK) {
         server_call_read(call);
         return;
     }
@@ -297,12 +304,15 @@ static void begin_call(struct server *server, grpc_call *grpc, grpc_slice name,
 static void request_call(struct acceptor *acceptor)
 {
     struct server *server = acceptor->server;
-    grpc_completion_queue *queue = rpc_queue(server->rpc);
+    grpc_completion_queue *queue = rpc_seat_take(server->rpc, &acceptor->seat);
     grpc_call_details_init(&acceptor->details);
     grpc_metadata_array_init(&acceptor->metadata);
     if (grpc_server_request_call(server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata,
-                                 queue, queue, rpc_tag(&acceptor->tag, on_accepted)) == GRPC_CALL_OK)
+                                 queue, rpc_queue(server->rpc),
+                                 rpc_tag(&acceptor->tag, on_accepted)) == GRPC_CALL_OK)
         server->accepting++;
+    else
+        rpc_seat_return(acceptor->seat);
 }
 
 static void on_accepted(struct rpc_tag *tag, bool ok)
@@ -310,7 +320,9 @@ static void on_accepted(struct rpc_tag *tag, bool ok)
     struct acceptor *acceptor = CONTAINER_OF(tag, struct acceptor, tag);
     struct server *server = acceptor->server;
     if (ok)
-        begin_call(server, acceptor->call, acceptor->details.method, &acceptor->metadata);
+        begin_call(acceptor);
+    else
+        rpc_seat_return(acceptor->seat);
     grpc_call_details_destroy(&acceptor->details);
     grpc_metadata_array_destroy(&acceptor->metadata);
     pthread_mutex_lock(&server->lock);

@@ -7,3 +7,6 @@ dtf_add_c_test(streams native SOURCES streams.c LIBRARIES calls_mock)
 dtf_add_c_test(chunks native SOURCES chunks.c LIBRARIES calls_mock)
 dtf_add_c_test(executors native SOURCES executors.c LIBRARIES control_fixture)
 dtf_add_c_test(sockets native SOURCES sockets.c LIBRARIES control_fixture)
+dtf_add_c_test(pacer native
+               SOURCES pacer.c ${PROJECT_SOURCE_DIR}/control/fallback/pacer.c ${PROJECT_SOURCE_DIR}/control/table.c)
+dtf_add_c_test(rpc_queues native SOURCES queues.c LIBRARIES dtf_rpc)

@@ -13,7 +13,7 @@ foreach(name status steps)
   dtf_add_test(worker_${name}_rdma rdma test_worker_${name} rdma)
 endforeach()
 
-# Over gRPC, 100,000 take minutes and 3 GB.
+# Over gRPC, 100,000 take 40 s and 3 GB.
 dtf_add_c_test(worker_backlog native SOURCES backlog.c LIBRARIES control_fixture ARGUMENTS grpc 4000)
 dtf_add_test(worker_backlog_shm native test_worker_backlog shm 100000)
 dtf_add_test(worker_backlog_rdma rdma test_worker_backlog rdma 100000)

@@ -1,10 +1,9 @@
-/* Very many receives that wait at once. The arguments are the transport and how many. */
+/* Very many receives that wait at once, and are answered in one burst. The arguments are the transport and
+ * how many. */
 #include "tests/worker/exchange.h"
 #include "tests/worker/tally.h"
 
 #include <stdlib.h>
-
-#define SENDS_AT_ONCE 1000
 
 static unsigned count = 100000;
 
@@ -23,9 +22,8 @@ static void each_receive_gets_its_own_tensor(void **state)
         dtf_tensor tensor = byte_tensor(&values[i], &length);
         assert_ok(dtf_send_async(pair->ps, TO("worker:0", .step = i, .name = "x"), &tensor, on_counted, &sent,
                                  NULL, &error));
-        if (i % SENDS_AT_ONCE == 0)
-            await_tally(&sent, count - i);
     }
+    await_tally(&sent, count);
     await_tally(&got, count);
     assert_true(memcmp(buffers, values, count * sizeof *values) == 0);
     free(values);
