@@ -21,14 +21,17 @@ add_plugin_program(test_fabric fabric.c ${PROJECT_SOURCE_DIR}/plugin/rdma/endpoi
 add_plugin_program(test_recovery recovery.c)
 add_plugin_program(test_rails rails.c)
 add_plugin_program(test_shm shm.c)
+add_plugin_program(test_property property.c)
 
 dtf_add_test(plugin_shm_conformance native dtf-conformance $<TARGET_FILE:dtf_shm>)
 dtf_add_test(plugin_shm_ring_conformance native dtf-conformance $<TARGET_FILE:dtf_shm> method=ring)
 dtf_add_test(plugin_shm_protocol native test_protocol $<TARGET_FILE:dtf_shm>)
 dtf_add_test(plugin_shm native test_shm $<TARGET_FILE:dtf_shm>)
+dtf_add_test(plugin_shm_property native test_property $<TARGET_FILE:dtf_shm>)
 
 dtf_add_test(plugin_rdma_conformance rdma dtf-conformance $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(plugin_rdma_protocol rdma test_protocol $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(plugin_rdma_fabric guest test_fabric $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(plugin_rdma_recovery guest test_recovery $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(plugin_rdma_rails guest test_rails $<TARGET_FILE:dtf_rdma>)
+dtf_add_test(plugin_rdma_property guest test_property $<TARGET_FILE:dtf_rdma>)
