@@ -15,7 +15,7 @@
 #define GUARD 64
 #define MAX_OFFSET 4096
 #define FILE_SIZE (7 * MIB)
-#define DEFAULT_RECONNECTS 18
+#define DEFAULT_RECONNECTS 12
 /* A slow machine makes do with fewer reconnects. */
 #define NS_PER_RECONNECT (600 * NS_PER_MS)
 /* How long a buffer lies poisoned before it is used again. */

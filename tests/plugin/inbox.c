@@ -1,0 +1,119 @@
+/* What the receiving end of shared memory does with entries that its peer has forged. */
+#include "plugin/shm/inbox.h"
+#include "tests/test.h"
+
+#include <unistd.h>
+
+#define GRANTED_ID 7
+#define GRANTED (2 * MIB)
+#define FILLER 0x5a
+
+static struct way way;
+static uint8_t source[GRANTED];
+static uint8_t landing[GRANTED];
+static size_t frames;
+
+static void on_frame(struct link_events *events, unsigned lane, const void *frame, size_t size)
+{
+    (void)events, (void)lane;
+    memset(way.frames, 0, sizeof way.frames);
+    assert_int_equal(((const uint8_t *)frame)[size - 1], FILLER);
+    frames++;
+}
+
+static void *find_landing(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length)
+{
+    (void)events;
+    return id == GRANTED_ID && length <= GRANTED && offset <= GRANTED - length ? landing + offset : NULL;
+}
+
+/* The peer is this process. It claims to have posted `posted` entries, of which `entry` is the first. */
+static dtf_code take(struct entry entry, uint32_t posted, bool can_read)
+{
+    struct neighbour neighbour = {.socket = -1, .pid = getpid(), .pidfd = -1};
+    struct link_events events = {.on_frame = on_frame, .find_landing = find_landing};
+    struct inbox inbox = {.way = &way, .neighbour = &neighbour, .events = &events, .can_read = can_read};
+    memset(way.frames, FILLER, sizeof way.frames);
+    memset(way.ring, FILLER, sizeof way.ring);
+    memset(source, FILLER, sizeof source);
+    memset(landing, 0, sizeof landing);
+    frames = 0;
+    way.entries[0] = entry;
+    way.posted = posted;
+    size_t copied;
+    dtf_error error;
+    return inbox_take(&inbox, &copied, &error);
+}
+
+static void expect_refusal(struct entry entry, uint32_t posted, bool can_read)
+{
+    assert_int_equal(take(entry, posted, can_read), DTF_INTERNAL);
+    assert_null(memchr(landing, FILLER, sizeof landing));
+    assert_int_equal(frames, 0);
+}
+
+static void entries_at_the_limits_are_taken(void **state)
+{
+    (void)state;
+    assert_int_equal(
+        take((struct entry){ENTRY_FRAME, WIRE_FRAME_SIZE, WIRE_WINDOW - 1, 0, 0}, WAY_ENTRIES, false),
+        DTF_OK);
+    assert_int_equal(frames, 1);
+    assert_int_equal(
+        take((struct entry){ENTRY_IN_RING, 8, WAY_RING_SIZE - 8, GRANTED_ID, GRANTED - 8}, 1, false), DTF_OK);
+    assert_ptr_equal(memchr(landing, FILLER, sizeof landing), landing + GRANTED - 8);
+}
+
+static void entries_beyond_them_are_refused(void **state)
+{
+    (void)state;
+    const struct entry entries[] = {
+        {0, 8, 0, GRANTED_ID, 0},
+        {ENTRY_IN_RING + 1, 8, 0, GRANTED_ID, 0},
+        {ENTRY_FRAME, WIRE_FRAME_SIZE + 1, 0, 0, 0},
+        {ENTRY_FRAME, 8, WIRE_WINDOW, 0, 0},
+        {ENTRY_FRAME, 8, UINT64_C(1) << 32, 0, 0},
+        {ENTRY_IN_RING, 8, WAY_RING_SIZE - 7, GRANTED_ID, 0},
+        {ENTRY_IN_RING, 8, UINT64_MAX - 3, GRANTED_ID, 0},
+        {ENTRY_IN_RING, 8, 0, GRANTED_ID + 1, 0},
+        {ENTRY_IN_RING, 8, 0, GRANTED_ID, GRANTED - 7},
+        {ENTRY_IN_PLACE, MIB + 1, (uintptr_t)source, GRANTED_ID, 0},
+        {ENTRY_IN_PLACE, 8, (uintptr_t)source, GRANTED_ID + 1, 0},
+        {ENTRY_IN_PLACE, 8, (uintptr_t)source, GRANTED_ID, GRANTED - 7},
+    };
+    for (size_t i = 0; i < COUNT_OF(entries); i++)
+        expect_refusal(entries[i], 1, true);
+}
+
+static void a_count_that_the_queue_cannot_hold_is_refused(void **state)
+{
+    (void)state;
+    const uint32_t counts[] = {0, WAY_ENTRIES + 1, UINT32_MAX};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        expect_refusal((struct entry){ENTRY_FRAME, 8, 0, 0, 0}, counts[i], true);
+}
+
+static void a_peer_that_could_not_be_read_cannot_ask_to_be(void **state)
+{
+    (void)state;
+    way.can_read = 1;
+    expect_refusal((struct entry){ENTRY_IN_PLACE, 8, (uintptr_t)source, GRANTED_ID, 0}, 1, false);
+}
+
+static void an_address_that_the_peer_has_not_mapped_is_an_error(void **state)
+{
+    (void)state;
+    assert_int_equal(take((struct entry){ENTRY_IN_PLACE, 8, 0, GRANTED_ID, 0}, 1, true), DTF_UNAVAILABLE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(entries_at_the_limits_are_taken),
+        cmocka_unit_test(entries_beyond_them_are_refused),
+        cmocka_unit_test(a_count_that_the_queue_cannot_hold_is_refused),
+        cmocka_unit_test(a_peer_that_could_not_be_read_cannot_ask_to_be),
+        cmocka_unit_test(an_address_that_the_peer_has_not_mapped_is_an_error),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
