@@ -102,12 +102,12 @@ configure_build() {
     }
 }
 
-# build_project FOLDER [CMAKE_OPTION...]: configures and builds; quiet unless it fails.
+# build_project FOLDER [CMAKE_OPTION...]: configures, and builds $BUILD_TARGET or all; quiet unless it fails.
 build_project() {
     local output
     say "building in $1"
     configure_build "$@"
-    output=$(cmake --build "$1" --parallel "$(nproc)" 2>&1) || {
+    output=$(cmake --build "$1" --target "${BUILD_TARGET:-all}" --parallel "$(nproc)" 2>&1) || {
         echo "$output" >&2
         die "the build in $1 failed"
     }

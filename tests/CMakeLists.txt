@@ -2,6 +2,7 @@
 #   native           needs no device; runs on the host, also under the sanitizers
 #   rdma             needs two RDMA devices that reach each other; runs on real ones, else in the guest
 #   guest            injects faults or reads Soft-RoCE's counters; always runs in the guest
+#   fuzz             runs a libFuzzer target; exists only in the build that scripts/test makes for those
 #   models           downloads real checkpoints and runs scripts/demo on them; runs on the host, on request
 #   tensorflow       needs the adapter and no device; runs on the host, once for each TensorFlow
 #   tensorflow-rdma  needs the adapter and two RDMA devices; runs on real ones, else in the guest
@@ -35,6 +36,7 @@ if(NOT DTF_ADAPTER_ONLY)
   endforeach()
   add_subdirectory(cli)
   add_subdirectory(perf)
+  add_subdirectory(fuzz)
 endif()
 if(DTF_TENSORFLOW_PYTHON)
   add_subdirectory(tensorflow)

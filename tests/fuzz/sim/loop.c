@@ -1,0 +1,142 @@
+#include "tests/fuzz/sim/loop.h"
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "tests/fuzz/fuzz.h"
+
+struct loop {
+    struct loop_command *commands;
+    struct loop_command **last_command;
+    TAILQ_HEAD(, loop_work) work;
+    size_t work_count;
+    struct deadlines timers;
+    struct loop_poller *poller;
+    size_t holds;
+    int64_t bulk_bytes;
+};
+
+uint64_t sim_now;
+
+dtf_code loop_create(uint64_t poll_ns, struct loop **loop, dtf_error *error)
+{
+    (void)poll_ns, (void)error;
+    *loop = fuzz_alloc(sizeof **loop);
+    (*loop)->last_command = &(*loop)->commands;
+    TAILQ_INIT(&(*loop)->work);
+    return DTF_OK;
+}
+
+dtf_code loop_start(struct loop *loop, const char *name, struct loop_poller *poller, dtf_error *error)
+{
+    (void)name, (void)error;
+    loop->poller = poller;
+    return DTF_OK;
+}
+
+void loop_stop(struct loop *loop)
+{
+    require(loop->holds == 0 && !loop->commands && loop->work_count == 0);
+    require(loop->timers.count == 0);
+    require(loop->bulk_bytes == 0);
+}
+
+void loop_destroy(struct loop *loop)
+{
+    deadlines_free(&loop->timers);
+    free(loop);
+}
+
+void loop_hold(struct loop *loop)
+{
+    loop->holds++;
+}
+
+void loop_release(struct loop *loop)
+{
+    loop->holds--;
+}
+
+void loop_submit(struct loop *loop, struct loop_command *command)
+{
+    for (const struct loop_command *other = loop->commands; other; other = other->next)
+        require(other != command);
+    command->next = NULL;
+    *loop->last_command = command;
+    loop->last_command = &command->next;
+}
+
+void loop_schedule(struct loop *loop, struct loop_work *work)
+{
+    if (work->scheduled)
+        return;
+    work->scheduled = true;
+    TAILQ_INSERT_TAIL(&loop->work, work, entry);
+    loop->work_count++;
+}
+
+void loop_unschedule(struct loop *loop, struct loop_work *work)
+{
+    if (!work->scheduled)
+        return;
+    work->scheduled = false;
+    TAILQ_REMOVE(&loop->work, work, entry);
+    loop->work_count--;
+}
+
+uint64_t loop_now(const struct loop *loop)
+{
+    (void)loop;
+    return sim_now;
+}
+
+bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
+{
+    return deadlines_set(&loop->timers, &timer->deadline, at);
+}
+
+void loop_clear_timer(struct loop *loop, struct loop_timer *timer)
+{
+    deadlines_remove(&loop->timers, &timer->deadline);
+}
+
+void loop_note_traffic(struct loop *loop)
+{
+    (void)loop;
+}
+
+void loop_note_bulk(struct loop *loop, int64_t bytes)
+{
+    loop->bulk_bytes = (int64_t)((uint64_t)loop->bulk_bytes + (uint64_t)bytes);
+}
+
+void loop_note_payload(struct loop *loop, bool small)
+{
+    (void)loop, (void)small;
+}
+
+bool sim_loop_turn(struct loop *loop)
+{
+    bool busy = loop->poller->poll(loop->poller);
+    struct loop_command *command = loop->commands;
+    loop->commands = NULL;
+    loop->last_command = &loop->commands;
+    for (struct loop_command *next; command; command = next, busy = true) {
+        next = command->next;
+        command->run(command);
+    }
+    for (struct deadline *due; (due = deadlines_pop_due(&loop->timers, sim_now)); busy = true) {
+        struct loop_timer *timer = CONTAINER_OF(due, struct loop_timer, deadline);
+        timer->fire(timer);
+    }
+    for (size_t left = loop->work_count; left > 0 && loop->work_count > 0; left--, busy = true) {
+        struct loop_work *work = TAILQ_FIRST(&loop->work);
+        loop_unschedule(loop, work);
+        work->run(work);
+    }
+    return busy;
+}
+
+uint64_t sim_loop_next_timer(const struct loop *loop)
+{
+    return deadlines_next(&loop->timers);
+}
