@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 
-#define DIAL_TIMEOUT_NS (4 * NS_PER_S)
 #define RESOLVER_POLL_NS (5 * NS_PER_MS)
 
 static void set_timer(struct lane *lane, uint64_t delay)
@@ -75,7 +74,7 @@ static dtf_code on_path(struct cm_call *call, const struct path *found, dtf_erro
         return error_set(error, DTF_UNAVAILABLE,
                          "librdmacm reached another queue pair than the handshake named");
     enum ibv_mtu mtu = MIN(lane->path.mtu, found->mtu);
-    lane->path = *found;
+    lane->rail->dialled_path = lane->path = *found;
     lane->path.mtu = mtu;
     lane->state = LANE_CONNECTED;
     set_timer(lane, CLOCK_NEVER);
@@ -113,7 +112,7 @@ static void dial(struct lane *lane)
 {
     dtf_error error;
     lane->state = LANE_DIALLING;
-    set_timer(lane, DIAL_TIMEOUT_NS);
+    set_timer(lane, lane->dial_ns);
     if (cm_dial(lane->rail->cm, &lane->call, &lane->far_rail.cm_address, lane->far_rail.cm_service, &error) !=
         DTF_OK)
         fail(lane, LINK_LANE_FAILED, error.message);
@@ -157,12 +156,22 @@ static void on_timer(struct loop_timer *timer)
         lane->events->on_connected(lane->events, lane->index);
 }
 
+/* The host's settings for librdmacm often select the fabric's lossless class. */
+static void follow_dialled_path(struct lane *lane)
+{
+    const struct path *dialled = &lane->rail->dialled_path;
+    if (!dialled->mtu)
+        return;
+    lane->path.route.sl = dialled->route.sl;
+    lane->path.route.grh.traffic_class = dialled->route.grh.traffic_class;
+}
+
 void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const struct endpoint_rail *theirs,
-                  unsigned pair, const uint8_t token[WIRE_TOKEN_SIZE], bool offered_by_us,
-                  uint64_t patience_ns)
+                  unsigned pair, const struct lane_terms *terms)
 {
     const struct port *port = &lane->rail->port;
-    lane->offered_by_us = offered_by_us;
+    lane->offered_by_us = terms->offered_by_us;
+    lane->dial_ns = terms->dial_ns;
     lane->far_rail = *theirs;
     lane->path = (struct path){.route = path_route(port, &theirs->port),
                                .mtu = MIN(ours->port.mtu, theirs->port.mtu),
@@ -171,16 +180,17 @@ void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const str
                                .receive_psn = theirs->pairs[pair].first_psn,
                                .send_psn = ours->pairs[pair].first_psn};
     if (rails_use_cm(ours, theirs)) {
-        memcpy(lane->call.ticket, token, WIRE_TOKEN_SIZE);
+        memcpy(lane->call.ticket, terms->token, WIRE_TOKEN_SIZE);
         lane->call.ticket[WIRE_TOKEN_SIZE] = (uint8_t)lane->index;
-        lane->state = offered_by_us ? LANE_TO_DIAL : LANE_AWAITING_CALL;
-        set_timer(lane, offered_by_us ? 0 : CLOCK_NEVER);
+        lane->state = lane->offered_by_us ? LANE_TO_DIAL : LANE_AWAITING_CALL;
+        set_timer(lane, lane->offered_by_us ? 0 : CLOCK_NEVER);
         return;
     }
+    follow_dialled_path(lane);
     lane->state = LANE_RESOLVING;
     if (port->gid.gid_type != IBV_GID_TYPE_IB)
         lane->failure.code = resolver_start(port, &lane->path.route, &lane->resolver, &lane->failure);
-    connect_once_resolved(lane, patience_ns);
+    connect_once_resolved(lane, terms->may_block_until);
 }
 
 dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings,

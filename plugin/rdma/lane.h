@@ -1,7 +1,8 @@
 /* A lane: one queue pair, and its way to the other end's.
  *
  * The handshake always carries the queue pair's parameters. Where both rails have librdmacm, the offering end
- * dials, and the path that this finds is used instead. */
+ * dials, and the path that this finds is used instead. A session dials once, unless it is told to insist: the
+ * direct way is quicker to notice that a link is back, and librdmacm may not have survived its loss. */
 #ifndef DTF_RDMA_LANE_H
 #define DTF_RDMA_LANE_H
 
@@ -32,6 +33,7 @@ struct lane {
     struct loop_timer timer; /* Set for the lane's whole life, so that moving it can't fail. */
 
     bool offered_by_us;
+    uint64_t dial_ns;
     struct path path;
     struct endpoint_rail far_rail;
     struct cm_call call;
@@ -45,11 +47,16 @@ struct lane {
 dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings,
                      struct link_events *events, unsigned index, struct lane **lane, dtf_error *error);
 
-/* Joins it with queue pair number `pair` of the far rail. It may block until `patience_ns`. The outcome is an
- * event. */
+struct lane_terms {
+    const uint8_t *token;
+    bool offered_by_us;
+    uint64_t dial_ns;
+    uint64_t may_block_until;
+};
+
+/* Joins it with queue pair number `pair` of the far rail. The outcome is an event. */
 void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const struct endpoint_rail *theirs,
-                  unsigned pair, const uint8_t token[WIRE_TOKEN_SIZE], bool offered_by_us,
-                  uint64_t patience_ns);
+                  unsigned pair, const struct lane_terms *terms);
 
 /* No event follows. `closing`, which is set, is fired early when the lane has drained. */
 void lane_stop(struct lane *lane, struct loop_timer *closing);

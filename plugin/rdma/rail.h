@@ -15,7 +15,8 @@ struct rail {
     char name[IBV_SYSFS_NAME_MAX + 4];
     struct registry registry;
     struct banks *banks;
-    struct cm *cm; /* NULL where lanes connect directly. */
+    struct cm *cm;            /* NULL where lanes connect directly. */
+    struct path dialled_path; /* The latest that librdmacm found, or zeros. */
     LIST_HEAD(, lane) lanes;
 
     struct loop_watch completions_watch;

@@ -15,6 +15,8 @@
 /* How long the loop waits for addresses to resolve. A lane that takes longer may miss the first HELLO, and
  * must wait for it to be sent again. */
 #define RESOLVE_PATIENCE_NS (20 * NS_PER_MS)
+/* How long librdmacm has where the direct way is open too. */
+#define DIAL_PATIENCE_NS (1500 * NS_PER_MS)
 
 struct link_session {
     struct link *link;
@@ -172,7 +174,7 @@ dtf_code link_offer(struct link *link, struct link_events *events, struct link_h
         rail->in_use = rail->is_active;
         rail->reached = history->reached[i];
         rail->missed = history->missed[i];
-        if ((history->dial_failed & ~history->dial_worked) >> i & 1)
+        if (history->dialled >> i & 1)
             rail->cm_service = 0;
     }
     code = add_all_lanes(session, error);
@@ -216,11 +218,15 @@ static dtf_code connect_lanes(struct link_session *session, const uint8_t token[
     if (code != DTF_OK)
         return code;
     destroy_lanes(session, session->lane_set & ~paired);
-    uint64_t patience_ns = clock_now() + RESOLVE_PATIENCE_NS;
+    struct lane_terms terms = {.token = token,
+                               .offered_by_us = session->history != NULL,
+                               .dial_ns =
+                                   session->link->connect == CONNECT_CM ? CLOCK_NEVER : DIAL_PATIENCE_NS,
+                               .may_block_until = clock_now() + RESOLVE_PATIENCE_NS};
     FOR_EACH_LANE(lane, paired)
         lane_connect(session->lanes[lane], &session->ours.rails[session->ends[lane].ours],
                      &session->theirs.rails[session->ends[lane].theirs], lane % session->ours.pair_count,
-                     token, session->history != NULL, patience_ns);
+                     &terms);
     return DTF_OK;
 }
 
@@ -305,15 +311,13 @@ static bool remember(struct link_session *session, unsigned lane, bool works)
     bool is_dialled = uses_cm(session, lane) && session->link->connect == CONNECT_AUTO;
     rail_set *rails = works ? &history->reached[ends.ours] : &history->missed[ends.ours];
     rail_set rail = 1U << ends.theirs;
-    if (works && is_dialled)
-        history->dial_worked |= 1U << ends.ours;
-    if (!works && is_dialled) {
-        rails = &history->dial_failed;
-        rail = 1U << ends.ours;
-    }
+    if (is_dialled)
+        history->dialled |= 1U << ends.ours;
+    if (is_dialled && !works)
+        return true;
     bool is_news = !(*rails & rail);
     *rails |= rail;
-    return is_news && (is_dialled || session->ours.rail_count > 1 || session->theirs.rail_count > 1);
+    return is_news && (session->ours.rail_count > 1 || session->theirs.rail_count > 1);
 }
 
 static bool has_fast_rail_down(const struct endpoint *endpoint, unsigned rate)

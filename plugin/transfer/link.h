@@ -55,8 +55,7 @@ struct link_ends {
 struct link_history {
     rail_set reached[WIRE_MAX_RAILS]; /* For each of our rails, the peer's. */
     rail_set missed[WIRE_MAX_RAILS];
-    rail_set dial_worked;
-    rail_set dial_failed;
+    rail_set dialled;
 };
 
 struct link_choice {

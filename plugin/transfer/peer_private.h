@@ -23,7 +23,7 @@ enum peer_state {
 /* See peer_recovery.c. */
 struct recovery {
     uint64_t wake_at;
-    uint64_t heard_at; /* 0 until the first answer. */
+    uint64_t heard_at; /* 0 while an opening offer waits for its answer. */
     uint64_t pinged_at;
     dtf_error fault;     /* Why it has no connection. */
     uint64_t hung_up_at; /* If that is the reason, else 0. */

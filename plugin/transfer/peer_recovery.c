@@ -19,6 +19,9 @@
 
 #define CHECK_THE_FABRIC "check that the fabric connects the two and passes full packets"
 
+static const dtf_error silent_lane = {DTF_UNAVAILABLE, "a lane has gone silent"};
+static const dtf_error silent_peer = {DTF_UNAVAILABLE, "it may be frozen or dead, or the link may be down"};
+
 static uint64_t now(const dtf_peer *peer)
 {
     return loop_now(loop_of(peer));
@@ -132,6 +135,7 @@ static void choose_lanes(dtf_peer *peer, lane_set working)
     } else if (peer->state == PEER_UP) {
         end_attempt(peer);
     } else if (choice.may_improve) {
+        peer->recovery.heard_at = 0;
         peer_drop_candidate(peer);
     } else {
         dtf_error cause;
@@ -187,7 +191,8 @@ static void promote_candidate(dtf_peer *peer)
     connection_start(candidate);
 }
 
-/* A device may retry a lane for ever, while the others show that the peer is alive. */
+/* A device may retry a lane for ever. With all of them silent, only the end that can offer others gains by
+ * giving them up. */
 static void watch_lanes(dtf_peer *peer)
 {
     struct connection *live = live_connection(peer);
@@ -199,9 +204,9 @@ static void watch_lanes(dtf_peer *peer)
     FOR_EACH_LANE(lane, connection_sound_lanes(live)) {
         uint64_t alive_at = live->lane_alive_at[lane];
         oldest = MIN(oldest, alive_at);
-        if (live->heard_at > alive_at + interval &&
-            is_due(peer, alive_at + (PINGS_PER_TIMEOUT - 1) * interval))
-            connection_break(live, LANE_BIT(lane), &(dtf_error){DTF_UNAVAILABLE, "a lane has gone silent"});
+        bool is_alone = live->heard_at > alive_at + interval;
+        if ((is_alone || peer->offered_by_us) && is_due(peer, alive_at + (PINGS_PER_TIMEOUT - 1) * interval))
+            connection_break(live, LANE_BIT(lane), is_alone ? &silent_lane : &silent_peer);
     }
     if (is_due(peer, MAX(oldest, recovery->pinged_at) + interval)) {
         connection_ping(live, live->lanes);
@@ -261,7 +266,7 @@ static void judge_silence(dtf_peer *peer)
     error_format(&cause, DTF_UNAVAILABLE, "nothing came from it for %g s; %s", seconds,
                  peer->state == PEER_OPENING ? CHECK_THE_FABRIC
                  : recovery->fault.code      ? recovery->fault.message
-                                             : "it may be frozen or dead, or the link may be down");
+                                             : silent_peer.message);
     peer_fail(&peer->side, &cause);
 }
 

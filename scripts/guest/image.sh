@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Makes the guest's kernel and initramfs from the distribution's kernel packages, without installing them.
 
-readonly GUEST_MODULES="virtio_pci 9pnet_virtio 9p overlay rdma_rxe rdma_ucm ib_uverbs veth sch_netem"
+readonly GUEST_MODULES="virtio_pci 9pnet_virtio 9p overlay rdma_rxe rdma_ucm ib_uverbs veth sch_netem sch_tbf"
 # Up to Linux 6.13, rdma_rxe asks the crypto API for this at run time, so it is not among its dependencies.
 readonly GUEST_OPTIONAL_MODULES="crc32_generic"
 

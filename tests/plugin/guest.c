@@ -11,8 +11,13 @@ bool guest_begin(int argc, char **argv, unsigned rails)
                rails);
         return false;
     }
-    if (argc > 1 && getenv("DTF_TEST_ONLY"))
-        cmocka_set_test_filter(getenv("DTF_TEST_ONLY"));
+    cmocka_set_test_filter(getenv("DTF_TEST_ONLY"));
+    /* A link that goes down takes its device's management queue pair with it for good, and librdmacm too. */
+    shell(
+        "rdma resource show qp | sed -n 's|^link rxe\\(.\\)/1 .* GSI state ERR.*|\\1|p' | while read -r n; do"
+        " rdma link delete rxe$n && rdma link add rxe$n type rxe netdev rail$((n / 2))$(echo $((n % 2)) | tr "
+        "01 ab);"
+        " done; chmod 666 /dev/infiniband/*");
     return rig_begin(argc, argv);
 }
 

@@ -5,7 +5,8 @@
 
 #include "tests/plugin/rig.h"
 
-/* As rig_begin, but also false outside a guest that has this many rails. */
+/* As rig_begin, but also false outside a guest that has this many rails. DTF_TEST_ONLY may hold a pattern
+ * for the tests to run. Once a test has taken a link down, later ones can't dial over it. */
 bool guest_begin(int argc, char **argv, unsigned rails);
 
 /* The command must succeed. */

@@ -3,7 +3,7 @@
 
 #define A "devices=rxe0,rxe2 timeout=14"
 #define B "devices=rxe1,rxe3 timeout=14"
-#define SLOW "netem rate 80mbit limit 10000"
+#define SLOW "netem rate 40mbit limit 10000"
 #define SHAPE "tc qdisc add dev rail0b root " SLOW " && tc qdisc add dev rail1b root " SLOW
 #define PACKET 4096
 
@@ -17,7 +17,7 @@ static dtf_rail_counters rail_of(struct session *session, uint32_t rail)
 /* By the kernel's count, each rail carries at least a quarter. */
 static void expect_striping(struct pair *pair, enum order_source source)
 {
-    const size_t size = 6 * MIB;
+    const size_t size = 4 * MIB;
     uint64_t first = device_counter("rxe0", "rcvd_pkts");
     uint64_t second = device_counter("rxe2", "rcvd_pkts");
     struct fetch fetch = {.order = {.size = size, .offset = 3, .source = source},
@@ -65,7 +65,7 @@ static void lose_and_regain(void **state, const char *a_options, const char *fau
     rig_lock();
     pair->ab.cut_off = true;
     rig_unlock();
-    struct fetch fetch = {.order = {.size = 16 * MIB, .offset = 5}, .expect_in = pair->a.registered};
+    struct fetch fetch = {.order = {.size = 18 * MIB, .offset = 5}, .expect_in = pair->a.registered};
     fetch_start(&pair->ab, &fetch);
     wait_for_bytes_sent(&pair->ba, 10 * MIB);
     shell(fault);

@@ -8,13 +8,13 @@
 
 /* So that a transfer is still under way when its fault comes. The qdiscs are in place before any traffic,
  * since adding one breaks a queue pair. */
-#define SLOW "netem rate 160mbit limit 10000"
+#define SLOW "netem rate 24mbit limit 10000"
+#define FAST "netem rate 10gbit limit 10000"
 #define SHAPE "tc qdisc add dev rail0a root " SLOW " && tc qdisc add dev rail0b root " SLOW
 #define BLACK_OUT                                                                                            \
     "tc qdisc change dev rail0a root netem loss 100% && tc qdisc change dev rail0b root netem loss 100%"
-#define RESTORE "tc qdisc change dev rail0a root " SLOW " && tc qdisc change dev rail0b root " SLOW
-/* A patient session, whose device gives a packet up after half a second. */
-#define PATIENT "peer_timeout_ms=20000 timeout=14"
+#define RESTORE "tc qdisc change dev rail0a root " FAST " && tc qdisc change dev rail0b root " FAST
+#define PATIENT "peer_timeout_ms=30000"
 
 /* A fetch of each kind that can be under way, in both directions. */
 struct load {
@@ -38,7 +38,7 @@ static void start_load(struct pair *pair, struct load *load)
         fetch_start(sessions[i], &load->direct[i]);
         fetch_start(sessions[i], &load->staged[i]);
     }
-    wait_for_bytes_sent(&pair->ba, 8 * MIB);
+    wait_for_bytes_sent(&pair->ba, 6 * MIB);
 }
 
 static void finish_load(struct pair *pair, struct load *load)
@@ -63,7 +63,7 @@ static void transfers_outlive_a_link_that_flaps(void **state)
     shell(SHAPE);
     struct pair *pair = pair_open(state, PATIENT, PATIENT);
     start_load(pair, &load);
-    shell("ip link set rail0a down && sleep 0.5 && ip link set rail0a up");
+    shell("ip link set rail0a down && sleep 0.5 && " RESTORE " && ip link set rail0a up");
     finish_load(pair, &load);
 }
 
@@ -73,8 +73,10 @@ static void transfers_outlive_a_broken_queue_pair_and_go_on_where_they_were(void
     shell(SHAPE);
     struct pair *pair = pair_open(state, PATIENT " connect=direct", PATIENT);
     start_load(pair, &load);
-    wait_for_bytes_sent(&pair->ba, 14 * MIB);
-    shell(BLACK_OUT " && sleep 1.2 && " RESTORE);
+    wait_for_bytes_sent(&pair->ba, 10 * MIB);
+    shell(BLACK_OUT);
+    wait_until(pair->ba.answers > 1);
+    shell(RESTORE);
     finish_load(pair, &load);
     /* No more is sent again than was in flight. */
     dtf_rail_counters rail = {.struct_size = sizeof rail};
@@ -101,7 +103,7 @@ static void an_outage_of_the_hosts_network_too_is_waited_out(void **state)
 
 static void a_link_that_stays_down_fails_both_ends_with_the_peer_the_device_and_the_cause(void **state)
 {
-    struct pair *pair = pair_open(state, "peer_timeout_ms=2000", "peer_timeout_ms=2000");
+    struct pair *pair = pair_open(state, "peer_timeout_ms=2000 connect=direct", "peer_timeout_ms=2000");
     struct fetch there = {.order = {.size = MIB, .hold = true}, .expect_in = pair->a.registered};
     struct fetch back = {.order = there.order, .expect_in = pair->b.registered};
     fetch_start(&pair->ab, &there);
@@ -116,20 +118,18 @@ static void a_link_that_stays_down_fails_both_ends_with_the_peer_the_device_and_
     wait_until(pair->a.lost == 1 && pair->b.lost == 1);
 }
 
-static void a_payload_that_breaks_every_connection_fails_alone(void **state)
+static int restore_mtu(void **state)
 {
-    /* The queue holds a HELLO, but overflows under a write. */
-    shell("tc qdisc add dev rail0b root netem delay 5ms limit 8");
+    shell("ip link set rail0b mtu 9000");
+    return guest_teardown(state);
+}
+
+static void an_mtu_that_shrinks_under_a_session_is_followed(void **state)
+{
     struct pair *pair = pair_open(state, PATIENT, PATIENT);
-    struct fetch bystander = {.order = {.size = 4, .hold = true}, .expect_in = pair->a.plain};
-    struct fetch doomed = {.order.size = MIB, .expect_in = pair->a.registered};
-    fetch_start(&pair->ab, &bystander);
-    fetch_start(&pair->ab, &doomed);
-    assert_int_equal(fetch_wait(&doomed), DTF_UNAVAILABLE);
-    assert_contains(doomed.error.message, "the link broke each time");
-    rig_release(&pair->b, 0);
-    fetch_check(&bystander);
-    wait_until(pair->b.not_taken == 1 && pair->b.delivered == 1);
+    shell("ip link set rail0b mtu 1500");
+    fetch_simply(&pair->ba, MIB);
+    wait_until(strstr(pair->ab.path, "MTU 1024"));
 }
 
 static void no_write_lands_after_the_completion_on_a_delayed_link(void **state)
@@ -214,7 +214,7 @@ static void fork_and_system_during_transfers_are_harmless(void **state)
         pause();
         _exit(0);
     }
-    shell("true");
+    shell(RESTORE);
     fetch_check(&direct);
     fetch_check(&staged);
     kill(child, SIGKILL);
@@ -230,7 +230,7 @@ int main(int argc, char **argv)
         guest_test(transfers_outlive_a_broken_queue_pair_and_go_on_where_they_were),
         guest_test(an_outage_of_the_hosts_network_too_is_waited_out),
         guest_test(a_link_that_stays_down_fails_both_ends_with_the_peer_the_device_and_the_cause),
-        guest_test(a_payload_that_breaks_every_connection_fails_alone),
+        cmocka_unit_test_teardown(an_mtu_that_shrinks_under_a_session_is_followed, restore_mtu),
         guest_test(no_write_lands_after_the_completion_on_a_delayed_link),
         guest_test(memory_mapped_again_at_the_same_address_is_not_stale),
         guest_test(fork_and_system_during_transfers_are_harmless),

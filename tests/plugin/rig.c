@@ -175,7 +175,7 @@ static void on_answer(void *context, const dtf_error *error, dtf_bytes answer, d
     } else {
         free(context);
     }
-    session->answered = true;
+    session->answers++;
     if (peer || !session->up)
         session->down = error ? *error : (dtf_error){0};
     if (session->other) {

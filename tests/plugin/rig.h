@@ -49,7 +49,7 @@ struct session {
     bool cut_off; /* The host carries no offer. */
     bool up;
     unsigned connections;
-    bool answered;
+    unsigned answers;
     bool closed;
     dtf_error down;
     char path[256];

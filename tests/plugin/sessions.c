@@ -19,7 +19,7 @@ static void a_malformed_offer_is_refused(void **state)
         struct session session = {.end = &pair->a, .socket = -1};
         if (session_accept(&session, (dtf_bytes){rig_pattern(), size}, NULL) != DTF_OK)
             continue;
-        wait_until(session.answered);
+        wait_until(session.answers > 0);
         assert_null(session.peer);
         assert_int_not_equal(session.down.code, DTF_OK);
     }
