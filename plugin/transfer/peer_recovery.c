@@ -242,6 +242,8 @@ static void offer_if_needed(dtf_peer *peer)
     dtf_error error;
     if (peer_make_offer(peer, &error) != DTF_OK) {
         peer_offer_failed(peer, &error);
+        /* A port that is down says more than the lane that it took with it. */
+        recovery->fault = error;
         loop_schedule(loop_of(peer), &peer->review);
     } else if (live) {
         peer->candidate->gives_up_at = attempt_deadline(peer);

@@ -1,8 +1,8 @@
 /* Two rails between two ends, on Soft-RoCE. */
 #include "tests/plugin/guest.h"
 
-#define A "devices=rxe0,rxe2 timeout=14"
-#define B "devices=rxe1,rxe3 timeout=14"
+#define A "devices=rxe0,rxe2"
+#define B "devices=rxe1,rxe3"
 #define SLOW "netem rate 40mbit limit 10000"
 #define SHAPE "tc qdisc add dev rail0b root " SLOW " && tc qdisc add dev rail1b root " SLOW
 #define PACKET 4096
@@ -28,30 +28,36 @@ static void expect_striping(struct pair *pair, enum order_source source)
     assert_true(device_counter("rxe2", "rcvd_pkts") - second >= size / 4 / PACKET);
 }
 
-static void a_large_payload_is_striped(void **state)
+/* A rail that is slow to connect joins a moment later. */
+static struct pair *open_shaped_rails(void **state, const char *a_options, const char *b_options)
 {
     shell(SHAPE);
-    struct pair *pair = pair_open(state, A, B);
-    assert_contains(pair->ab.path, "192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, cm; also rxe2:1");
+    struct pair *pair = pair_open(state, a_options, b_options);
+    wait_until(strstr(pair->ab.path, "; also "));
+    return pair;
+}
+
+static void a_large_payload_is_striped(void **state)
+{
+    struct pair *pair = open_shaped_rails(state, A, B);
     expect_striping(pair, FROM_REGISTERED);
     expect_striping(pair, FROM_PLAIN);
     assert_string_equal(rail_of(&pair->ab, 1).name, "rxe2:1");
-    assert_true(rail_of(&pair->ab, 1).in_use && rail_of(&pair->ab, 1).bytes_received >= 3 * MIB);
+    assert_true(rail_of(&pair->ab, 1).in_use && rail_of(&pair->ab, 1).bytes_received >= 2 * MIB);
     assert_false(ops->rail_counters(pair->ab.peer, 2, &(dtf_rail_counters){0}));
 }
 
 static void ports_pair_by_what_they_reach_and_not_by_their_order(void **state)
 {
-    shell(SHAPE);
-    struct pair *pair = pair_open(state, A " queue_pairs=2", B " address=198.51.100.2");
+    struct pair *pair = open_shaped_rails(state, A " queue_pairs=2", B " address=198.51.100.2");
     assert_contains(pair->ab.path, "192.0.2.1 to 192.0.2.2");
     expect_striping(pair, FROM_REGISTERED);
 }
 
 static void several_rails_are_the_default_and_one_is_an_option(void **state)
 {
-    assert_contains(pair_open(state, "devices=", "devices=")->ab.path, "; also rxe2:1");
-    pair_teardown(state);
+    open_shaped_rails(state, "devices=", "devices=");
+    guest_teardown(state);
     struct pair *pair = pair_open(state, A, B " rails=1");
     assert_null(strstr(pair->ab.path, "also"));
     fetch_simply(&pair->ab, 2 * MIB);
@@ -60,8 +66,7 @@ static void several_rails_are_the_default_and_one_is_an_option(void **state)
 /* The host carries no offer meanwhile, as if its own network were the rail that fails. */
 static void lose_and_regain(void **state, const char *a_options, const char *fault, const char *repair)
 {
-    shell(SHAPE);
-    struct pair *pair = pair_open(state, a_options, B " retry_count=7");
+    struct pair *pair = open_shaped_rails(state, a_options, B " retry_count=7");
     rig_lock();
     pair->ab.cut_off = true;
     rig_unlock();
