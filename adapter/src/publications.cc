@@ -78,7 +78,7 @@ void Publications::changed()
     leases_.expire();
 }
 
-absl::Status Publications::begin_pull(const std::string &caller)
+absl::Status Publications::begin_pull(const Puller &puller)
 {
     if (!with_manifest_) {
         auto version = std::make_shared<PublishedByName>(tensors_);
@@ -86,7 +86,7 @@ absl::Status Publications::begin_pull(const std::string &caller)
             return added;
         with_manifest_ = std::move(version);
     }
-    if (!pulls_.put(caller, with_manifest_))
+    if (!pulls_.put(puller, {with_manifest_, {}}))
         return absl::ResourceExhaustedError(
             absl::StrCat(kMaxHolds, " pulls are under way, which is the limit"));
     return absl::OkStatus();
@@ -94,21 +94,44 @@ absl::Status Publications::begin_pull(const std::string &caller)
 
 // A pull asks for ranges of names, so it is shown the version whose manifest it read. If it loses its hold
 // and that version is replaced, its last request finds no header, and it discards its file.
+//
+// The pull may have been killed, and the request be another's under the same name. A pull takes only an empty
+// tensor whole, and reads nothing twice, so no other reader can keep its version alive.
+bool Publications::continue_pull(const Puller &puller, const tensor_key &key, Published *tensor)
+{
+    Pull *pull = pulls_.find(puller);
+    if (!pull)
+        return false;
+    auto found = pull->version->find(text_of(key.name));
+    if (found == pull->version->end() || (key.length == 0 && !found->second.bytes.empty()))
+        return false;
+    *tensor = found->second;
+    auto [reached, first] = pull->reached.try_emplace(&found->second, 0);
+    if (ends_pull(key)) {
+        pulls_.end(puller);
+    } else if (first || key.offset + key.length > reached->second) {
+        reached->second = key.offset + key.length;
+        pulls_.use(puller);
+    }
+    return true;
+}
+
 absl::Status Publications::look_up(const std::string &caller, const tensor_key &key, Published *tensor)
 {
     std::string_view name = text_of(key.name);
-    bool like_a_pull = key.flags & TENSOR_KEY_PUBLISHED_ONLY;
-    if (like_a_pull && name == kManifestName)
-        if (absl::Status begun = begin_pull(caller); !begun.ok())
-            return begun;
-    const Version *held = like_a_pull ? pulls_.use(caller) : nullptr;
-    const PublishedByName &visible = held ? **held : with_manifest_ ? *with_manifest_ : tensors_;
+    if (key.flags & TENSOR_KEY_PUBLISHED_ONLY) {
+        Puller puller(caller, key.step);
+        if (name == kManifestName)
+            if (absl::Status begun = begin_pull(puller); !begun.ok())
+                return begun;
+        if (continue_pull(puller, key, tensor))
+            return absl::OkStatus();
+    }
+    const PublishedByName &visible = with_manifest_ ? *with_manifest_ : tensors_;
     auto found = visible.find(name);
     if (found == visible.end())
         return absl::NotFoundError("the task publishes nothing under that name");
     *tensor = found->second;
-    if (held && ends_pull(key))
-        pulls_.end(caller);
     return absl::OkStatus();
 }
 

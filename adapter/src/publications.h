@@ -34,19 +34,25 @@ class Publications
 
   private:
     using Version = std::shared_ptr<const PublishedByName>;
+    using Puller = std::pair<std::string, int64_t>; // A task and a step.
+    struct Pull {
+        Version version;
+        std::map<const Published *, uint64_t> reached; // How far it has read each of the version's tensors.
+    };
     struct Waiter {
         uint64_t offset, length;
         Found found;
     };
 
     absl::Status look_up(const std::string &caller, const tensor_key &key, Published *tensor);
-    absl::Status begin_pull(const std::string &caller);
+    absl::Status begin_pull(const Puller &puller);
+    bool continue_pull(const Puller &puller, const tensor_key &key, Published *tensor);
     void changed();
 
     std::mutex lock_;
     PublishedByName tensors_;
     Version with_manifest_; // Of tensors_, once somebody has asked for it.
-    Holds<std::string, Version> pulls_;
+    Holds<Puller, Pull> pulls_;
     Holds<uint64_t, Published> leases_;
     std::map<Ticket, Waiter> waiters_;
     uint64_t tickets_ = 0;

@@ -153,9 +153,9 @@ class Receiver:
         if getattr(self.library, function)(*arguments, ctypes.byref(error)):
             raise DtfError(error)
 
-    def args(self, name, timeout_ms=PATIENCE_SECONDS * 1000, **options):
+    def args(self, name, timeout_ms=PATIENCE_SECONDS * 1000, step=0, **options):
         size, source = ctypes.sizeof(RecvArgs), self.source.encode()
-        return ctypes.byref(RecvArgs(size, source, 0, name.encode(), timeout_ms, **options))
+        return ctypes.byref(RecvArgs(size, source, step, name.encode(), timeout_ms, **options))
 
     def tensor(self, name, **options):
         """Gives the dtype's number, the shape and the bytes."""

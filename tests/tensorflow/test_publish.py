@@ -139,6 +139,16 @@ class TestOneJob:
         finally:
             job.call("mixed.stop_training")
 
+    def test_an_abandoned_pull_does_not_hide_later_values(self, job, receiver):
+        job.call("mixed.publish_bytes", "w", b"old")
+        receiver.tensor("__dtf__/manifest", published_only=True, length=1, step=7)
+        for name in ("w", "added"):
+            job.call("mixed.publish_bytes", name, b"new")
+        assert receiver.tensor("w", published_only=True, length=3, step=7)[2] == b"old"
+        assert receiver.tensor("w", published_only=True, length=3)[2] == b"new"
+        assert receiver.tensor("w", published_only=True, step=7)[2] == b"new"
+        assert receiver.tensor("added", published_only=True, length=3, step=7)[2] == b"new"
+
     def test_a_pull_says_why_there_is_no_file(self, job, config, tmp_path):
         pull = "pull", "--from", "worker:0", "--out", tmp_path / "out"
         status, _, message = run_dtf(config, *pull)
