@@ -13,7 +13,6 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <set>
 #include <string>
 
 namespace dtf
@@ -29,7 +28,7 @@ constexpr uint64_t kHeapLimitPerByteOfMemory = 4;
 struct Heap {
     std::mutex lock;
     std::map<void *, size_t> regions;
-    std::set<router *> routers;
+    std::map<router *, bool> routers; // And whether their peers may write.
 };
 
 // Never destroyed: TensorFlow allocates until the process is gone.
@@ -39,10 +38,11 @@ Heap &heap()
     return *instance;
 }
 
-void register_region(router *router, void *data, size_t size)
+void register_region(router *router, bool writable, void *data, size_t size)
 {
     // Memory that is refused still moves.
-    dtf_buffer region = host_buffer(data, size, DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE);
+    dtf_buffer region =
+        host_buffer(data, size, writable ? DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE : DTF_ACCESS_SEND);
     router_register_memory_soon(router, &region);
 }
 
@@ -64,16 +64,16 @@ void on_region_added(void *data, int, size_t size)
     advise_huge_pages(data, size);
     std::lock_guard guard(heap().lock);
     heap().regions[data] = size;
-    for (router *router : heap().routers)
-        register_region(router, data, size);
+    for (const auto &[router, writable] : heap().routers)
+        register_region(router, writable, data, size);
 }
 
 void on_region_freed(void *data, int, size_t)
 {
     std::lock_guard guard(heap().lock);
     if (heap().regions.erase(data))
-        for (router *router : heap().routers)
-            router_unregister_memory(router, data);
+        for (const auto &attached : heap().routers)
+            router_unregister_memory(attached.first, data);
 }
 
 // A visitor moves TensorFlow from malloc to an allocator that has a limit.
@@ -113,12 +113,12 @@ void heap_watch()
         ProcessStateAccess::add_visitors_if_in_time(*tensorflow::ProcessState::singleton());
 }
 
-void heap_attach(router *router)
+void heap_attach(router *router, bool writable)
 {
     std::lock_guard guard(heap().lock);
-    heap().routers.insert(router);
+    heap().routers[router] = writable;
     for (const auto &[data, size] : heap().regions)
-        register_region(router, data, size);
+        register_region(router, writable, data, size);
 }
 
 void heap_detach(router *router)

@@ -10,8 +10,9 @@ namespace dtf
 // Call once. Does nothing if TensorFlow has made its allocator already, or is told not to use regions.
 void heap_watch();
 
-// Gives the router the present regions and all later ones, until it is detached.
-void heap_attach(router *router);
+// Gives the router the present regions and all later ones, until it is detached. It may always send from
+// them, and receive in them if they are `writable`.
+void heap_attach(router *router, bool writable);
 void heap_detach(router *router);
 
 } // namespace dtf

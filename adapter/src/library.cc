@@ -4,6 +4,7 @@
 #include "adapter/src/node.h"
 #include "adapter/src/publications.h"
 #include "adapter/src/server.h"
+#include "adapter/src/settings.h"
 
 #include <cstdlib>
 #include <cstring>
@@ -42,6 +43,11 @@ const char *dtf_tensorflow_register(void)
         return nullptr;
     }();
     return error;
+}
+
+void dtf_tensorflow_configure(bool writable_heap, int peer_timeout_ms)
+{
+    dtf::configure({writable_heap, std::chrono::milliseconds(peer_timeout_ms)});
 }
 
 char *dtf_tensorflow_stats(void)

@@ -12,6 +12,9 @@ extern "C" {
 // Registers the protocols grpc+rdma and grpc+shm. Returns NULL, or a static error text. Harmless to repeat.
 DTF_EXPORT const char *dtf_tensorflow_register(void);
 
+// For the servers that are created later.
+DTF_EXPORT void dtf_tensorflow_configure(bool writable_heap, int peer_timeout_ms);
+
 // A JSON array with the object that <dtf/stats.h> describes for each server that the process has had, oldest
 // first. NULL if memory ran out. Free it with dtf_tensorflow_free.
 DTF_EXPORT char *dtf_tensorflow_stats(void);

@@ -54,7 +54,14 @@ router_host Node::host()
 absl::Status Node::open(const std::string &task, const std::string &host_name)
 {
     task_ = task;
+    if (absl::Status read = read_settings(&settings_); !read.ok())
+        return read;
     PluginOptions given = protocol_.options();
+    std::string peer_timeout_ms = std::to_string(settings_.peer_timeout.count());
+    given.options.push_back({"peer_timeout_ms", peer_timeout_ms.c_str()});
+    // The plugin would otherwise register each part of a tensor for as long as it is arriving.
+    if (!settings_.writable_heap)
+        given.options.push_back({"unregistered", "copy"});
     router_transport transport = {protocol_.plugin, given.options.data(), given.options.size()};
     router_setup setup{};
     setup.host = host();
@@ -73,7 +80,7 @@ absl::Status Node::open(const std::string &task, const std::string &host_name)
                             absl::StrCat("start ", task, " with protocol ", protocol_.name,
                                          given.origin.empty() ? "" : " and ", given.origin, ": ",
                                          error.message));
-    heap_attach(router_);
+    heap_attach(router_, settings_.writable_heap);
     return absl::OkStatus();
 }
 

@@ -6,6 +6,7 @@
 #include "adapter/src/handshake.h"
 #include "adapter/src/peers.h"
 #include "adapter/src/protocols.h"
+#include "adapter/src/settings.h"
 
 #include <sys/types.h>
 
@@ -63,6 +64,11 @@ class Node
         return protocol_;
     }
 
+    const Settings &settings() const
+    {
+        return settings_;
+    }
+
     struct router *router() const
     {
         return router_;
@@ -85,6 +91,7 @@ class Node
     const Protocol &protocol_;
     const pid_t process_;
     std::string task_;
+    Settings settings_;
     struct router *router_ = nullptr;
     Worker *worker_ = nullptr;
     Peers peers_;

@@ -25,6 +25,7 @@ def load() -> ctypes.CDLL:
 
     for function, arguments, result in (
         (library.dtf_tensorflow_register, [], ctypes.c_char_p),
+        (library.dtf_tensorflow_configure, [ctypes.c_bool, ctypes.c_int], None),
         (library.dtf_tensorflow_shutdown, [], None),
         (library.dtf_tensorflow_stats, [], ctypes.c_void_p),
         (library.dtf_tensorflow_free, [ctypes.c_void_p], None),

@@ -15,7 +15,33 @@ from typing import Any
 
 from dtf import _adapter, _publications, _stats
 
-__all__ = ["publish", "publish_all", "stats", "unpublish"]
+__all__ = ["configure", "publish", "publish_all", "stats", "unpublish"]
+
+_MIN_PEER_TIMEOUT_MS, _MAX_PEER_TIMEOUT_MS = 100, 2**31 - 1
+_settings: dict[str, int] = {"writable_heap": True, "peer_timeout_ms": 10_000}
+
+
+def configure(*, writable_heap: bool | None = None, peer_timeout_ms: int | None = None) -> None:
+    """Changes the settings that are given. Raises RuntimeError once the process has a server of dtf's.
+
+    With `writable_heap=False`, no memory of TensorFlow's is registered for peers to write to, and what
+    arrives over RDMA is copied. `peer_timeout_ms` is the silence after which a peer is taken for dead.
+    DTF_WRITABLE_HEAP and DTF_PEER_TIMEOUT_MS override them.
+    """
+    if writable_heap is not None and not isinstance(writable_heap, bool):
+        raise TypeError(f"configure: writable_heap is {writable_heap!r}, but must be True or False")
+    if peer_timeout_ms is not None and not (
+        isinstance(peer_timeout_ms, int) and _MIN_PEER_TIMEOUT_MS <= peer_timeout_ms <= _MAX_PEER_TIMEOUT_MS
+    ):
+        raise ValueError(
+            f"configure: peer_timeout_ms is {peer_timeout_ms!r}, but must be a whole number "
+            f"from {_MIN_PEER_TIMEOUT_MS} to {_MAX_PEER_TIMEOUT_MS}"
+        )
+    if _statistics_of_servers():
+        raise RuntimeError("configure: a server has been created, and would not change; call this earlier")
+    given = {"writable_heap": writable_heap, "peer_timeout_ms": peer_timeout_ms}
+    _settings.update({name: value for name, value in given.items() if value is not None})
+    _library.dtf_tensorflow_configure(_settings["writable_heap"], _settings["peer_timeout_ms"])
 
 
 def publish(name: str, tensor: Any) -> None:
@@ -44,11 +70,15 @@ def stats() -> dict[str, Any]:
     `peers` has an entry for each task that a server of this process has exchanged tensors with. With several
     servers, the counters are their sums, and `task` lists their names with commas between.
     """
+    return _stats.merge(_statistics_of_servers())
+
+
+def _statistics_of_servers() -> Any:
     text = _library.dtf_tensorflow_stats()
     if not text:
         raise MemoryError("there is no memory for dtf's statistics")
     try:
-        return _stats.merge(json.loads(ctypes.string_at(text)))
+        return json.loads(ctypes.string_at(text))
     finally:
         _library.dtf_tensorflow_free(text)
 

@@ -11,14 +11,13 @@ import graphs
 import mixed
 import node
 import sessions
+import steps
 import tensors
 import training
 from results import describe_error
 
-MODULES = {
-    module.__name__: module
-    for module in (collectives, contexts, eager, failures, graphs, mixed, node, sessions, tensors, training)
-}
+MODULES = (collectives, contexts, eager, failures, graphs, mixed, node, sessions, steps, tensors, training)
+BY_NAME = {module.__name__: module for module in MODULES}
 
 
 def serve(driver):
@@ -30,7 +29,7 @@ def serve(driver):
             return
         module, function = name.split(".")
         try:
-            reply = "returned", getattr(MODULES[module], function)(*arguments)
+            reply = "returned", getattr(BY_NAME[module], function)(*arguments)
         except Exception as error:
             traceback.print_exc()
             reply = "raised", describe_error(error)

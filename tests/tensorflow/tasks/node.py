@@ -61,3 +61,7 @@ def resolver():
 
 def stats():
     return sys.modules["dtf.tensorflow"].stats()
+
+
+def configure_dtf(settings):
+    sys.modules["dtf.tensorflow"].configure(**settings)

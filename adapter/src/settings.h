@@ -1,0 +1,23 @@
+// What a server takes from dtf.tensorflow.configure, and from the variables that override that.
+#ifndef DTF_ADAPTER_SETTINGS_H
+#define DTF_ADAPTER_SETTINGS_H
+
+#include "absl/status/status.h"
+
+#include <chrono>
+
+namespace dtf
+{
+
+struct Settings {
+    bool writable_heap = true; // If not, payloads land in the plugin's own memory and are copied from there.
+    std::chrono::milliseconds peer_timeout{10000};
+};
+
+// For the servers that are created later. Any thread.
+void configure(const Settings &settings);
+absl::Status read_settings(Settings *settings);
+
+} // namespace dtf
+
+#endif
