@@ -72,4 +72,10 @@ void run_soon(std::function<void()> work)
     pool->add(std::move(work));
 }
 
+void run_soon_for_collective(std::function<void()> work)
+{
+    static CallbackPool *const pool = new CallbackPool;
+    pool->add(std::move(work));
+}
+
 } // namespace dtf

@@ -20,8 +20,8 @@ namespace
 
 constexpr uint64_t kNsPerMs = 1000000;
 constexpr int64_t kMaxTimeoutMs = int64_t{1} << 42; // Over a century, and fits in nanoseconds.
-// Longer than a plugin gives a silent peer to answer a cancel.
-constexpr std::chrono::seconds kMaxCancelWait{3};
+// A plugin ends a cancelled fetch within its peer timeout, and then may have a connection to close.
+constexpr std::chrono::seconds kCancelWaitMargin{3};
 
 uint64_t monotonic_ns()
 {
@@ -55,9 +55,9 @@ Fetch::Fetch(const Source &source, const char *method, tensorflow::CallOptions *
         return static_cast<dtf_code>(status.code());
     };
     done = [](RouterFetch *base, router_outcome outcome, const dtf_error *error) {
-        static_cast<Fetch *>(base)->note_plugin_done();
-        run_soon([self = static_cast<Fetch *>(base), outcome,
-                  status = error ? status_of(*error) : absl::OkStatus()] {
+        auto *self = static_cast<Fetch *>(base);
+        self->note_plugin_done();
+        self->complete_soon([self, outcome, status = error ? status_of(*error) : absl::OkStatus()] {
             self->on_plugin_done(outcome, status);
         });
     };
@@ -126,10 +126,16 @@ void Fetch::cancel()
         await_plugin();
 }
 
+void Fetch::complete_soon(std::function<void()> work) const
+{
+    (for_collective_ ? run_soon_for_collective : run_soon)(std::move(work));
+}
+
 void Fetch::await_plugin()
 {
     std::unique_lock guard(plugin_done_lock_);
-    plugin_done_changed_.wait_for(guard, kMaxCancelWait, [this] { return plugin_done_; });
+    plugin_done_changed_.wait_for(guard, source_.node.settings().peer_timeout + kCancelWaitMargin,
+                                  [this] { return plugin_done_; });
 }
 
 void Fetch::note_plugin_done()
@@ -167,6 +173,9 @@ void Fetch::on_plugin_done(router_outcome outcome, const absl::Status &status)
     }
 
     await_cancel();
+    // With its chunk, a ring would go on to reduce it, in the context of an op that is over.
+    if (status.ok() && cancelled_ && for_collective_)
+        return finish(as_rpc_error(absl::CancelledError("cancelled")), false);
     // A peer that stops cancels what it holds. To TensorFlow that is a lost task, not a cancelled step.
     if (absl::IsCancelled(status) && !cancelled_ && !source_.node.stopping())
         return finish(as_rpc_error(absl::UnavailableError(status.message())), false);
@@ -187,7 +196,7 @@ void Fetch::fall_back()
     }
     way_ = Way::Grpc;
     call_grpc(&fallback_options_, [this](const absl::Status &status) {
-        run_soon([this, status] {
+        complete_soon([this, status] {
             await_cancel();
             finish(status, true);
         });

@@ -61,6 +61,7 @@ class Fetch : private RouterFetch
 
     void submit();
     void cancel();
+    void complete_soon(std::function<void()> work) const;
     void await_plugin();
     void note_plugin_done();
     absl::Status make_room(dtf_bytes metadata, uint64_t size, void **data);
