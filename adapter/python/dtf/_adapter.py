@@ -4,6 +4,7 @@ import ctypes
 import json
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import dtf
 from dtf._identity import describe, identify
@@ -23,7 +24,7 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         raise _needs_rebuild(f"dtf's adapter could not be loaded: {error}") from error
 
-    for function, arguments, result in (
+    signatures: tuple[tuple[Any, list[Any], Any], ...] = (
         (library.dtf_tensorflow_register, [], ctypes.c_char_p),
         (library.dtf_tensorflow_configure, [ctypes.c_bool, ctypes.c_int], None),
         (library.dtf_tensorflow_shutdown, [], None),
@@ -32,7 +33,8 @@ def load() -> ctypes.CDLL:
         (library.dtf_tensorflow_publish, [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p], ctypes.c_int),
         (library.dtf_tensorflow_unpublish, [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_bool),
         (library.dtf_tensorflow_next_released, [], ctypes.c_uint64),
-    ):
+    )
+    for function, arguments, result in signatures:
         function.argtypes, function.restype = arguments, result
     return library
 
