@@ -1,0 +1,131 @@
+#include "tests/faults/puppet_node.h"
+
+#include "base/error.h"
+#include "tests/control/fixture.h"
+#include "tests/faults/pattern.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define NOBODY 65534
+
+static const char *const tasks[PUPPETS] = {"worker:0", "worker:1", "worker:2"};
+static dtf_node *node;
+static atomic_uint sent;
+
+/* Root keeps the one right to read the build, which may lie in its home. */
+static bool become_ordinary(size_t lock_kib)
+{
+    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){lock_kib * KIB, lock_kib * KIB}) != 0)
+        return false;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct rights[2] = {
+        {.effective = 1 << CAP_DAC_READ_SEARCH, .permitted = 1 << CAP_DAC_READ_SEARCH}};
+    return geteuid() != 0 || (prctl(PR_SET_KEEPCAPS, 1) == 0 && setgid(NOBODY) == 0 && setuid(NOBODY) == 0 &&
+                              syscall(SYS_capset, &header, rights) == 0);
+}
+
+static dtf_code start(const char *json, size_t lock_kib, dtf_error *error)
+{
+    if (lock_kib != 0 && !become_ordinary(lock_kib))
+        return error_set(error, DTF_INTERNAL, "become an ordinary user: %s", strerror(errno));
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dtf_config *config;
+    dtf_code code = dtf_config_parse(json, strlen(json), &config, error);
+    if (code != DTF_OK)
+        return code;
+    code = dtf_node_create(config, &node, error);
+    dtf_config_free(config);
+    return code == DTF_OK ? dtf_node_start(node, error) : code;
+}
+
+static void count_send(void *context, const dtf_error *error)
+{
+    (void)context;
+    sent += !error;
+}
+
+/* Publishes it if `to` is NULL. Tensors of one size in a row share their memory. */
+static dtf_code offer(const char *to, const char *name, dtf_error *error)
+{
+    static void *data;
+    static int64_t length;
+    int64_t wanted = strtoll(name, NULL, 10);
+    if (wanted != length) {
+        length = wanted;
+        if (!(data = pattern_map((size_t)length)))
+            return error_set(error, DTF_INTERNAL, "map %s bytes: %s", name, strerror(errno));
+        pattern_write(data, (size_t)length);
+    }
+    dtf_tensor tensor = byte_tensor(data, &length);
+    return to ? dtf_send_async(node, TO(to, .name = name), &tensor, count_send, NULL, NULL, error)
+              : dtf_publish(node, name, &tensor, error);
+}
+
+static dtf_code receive(const char *from, const char *name, dtf_error *error)
+{
+    size_t size = strtoull(name, NULL, 10);
+    void *data = pattern_map(size);
+    if (!data)
+        return error_set(error, DTF_INTERNAL, "map %s bytes: %s", name, strerror(errno));
+    dtf_code code = dtf_recv_buf(node, FROM(from, .name = name, .wait_for_peer = true), data, size, error);
+    if (code == DTF_OK && !pattern_matches(data, size))
+        code = error_set(error, DTF_DATA_LOSS, "the bytes are wrong");
+    pattern_unmap(data, size);
+    return code;
+}
+
+static dtf_code give_stats(dtf_error *reply)
+{
+    char *json;
+    dtf_code code = dtf_stats_json(node, NULL, 0, &json, reply);
+    if (code == DTF_OK) {
+        snprintf(reply->message, sizeof reply->message, "%s", json);
+        free(json);
+    }
+    return code;
+}
+
+static dtf_code obey(char *line, dtf_error *reply)
+{
+    const char *verb = strsep(&line, " ");
+    if (strcmp(verb, "stats") == 0)
+        return give_stats(reply);
+    if (strcmp(verb, "sent") == 0) {
+        snprintf(reply->message, sizeof reply->message, "%u", sent);
+        return DTF_OK;
+    }
+    if (line && strcmp(verb, "publish") == 0)
+        return offer(NULL, line, reply);
+    const char *index = strsep(&line, " ");
+    if (!line)
+        return error_set(reply, DTF_INTERNAL, "the command \"%s\" lacks an argument", verb);
+    const char *task = tasks[strtoul(index, NULL, 10) % PUPPETS];
+    return (strcmp(verb, "send") == 0 ? offer : receive)(task, line, reply);
+}
+
+int puppet_node_run(const char *json, size_t lock_kib)
+{
+    dtf_error reply = {0};
+    reply.code = start(json, lock_kib, &reply);
+    for (;;) {
+        char line[PUPPET_COMMAND_SIZE] = "";
+        if (send(STDIN_FILENO, &reply, sizeof reply, MSG_NOSIGNAL) < 0 ||
+            recv(STDIN_FILENO, line, sizeof line - 1, 0) <= 0)
+            break;
+        reply = (dtf_error){0};
+        reply.code = obey(line, &reply);
+    }
+    if (node)
+        dtf_node_destroy(node);
+    return 0;
+}
