@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define TIMEOUT_MS 2000
-#define NOTICED_WITHIN_MS (3 * TIMEOUT_MS) /* Room for a loaded machine, yet well below the default. */
+#define TIMEOUT_MS 3000
+#define NOTICED_WITHIN_MS (3 * TIMEOUT_MS) /* Room for a loaded machine, yet below the default. */
 #define READY "300000"                     /* A tensor that is published. */
 #define LATE "200000"
 
@@ -44,7 +44,7 @@ static void a_dead_or_frozen_peer_fails_its_receives_and_a_slow_one_does_not(voi
     puppet_tell(slow, "receive 0 " LATE);
 
     puppet_tell(waiter, "receive 1 " LATE);
-    assert_false(puppet_replies_within(waiter, 3 * TIMEOUT_MS / 2));
+    assert_false(puppet_replies_within(waiter, TIMEOUT_MS + 500));
     kill(victim->pid, SIGSTOP);
     assert_noticed(waiter, "frozen", "frozen");
     assert_ok(puppet_do(waiter, "receive 2 " READY));

@@ -97,7 +97,8 @@ static dtf_code give_stats(dtf_error *reply)
 
 static dtf_code obey(char *line, dtf_error *reply)
 {
-    const char *verb = strsep(&line, " ");
+    const char *verb = line;
+    strsep(&line, " ");
     if (strcmp(verb, "stats") == 0)
         return give_stats(reply);
     if (strcmp(verb, "sent") == 0) {
@@ -106,8 +107,9 @@ static dtf_code obey(char *line, dtf_error *reply)
     }
     if (line && strcmp(verb, "publish") == 0)
         return offer(NULL, line, reply);
-    const char *index = strsep(&line, " ");
-    if (!line)
+    const char *index = line;
+    strsep(&line, " ");
+    if (!index || !line)
         return error_set(reply, DTF_INTERNAL, "the command \"%s\" lacks an argument", verb);
     const char *task = tasks[strtoul(index, NULL, 10) % PUPPETS];
     return (strcmp(verb, "send") == 0 ? offer : receive)(task, line, reply);

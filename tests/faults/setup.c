@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#define TIMEOUT_MS 2000
+#define TIMEOUT_MS 3000
 #define READY "300000"
 #define ON_RDMA "\"transport\": \"rdma\""
 

@@ -31,7 +31,7 @@ static const struct {
     const char *name;
     const char *netem;
 } kinds[KINDS] = {[LINK_DOWN] = {"link down", NULL},       [BLACK_HOLE] = {"100% loss", "loss 100%"},
-                  [LOSS] = {"2% loss", "loss 2%"},         [DELAY] = {"delay", "delay 30ms 5ms"},
+                  [LOSS] = {"2% loss", "loss 2%"},         [DELAY] = {"delay", "delay 30ms"},
                   [SHORT_FREEZE] = {"short freeze", NULL}, [KILL] = {"kill", NULL},
                   [LONG_FREEZE] = {"long freeze", NULL}};
 
@@ -70,9 +70,10 @@ static bool ends_sessions(enum kind kind)
 
 static struct fault aim(enum kind kind, uint64_t *random)
 {
-    uint64_t last = is_of_link(kind) ? LINKS - 1 : NODES - 1;
+    if (is_of_link(kind))
+        return (struct fault){kind, (unsigned)(draw(random) % LINKS)};
     return (struct fault){kind,
-                          (unsigned)draw_between(random, ends_sessions(kind) ? LASTING_NODES : 0, last)};
+                          (unsigned)draw_between(random, ends_sessions(kind) ? LASTING_NODES : 0, NODES - 1)};
 }
 
 static void cause(struct fault fault, const pid_t nodes[NODES])

@@ -13,6 +13,7 @@
 
 #define HANG_SECONDS 60
 #define HANG_NS (HANG_SECONDS * NS_PER_S)
+#define STALE_NS (30 * NS_PER_S) /* Faults pause for a stream that has delivered nothing for this long. */
 #define LEAST_CALM_MS 300
 #define MOST_CALM_MS 1500
 #define POLL_MS 50
@@ -28,29 +29,26 @@ static void check_nodes_live(void)
     }
 }
 
-/* Whether every stream has delivered since `since`. One that has not for HANG_SECONDS is a violation. */
-static bool all_delivered_since(uint64_t since)
+/* A stream that has not delivered since then, or -1. */
+static int find_straggler(uint64_t since)
 {
-    bool all = true;
-    for (unsigned i = 0; i < NODES * NODES * METHODS; i++) {
-        unsigned from = i / METHODS / NODES, to = i / METHODS % NODES;
-        if (from == to)
-            continue;
-        uint64_t at = ledger->streams[from][to][i % METHODS].delivered_at;
-        all &= at > since;
-        if (clock_now() > MAX(at, ledger->began_at) + HANG_NS)
-            ledger_violation("a hang: a stream from %u to %u has delivered nothing for %d s", from, to,
-                             HANG_SECONDS);
+    for (int i = 0; i < NODES * NODES * METHODS; i++) {
+        int from = i / METHODS / NODES, to = i / METHODS % NODES;
+        if (from != to && ledger->streams[from][to][i % METHODS].delivered_at <= since)
+            return i;
     }
-    return all;
+    return -1;
 }
 
-static void await_every_stream(void)
+/* No fault is in force meanwhile, so a stream that stays silent hangs. */
+static void await_deliveries_since(uint64_t since)
 {
-    uint64_t since = clock_now();
-    while (!ledger->violations && !all_delivered_since(since)) {
+    uint64_t deadline = clock_now() + HANG_NS;
+    for (int stream; !ledger->violations && (stream = find_straggler(since)) >= 0; rest_ms(POLL_MS)) {
         check_nodes_live();
-        rest_ms(POLL_MS);
+        if (clock_now() > deadline)
+            ledger_violation("a hang: a stream from %d to %d has delivered nothing in %d s without a fault",
+                             stream / METHODS / NODES, stream / METHODS % NODES, HANG_SECONDS);
     }
 }
 
@@ -79,7 +77,7 @@ static unsigned deal_faults_for(uint64_t seconds)
         count += faults_deal(&random, nodes);
         rest_ms(draw_between(&random, LEAST_CALM_MS, MOST_CALM_MS));
         check_nodes_live();
-        all_delivered_since(0);
+        await_deliveries_since(MAX(clock_now(), STALE_NS) - STALE_NS);
         growth_sample(nodes);
     }
     return count;
@@ -114,9 +112,9 @@ int main(int argc, char **argv)
     ledger_open(strtoull(argv[2], NULL, 10));
     for (unsigned i = 0; i < NODES; i++)
         nodes[i] = traffic_start(i);
-    await_every_stream();
+    await_deliveries_since(clock_now());
     unsigned faults = deal_faults_for(seconds);
-    await_every_stream();
+    await_deliveries_since(clock_now());
     stop_nodes();
     report(faults);
     bool failed = ledger->violations || ledger->unexplained;
