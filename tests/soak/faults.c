@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#define LINKS 4
+#define LINKS ((uint64_t)2 * RAILS)
 #define LEAST_HOLD_MS 200
 #define MOST_HOLD_MS 2500
 #define OVERDUE_NS (NS_PER_MS * PEER_TIMEOUT_MS / 2)

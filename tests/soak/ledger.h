@@ -9,6 +9,7 @@
 
 /* Even nodes are at one end of the rails and odd ones at the other. */
 #define NODES 4
+#define RAILS 2
 /* These are never killed or frozen for long, so they show leaks, and nothing between them may fail. */
 #define LASTING_NODES 2
 #define PEER_TIMEOUT_MS 10000

@@ -17,6 +17,8 @@
 #define LEAST_CALM_MS 300
 #define MOST_CALM_MS 1500
 #define POLL_MS 50
+/* For each peer, a connection and the candidate for its next. */
+#define MOST_QUEUE_PAIRS (NODES * (NODES - 1) * 2 * RAILS)
 
 static pid_t nodes[NODES];
 
@@ -50,6 +52,14 @@ static void await_deliveries_since(uint64_t since)
             ledger_violation("a hang: a stream from %d to %d has delivered nothing in %d s without a fault",
                              stream / METHODS / NODES, stream / METHODS % NODES, HANG_SECONDS);
     }
+}
+
+static void check_queue_pairs(void)
+{
+    unsigned count = links_count_queue_pairs();
+    ledger_note("%u queue pairs are open", count);
+    if (count > MOST_QUEUE_PAIRS)
+        ledger_violation("queue pairs have leaked");
 }
 
 static void stop_nodes(void)
@@ -106,7 +116,7 @@ int main(int argc, char **argv)
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
-    links_take(2);
+    links_take(RAILS);
     /* A fault must be mended on time, however busy the nodes are. */
     setpriority(PRIO_PROCESS, 0, PRIO_MIN);
     ledger_open(strtoull(argv[2], NULL, 10));
@@ -115,6 +125,7 @@ int main(int argc, char **argv)
     await_deliveries_since(clock_now());
     unsigned faults = deal_faults_for(seconds);
     await_deliveries_since(clock_now());
+    check_queue_pairs();
     stop_nodes();
     report(faults);
     bool failed = ledger->violations || ledger->unexplained;
