@@ -40,6 +40,10 @@ static void write_config(struct puppet_spec spec, char *json, size_t size)
                 getenv(spec.index % 2 ? "DTF_TEST_DEVICE_B" : "DTF_TEST_DEVICE_A"));
     if (spec.timeout_ms != 0)
         fprintf(out, ", \"peer_timeout_ms\": %u", spec.timeout_ms);
+    /* Once a link of the guest's has flapped, a first connection by librdmacm can take seconds to give way to
+     * a direct one, which a short timeout does not allow. */
+    if (spec.timeout_ms != 0 && strcmp(transport, "rdma") == 0)
+        fputs(", \"connect\": \"direct\"", out);
     fputs("}]}", out);
     fclose(out);
 }
