@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #define MAX_PIECE_SIZE (2 * MEBIBYTE)
@@ -41,7 +42,8 @@ struct piece {
 struct fetcher {
     dtf_node *node;
     struct fetcher_options options;
-    char *ring; /* For RecvBuf. */
+    int64_t step; /* Random, since a TensorFlow task keeps a snapshot for each. */
+    char *ring;   /* For RecvBuf. */
     struct window window;
     uint64_t started; /* Counts of pieces. Those between the two are in flight. */
     uint64_t retired;
@@ -70,6 +72,9 @@ dtf_code fetcher_create(dtf_node *node, const struct fetcher_options *options, s
     pthread_mutex_init(&self->lock, NULL);
     self->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     dtf_code code = self->wakeup >= 0 ? DTF_OK : FAIL(error, DTF_RESOURCE_EXHAUSTED, "eventfd: %m");
+    if (code == DTF_OK && getrandom(&self->step, sizeof self->step, 0) != sizeof self->step)
+        code = FAIL(error, DTF_INTERNAL, "getrandom: %m");
+    self->step &= INT64_MAX;
     void *ring = NULL;
     if (code == DTF_OK && options->recv_buf)
         code = dtf_alloc(node, MAX_BYTES_IN_FLIGHT, &ring, error);
@@ -139,6 +144,7 @@ static dtf_recv_args args_for(const struct fetcher *fetcher, const char *name)
 {
     return (dtf_recv_args){.struct_size = sizeof(dtf_recv_args),
                            .from = fetcher->options.from,
+                           .step = fetcher->step,
                            .name = name,
                            .published_only = true};
 }

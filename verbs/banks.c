@@ -12,6 +12,7 @@
 #define FIRST_SEATS 4
 #define MAX_SEATS 64
 #define POLL_BATCH 32
+#define NO_QUEUE_PAIR UINT32_MAX
 
 struct receive {
     struct ibv_recv_wr request;
@@ -238,11 +239,25 @@ static struct seat *find_seat(struct bank *bank, uint32_t qp_number)
     return NULL;
 }
 
-void banks_leave(struct bank *bank, struct ibv_qp *qp, bool was_connected)
+static struct seat *seat_of(struct bank *bank, const struct bank_member *member)
 {
-    struct seat *seat = find_seat(bank, qp->qp_num);
+    struct seat *seat = bank->seats;
+    while (seat->member != member)
+        seat++;
+    return seat;
+}
+
+void bank_mute(struct bank *bank, const struct bank_member *member)
+{
+    /* Its number may be given out again before it has left. */
+    seat_of(bank, member)->qp_number = NO_QUEUE_PAIR;
+    bank->only_qp = NULL;
+}
+
+void banks_leave(struct bank *bank, const struct bank_member *member, bool was_connected)
+{
+    struct seat *seat = seat_of(bank, member);
     *seat = bank->seats[--bank->seat_count];
-    ibv_destroy_qp(qp);
     /* A receive that was half filled may have gone with the queue pair, without a completion. */
     bank->spare_receives += bank->banks->shape.receive_count - was_connected;
     if (bank->seat_count == 0)
@@ -275,7 +290,7 @@ static unsigned poll_bank(struct bank *bank)
                                      completion->byte_len);
         else if (seat)
             seat->member->on_send(seat->member, completion->wr_id);
-        if (receive && (succeeded || bank->srq)) {
+        if (receive && (bank->srq || (succeeded && bank->only_qp))) {
             receive->request.next = used;
             used = &receive->request;
         }

@@ -38,9 +38,12 @@ void banks_destroy(struct banks *banks);
 /* Creates a queue pair in a bank. The caller has set its type, its send capacities and its context. */
 dtf_code banks_join(struct banks *banks, struct bank_member *member, struct ibv_qp_init_attr *wanted,
                     struct bank **bank, struct ibv_qp **qp, dtf_error *error);
-/* Destroys the queue pair. If it was connected and has a shared receive queue, it must have been in the error
- * state until its last receive was polled: a provider drops the completions that are left. */
-void banks_leave(struct bank *bank, struct ibv_qp *qp, bool was_connected);
+/* The member hears no more, so its queue pair may be destroyed. If that was connected and has a shared
+ * receive queue, it must have been in the error state until its last receive was polled: a provider drops the
+ * completions that are left. */
+void bank_mute(struct bank *bank, const struct bank_member *member);
+/* Once its queue pair is destroyed. */
+void banks_leave(struct bank *bank, const struct bank_member *member, bool was_connected);
 /* Posts the receives of a queue pair that has just entered INIT, unless they are shared. Returns an errno. */
 int bank_prime(struct bank *bank, struct ibv_qp *qp);
 

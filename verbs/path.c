@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 
+#include <errno.h>
+#include <string.h>
+
 #define HOP_LIMIT 255
 
 static bool is_ipv4(const union ibv_gid *gid)
@@ -42,4 +45,17 @@ struct ibv_ah_attr path_route(const struct port *port, const struct port_address
         route.grh = (struct ibv_global_route){
             .dgid = remote->gid, .sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = HOP_LIMIT};
     return route;
+}
+
+dtf_code path_resolve(const struct port *port, struct ibv_ah_attr route, dtf_error *error)
+{
+    struct ibv_ah *handle = ibv_create_ah(port->pd, &route);
+    if (handle) {
+        ibv_destroy_ah(handle);
+        return DTF_OK;
+    }
+    const char *cause = strerror(errno);
+    char remote[INET6_ADDRSTRLEN];
+    gid_format(&route.grh.dgid, remote);
+    return error_set(error, DTF_UNAVAILABLE, "find a route to %s: %s", remote, cause);
 }

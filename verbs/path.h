@@ -26,5 +26,8 @@ bool path_may_exist(const struct port_address *a, const struct port_address *b);
 dtf_code path_check(const struct port *port, const struct port_address *remote, dtf_error *error);
 
 struct ibv_ah_attr path_route(const struct port *port, const struct port_address *remote);
+/* Has the kernel find the Ethernet address behind a RoCE route, so that queue_pair_connect need not. Any
+ * thread. It blocks for a second if no one answers. */
+dtf_code path_resolve(const struct port *port, struct ibv_ah_attr route, dtf_error *error);
 
 #endif

@@ -151,10 +151,23 @@ bool queue_pair_stop(struct queue_pair *pair)
            !pair->drained;
 }
 
-void queue_pair_destroy(struct queue_pair *pair)
+void queue_pair_mute(struct queue_pair *pair)
+{
+    bank_mute(pair->bank, &pair->member);
+}
+
+void queue_pair_release(struct queue_pair *pair)
 {
     if (pair->qp)
-        banks_leave(pair->bank, pair->qp, pair->has_left_reset);
+        ibv_destroy_qp(pair->qp);
+    pair->qp = NULL;
+}
+
+void queue_pair_destroy(struct queue_pair *pair)
+{
+    queue_pair_release(pair);
+    if (pair->bank)
+        banks_leave(pair->bank, &pair->member, pair->has_left_reset);
     if (pair->messages)
         memory_free(pair->registry, pair->messages);
     free(pair);

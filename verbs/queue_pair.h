@@ -36,7 +36,11 @@ dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
 dtf_code queue_pair_connect(struct queue_pair *pair, const struct path *path, dtf_error *error);
 /* Moves it to the error state. Writes may still be landing. True if on_drained is still to be waited for. */
 bool queue_pair_stop(struct queue_pair *pair);
-/* When this returns, the device neither reads nor writes memory for it. */
+/* Optional steps before queue_pair_destroy. The second may be taken on another thread, since it may block: on
+ * Soft-RoCE for seconds, while packets wait for a link that is down. */
+void queue_pair_mute(struct queue_pair *pair);
+void queue_pair_release(struct queue_pair *pair);
+/* When this or queue_pair_release returns, the device neither reads nor writes memory for it. */
 void queue_pair_destroy(struct queue_pair *pair);
 
 uint32_t queue_pair_number(const struct queue_pair *pair);

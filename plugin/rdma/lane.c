@@ -3,11 +3,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "verbs/resolver.h"
 
 #include <stdlib.h>
 
-#define RESOLVER_POLL_NS (5 * NS_PER_MS)
+#define ERRAND_POLL_NS (5 * NS_PER_MS)
 
 static void set_timer(struct lane *lane, uint64_t delay)
 {
@@ -42,14 +41,14 @@ static struct lane *lane_of(struct queue_pair_events *events)
 static void on_message(struct queue_pair_events *events, const void *data, size_t size)
 {
     struct lane *lane = lane_of(events);
-    if (lane->state != LANE_STOPPED)
+    if (lane->state < LANE_STOPPED)
         lane->events->on_frame(lane->events, lane->index, data, size);
 }
 
 static void on_sent(struct queue_pair_events *events, unsigned writes)
 {
     struct lane *lane = lane_of(events);
-    if (lane->state != LANE_STOPPED)
+    if (lane->state < LANE_STOPPED)
         lane->events->on_sent(lane->events, lane->index, writes);
 }
 
@@ -118,20 +117,17 @@ static void dial(struct lane *lane)
         fail(lane, LINK_LANE_FAILED, error.message);
 }
 
-static bool reap_resolver(struct lane *lane, uint64_t patience_ns)
+static void resolve(struct errand *errand)
 {
-    if (lane->resolver && resolver_wait(lane->resolver, patience_ns)) {
-        lane->failure.code = resolver_finish(lane->resolver, &lane->failure);
-        lane->resolver = NULL;
-    }
-    return !lane->resolver;
+    struct lane *lane = CONTAINER_OF(errand, struct lane, errand);
+    path_resolve(&lane->rail->port, lane->path.route, &lane->failure);
 }
 
 /* The timer reports the outcome. */
-static void connect_once_resolved(struct lane *lane, uint64_t patience_ns)
+static void connect_once_resolved(struct lane *lane, uint64_t may_block_until)
 {
-    if (!reap_resolver(lane, patience_ns)) {
-        set_timer(lane, RESOLVER_POLL_NS);
+    if (!errand_wait(&lane->errand, may_block_until)) {
+        set_timer(lane, ERRAND_POLL_NS);
         return;
     }
     if (lane->failure.code == DTF_OK)
@@ -150,7 +146,7 @@ static void on_timer(struct loop_timer *timer)
         fail(lane, LINK_LANE_FAILED, "librdmacm got no answer");
     else if (lane->state == LANE_RESOLVING)
         connect_once_resolved(lane, 0);
-    else if (lane->failure.code != DTF_OK)
+    else if (lane->state == LANE_CONNECTED && lane->failure.code != DTF_OK)
         fail(lane, LINK_LANE_FAILED, lane->failure.message);
     else if (lane->state == LANE_CONNECTED && lane->offered_by_us)
         lane->events->on_connected(lane->events, lane->index);
@@ -189,7 +185,7 @@ void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const str
     follow_dialled_path(lane);
     lane->state = LANE_RESOLVING;
     if (port->gid.gid_type != IBV_GID_TYPE_IB)
-        lane->failure.code = resolver_start(port, &lane->path.route, &lane->resolver, &lane->failure);
+        errand_start(&lane->errand, resolve);
     connect_once_resolved(lane, terms->may_block_until);
 }
 
@@ -227,9 +223,19 @@ void lane_stop(struct lane *lane, struct loop_timer *closing)
     lane->draining = queue_pair_stop(lane->pair);
 }
 
-bool lane_is_busy(struct lane *lane)
+static void release_queue_pair(struct errand *errand)
 {
-    return !reap_resolver(lane, 0);
+    queue_pair_release(CONTAINER_OF(errand, struct lane, errand)->pair);
+}
+
+bool lane_release(struct lane *lane, uint64_t may_block_until)
+{
+    if (lane->state == LANE_STOPPED && errand_wait(&lane->errand, 0)) {
+        lane->state = LANE_RELEASING;
+        queue_pair_mute(lane->pair);
+        errand_start(&lane->errand, release_queue_pair);
+    }
+    return lane->state == LANE_RELEASING && errand_wait(&lane->errand, may_block_until);
 }
 
 void lane_destroy(struct lane *lane)

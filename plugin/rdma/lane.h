@@ -6,6 +6,7 @@
 #ifndef DTF_RDMA_LANE_H
 #define DTF_RDMA_LANE_H
 
+#include "base/errand.h"
 #include "plugin/rdma/endpoint.h"
 #include "plugin/rdma/rail.h"
 #include "plugin/transfer/link.h"
@@ -18,7 +19,8 @@ enum lane_state {
     LANE_RESOLVING,
     LANE_CONNECTED,
     LANE_FAILED,
-    LANE_STOPPED
+    LANE_STOPPED,
+    LANE_RELEASING
 };
 
 /* A session reads it. */
@@ -37,8 +39,8 @@ struct lane {
     struct path path;
     struct endpoint_rail far_rail;
     struct cm_call call;
-    struct resolver *resolver;
-    dtf_error failure;
+    struct errand errand; /* Resolves the path, and later releases the queue pair. */
+    dtf_error failure;    /* The errand's, while that runs. */
 
     bool draining;
     struct loop_timer *closing;
@@ -60,9 +62,10 @@ void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const str
 
 /* No event follows. `closing`, which is set, is fired early when the lane has drained. */
 void lane_stop(struct lane *lane, struct loop_timer *closing);
-/* Whether a thread is still at work for it, which it is for about a second at most. */
-bool lane_is_busy(struct lane *lane);
-/* For one that is new, or stopped and not busy. */
+/* For one that is stopped, and has drained. Call it until it returns true: from then on the device touches no
+ * memory for it. */
+bool lane_release(struct lane *lane, uint64_t may_block_until);
+/* For one that is new, or released. */
 void lane_destroy(struct lane *lane);
 
 /* A cm_admit_fn, whose context is the rail. */

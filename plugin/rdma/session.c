@@ -12,9 +12,9 @@
 
 /* For a device that doesn't report a stopped queue pair's last receive. */
 #define DRAIN_TIMEOUT_NS (100 * NS_PER_MS)
-/* How long the loop waits for addresses to resolve. A lane that takes longer may miss the first HELLO, and
- * must wait for it to be sent again. */
-#define RESOLVE_PATIENCE_NS (20 * NS_PER_MS)
+/* How long the loop waits for the lanes' errands before it goes on, and looks again later. A lane that
+ * resolves its path more slowly may miss the first HELLO, and must wait for it to be sent again. */
+#define ERRAND_PATIENCE_NS (20 * NS_PER_MS)
 /* How long librdmacm has where the direct way is open too. */
 #define DIAL_PATIENCE_NS (1500 * NS_PER_MS)
 
@@ -30,6 +30,7 @@ struct link_session {
     /* Set for the session's whole life, so that moving it can't fail. */
     struct loop_timer closing;
     uint64_t drain_by;
+    bool is_releasing;
 };
 
 static void destroy_lanes(struct link_session *session, lane_set lanes)
@@ -51,20 +52,24 @@ static void on_closing_timer(struct loop_timer *timer)
     struct link_session *session = CONTAINER_OF(timer, struct link_session, closing);
     struct loop *loop = session->link->loop;
     bool draining = false;
-    bool busy = false;
-    FOR_EACH_LANE(lane, session->lane_set) {
+    FOR_EACH_LANE(lane, session->lane_set)
         draining |= session->lanes[lane]->draining;
-        busy |= lane_is_busy(session->lanes[lane]);
-    }
     if (draining && loop_now(loop) < session->drain_by) {
         loop_set_timer(loop, timer, session->drain_by);
-    } else if (busy) {
-        loop_set_timer(loop, timer, loop_now(loop) + RESOLVE_PATIENCE_NS);
-    } else {
-        struct link_events *events = session->events;
-        free_session(session);
-        events->on_closed(events);
+        return;
     }
+    uint64_t may_block_until = session->is_releasing ? 0 : clock_now() + ERRAND_PATIENCE_NS;
+    session->is_releasing = true;
+    bool released = true;
+    FOR_EACH_LANE(lane, session->lane_set)
+        released &= lane_release(session->lanes[lane], may_block_until);
+    if (!released) {
+        loop_set_timer(loop, timer, loop_now(loop) + ERRAND_PATIENCE_NS);
+        return;
+    }
+    struct link_events *events = session->events;
+    free_session(session);
+    events->on_closed(events);
 }
 
 void link_close(struct link_session *session)
@@ -222,7 +227,7 @@ static dtf_code connect_lanes(struct link_session *session, const uint8_t token[
                                .offered_by_us = session->history != NULL,
                                .dial_ns =
                                    session->link->connect == CONNECT_CM ? CLOCK_NEVER : DIAL_PATIENCE_NS,
-                               .may_block_until = clock_now() + RESOLVE_PATIENCE_NS};
+                               .may_block_until = clock_now() + ERRAND_PATIENCE_NS};
     FOR_EACH_LANE(lane, paired)
         lane_connect(session->lanes[lane], &session->ours.rails[session->ends[lane].ours],
                      &session->theirs.rails[session->ends[lane].theirs], lane % session->ours.pair_count,

@@ -32,7 +32,7 @@ static uint64_t timeout(const dtf_peer *peer)
     return peer->side.engine->peer_timeout_ns;
 }
 
-/* For one step of a later connection. The first has all of the timeout. */
+/* For the answer to a later offer, and again for its greeting. The first has all of the timeout. */
 static uint64_t attempt_deadline(const dtf_peer *peer)
 {
     if (peer->state == PEER_OPENING)
@@ -187,7 +187,6 @@ static void promote_candidate(dtf_peer *peer)
     }
     peer->current = candidate;
     peer->candidate = NULL;
-    candidate->gives_up_at = attempt_deadline(peer);
     connection_start(candidate);
 }
 
@@ -220,11 +219,8 @@ static void judge_current(dtf_peer *peer)
     struct connection *current = peer->current;
     if (!current)
         return;
-    bool is_starting = current->state == CONNECTION_STARTING;
-    if (!connection_sound_lanes(current) || (is_starting && current->damaged))
+    if (!connection_sound_lanes(current) || (current->state == CONNECTION_STARTING && current->damaged))
         peer_reset(&peer->side, &current->fault);
-    else if (is_starting && is_due(peer, current->gives_up_at))
-        peer_reset(&peer->side, &(dtf_error){DTF_UNAVAILABLE, "it did not start the new connection"});
 }
 
 static void offer_if_needed(dtf_peer *peer)

@@ -34,8 +34,10 @@ typedef uint8_t rail_set;
 
 #define LANE_BIT(lane) ((lane_set)1 << (lane))
 #define FIRST_LANE(set) ((unsigned)__builtin_ctzll(set))
+/* NOLINTBEGIN(bugprone-macro-parentheses): `lane` is declared. */
 #define FOR_EACH_LANE(lane, set)                                                                             \
     for (lane_set rest_ = (set), lane; rest_ && (lane = FIRST_LANE(rest_), true); rest_ &= rest_ - 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A payload up to this size rides in the reply. */
 #define WIRE_SMALL_PAYLOAD 2048
