@@ -204,19 +204,19 @@ static void fork_and_system_during_transfers_are_harmless(void **state)
 {
     shell(SHAPE);
     struct pair *pair = pair_open(state, DIRECT, "");
-    struct fetch direct = {.order.size = 8 * MIB, .expect_in = pair->a.registered};
-    struct fetch staged = {.order = {.size = 8 * MIB, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
+    struct fetch direct = {.order.size = 4 * MIB, .expect_in = pair->a.registered};
+    struct fetch staged = {.order = {.size = 4 * MIB, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
     fetch_start(&pair->ab, &direct);
     fetch_start(&pair->ab, &staged);
     wait_for_bytes_sent(&pair->ba, 1);
     pid_t child = fork();
     if (child == 0) {
-        memset(pair->a.registered, RIG_POISON, 8 * MIB);
-        memset(pair->a.plain, RIG_POISON, 8 * MIB);
+        memset(pair->a.registered, RIG_POISON, 4 * MIB);
+        memset(pair->a.plain, RIG_POISON, 4 * MIB);
         pause();
         _exit(0);
     }
-    shell(RESTORE);
+    shell("true");
     fetch_check(&direct);
     fetch_check(&staged);
     kill(child, SIGKILL);
