@@ -32,7 +32,7 @@ static uint64_t timeout(const dtf_peer *peer)
     return peer->side.engine->peer_timeout_ns;
 }
 
-/* For the answer to a later offer, and again for its greeting. The first has all of the timeout. */
+/* For each of a later offer's answer, greeting and START. The first offer has all of the timeout. */
 static uint64_t attempt_deadline(const dtf_peer *peer)
 {
     if (peer->state == PEER_OPENING)
@@ -187,6 +187,7 @@ static void promote_candidate(dtf_peer *peer)
     }
     peer->current = candidate;
     peer->candidate = NULL;
+    candidate->gives_up_at = attempt_deadline(peer);
     connection_start(candidate);
 }
 
@@ -219,6 +220,10 @@ static void judge_current(dtf_peer *peer)
     struct connection *current = peer->current;
     if (!current)
         return;
+    /* With its START acknowledged, this end has nothing in flight that would show that the lane has failed.
+     */
+    if (current->state == CONNECTION_STARTING && is_due(peer, current->gives_up_at))
+        connection_break(current, current->lanes, &silent_peer);
     if (!connection_sound_lanes(current) || (current->state == CONNECTION_STARTING && current->damaged))
         peer_reset(&peer->side, &current->fault);
 }
