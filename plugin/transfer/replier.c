@@ -78,6 +78,8 @@ struct replier {
     struct request_queue direct;
     struct request_queue staged;
     bool staged_first;
+    size_t chunks;      /* Of all requests. */
+    bool suspect_wrote; /* The one chunk in flight is a suspect's. */
     bool was_suspended;
     struct request_queue spare;
     size_t spare_count;
@@ -468,6 +470,7 @@ static bool write_chunk(dtf_request *request, struct channel *channel)
     loop_note_bulk(engine->loop, write.length);
     loop_note_payload(engine->loop, false);
     request->chunks++;
+    replier->chunks++;
     use_up_grant(request, write.length);
     count_sent(request, write.length, piece && !piece->in_place,
                request->written + write.length == request->source.size);
@@ -479,8 +482,29 @@ static bool write_from(struct request_queue *queue, struct channel *channel)
     return !TAILQ_EMPTY(queue) && write_chunk(TAILQ_FIRST(queue), channel);
 }
 
+/* A write that breaks a connection sets back all that are in flight with it. So a request's last attempt is
+ * made with no other write in flight. */
+static bool is_led_by_suspect(const struct request_queue *queue)
+{
+    return !TAILQ_EMPTY(queue) && TAILQ_FIRST(queue)->setbacks == MAX_SETBACKS - 1;
+}
+
+static bool write_alone(struct replier *replier, struct request_queue *queue, struct channel *channel)
+{
+    if (replier->chunks > 0 || !write_from(queue, channel))
+        return false;
+    replier->suspect_wrote = replier->chunks > 0;
+    return true;
+}
+
 static bool write_in_turn(struct replier *replier, struct channel *channel)
 {
+    if (replier->suspect_wrote)
+        return false;
+    if (is_led_by_suspect(&replier->direct))
+        return write_alone(replier, &replier->direct, channel);
+    if (is_led_by_suspect(&replier->staged))
+        return write_alone(replier, &replier->staged, channel);
     bool wrote = write_from(replier->staged_first ? &replier->staged : &replier->direct, channel) ||
                  write_from(replier->staged_first ? &replier->direct : &replier->staged, channel);
     replier->staged_first ^= wrote;
@@ -502,6 +526,8 @@ void replier_retire(struct replier *replier, const struct chunk *chunk, bool sen
     loop_note_bulk(engine->loop, -(int64_t)chunk->length);
     if (chunk->piece)
         staging_give_back(engine->send_staging, &replier->staging, chunk->piece);
+    replier->chunks--;
+    replier->suspect_wrote = false;
     chunk->request->chunks--;
     chunk->request->interrupted |= !sent;
     finish_if_done(chunk->request);

@@ -110,7 +110,8 @@ static void a_lie_ends_the_session(void **state)
 {
     forgery = *state;
     victim = NULL;
-    sim_fabric = (struct sim_fabric){{.queue_depth = 16, .max_write = 1000}, 1, forge};
+    sim_fabric = (struct sim_fabric){
+        .traits = {.queue_depth = 16, .max_write = 1000}, .lane_count = 1, .forge = forge};
     sim_open();
     if (!victim)
         sim_fetch((struct sim_fetch){.size = forgery->size, .flags = forgery->flags});

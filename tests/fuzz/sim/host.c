@@ -54,7 +54,11 @@ static void free_buffer(struct sim_end *end, dtf_buffer *buffer)
 
 static void on_offer(void *context, dtf_bytes offer)
 {
-    require(context == &sim_ends[0]);
+    uint8_t bytes[DTF_PLUGIN_MAX_HANDSHAKE];
+    require(context == &sim_ends[0] && offer.size <= sizeof bytes);
+    offer.data = memcpy(bytes, offer.data, offer.size);
+    if (sim_fabric.forge_offer)
+        sim_fabric.forge_offer(bytes, offer.size);
     require(ops->accept(sim_ends[1].plugin, "end 0", &sim_ends[1], offer, NULL) == DTF_OK);
 }
 
@@ -82,7 +86,7 @@ static void on_peer_down(void *context, const dtf_error *error)
     struct sim_end *end = context;
     require(!end->down.code && error->code);
     end->down = *error;
-    if (!was_closed && !sim_fabric.forge)
+    if (!was_closed && !sim_fabric.forge && !sim_fabric.forge_offer)
         fuzz_fail(__FILE__, __LINE__, error->message);
 }
 
@@ -123,7 +127,8 @@ static bool is_right(const struct sim_fetch *fetch)
     case DTF_RESOURCE_EXHAUSTED:
         return fetch->flags & SIM_NO_ROOM;
     default:
-        return was_closed || sim_ends[fetch->end].connections >= MANY_CONNECTIONS;
+        return was_closed || sim_ends[fetch->end].down.code ||
+               sim_ends[fetch->end].connections >= MANY_CONNECTIONS;
     }
 }
 

@@ -133,6 +133,10 @@ static bool land(struct link_session *from, unsigned lane, const struct link_wri
 {
     struct link_session *to = from->other;
     void *place = NULL;
+    if (sim_fabric.unwritable_id && write->id == sim_fabric.unwritable_id) {
+        to->lanes[lane].has_failed = true;
+        return false;
+    }
     if (sim_fabric.traits.moves_any_memory) {
         report(to, lane);
         if (to->is_closing)

@@ -13,6 +13,10 @@ extern struct sim_fabric {
     unsigned lane_count;
     /* If set, it may change each frame as it arrives, up to WIRE_FRAME_SIZE. Returns the size. */
     size_t (*forge)(const struct link *sender, uint8_t *frame, size_t size);
+    /* If set, it may change each offer that goes through the host. */
+    void (*forge_offer)(uint8_t *offer, size_t size);
+    /* If not 0, each write for the fetch with this id breaks its lane at both ends, as a refused one does. */
+    uint64_t unwritable_id;
 } sim_fabric;
 
 /* Moves up to `most` writes and frames on these lanes of each of the link's sessions. False if none moved. */
