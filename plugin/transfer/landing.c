@@ -2,11 +2,21 @@
 
 #include "plugin/transfer/regions.h"
 
+/* Not linear, so that one chunk can't stand in for another in `edges`. */
+static uint64_t scramble(uint64_t offset)
+{
+    const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t bits = (offset + odd) * odd;
+    bits = (bits ^ bits >> 32) * odd;
+    return bits ^ bits >> 29;
+}
+
 bool landing_open(struct landing *landing, struct landing_field *field, const dtf_buffer *buffer)
 {
     *landing =
         (struct landing){.data = buffer->data,
                          .size = buffer->size,
+                         .edges = scramble(0),
                          .memory = regions_find(field->side->engine->regions, buffer, DTF_ACCESS_RECEIVE)};
     return landing->memory != NULL;
 }
@@ -26,6 +36,7 @@ void landing_rewind(struct landing *landing, struct landing_field *field)
     landing->granted = landing->landed = landing->coming = whole;
     landing->whole = landing->mark = landing->furthest = whole;
     landing->missing = 0;
+    landing->edges = scramble(whole);
 }
 
 void landing_close(struct landing *landing, struct landing_field *field)
@@ -121,9 +132,20 @@ static void close_gaps(struct landing *landing, uint64_t offset, uint64_t length
     landing->mark = landing->furthest;
 }
 
+/* Once the chunks add up to the furthest one's end, they must cover all before it. Then their inner edges
+ * cancel out. */
+static bool note_edges(struct landing *landing, uint64_t offset, uint64_t length)
+{
+    uint64_t furthest = MAX(landing->furthest, offset + length);
+    landing->edges += scramble(offset + length) - scramble(offset);
+    return landing->landed + length < furthest ||
+           (landing->landed + length == furthest && landing->edges == scramble(furthest));
+}
+
 bool landing_record(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length)
 {
     if (length == 0 || offset + length > landing->granted || length > landing->coming - landing->landed ||
+        !note_edges(landing, offset, length) ||
         (!landing->memory && !fill_piece(landing, field, offset, length)))
         return false;
     landing->landed += length;

@@ -27,6 +27,7 @@ struct landing {
     uint64_t mark;
     uint64_t missing;
     uint64_t furthest;
+    uint64_t edges; /* A checksum of where the chunks begin and end. */
 };
 
 /* Takes nothing yet. True if the buffer is registered, so that one grant can cover it. */
@@ -47,7 +48,7 @@ bool landing_grant_next(struct landing *landing, struct landing_field *field, st
 /* Where these bytes of a buffer that needs no pieces go, or NULL if they were not granted. */
 void *landing_find(const struct landing *landing, uint64_t offset, uint64_t length);
 
-/* A chunk has landed. False if it lies outside what was granted. */
+/* A chunk has landed. False if it lies outside what was granted, or if chunks turn out to overlap. */
 bool landing_record(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length);
 /* The peer has written `total` bytes, and will write no more. False if that can't be. */
 bool landing_end(struct landing *landing, uint64_t total);
