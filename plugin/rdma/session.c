@@ -153,17 +153,14 @@ static dtf_code add_lanes(struct link_session *session, unsigned our_rail, unsig
     return DTF_OK;
 }
 
-/* For the rails in use. One that has no room for them is left out. Frees the session if none is left. */
+/* For the rails in use. One that has no room for them is left out. Fails if none is left. */
 static dtf_code add_all_lanes(struct link_session *session, dtf_error *error)
 {
     dtf_code code = DTF_UNAVAILABLE;
     for (unsigned i = 0; i < session->ours.rail_count; i++)
         if (session->ours.rails[i].in_use)
             code = add_lanes(session, i, session->history ? i : session->ours.rails[i].partner, error);
-    if (session->lane_set)
-        return DTF_OK;
-    free_session(session);
-    return code;
+    return session->lane_set ? DTF_OK : code;
 }
 
 dtf_code link_offer(struct link *link, struct link_events *events, struct link_history *history,
@@ -183,8 +180,10 @@ dtf_code link_offer(struct link *link, struct link_events *events, struct link_h
             rail->cm_service = 0;
     }
     code = add_all_lanes(session, error);
-    if (code != DTF_OK)
+    if (code != DTF_OK) {
+        free_session(session);
         return code;
+    }
     endpoint_write(offer, &session->ours);
     *offered = session;
     return DTF_OK;
@@ -266,9 +265,8 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
         return code;
     }
     code = add_all_lanes(session, error);
-    if (code != DTF_OK)
-        return code;
-    code = connect_lanes(session, token, error);
+    if (code == DTF_OK)
+        code = connect_lanes(session, token, error);
     if (code != DTF_OK) {
         free_session(session);
         return code;
