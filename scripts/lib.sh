@@ -96,7 +96,8 @@ configure_build() {
     local folder=$1 generator=() output
     shift
     if [[ ! -f $folder/CMakeCache.txt ]] && have ninja; then generator=(-G Ninja); fi
-    output=$(cmake -S "$DTF_ROOT" -B "$folder" "${generator[@]}" "$@" 2>&1) || {
+    mkdir -p "$folder"
+    output=$(flock "$folder" cmake -S "$DTF_ROOT" -B "$folder" "${generator[@]}" "$@" 2>&1) || {
         echo "$output" >&2
         die "cmake could not configure $folder; if that folder is stale, remove it"
     }
@@ -107,10 +108,15 @@ build_project() {
     local output
     say "building in $1"
     configure_build "$@"
-    output=$(cmake --build "$1" --target "${BUILD_TARGET:-all}" --parallel "$(nproc)" 2>&1) || {
+    output=$(flock "$1" cmake --build "$1" --target "${BUILD_TARGET:-all}" --parallel "$(nproc)" 2>&1) || {
         echo "$output" >&2
         die "the build in $1 failed"
     }
+}
+
+# Runs a command on what time the cores have to spare, so that tests beside it keep their pace.
+in_spare_time() {
+    if chrt --idle 0 true 2>/dev/null; then chrt --idle 0 "$@"; else nice -n 19 "$@"; fi
 }
 
 # hidden_from_guest ABSOLUTE_PATH. Whether it, or a link in it, leads into /dev, of which the guest has its own.
