@@ -38,6 +38,7 @@ struct bank {
     struct ibv_srq *srq;
     struct ibv_qp *only_qp; /* Without an SRQ, the one member. */
     bool armed;
+    bool retired;
     struct slab *slabs;
     unsigned slab_count;
     unsigned spare_receives; /* Sure to be posted, and promised to no member. */
@@ -185,7 +186,7 @@ static dtf_code add_slab(struct bank *bank, dtf_error *error)
 
 static bool has_seat(const struct bank *bank)
 {
-    return bank->seat_count < bank->capacity &&
+    return !bank->retired && bank->seat_count < bank->capacity &&
            (bank->spare_receives >= bank->banks->shape.receive_count || bank->slab_count <= bank->capacity);
 }
 
@@ -264,6 +265,13 @@ void banks_leave(struct bank *bank, const struct bank_member *member, bool was_c
         free_bank(bank);
 }
 
+void banks_retire(struct banks *banks)
+{
+    struct bank *bank;
+    LIST_FOREACH(bank, &banks->list, entry)
+        bank->retired = true;
+}
+
 int bank_prime(struct bank *bank, struct ibv_qp *qp)
 {
     if (bank->srq)
@@ -290,15 +298,17 @@ static unsigned poll_bank(struct bank *bank)
                                      completion->byte_len);
         else if (seat)
             seat->member->on_send(seat->member, completion->wr_id);
-        if (receive && (bank->srq || (succeeded && bank->only_qp))) {
+        if (receive && (bank->srq || succeeded)) {
             receive->request.next = used;
             used = &receive->request;
         }
     }
     /* The credits for these receives must not be returned if they aren't there. */
-    if (count < 0 || (used && post_receives(bank, used) != 0))
+    if (count < 0 || (used && (bank->srq || bank->only_qp) && post_receives(bank, used) != 0)) {
+        bank->retired = true;
         for (unsigned i = 0; i < bank->seat_count; i++)
             bank->seats[i].member->on_error(bank->seats[i].member, IBV_WC_FATAL_ERR);
+    }
     return (unsigned)MAX(count, 0);
 }
 

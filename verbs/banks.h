@@ -44,6 +44,9 @@ dtf_code banks_join(struct banks *banks, struct bank_member *member, struct ibv_
 void bank_mute(struct bank *bank, const struct bank_member *member);
 /* Once its queue pair is destroyed. */
 void banks_leave(struct bank *bank, const struct bank_member *member, bool was_connected);
+/* The banks that exist take no more members. One whose queues have failed would otherwise be kept for ever by
+ * the queue pairs that come to replace its own. */
+void banks_retire(struct banks *banks);
 /* Posts the receives of a queue pair that has just entered INIT, unless they are shared. Returns an errno. */
 int bank_prime(struct bank *bank, struct ibv_qp *qp);
 

@@ -38,8 +38,10 @@ static void on_device_event(struct loop_watch *watch)
         loop_unwatch(rail->loop, rail->port.context->async_fd);
         loop_unwatch(rail->loop, banks_fd(rail->banks));
     }
-    if (fatal)
+    if (fatal) {
+        banks_retire(rail->banks);
         lanes_break_all(rail, fatal);
+    }
 }
 
 static void on_cm_event(struct loop_watch *watch)

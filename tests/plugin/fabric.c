@@ -1,6 +1,7 @@
 /* The RDMA plugin's choices and options, on the guest's two Soft-RoCE devices. */
 #include "plugin/rdma/endpoint.h"
 #include "tests/plugin/guest.h"
+#include "verbs/banks.h"
 
 #include <arpa/inet.h>
 #include <net/ethernet.h>
@@ -306,6 +307,37 @@ static void a_cancel_behind_a_slow_transfer_spares_the_session(void **state)
     fetch_check(&large);
 }
 
+static void a_queue_pair_does_not_join_queues_that_have_failed(void **state)
+{
+    (void)state;
+    struct port ports[PORTS_MAX];
+    unsigned count;
+    assert_int_equal(ports_open(&(struct port_wishes){NULL, -1, -1, -1, -1, NULL, 1}, ports, &count, NULL),
+                     DTF_OK);
+    struct registry registry = {.port = ports};
+    struct banks *banks;
+    assert_int_equal(banks_create(&registry, (struct banks_shape){16, 4, KIB, true}, &banks, NULL), DTF_OK);
+    struct bank_member members[3];
+    struct bank *joined[3];
+    struct ibv_qp *pairs[3];
+    for (int i = 0; i < 3; i++) {
+        if (i == 2)
+            banks_retire(banks);
+        struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC,
+                                          .cap = {.max_send_wr = 16, .max_send_sge = 1}};
+        assert_int_equal(banks_join(banks, &members[i], &wanted, &joined[i], &pairs[i], NULL), DTF_OK);
+    }
+    assert_ptr_equal(pairs[1]->recv_cq, pairs[0]->recv_cq);
+    assert_ptr_not_equal(pairs[2]->recv_cq, pairs[0]->recv_cq);
+    for (int i = 0; i < 3; i++) {
+        ibv_destroy_qp(pairs[i]);
+        banks_leave(joined[i], &members[i], false);
+    }
+    assert_int_equal(registry.bytes, 0);
+    banks_destroy(banks);
+    port_close(ports);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -313,6 +345,7 @@ int main(int argc, char **argv)
         pair_test(a_separate_control_network_connects_directly),
         pair_test(a_failed_dial_falls_back_to_the_direct_way),
         pair_test(librdmacm_can_be_insisted_on_and_wants_the_token),
+        cmocka_unit_test(a_queue_pair_does_not_join_queues_that_have_failed),
         pair_test(several_queue_pairs_share_the_payload),
         pair_test(it_works_with_the_smallest_queues_and_no_shared_receives),
         pair_test(every_override_is_taken),
