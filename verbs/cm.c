@@ -8,7 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RESOLVE_TIMEOUT_MS 1500
+#define ROUTE_TIMEOUT_MS 1500
+/* The kernel can miss a neighbour's prompt answer, and then looks again only when the time is up. */
+#define ADDRESS_TIMEOUT_MS 250
+#define ADDRESS_TRIES 6
 #define BACKLOG 1024
 /* These only travel in the connection's messages. The queue pair has its own. */
 #define RETRY_COUNT 6
@@ -100,13 +103,22 @@ int cm_fd(const struct cm *cm)
     return cm->channel->fd;
 }
 
+static bool resolve_address(const struct cm *cm, struct cm_call *call)
+{
+    union socket_address local = socket_address(cm->port, &cm->port->address, 0);
+    union socket_address remote = socket_address(cm->port, &call->address, call->service);
+    call->tries++;
+    return rdma_create_id(cm->channel, &call->id, call, RDMA_PS_TCP) == 0 &&
+           rdma_resolve_addr(call->id, &local.any, &remote.any, ADDRESS_TIMEOUT_MS) == 0;
+}
+
 dtf_code cm_dial(struct cm *cm, struct cm_call *call, const struct in6_addr *address, uint16_t service,
                  dtf_error *error)
 {
-    union socket_address local = socket_address(cm->port, &cm->port->address, 0);
-    union socket_address remote = socket_address(cm->port, address, service);
-    if (rdma_create_id(cm->channel, &call->id, call, RDMA_PS_TCP) == 0 &&
-        rdma_resolve_addr(call->id, &local.any, &remote.any, RESOLVE_TIMEOUT_MS) == 0)
+    call->address = *address;
+    call->service = service;
+    call->tries = 0;
+    if (resolve_address(cm, call))
         return DTF_OK;
     error_format(error, DTF_UNAVAILABLE, "resolve its address with librdmacm: %s", strerror(errno));
     cm_hang_up(call);
@@ -175,11 +187,16 @@ static dtf_code advance(struct cm *cm, struct cm_call *call, enum rdma_cm_event_
     parameters.private_data = call->ticket;
     parameters.private_data_len = CM_TICKET_SIZE;
     switch (type) {
+    case RDMA_CM_EVENT_ADDR_ERROR:
+        if (call->tries == ADDRESS_TRIES)
+            return error_set(error, DTF_UNAVAILABLE, "librdmacm can't resolve its address");
+        cm_hang_up(call);
+        return resolve_address(cm, call) ? DTF_OK : failed("resolve its address", error);
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (!is_on(call->id, cm->port))
             return error_set(error, DTF_UNAVAILABLE, "the route to it leaves by another device");
-        return rdma_resolve_route(call->id, RESOLVE_TIMEOUT_MS) == 0 ? DTF_OK
-                                                                     : failed("resolve the route", error);
+        return rdma_resolve_route(call->id, ROUTE_TIMEOUT_MS) == 0 ? DTF_OK
+                                                                   : failed("resolve the route", error);
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         return rdma_connect(call->id, &parameters) == 0 ? DTF_OK : failed("connect", error);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:

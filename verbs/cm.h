@@ -20,6 +20,9 @@ struct cm_call {
     uint32_t qp_number;
     uint8_t ticket[CM_TICKET_SIZE];
     struct rdma_cm_id *id;
+    struct in6_addr address;
+    uint16_t service;
+    unsigned tries;
 };
 
 /* Gives the call that was waiting for this ticket, or NULL to refuse it. */

@@ -40,6 +40,8 @@ static void exercise(struct pair *pair)
 
 static void the_port_and_gid_follow_the_nodes_own_address(void **state)
 {
+    /* The dial must be in time though it has to find its neighbour first. */
+    shell("ip neigh flush all");
     struct pair *pair = pair_open(state, "devices= rails=1", "devices= rails=1");
     assert_string_equal(pair->ab.path,
                         "rxe0 port 1, RoCE v2 GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, cm");
