@@ -181,8 +181,9 @@ static void on_frame(struct link_events *events, unsigned lane, const void *fram
     counter_add(
         &connection->side->tally.rails[channel_lane_ends(connection->channel, lane).ours].bytes_received,
         size);
+    connection->lane_alive_at[lane] = now(connection);
     if (connection->state == CONNECTION_LIVE)
-        connection->heard_at = connection->lane_alive_at[lane] = now(connection);
+        connection->heard_at = now(connection);
     side_wake(connection->side);
     while (valid && reader.left > 0 && connection->state != CONNECTION_CLOSING) {
         struct wire_record record;

@@ -188,7 +188,17 @@ static void promote_candidate(dtf_peer *peer)
     peer->current = candidate;
     peer->candidate = NULL;
     candidate->gives_up_at = attempt_deadline(peer);
+    peer->recovery.pinged_at = now(peer);
     connection_start(candidate);
+}
+
+static void ping_after(dtf_peer *peer, uint64_t since, uint64_t interval)
+{
+    if (!is_due(peer, since + interval))
+        return;
+    connection_ping(peer->current, peer->current->lanes);
+    peer->recovery.pinged_at = now(peer);
+    is_due(peer, now(peer) + interval);
 }
 
 /* A device may retry a lane for ever. With all of them silent, only the end that can offer others gains by
@@ -208,11 +218,20 @@ static void watch_lanes(dtf_peer *peer)
         if ((is_alone || peer->offered_by_us) && is_due(peer, alive_at + (PINGS_PER_TIMEOUT - 1) * interval))
             connection_break(live, LANE_BIT(lane), is_alone ? &silent_lane : &silent_peer);
     }
-    if (is_due(peer, MAX(oldest, recovery->pinged_at) + interval)) {
-        connection_ping(live, live->lanes);
-        recovery->pinged_at = now(peer);
-        is_due(peer, now(peer) + interval);
-    }
+    ping_after(peer, MAX(oldest, recovery->pinged_at), interval);
+}
+
+/* The other end may take seconds to close its old connection, and answers pings meanwhile. */
+static void await_start(dtf_peer *peer)
+{
+    struct connection *current = peer->current;
+    unsigned lane = FIRST_LANE(current->lanes);
+    if (current->lane_alive_at[lane] >= peer->recovery.pinged_at)
+        current->gives_up_at = attempt_deadline(peer);
+    if (is_due(peer, current->gives_up_at))
+        connection_break(current, current->lanes, &silent_peer);
+    else
+        ping_after(peer, peer->recovery.pinged_at, OFFER_INTERVAL_NS);
 }
 
 static void judge_current(dtf_peer *peer)
@@ -220,10 +239,8 @@ static void judge_current(dtf_peer *peer)
     struct connection *current = peer->current;
     if (!current)
         return;
-    /* With its START acknowledged, this end has nothing in flight that would show that the lane has failed.
-     */
-    if (current->state == CONNECTION_STARTING && is_due(peer, current->gives_up_at))
-        connection_break(current, current->lanes, &silent_peer);
+    if (current->state == CONNECTION_STARTING)
+        await_start(peer);
     if (!connection_sound_lanes(current) || (current->state == CONNECTION_STARTING && current->damaged))
         peer_reset(&peer->side, &current->fault);
 }
