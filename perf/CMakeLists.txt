@@ -6,3 +6,6 @@ target_link_libraries(dtf-perf PRIVATE dtf dtf_headers PkgConfig::PERF_JANSSON T
 
 add_executable(dtf-scale scale/main.c scale/member.c)
 target_link_libraries(dtf-scale PRIVATE dtf)
+
+add_executable(dtf-cost cost/main.c cost/workload.c failure.c)
+target_link_libraries(dtf-cost PRIVATE dtf PkgConfig::PERF_JANSSON Threads::Threads)
