@@ -66,6 +66,8 @@ if(NOT PKG_CONFIG_FOUND)
   dtf_missing(pkg-config pkg-config pkgconf-pkg-config)
 endif()
 
+include(HotPath)
+
 add_library(dtf_headers INTERFACE)
 target_include_directories(dtf_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 

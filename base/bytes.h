@@ -78,6 +78,14 @@ static inline void write_bytes(struct writer *writer, const void *data, size_t s
         memcpy(span, data, size);
 }
 
+/* load_* and store_* move a bare pointer, within a span whose size has been checked. */
+static inline void store_bytes(uint8_t **at, const void *data, size_t size)
+{
+    if (size > 0)
+        memcpy(*at, data, size);
+    *at += size;
+}
+
 #define BYTES_INTEGER(bits, from_wire, to_wire)                                                              \
     static inline uint##bits##_t read_u##bits(struct reader *reader)                                         \
     {                                                                                                        \
@@ -89,6 +97,18 @@ static inline void write_bytes(struct writer *writer, const void *data, size_t s
     {                                                                                                        \
         value = to_wire(value);                                                                              \
         write_bytes(writer, &value, sizeof value);                                                           \
+    }                                                                                                        \
+    static inline uint##bits##_t load_u##bits(const uint8_t **at)                                            \
+    {                                                                                                        \
+        uint##bits##_t value;                                                                                \
+        memcpy(&value, *at, sizeof value);                                                                   \
+        *at += sizeof value;                                                                                 \
+        return from_wire(value);                                                                             \
+    }                                                                                                        \
+    static inline void store_u##bits(uint8_t **at, uint##bits##_t value)                                     \
+    {                                                                                                        \
+        value = to_wire(value);                                                                              \
+        store_bytes(at, &value, sizeof value);                                                               \
     }
 
 BYTES_INTEGER(8, (uint8_t), (uint8_t))

@@ -18,6 +18,17 @@ static inline void sized_read(void *ours, size_t our_size, const void *theirs)
     memcpy(ours, theirs, their_size);
 }
 
+/* The caller's struct itself if it has all of our fields, else a copy in `ours`. */
+static inline const void *sized_view(void *ours, size_t our_size, const void *theirs)
+{
+    uint32_t their_size;
+    memcpy(&their_size, theirs, sizeof their_size);
+    if (their_size >= our_size)
+        return theirs;
+    sized_read(ours, our_size, theirs);
+    return ours;
+}
+
 /* Fills the caller's struct from ours, as far as its struct_size, which is kept. */
 static inline void sized_write(void *theirs, const void *ours, size_t our_size)
 {

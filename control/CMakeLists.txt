@@ -27,6 +27,9 @@ add_library(dtf SHARED callback.c calls.c cluster.c cluster_update.c executor.c 
 foreach(part collective coordination fallback rpc tensorflow transfer worker)
   add_subdirectory(${part})
 endforeach()
+dtf_optimise_together(dtf callback.c executor.c peers.c pool.c table.c transfer/expectations.c
+                      transfer/plugin_requests.c transfer/receive.c transfer/rendezvous.c transfer/send.c
+                      transfer/tensor.c worker/cause.c worker/device.c)
 target_link_libraries(dtf PUBLIC dtf_headers PRIVATE dtf_config dtf_arena dtf_loader dtf_rpc dtf_proto dtf_base)
 target_compile_definitions(dtf PRIVATE DTF_VERSION="${PROJECT_VERSION}")
 # gRPC keeps a pointer to our log function, so the library must never be unloaded.

@@ -58,9 +58,10 @@ struct dtf_node {
     struct pool sends, receives, tensors, plugin_requests;
     struct table peers;
     SLIST_HEAD(, peer) all_peers;
-    struct table offers;   /* Sends that wait for a request. */
-    struct table waiters;  /* Requests that wait for a send, */
-    struct table watchers; /* and by name alone, for a publication. */
+    struct peer *recent_peer; /* The last that was found by name, or NULL. */
+    struct table offers;      /* Sends that wait for a request. */
+    struct table waiters;     /* Requests that wait for a send, */
+    struct table watchers;    /* and by name alone, for a publication. */
     struct table publications;
     struct expectations *expectations;
     size_t expected_bytes; /* Set aside for receives that are under way. */

@@ -68,7 +68,8 @@ static bool is_self(const dtf_node *node, const struct peer_meaning *meaning)
     return strcmp(meaning->address.text, bound ? bound : node->self->address) == 0;
 }
 
-static dtf_code add_peer(dtf_node *node, dtf_bytes name, uint64_t hash, struct peer **added, dtf_error *error)
+OUT_OF_LINE static dtf_code add_peer(dtf_node *node, dtf_bytes name, uint64_t hash, struct peer **added,
+                                     dtf_error *error)
 {
     struct peer_meaning meaning;
     dtf_code code = resolve(node, name.data, &meaning, error);
@@ -95,7 +96,8 @@ static dtf_code add_peer(dtf_node *node, dtf_bytes name, uint64_t hash, struct p
     return DTF_OK;
 }
 
-dtf_code peers_find(dtf_node *node, const char *name, struct peer **peer, dtf_error *error)
+OUT_OF_LINE static dtf_code find_or_add(dtf_node *node, const char *name, struct peer **peer,
+                                        dtf_error *error)
 {
     dtf_bytes wanted = bytes_of(name);
     uint64_t hash = hash_bytes(0, wanted);
@@ -111,6 +113,19 @@ dtf_code peers_find(dtf_node *node, const char *name, struct peer **peer, dtf_er
     dtf_code code = add_peer(node, wanted, hash, peer, error);
     if (code == DTF_INVALID_ARGUMENT && was_task && error)
         error_format(error, code, "it has left the cluster: %s", error->message);
+    return code;
+}
+
+dtf_code peers_find(dtf_node *node, const char *name, struct peer **peer, dtf_error *error)
+{
+    struct peer *recent = node->recent_peer;
+    if (recent && !recent->outdated && strcmp(recent->name.data, name) == 0) {
+        *peer = recent;
+        return DTF_OK;
+    }
+    dtf_code code = find_or_add(node, name, peer, error);
+    if (code == DTF_OK)
+        node->recent_peer = *peer;
     return code;
 }
 

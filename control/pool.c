@@ -1,11 +1,13 @@
 #include "control/pool.h"
 
+#include "base/macros.h"
+
 #include <stdlib.h>
 
 #define FIRST_CAPACITY 64
 #define ROOM_STEP 128
 
-static bool add_item(struct pool *pool)
+OUT_OF_LINE static bool add_item(struct pool *pool)
 {
     if (pool->count == POOL_MAX_ITEMS)
         return false;
@@ -26,10 +28,8 @@ static bool add_item(struct pool *pool)
     return true;
 }
 
-bool pooled_reserve(struct pooled *item, size_t room)
+OUT_OF_LINE static bool enlarge(struct pooled *item, size_t room)
 {
-    if (room < item->room_size)
-        return true;
     size_t size = (room / ROOM_STEP + 1) * ROOM_STEP;
     void *larger = malloc(size);
     if (!larger)
@@ -38,6 +38,11 @@ bool pooled_reserve(struct pooled *item, size_t room)
     item->room = larger;
     item->room_size = size;
     return true;
+}
+
+bool pooled_reserve(struct pooled *item, size_t room)
+{
+    return room < item->room_size || enlarge(item, room);
 }
 
 void *pool_take(struct pool *pool, size_t room)

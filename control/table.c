@@ -1,5 +1,7 @@
 #include "control/table.h"
 
+#include "base/macros.h"
+
 #include <stdlib.h>
 
 #define FIRST_BUCKETS 64
@@ -32,7 +34,7 @@ static void ring_append(struct link **head, struct link *link)
 }
 
 /* Without memory the table stays as it is, which is only slower. */
-static void resize(struct table *table, size_t mask)
+OUT_OF_LINE static void resize(struct table *table, size_t mask)
 {
     struct link **buckets = calloc(mask + 1, sizeof(struct link *));
     if (!buckets)
@@ -108,19 +110,4 @@ struct link *table_any(const struct table *table, size_t *cursor)
         if (table->buckets[*cursor])
             return table->buckets[*cursor];
     return NULL;
-}
-
-uint64_t hash_bytes(uint64_t seed, dtf_bytes bytes)
-{
-    const uint8_t *at = bytes.data;
-    size_t left = bytes.size;
-    uint64_t word;
-    for (; left >= sizeof word; at += sizeof word, left -= sizeof word) {
-        memcpy(&word, at, sizeof word);
-        seed = hash_word(seed, word);
-    }
-    word = left;
-    for (size_t i = 0; i < left; i++)
-        word = word << 8 | at[i];
-    return hash_word(seed, word);
 }

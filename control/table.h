@@ -45,7 +45,24 @@ static inline uint64_t hash_word(uint64_t seed, uint64_t word)
     return mixed ^ mixed >> 32;
 }
 
-uint64_t hash_bytes(uint64_t seed, dtf_bytes bytes);
+static inline uint64_t hash_bytes(uint64_t seed, dtf_bytes bytes)
+{
+    const uint8_t *at = bytes.data;
+    uint64_t word = 0;
+    if (bytes.size < sizeof word) {
+        for (size_t i = 0; i < bytes.size; i++)
+            word = word << 8 | at[i];
+    } else {
+        /* The last word may overlap the one before it. */
+        const uint8_t *last = at + bytes.size - sizeof word;
+        for (; at < last; at += sizeof word) {
+            memcpy(&word, at, sizeof word);
+            seed = hash_word(seed, word);
+        }
+        memcpy(&word, last, sizeof word);
+    }
+    return hash_word(seed + ((uint64_t)bytes.size << 56), word);
+}
 
 static inline dtf_bytes bytes_of(const char *text)
 {

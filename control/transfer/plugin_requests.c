@@ -18,8 +18,8 @@ void plugin_requests_init(dtf_node *node)
     node->plugin_requests.item_size = sizeof(struct plugin_request);
 }
 
-static dtf_code read_full_name(struct request *request, const struct tensor_key *key, dtf_bytes *destination,
-                               dtf_error *error)
+OUT_OF_LINE static dtf_code read_full_name(struct request *request, const struct tensor_key *key,
+                                           dtf_bytes *destination, dtf_error *error)
 {
     struct rendezvous_key full = {.source = key->device, .incarnation = key->incarnation, .name = key->name};
     dtf_code code = request->bytes_only ? DTF_OK : rendezvous_key_parse(key->name, &full, error);
@@ -63,22 +63,45 @@ dtf_code request_decode(struct request *request, dtf_bytes bytes, dtf_error *err
 
 static void reply(struct request *request, const dtf_error *error)
 {
-    dtf_reply answer = {sizeof answer, error, request->metadata, request->payload};
+    struct router_request handle = CONTAINER_OF(request, struct plugin_request, request)->handle;
+    if (error) {
+        router_reply(handle, &(dtf_reply){.struct_size = sizeof(dtf_reply), .error = error});
+        return;
+    }
+    dtf_reply answer = {sizeof answer, NULL, request->metadata, request->payload};
     /* The adapter takes a buffer as a vector of bytes. */
     uint8_t vector[TENSOR_METADATA_SIZE(1)];
     if (request->from_tensorflow && request->bytes_only) {
         struct tensor_metadata fields = {DTF_UINT8, 0, 1, &(int64_t){(int64_t)request->payload.size}};
         answer.metadata = (dtf_bytes){vector, tensor_metadata_encode(&fields, vector, sizeof vector)};
     }
-    router_reply(CONTAINER_OF(request, struct plugin_request, request)->handle, &answer);
+    router_reply(handle, &answer);
 }
 
-void *plugin_request_arrived(void *context, struct route *from, struct router_request handle, dtf_bytes key)
+/* With the lock held. */
+static enum request_fate enter(dtf_node *node, struct plugin_request *arrived, struct router_request handle,
+                               dtf_bytes key, dtf_error *error)
+{
+    struct request *request = &arrived->request;
+    if (key.size > 0)
+        key.data = memcpy(arrived->pooled.room, key.data, key.size);
+    arrived->handle = handle;
+    request_reset(request);
+    request->node = node;
+    request->reply = reply;
+    request->receiver = bytes_of(handle.caller);
+    return request_decode(request, key, error) == DTF_OK ? request_enter(request, error) : REQUEST_REFUSED;
+}
+
+HOT_PATH void *plugin_request_arrived(void *context, struct route *from, struct router_request handle,
+                                      dtf_bytes key)
 {
     (void)from;
     dtf_node *node = context;
+    dtf_error error;
     pthread_mutex_lock(&node->lock);
     struct plugin_request *arrived = pool_take(&node->plugin_requests, key.size);
+    enum request_fate fate = arrived ? enter(node, arrived, handle, key, &error) : REQUEST_REFUSED;
     pthread_mutex_unlock(&node->lock);
     if (!arrived) {
         static const dtf_error full = {DTF_RESOURCE_EXHAUSTED,
@@ -86,15 +109,7 @@ void *plugin_request_arrived(void *context, struct route *from, struct router_re
         router_reply(handle, &(dtf_reply){.struct_size = sizeof(dtf_reply), .error = &full});
         return NULL;
     }
-    if (key.size > 0)
-        key.data = memcpy(arrived->pooled.room, key.data, key.size);
-    arrived->handle = handle;
-    arrived->request = (struct request){.node = node, .reply = reply, .receiver = bytes_of(handle.caller)};
-    dtf_error error;
-    if (request_decode(&arrived->request, key, &error) == DTF_OK)
-        request_submit(&arrived->request);
-    else
-        reply(&arrived->request, &error);
+    request_proceed(&arrived->request, fate, &error);
     return arrived;
 }
 
@@ -105,7 +120,7 @@ void plugin_request_cancelled(void *request_context, const dtf_error *why)
         request_cancel(&arrived->request, why);
 }
 
-void plugin_request_done(void *request_context, const dtf_error *error)
+HOT_PATH void plugin_request_done(void *request_context, const dtf_error *error)
 {
     struct plugin_request *arrived = request_context;
     if (!arrived)

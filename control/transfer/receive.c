@@ -56,8 +56,8 @@ void receives_init(dtf_node *node)
     node->receives.item_size = sizeof(struct operation);
 }
 
-static void add_context(dtf_error *error, const struct delivery *delivery, dtf_bytes name, int64_t step,
-                        const char *from)
+OUT_OF_LINE static void add_context(dtf_error *error, const struct delivery *delivery, dtf_bytes name,
+                                    int64_t step, const char *from)
 {
     if (error)
         error_format(error, error->code, "%s \"%.*s\" (step %" PRId64 ") from %s: %s",
@@ -66,7 +66,7 @@ static void add_context(dtf_error *error, const struct delivery *delivery, dtf_b
 }
 
 /* With the lock held. */
-static void explain(const struct operation *operation, const dtf_error *cause, dtf_error *error)
+OUT_OF_LINE static void explain(const struct operation *operation, const dtf_error *cause, dtf_error *error)
 {
     const struct receive *receive = &operation->receive;
     bool timed_out = cause->code == DTF_CANCELLED && receive->abandoned == DTF_DEADLINE_EXCEEDED;
@@ -227,7 +227,7 @@ static dtf_code arm_timeout(struct operation *operation, dtf_error *error)
     return DTF_OK;
 }
 
-static dtf_code start_stream(struct operation *operation, dtf_error *error)
+OUT_OF_LINE static dtf_code start_stream(struct operation *operation, dtf_error *error)
 {
     struct receive *receive = &operation->receive;
     pthread_mutex_lock(&receive->node->lock);
@@ -240,24 +240,16 @@ static dtf_code start_stream(struct operation *operation, dtf_error *error)
     return code;
 }
 
-static dtf_buffer destination(void *data, uint64_t size)
-{
-    return (dtf_buffer){.struct_size = sizeof(dtf_buffer),
-                        .access = DTF_ACCESS_RECEIVE,
-                        .fd = -1,
-                        .data = data,
-                        .size = size};
-}
-
 static dtf_code on_unexpected_reply(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size,
                                     dtf_buffer *buffer, dtf_error *error)
 {
-    *buffer = destination(NULL, size);
+    buffer_in_memory(buffer, DTF_ACCESS_RECEIVE, NULL, size);
     return receive_destination(CONTAINER_OF(fetch, struct receive, routed), metadata, size, &buffer->data,
                                error);
 }
 
-static void on_fetch_done(struct router_fetch *fetch, enum router_outcome outcome, const dtf_error *cause)
+HOT_PATH static void on_fetch_done(struct router_fetch *fetch, enum router_outcome outcome,
+                                   const dtf_error *cause)
 {
     struct receive *receive = CONTAINER_OF(fetch, struct receive, routed);
     dtf_error error;
@@ -276,7 +268,8 @@ static dtf_code start_fetch(struct operation *operation, dtf_error *error)
 {
     struct receive *receive = &operation->receive;
     dtf_fetch *fetch = &receive->routed.fetch;
-    fetch->buffer = destination(operation->delivery.buffer, operation->delivery.size);
+    buffer_in_memory(&fetch->buffer, DTF_ACCESS_RECEIVE, operation->delivery.buffer,
+                     operation->delivery.size);
     if (operation->expects) {
         const struct expectation *expected = &operation->expected;
         dtf_tensor *tensor = &operation->received->tensor;
@@ -284,7 +277,7 @@ static dtf_code start_fetch(struct operation *operation, dtf_error *error)
         if (arena_alloc_promptly(receive->node->arena, (size_t)expected->size, &tensor->data, NULL) ==
             DTF_OK) {
             fetch->metadata = (dtf_bytes){expected->metadata, expected->metadata_size};
-            fetch->buffer = destination(tensor->data, expected->size);
+            buffer_in_memory(&fetch->buffer, DTF_ACCESS_RECEIVE, tensor->data, expected->size);
         }
     }
     return router_fetch(receive->peer->route, &receive->routed, error);
@@ -296,11 +289,13 @@ static void prepare_fetch(struct operation *operation)
     struct receive *receive = &operation->receive;
     dtf_node *node = receive->node;
     receive->interrupt = interrupt_fetch;
-    receive->routed = (struct router_fetch){
-        .fetch = {.struct_size = sizeof(dtf_fetch), .key = receive->key, .deadline_ns = operation->deadline},
-        .wait_for_peer = receive->wait_for_peer,
-        .allocate = on_unexpected_reply,
-        .done = on_fetch_done};
+    router_fetch_init(&receive->routed);
+    receive->routed.fetch.key = receive->key;
+    receive->routed.fetch.metadata = (dtf_bytes){NULL, 0};
+    receive->routed.fetch.deadline_ns = operation->deadline;
+    receive->routed.wait_for_peer = receive->wait_for_peer;
+    receive->routed.allocate = on_unexpected_reply;
+    receive->routed.done = on_fetch_done;
     const struct expectation *expected =
         operation->received ? expectations_find(node->expectations, operation->expectation_hash) : NULL;
     if (expected && expected->size <= MAX_EXPECTED_BYTES - node->expected_bytes) {
@@ -324,7 +319,7 @@ void receives_fail(dtf_node *node, const struct sweep *sweep)
 }
 
 /* The router ignores the cancel of a fetch that it has not been given yet. */
-static void interrupt_again(dtf_node *node, uint64_t id)
+OUT_OF_LINE static void interrupt_again(dtf_node *node, uint64_t id)
 {
     pthread_mutex_lock(&node->lock);
     struct operation *operation = pool_find(&node->receives, id);
@@ -396,6 +391,8 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
                              .length = args->length,
                              .frame = args->frame,
                              .iteration = args->iteration,
+                             .request_id = 0,
+                             .device = {NULL, 0},
                              .name = name};
     char *room = operation->pooled.room;
     size_t key_size = tensor_key_encode(&key, room, operation->pooled.room_size);
@@ -487,36 +484,36 @@ static dtf_code redirect(const dtf_executor *executor, struct delivery *delivery
 static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, struct delivery *delivery,
                                 dtf_operation *id, dtf_error *error)
 {
-    dtf_recv_args args = {0};
-    if (theirs)
-        sized_read(&args, sizeof args, theirs);
-    if (!args.from || (!delivery->tensor_done && !delivery->buffer_done))
+    dtf_recv_args copy;
+    const dtf_recv_args *args = theirs ? sized_view(&copy, sizeof copy, theirs) : NULL;
+    if (!args || !args->from || (!delivery->tensor_done && !delivery->buffer_done))
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "receive: set the callback, and struct_size and `from` in the args");
     dtf_bytes name = {0};
-    dtf_code code = name_check(args.name, &name, error);
+    dtf_code code = name_check(args->name, &name, error);
     if (code == DTF_OK && delivery->size > 0 && !delivery->buffer)
         code = error_set(error, DTF_INVALID_ARGUMENT, "the buffer is NULL");
-    if (code == DTF_OK && args.length > UINT64_MAX - args.offset)
+    if (code == DTF_OK && args->length > UINT64_MAX - args->offset)
         code = error_set(error, DTF_OUT_OF_RANGE, "the range's end overflows");
-    if (code == DTF_OK && args.executor)
-        code = redirect(args.executor, delivery, error);
-    if (code == DTF_OK && (code = start(node, &args, name, delivery, id, error)) != DTF_OK && args.executor)
+    if (code == DTF_OK && args->executor)
+        code = redirect(args->executor, delivery, error);
+    if (code == DTF_OK && (code = start(node, args, name, delivery, id, error)) != DTF_OK && args->executor)
         free(delivery->context);
     if (code != DTF_OK)
-        add_context(error, delivery, name, args.step, args.from);
+        add_context(error, delivery, name, args->step, args->from);
     return code;
 }
 
-dtf_code dtf_recv_tensor_async(dtf_node *node, const dtf_recv_args *args, dtf_tensor_fn done, void *context,
-                               dtf_operation *operation, dtf_error *error)
+HOT_PATH dtf_code dtf_recv_tensor_async(dtf_node *node, const dtf_recv_args *args, dtf_tensor_fn done,
+                                        void *context, dtf_operation *operation, dtf_error *error)
 {
     struct delivery delivery = {.tensor_done = done, .context = context};
     return check_and_start(node, args, &delivery, operation, error);
 }
 
-dtf_code dtf_recv_buf_async(dtf_node *node, const dtf_recv_args *args, void *buffer, size_t size,
-                            dtf_done_fn done, void *context, dtf_operation *operation, dtf_error *error)
+HOT_PATH dtf_code dtf_recv_buf_async(dtf_node *node, const dtf_recv_args *args, void *buffer, size_t size,
+                                     dtf_done_fn done, void *context, dtf_operation *operation,
+                                     dtf_error *error)
 {
     struct delivery delivery = {.buffer_done = done, .context = context, .buffer = buffer, .size = size};
     return check_and_start(node, args, &delivery, operation, error);

@@ -153,24 +153,34 @@ static dtf_code start_waiting(struct request *request, dtf_error *error)
     return DTF_OK;
 }
 
+enum request_fate request_enter(struct request *request, dtf_error *error)
+{
+    request->by_name.hash = name_hash(request->node, request->name);
+    request->by_key.hash =
+        key_hash(request->by_name.hash, request->step, request->frame, request->iteration, request->receiver);
+    if (admit(request, error) != DTF_OK)
+        return REQUEST_REFUSED;
+    if (find_tensor(request))
+        return REQUEST_MATCHED;
+    return start_waiting(request, error) == DTF_OK ? REQUEST_WAITS : REQUEST_REFUSED;
+}
+
+void request_proceed(struct request *request, enum request_fate fate, const dtf_error *error)
+{
+    if (fate == REQUEST_MATCHED)
+        rendezvous_answer(request);
+    else if (fate == REQUEST_REFUSED)
+        request->reply(request, error);
+}
+
 void request_submit(struct request *request)
 {
     dtf_node *node = request->node;
-    request->by_name.hash = name_hash(node, request->name);
-    request->by_key.hash =
-        key_hash(request->by_name.hash, request->step, request->frame, request->iteration, request->receiver);
-
     dtf_error error;
     pthread_mutex_lock(&node->lock);
-    dtf_code code = admit(request, &error);
-    bool found = code == DTF_OK && find_tensor(request);
-    if (code == DTF_OK && !found)
-        code = start_waiting(request, &error);
+    enum request_fate fate = request_enter(request, &error);
     pthread_mutex_unlock(&node->lock);
-    if (found)
-        rendezvous_answer(request);
-    else if (code != DTF_OK)
-        request->reply(request, &error);
+    request_proceed(request, fate, &error);
 }
 
 bool request_withdraw(struct request *request)
@@ -264,7 +274,7 @@ struct request *rendezvous_publish(dtf_node *node, struct publication *publicati
     return ready;
 }
 
-static void return_offer(dtf_node *node, struct offer *offer)
+OUT_OF_LINE static void return_offer(dtf_node *node, struct offer *offer)
 {
     pthread_mutex_lock(&node->lock);
     bool wanted = !offer->revoked && node->state != NODE_STOPPED;

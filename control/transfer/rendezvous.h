@@ -10,6 +10,18 @@
 /* Each may hold a gRPC call, and some calls must be left for heartbeats and for the abort that ends them. */
 #define MAX_WAITING_REQUESTS 250000
 
+/* Writes in place: an initialiser would be cleared on the stack and then copied, for each tensor. */
+static inline void buffer_in_memory(dtf_buffer *buffer, dtf_access access, void *data, uint64_t size)
+{
+    buffer->struct_size = sizeof *buffer;
+    buffer->kind = DTF_MEMORY_HOST;
+    buffer->access = access;
+    buffer->fd = -1;
+    buffer->offset = buffer->reserved[0] = buffer->reserved[1] = 0;
+    buffer->data = data;
+    buffer->size = size;
+}
+
 /* A tensor that can be asked for. */
 struct source {
     dtf_bytes name;
@@ -70,6 +82,25 @@ struct request {
 
 /* May reply before it returns. */
 void request_submit(struct request *request);
+
+enum request_fate {
+    REQUEST_WAITS,
+    REQUEST_MATCHED,
+    REQUEST_REFUSED
+};
+
+/* The two halves of request_submit, for an origin that holds the lock anyway. It unlocks between them. */
+enum request_fate request_enter(struct request *request, dtf_error *error);
+void request_proceed(struct request *request, enum request_fate fate, const dtf_error *error);
+
+/* Cheaper than zeroing, for an origin that goes on to fill all of the first part. */
+static inline void request_reset(struct request *request)
+{
+    request->offer = NULL;
+    request->publication = NULL;
+    request->next_ready = NULL;
+    request->waiting = false;
+}
 
 /* Makes a request that still waits reply with `why`. */
 void request_cancel(struct request *request, const dtf_error *why);

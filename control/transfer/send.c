@@ -36,7 +36,7 @@ void sends_init(dtf_node *node)
     node->sends.item_size = sizeof(struct send);
 }
 
-static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const char *to)
+OUT_OF_LINE static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const char *to)
 {
     if (error)
         error_format(error, error->code, "send \"%.*s\" (step %" PRId64 ") to %s: %s", NAME_ARGS(name), step,
@@ -44,7 +44,7 @@ static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const ch
 }
 
 /* With the lock held. `cause` is NULL or DTF_CANCELLED for a tensor that was not taken. */
-static void explain(const struct send *send, const dtf_error *cause, dtf_error *error)
+OUT_OF_LINE static void explain(const struct send *send, const dtf_error *cause, dtf_error *error)
 {
     if (send->swept)
         cause_explain(send->swept, error);
@@ -78,7 +78,7 @@ static void complete(struct send *send, bool taken, const dtf_error *cause)
     done(context, taken ? NULL : &error);
 }
 
-static void on_offer_ended(struct offer *offer, const dtf_error *error)
+HOT_PATH static void on_offer_ended(struct offer *offer, const dtf_error *error)
 {
     complete(CONTAINER_OF(offer, struct send, offer), !error, error);
 }
@@ -165,17 +165,18 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
     }
     dtf_bytes metadata = tensor_describe(tensor, send->pooled.room);
     name.data = memcpy((char *)send->pooled.room + metadata.size, name.data, name.size);
-    dtf_buffer buffer = {.struct_size = sizeof buffer,
-                         .access = DTF_ACCESS_SEND,
-                         .fd = -1,
-                         .data = tensor->data,
-                         .size = tensor->size};
-    send->offer = (struct offer){.source = {name, metadata, buffer, NULL},
-                                 .step = args->step,
-                                 .frame = args->frame,
-                                 .iteration = args->iteration,
-                                 .to = peer->task,
-                                 .ended = on_offer_ended};
+    /* Field by field, since an initialiser would clear the whole offer first. */
+    struct offer *offer = &send->offer;
+    offer->source.name = name;
+    offer->source.metadata = metadata;
+    buffer_in_memory(&offer->source.buffer, DTF_ACCESS_SEND, tensor->data, tensor->size);
+    offer->source.file = NULL;
+    offer->step = args->step;
+    offer->frame = args->frame;
+    offer->iteration = args->iteration;
+    offer->to = peer->task;
+    offer->waiting = offer->revoked = false;
+    offer->ended = on_offer_ended;
     send->node = node;
     send->timeout_ms = args->timeout_ms;
     send->timed_out = false;
@@ -184,28 +185,28 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
     return DTF_OK;
 }
 
-dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args, const dtf_tensor *their_tensor,
-                        dtf_done_fn done, void *context, dtf_operation *operation, dtf_error *error)
+HOT_PATH dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args,
+                                 const dtf_tensor *their_tensor, dtf_done_fn done, void *context,
+                                 dtf_operation *operation, dtf_error *error)
 {
-    dtf_send_args args = {0};
-    if (their_args)
-        sized_read(&args, sizeof args, their_args);
-    if (!args.to || !done)
+    dtf_send_args copy;
+    const dtf_send_args *args = their_args ? sized_view(&copy, sizeof copy, their_args) : NULL;
+    if (!args || !args->to || !done)
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "send: set the callback, and struct_size and `to` in the args");
     dtf_bytes name = {0};
     dtf_tensor tensor;
-    dtf_code code = name_check(args.name, &name, error);
+    dtf_code code = name_check(args->name, &name, error);
     if (code == DTF_OK)
         code = tensor_check(their_tensor, true, &tensor, error);
     if (code == DTF_OK)
-        code = hop_redirect(args.executor, &done, &context, error);
+        code = hop_redirect(args->executor, &done, &context, error);
 
     struct request *ready = NULL;
     if (code == DTF_OK) {
         struct send *send;
         pthread_mutex_lock(&node->lock);
-        code = create_send(node, &args, name, &tensor, &send, error);
+        code = create_send(node, args, name, &tensor, &send, error);
         if (code == DTF_OK) {
             send->done = done;
             send->context = context;
@@ -214,11 +215,11 @@ dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args, const d
             ready = rendezvous_offer(node, &send->offer);
         }
         pthread_mutex_unlock(&node->lock);
-        if (code != DTF_OK && args.executor)
+        if (code != DTF_OK && args->executor)
             free(context);
     }
     if (code != DTF_OK)
-        add_context(error, name, args.step, args.to);
+        add_context(error, name, args->step, args->to);
     rendezvous_answer(ready);
     return code;
 }

@@ -90,9 +90,7 @@ void device_describe(const dtf_node *node, char name[DEVICE_NAME_SIZE],
 
 dtf_code device_check_name(const dtf_node *node, dtf_bytes device, dtf_error *error)
 {
-    char own[DEVICE_NAME_SIZE] = "no device";
-    if (node->self)
-        device_name(node, own);
+    const char *own = node->self ? node->worker->device : "no device";
     if (!node->self || !bytes_equal(device, bytes_of(own)))
         return error_set(error, DTF_INVALID_ARGUMENT, "unknown device \"%.*s\"; this node has %s",
                          NAME_ARGS(device), own);

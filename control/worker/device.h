@@ -2,10 +2,8 @@
 #ifndef DTF_CONTROL_WORKER_DEVICE_H
 #define DTF_CONTROL_WORKER_DEVICE_H
 
-#include "control/node.h"
+#include "control/worker/worker.h"
 #include "worker.pb-c.h"
-
-#define DEVICE_NAME_SIZE (CONFIG_TASK_SIZE + sizeof "/job:/replica:0/task:/device:CPU:0")
 
 /* The parts point into the key. */
 struct rendezvous_key {

@@ -87,6 +87,8 @@ static dtf_code create(dtf_node *node, dtf_error *error)
     struct worker *worker = node->worker = calloc(1, sizeof *worker);
     if (!worker || !table_init(&worker->steps) || !table_init(&worker->sessions))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    if (node->self)
+        device_name(node, worker->device);
     TAILQ_INIT(&worker->aborted);
     TAILQ_INIT(&worker->unanswered);
     return DTF_OK;

@@ -27,6 +27,9 @@ struct __attribute__((may_alias)) fetch_state {
 _Static_assert(sizeof(struct fetch_state) <= sizeof((struct router_fetch){0}.router_state),
                "the state must fit the room that the host gives it");
 
+_Static_assert(offsetof(struct fetch_state, phase) == 0 && PHASE_OVER == 0,
+               "router_fetch_init leaves nothing to cancel");
+
 static struct fetch_state *state_of(struct router_fetch *fetch)
 {
     return (struct fetch_state *)fetch->router_state;

@@ -113,6 +113,13 @@ struct router_fetch {
     uint64_t router_state[12];
 };
 
+/* Cheaper than zeroing the struct, for a host that goes on to set every field that is its own. */
+static inline void router_fetch_init(struct router_fetch *fetch)
+{
+    fetch->fetch.struct_size = sizeof fetch->fetch;
+    fetch->router_state[0] = 0;
+}
+
 /* Makes the handshake first where there is no session. If this returns DTF_OK, `done` runs exactly once. */
 dtf_code router_fetch(struct route *route, struct router_fetch *fetch, dtf_error *error);
 

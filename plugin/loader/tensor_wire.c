@@ -19,49 +19,63 @@ enum {
     HAS_ALL = 31
 };
 
-static unsigned fields_present(const struct tensor_key *key)
+static inline unsigned fields_present(const struct tensor_key *key)
 {
     return (key->request_id ? HAS_REQUEST_ID : 0) | (key->incarnation ? HAS_INCARNATION : 0) |
            (key->offset || key->length ? HAS_RANGE : 0) | (key->device.size ? HAS_DEVICE : 0) |
            (key->frame || key->iteration ? HAS_FRAME : 0);
 }
 
+/* Without the bytes of the device and the name. */
+static inline size_t fixed_size(unsigned present)
+{
+    if (!present)
+        return KEY_HEADER_SIZE;
+    return KEY_HEADER_SIZE + (present & HAS_REQUEST_ID ? 8 : 0) + (present & HAS_INCARNATION ? 8 : 0) +
+           (present & HAS_RANGE ? 16 : 0) + (present & HAS_FRAME ? 16 : 0) + (present & HAS_DEVICE ? 2 : 0);
+}
+
 size_t tensor_key_size(const struct tensor_key *key)
 {
-    unsigned present = fields_present(key);
-    return KEY_HEADER_SIZE + (present & HAS_REQUEST_ID ? 8 : 0) + (present & HAS_INCARNATION ? 8 : 0) +
-           (present & HAS_RANGE ? 16 : 0) + (present & HAS_FRAME ? 16 : 0) +
-           (present & HAS_DEVICE ? 2 + key->device.size : 0) + key->name.size;
+    return fixed_size(fields_present(key)) + key->device.size + key->name.size;
+}
+
+static void store_optional_fields(uint8_t **at, unsigned present, const struct tensor_key *key)
+{
+    if (present & HAS_REQUEST_ID)
+        store_u64(at, (uint64_t)key->request_id);
+    if (present & HAS_INCARNATION)
+        store_u64(at, key->incarnation);
+    if (present & HAS_RANGE) {
+        store_u64(at, key->offset);
+        store_u64(at, key->length);
+    }
+    if (present & HAS_FRAME) {
+        store_u64(at, key->frame);
+        store_u64(at, (uint64_t)key->iteration);
+    }
+    if (present & HAS_DEVICE) {
+        store_u16(at, (uint16_t)key->device.size);
+        store_bytes(at, key->device.data, key->device.size);
+    }
 }
 
 size_t tensor_key_encode(const struct tensor_key *key, void *data, size_t capacity)
 {
-    capacity = MIN(capacity, DTF_PLUGIN_MAX_KEY);
-    struct writer writer = writer_of(data, capacity);
     unsigned present = fields_present(key);
-    write_u8(&writer, TENSOR_WIRE_VERSION);
-    write_u8(&writer, (uint8_t)key->kind);
-    write_u8(&writer, (uint8_t)key->flags);
-    write_u8(&writer, (uint8_t)present);
-    write_u64(&writer, (uint64_t)key->step);
-    if (present & HAS_REQUEST_ID)
-        write_u64(&writer, (uint64_t)key->request_id);
-    if (present & HAS_INCARNATION)
-        write_u64(&writer, key->incarnation);
-    if (present & HAS_RANGE) {
-        write_u64(&writer, key->offset);
-        write_u64(&writer, key->length);
-    }
-    if (present & HAS_FRAME) {
-        write_u64(&writer, key->frame);
-        write_u64(&writer, (uint64_t)key->iteration);
-    }
-    if (present & HAS_DEVICE) {
-        write_u16(&writer, (uint16_t)key->device.size);
-        write_bytes(&writer, key->device.data, key->device.size);
-    }
-    write_bytes(&writer, key->name.data, key->name.size);
-    return writer.failed ? 0 : capacity - writer.left;
+    size_t size = fixed_size(present) + key->device.size + key->name.size;
+    if (size > MIN(capacity, DTF_PLUGIN_MAX_KEY))
+        return 0;
+    uint8_t *at = data;
+    store_u8(&at, TENSOR_WIRE_VERSION);
+    store_u8(&at, (uint8_t)key->kind);
+    store_u8(&at, (uint8_t)key->flags);
+    store_u8(&at, (uint8_t)present);
+    store_u64(&at, (uint64_t)key->step);
+    if (present)
+        store_optional_fields(&at, present, key);
+    store_bytes(&at, key->name.data, key->name.size);
+    return size;
 }
 
 static dtf_code other_version(dtf_error *error, dtf_code code, const char *what, unsigned version)
@@ -72,66 +86,80 @@ static dtf_code other_version(dtf_error *error, dtf_code code, const char *what,
                      what, version, TENSOR_WIRE_VERSION);
 }
 
-dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *error)
+static void read_optional_fields(struct reader *reader, unsigned present, struct tensor_key *key)
 {
-    struct reader reader = reader_of(bytes.data, bytes.size);
-    unsigned version = read_u8(&reader);
-    if (!reader.failed && version != TENSOR_WIRE_VERSION)
-        return other_version(error, DTF_INVALID_ARGUMENT, "key", version);
-
-    unsigned kind = read_u8(&reader);
-    *key = (struct tensor_key){.kind = (enum tensor_key_kind)kind, .flags = read_u8(&reader)};
-    unsigned present = read_u8(&reader);
-    key->step = (int64_t)read_u64(&reader);
     if (present & HAS_REQUEST_ID)
-        key->request_id = (int64_t)read_u64(&reader);
+        key->request_id = (int64_t)read_u64(reader);
     if (present & HAS_INCARNATION)
-        key->incarnation = read_u64(&reader);
+        key->incarnation = read_u64(reader);
     if (present & HAS_RANGE) {
-        key->offset = read_u64(&reader);
-        key->length = read_u64(&reader);
+        key->offset = read_u64(reader);
+        key->length = read_u64(reader);
     }
     if (present & HAS_FRAME) {
-        key->frame = read_u64(&reader);
-        key->iteration = (int64_t)read_u64(&reader);
+        key->frame = read_u64(reader);
+        key->iteration = (int64_t)read_u64(reader);
     }
     if (present & HAS_DEVICE) {
-        key->device.size = read_u16(&reader);
-        key->device.data = read_span(&reader, key->device.size);
+        key->device.size = read_u16(reader);
+        key->device.data = read_span(reader, key->device.size);
     }
-    key->name.size = reader.left;
-    key->name.data = read_span(&reader, reader.left);
+}
 
-    const char *fault = NULL;
-    if (reader.failed)
-        fault = "it is cut short";
-    else if (bytes.size > DTF_PLUGIN_MAX_KEY)
-        fault = "it is too long";
-    else if (kind != TENSOR_KEY_RECV_TENSOR && kind != TENSOR_KEY_RECV_BUF)
-        fault = "its kind is unknown";
-    else if ((key->flags & ~(unsigned)KEY_FLAGS) || (present & ~(unsigned)HAS_ALL))
-        fault = "it has an unknown flag";
-    else if (key->length > UINT64_MAX - key->offset)
-        fault = "its byte range overflows";
-    if (fault)
-        return error_set(error, DTF_INVALID_ARGUMENT, "read a tensor's key of %zu bytes: %s", bytes.size,
-                         fault);
+static dtf_code bad_key(dtf_error *error, size_t size, const char *fault)
+{
+    return error_set(error, DTF_INVALID_ARGUMENT, "read a tensor's key of %zu bytes: %s", size, fault);
+}
+
+dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *error)
+{
+    const uint8_t *at = bytes.data;
+    unsigned version = bytes.size > 0 ? load_u8(&at) : TENSOR_WIRE_VERSION;
+    if (version != TENSOR_WIRE_VERSION)
+        return other_version(error, DTF_INVALID_ARGUMENT, "key", version);
+    if (bytes.size < KEY_HEADER_SIZE)
+        return bad_key(error, bytes.size, "it is cut short");
+
+    unsigned kind = load_u8(&at);
+    key->kind = (enum tensor_key_kind)kind;
+    key->flags = load_u8(&at);
+    unsigned present = load_u8(&at);
+    key->step = (int64_t)load_u64(&at);
+    key->request_id = key->iteration = 0;
+    key->incarnation = key->offset = key->length = key->frame = 0;
+    key->device = (dtf_bytes){NULL, 0};
+    struct reader rest = reader_of(at, bytes.size - KEY_HEADER_SIZE);
+    if (present)
+        read_optional_fields(&rest, present, key);
+    key->name = (dtf_bytes){rest.at, rest.left};
+
+    if (rest.failed)
+        return bad_key(error, bytes.size, "it is cut short");
+    if (bytes.size > DTF_PLUGIN_MAX_KEY)
+        return bad_key(error, bytes.size, "it is too long");
+    if (kind != TENSOR_KEY_RECV_TENSOR && kind != TENSOR_KEY_RECV_BUF)
+        return bad_key(error, bytes.size, "its kind is unknown");
+    if ((key->flags & ~(unsigned)KEY_FLAGS) || (present & ~(unsigned)HAS_ALL))
+        return bad_key(error, bytes.size, "it has an unknown flag");
+    if (key->length > UINT64_MAX - key->offset)
+        return bad_key(error, bytes.size, "its byte range overflows");
     return DTF_OK;
 }
 
 size_t tensor_metadata_encode(const struct tensor_metadata *metadata, void *data, size_t capacity)
 {
-    if (metadata->rank > DTF_MAX_RANK)
+    uint32_t rank = metadata->rank;
+    if (rank > DTF_MAX_RANK || TENSOR_METADATA_SIZE(rank) > capacity)
         return 0;
-    struct writer writer = writer_of(data, capacity);
-    write_u8(&writer, TENSOR_WIRE_VERSION);
-    write_u8(&writer, (uint8_t)metadata->flags);
-    write_u8(&writer, (uint8_t)metadata->rank);
-    write_u8(&writer, 0);
-    write_u32(&writer, metadata->dtype);
-    for (uint32_t i = 0; i < metadata->rank; i++)
-        write_u64(&writer, (uint64_t)metadata->dims[i]);
-    return writer.failed ? 0 : capacity - writer.left;
+    uint8_t *at = data;
+    store_u8(&at, TENSOR_WIRE_VERSION);
+    store_u8(&at, (uint8_t)metadata->flags);
+    store_u8(&at, (uint8_t)rank);
+    store_u8(&at, 0);
+    store_u32(&at, metadata->dtype);
+    for (uint32_t i = 0; i < rank; i++)
+        store_u64(&at, (uint64_t)metadata->dims[i]);
+    return TENSOR_METADATA_SIZE(rank);
 }
 
 static bool read_dims(struct reader *reader, uint32_t rank, int64_t *dims)

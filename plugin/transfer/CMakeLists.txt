@@ -5,6 +5,8 @@ target_link_libraries(dtf_wire PUBLIC dtf_base)
 add_library(dtf_transfer OBJECT buffers.c channel.c connection.c engine.c fetcher.c landing.c loop.c peer.c
                                 peer_frames.c peer_recovery.c peer_setup.c regions.c replier.c staging.c)
 target_link_libraries(dtf_transfer PUBLIC dtf_wire)
+dtf_optimise_together(dtf_transfer buffers.c channel.c connection.c fetcher.c landing.c loop.c peer.c peer_frames.c
+                      replier.c)
 
 # dtf_add_plugin(TARGET SOURCES...) links the protocol with the sources of one link.
 function(dtf_add_plugin target)

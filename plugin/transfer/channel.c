@@ -128,25 +128,33 @@ static bool make_room(struct channel *channel, unsigned index, size_t size, enum
     return lane->open || can_open(channel, index, urgency);
 }
 
-static void put(struct lane *lane, const struct wire_record *record)
+static struct writer *records_of(struct lane *lane)
 {
     if (!lane->open)
         open_frame(lane);
-    wire_write_record(&lane->records, record);
+    return &lane->records;
+}
+
+OUT_OF_LINE static struct writer *room_on(struct channel *channel, unsigned index, size_t size,
+                                          enum urgency urgency)
+{
+    return make_room(channel, index, size, urgency) ? records_of(&channel->lanes[index]) : NULL;
 }
 
 bool channel_put_on(struct channel *channel, unsigned index, const struct wire_record *record,
                     enum urgency urgency)
 {
-    if (!make_room(channel, index, wire_record_size(record), urgency))
-        return false;
-    put(&channel->lanes[index], record);
-    return true;
+    struct writer *records = room_on(channel, index, wire_record_size(record), urgency);
+    if (records)
+        wire_write_record(records, record);
+    return records != NULL;
 }
 
-bool channel_put(struct channel *channel, const struct wire_record *record, enum urgency urgency)
+struct writer *channel_room(struct channel *channel, size_t size, enum urgency urgency)
 {
-    return channel_put_on(channel, channel->main_lane, record, urgency);
+    struct lane *lane = &channel->lanes[channel->main_lane];
+    return lane->open && lane->records.left >= size ? &lane->records
+                                                    : room_on(channel, channel->main_lane, size, urgency);
 }
 
 bool channel_ready(struct channel *channel, enum wire_type type)
@@ -211,8 +219,10 @@ void channel_write(struct channel *channel, unsigned index, const struct link_wr
                    struct chunk chunk)
 {
     struct lane *lane = &channel->lanes[index];
-    put(lane, &(struct wire_record){
-                  .type = WIRE_LANDED, .id = write->id, .offset = write->offset, .length = write->length});
+    wire_write_record(records_of(lane), &(struct wire_record){.type = WIRE_LANDED,
+                                                              .id = write->id,
+                                                              .offset = write->offset,
+                                                              .length = write->length});
     lane->batch[lane->batch_count++] = *write;
     lane->batch_bytes += write->length;
     lane->chunks[(lane->oldest_chunk + lane->chunk_count++) % channel->queue_depth] = chunk;

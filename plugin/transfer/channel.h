@@ -6,6 +6,7 @@
 #include "base/macros.h"
 #include "plugin/transfer/credits.h"
 #include "plugin/transfer/link.h"
+#include "plugin/transfer/records.h"
 #include "plugin/transfer/tally.h"
 
 /* The most that one write carries, so the most that a fetch moves in its turn. */
@@ -51,8 +52,18 @@ void channel_drop(struct channel *channel, lane_set lanes);
 /* Adds a record to the lane's next frame. False if the lane can't take it now. */
 bool channel_put_on(struct channel *channel, unsigned lane, const struct wire_record *record,
                     enum urgency urgency);
-/* The same on the main lane, which the next four are about too. */
-bool channel_put(struct channel *channel, const struct wire_record *record, enum urgency urgency);
+/* Where a record of this size goes on the main lane, which the next five are about too, or NULL. */
+struct writer *channel_room(struct channel *channel, size_t size, enum urgency urgency);
+
+ALWAYS_INLINE bool channel_put(struct channel *channel, const struct wire_record *record,
+                               enum urgency urgency)
+{
+    struct writer *records = channel_room(channel, wire_record_size(record), urgency);
+    if (records)
+        wire_write_record(records, record);
+    return records != NULL;
+}
+
 /* Whether it is sure to take a record of this type, without bytes, as data now. */
 bool channel_ready(struct channel *channel, enum wire_type type);
 /* Whether a record would ride in a frame that is going anyway. */

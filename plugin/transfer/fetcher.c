@@ -101,7 +101,7 @@ static void complete(struct fetch *fetch, const dtf_error *error)
     engine->host.on_fetch_done(context, error);
 }
 
-static void complete_abandoned(struct fetch *fetch)
+OUT_OF_LINE static void complete_abandoned(struct fetch *fetch)
 {
     dtf_error error;
     error_format(&error, fetch->failure, "%s", fetch->message ? fetch->message : "the fetch failed");
@@ -134,7 +134,7 @@ static void give_up_on_connection(struct fetch *fetch)
 }
 
 /* Fails a fetch that is under way: at once if no write can land, else once the peer has stopped. */
-static void abandon(struct fetch *fetch, const dtf_error *error)
+OUT_OF_LINE static void abandon(struct fetch *fetch, const dtf_error *error)
 {
     struct fetcher *fetcher = fetch->fetcher;
     dtf_plugin *engine = fetcher->side->engine;
@@ -154,7 +154,7 @@ static void abandon(struct fetch *fetch, const dtf_error *error)
         give_up_on_connection(fetch);
 }
 
-static void abandon_because(struct fetch *fetch, dtf_code code, const char *cause)
+OUT_OF_LINE static void abandon_because(struct fetch *fetch, dtf_code code, const char *cause)
 {
     dtf_error error;
     error_format(&error, code, "fetch from %s: %s", fetch->fetcher->side->name, cause);
@@ -201,7 +201,7 @@ static void run_cancel(struct loop_command *command)
     heed_cancel(fetch);
 }
 
-static void run_start(struct loop_command *command)
+HOT_PATH static void run_start(struct loop_command *command)
 {
     struct fetch *fetch = CONTAINER_OF(command, struct fetch, start);
     struct fetcher *fetcher = fetch->fetcher;
@@ -222,14 +222,14 @@ static void run_start(struct loop_command *command)
 dtf_code fetcher_fetch(struct fetcher *fetcher, const dtf_fetch *given, uint64_t *id, dtf_error *error)
 {
     const char *name = fetcher->side->name;
-    dtf_fetch args;
-    sized_read(&args, sizeof args, given);
-    if (args.key.size > DTF_PLUGIN_MAX_KEY || args.metadata.size > DTF_PLUGIN_MAX_METADATA)
+    dtf_fetch copy;
+    const dtf_fetch *args = sized_view(&copy, sizeof copy, given);
+    if (args->key.size > DTF_PLUGIN_MAX_KEY || args->metadata.size > DTF_PLUGIN_MAX_METADATA)
         return error_set(
             error, DTF_INVALID_ARGUMENT,
             "fetch from %s: the key has %zu bytes and the metadata %zu; the limits are %d and %d", name,
-            args.key.size, args.metadata.size, DTF_PLUGIN_MAX_KEY, DTF_PLUGIN_MAX_METADATA);
-    dtf_code code = args.buffer.data ? buffer_check(&args.buffer, DTF_ACCESS_RECEIVE, error) : DTF_OK;
+            args->key.size, args->metadata.size, DTF_PLUGIN_MAX_KEY, DTF_PLUGIN_MAX_METADATA);
+    dtf_code code = args->buffer.data ? buffer_check(&args->buffer, DTF_ACCESS_RECEIVE, error) : DTF_OK;
     if (code != DTF_OK)
         return code;
     struct fetch *fetch = (struct fetch *)slots_take(&fetcher->slots);
@@ -242,7 +242,7 @@ dtf_code fetcher_fetch(struct fetcher *fetcher, const dtf_fetch *given, uint64_t
         fetch->cancel.run = run_cancel;
         fetch->timer.fire = on_timer;
     }
-    fetch->args = args;
+    fetch->args = *args;
     *id = atomic_load_explicit(&fetch->slot.id, memory_order_relaxed);
     loop_submit(fetcher->side->engine->loop, &fetch->start);
     return DTF_OK;
@@ -315,7 +315,7 @@ static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
     return true;
 }
 
-static bool receive_landed(struct fetch *fetch, const struct wire_record *record)
+OUT_OF_LINE static bool receive_landed(struct fetch *fetch, const struct wire_record *record)
 {
     struct fetcher *fetcher = fetch->fetcher;
     if (!landing_record(&fetch->landing, &fetcher->field, record->offset, record->length))
@@ -330,7 +330,7 @@ static bool receive_landed(struct fetch *fetch, const struct wire_record *record
     return true;
 }
 
-static bool receive_ended(struct fetch *fetch, const struct wire_record *record)
+OUT_OF_LINE static bool receive_ended(struct fetch *fetch, const struct wire_record *record)
 {
     if (!landing_end(&fetch->landing, record->length))
         return false;
@@ -357,7 +357,7 @@ void *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset
     return fetch ? landing_find(&fetch->landing, offset, length) : NULL;
 }
 
-bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record)
+HOT_PATH bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record)
 {
     struct fetch *fetch = find_fetch(fetcher, record->id);
     struct loop *loop = fetcher->side->engine->loop;
@@ -380,16 +380,19 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
 {
     struct fetcher *fetcher = fetch->fetcher;
     const dtf_buffer *buffer = &fetch->args.buffer;
-    struct wire_record record = {.type = WIRE_REQUEST, .id = fetch->id, .key = fetch->args.key};
-    if (buffer->data) {
-        record.flags = WIRE_EXPECTED;
-        record.length = buffer->size;
-        record.metadata = fetch->args.metadata;
-    }
+    /* Field by field, since an initialiser would clear the whole record first. */
+    struct wire_record record;
+    record.type = WIRE_REQUEST;
+    record.flags = buffer->data ? WIRE_EXPECTED : 0;
+    record.id = fetch->id;
+    record.length = buffer->data ? buffer->size : 0;
+    record.target.key_count = 0;
+    record.key = fetch->args.key;
+    record.metadata = buffer->data ? fetch->args.metadata : (dtf_bytes){NULL, 0};
     /* Other memory gets its slices only once the reply is ready, which may be hours from now. */
     if (record.length > WIRE_SMALL_PAYLOAD && landing_open(&fetch->landing, &fetcher->field, buffer)) {
         record.flags |= WIRE_HAS_TARGET;
-        landing_target(&fetch->landing, &record.target);
+        record.target = landing_target(&fetch->landing);
     }
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
@@ -410,7 +413,7 @@ static bool put_resumption(struct fetch *fetch, struct channel *channel)
     return true;
 }
 
-void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel)
+HOT_PATH void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel)
 {
     struct fetch_queue *granting[] = {&fetcher->to_grant, &fetcher->to_stage};
     struct fetch *fetch;
@@ -440,7 +443,12 @@ static void confirm_settlements(struct fetcher *fetcher, uint32_t read_frame)
     }
 }
 
-bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, bool anyway)
+ALWAYS_INLINE bool put_settlement(const struct fetch *fetch, enum wire_type type, struct channel *channel)
+{
+    return channel_put(channel, &(struct wire_record){.type = type, .id = fetch->id}, URGENCY_CONTROL);
+}
+
+HOT_PATH bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, bool anyway)
 {
     confirm_settlements(fetcher, channel_read_frame(channel));
     if (TAILQ_EMPTY(&fetcher->to_settle))
@@ -450,8 +458,8 @@ bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, b
     loop_clear_timer(fetcher->side->engine->loop, &fetcher->ack_timer);
     fetcher->settle_now = true;
     for (struct fetch *fetch; (fetch = TAILQ_FIRST(&fetcher->to_settle));) {
-        struct wire_record record = {.type = fetch->failure ? WIRE_CANCEL : WIRE_ACK, .id = fetch->id};
-        if (!channel_put(channel, &record, URGENCY_CONTROL))
+        if (!(fetch->failure ? put_settlement(fetch, WIRE_CANCEL, channel)
+                             : put_settlement(fetch, WIRE_ACK, channel)))
             return false;
         fetch->settled_in = channel_open_frame(channel);
         move_to(fetch, &fetcher->to_confirm);

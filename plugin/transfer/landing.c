@@ -62,9 +62,11 @@ static void aim(struct wire_target *target, const void *data, const struct link_
     memcpy(target->keys, memory->remote_keys, sizeof target->keys);
 }
 
-void landing_target(const struct landing *landing, struct wire_target *target)
+struct wire_target landing_target(const struct landing *landing)
 {
-    aim(target, landing->data + landing->granted, landing->memory);
+    struct wire_target target;
+    aim(&target, landing->data + landing->granted, landing->memory);
+    return target;
 }
 
 void landing_grant_all(struct landing *landing, struct landing_field *field)
@@ -77,7 +79,7 @@ bool landing_grant_next(struct landing *landing, struct landing_field *field, st
     record->offset = landing->granted;
     record->length = landing->size - landing->granted;
     if (landing->memory) {
-        landing_target(landing, &record->target);
+        record->target = landing_target(landing);
     } else {
         struct piece *piece = staging_take(field->side->engine->receive_staging, &field->staging,
                                            landing->data + record->offset, record->length);

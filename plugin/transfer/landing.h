@@ -38,7 +38,7 @@ void landing_close(struct landing *landing, struct landing_field *field);
 void landing_rewind(struct landing *landing, struct landing_field *field);
 
 /* For a registered buffer. */
-void landing_target(const struct landing *landing, struct wire_target *target);
+struct wire_target landing_target(const struct landing *landing);
 void landing_grant_all(struct landing *landing, struct landing_field *field);
 
 /* Grants the next part, and fills the record's offset, length and target. False if it must wait for a piece.

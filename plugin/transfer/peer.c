@@ -36,7 +36,7 @@ static void drain(dtf_peer *peer)
     loop_schedule(loop_of(peer), &peer->review);
 }
 
-void peer_fail(struct side *side, const dtf_error *cause)
+OUT_OF_LINE void peer_fail(struct side *side, const dtf_error *cause)
 {
     dtf_peer *peer = CONTAINER_OF(side, dtf_peer, side);
     if (peer->state >= PEER_DRAINING)

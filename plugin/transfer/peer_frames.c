@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "plugin/transfer/peer_private.h"
 
-bool peer_receive(struct connection *connection, const struct wire_record *record)
+HOT_PATH bool peer_receive(struct connection *connection, const struct wire_record *record)
 {
     dtf_peer *peer = peer_of(connection);
     /* While we leave, all that still matters is which of our replies were taken. */

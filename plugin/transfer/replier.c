@@ -100,7 +100,7 @@ static void move_to(dtf_request *request, struct request_queue *queue)
 }
 
 /* The one place that changes a request's state, and with it its queue. */
-static void enter(dtf_request *request, enum request_state state)
+ALWAYS_INLINE void enter(dtf_request *request, enum request_state state)
 {
     struct replier *replier = request->replier;
     struct request_queue *queue = NULL;
@@ -149,7 +149,7 @@ static void settle(dtf_request *request, const dtf_error *outcome, enum request_
     finish_if_done(request);
 }
 
-static void set_failure(dtf_request *request, const dtf_error *error)
+OUT_OF_LINE static void set_failure(dtf_request *request, const dtf_error *error)
 {
     bool known = error->code > DTF_OK && error->code <= DTF_UNAUTHENTICATED;
     request->failure = known ? error->code : DTF_UNKNOWN;
@@ -170,7 +170,7 @@ static void begin_reply(dtf_request *request)
     enter(request, request->grant_count > 0 ? REQUEST_WRITING : REQUEST_READY);
 }
 
-static void run_reply(struct loop_command *command)
+HOT_PATH static void run_reply(struct loop_command *command)
 {
     dtf_request *request = CONTAINER_OF(command, dtf_request, reply);
     request->replied = true;
@@ -201,12 +201,12 @@ static dtf_code take_reply(dtf_request *request, const dtf_reply *reply, dtf_err
 
 void replier_reply(dtf_request *request, const dtf_reply *given)
 {
-    dtf_reply reply;
+    dtf_reply copy;
+    const dtf_reply *reply = sized_view(&copy, sizeof copy, given);
     dtf_error error;
-    sized_read(&reply, sizeof reply, given);
-    if (reply.error)
-        set_failure(request, reply.error);
-    else if (take_reply(request, &reply, &error) != DTF_OK)
+    if (reply->error)
+        set_failure(request, reply->error);
+    else if (take_reply(request, reply, &error) != DTF_OK)
         set_failure(request, &error);
     loop_submit(request->replier->side->engine->loop, &request->reply);
 }
@@ -283,7 +283,7 @@ static void unpark(dtf_request *request, uint64_t offset)
                     &(dtf_error){DTF_UNAVAILABLE, "the link broke each time that the payload was written"});
 }
 
-static bool receive_request_again(dtf_request *request, const struct wire_record *record)
+OUT_OF_LINE static bool receive_request_again(dtf_request *request, const struct wire_record *record)
 {
     /* What it expects was taken the first time, and may be in the replying thread's hands. */
     bool has_target = record->flags & WIRE_HAS_TARGET;
@@ -297,7 +297,7 @@ static bool receive_request_again(dtf_request *request, const struct wire_record
     return true;
 }
 
-static bool receive_resumption(dtf_request *request, const struct wire_record *record)
+OUT_OF_LINE static bool receive_resumption(dtf_request *request, const struct wire_record *record)
 {
     if (!request->parked || request->state < REQUEST_WRITING || record->offset > request->written ||
         (!request->failure && record->offset >= request->source.size))
@@ -322,7 +322,7 @@ static bool receive_grant(dtf_request *request, const struct wire_record *record
     return true;
 }
 
-bool replier_receive(struct replier *replier, const struct wire_record *record)
+HOT_PATH bool replier_receive(struct replier *replier, const struct wire_record *record)
 {
     uint32_t slot = wire_slot(record->id);
     dtf_request *request = slot < replier->slot_count ? replier->by_slot[slot] : NULL;
@@ -367,7 +367,7 @@ void replier_put_endings(struct replier *replier, struct channel *channel)
 }
 
 /* Copies out of the source. False if that failed the request. */
-static bool read_source(dtf_request *request, void *to, size_t length)
+OUT_OF_LINE static bool read_source(dtf_request *request, void *to, size_t length)
 {
     dtf_error error;
     if (buffer_read(&request->source, request->written, to, length, &error) == DTF_OK)
@@ -378,7 +378,7 @@ static bool read_source(dtf_request *request, void *to, size_t length)
     return false;
 }
 
-static void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
+ALWAYS_INLINE void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
 {
     struct tally *tally = &request->replier->side->tally;
     request->written += bytes;
@@ -392,30 +392,49 @@ static void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool l
     enter(request, last ? REQUEST_SENT : REQUEST_WRITING);
 }
 
-/* False if the channel is full. */
-static bool put_reply(dtf_request *request, struct channel *channel)
+/* These three return false if the channel is full. */
+static bool put_inline(dtf_request *request, struct channel *channel)
 {
     const dtf_buffer *source = &request->source;
-    bool small = source->size <= WIRE_MAX_PAYLOAD;
-    struct wire_record record = {.type = small ? WIRE_INLINE : WIRE_OFFER,
+    struct wire_record record = {.type = WIRE_INLINE,
                                  .flags = request->expected ? WIRE_EXPECTED : 0,
                                  .id = request->id,
-                                 .length = source->size,
                                  .metadata = blob_bytes(&request->detail),
-                                 .payload = {source->data, small ? source->size : 0}};
+                                 .payload = {source->data, source->size}};
     char from_file[WIRE_MAX_PAYLOAD];
-    if (small && source->kind == DTF_MEMORY_FILE) {
+    if (source->kind == DTF_MEMORY_FILE) {
         if (!read_source(request, from_file, source->size))
             return true;
         record.payload.data = from_file;
     }
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
-    loop_note_payload(request->replier->side->engine->loop, small);
-    count_sent(request, record.payload.size, true, small);
+    loop_note_payload(request->replier->side->engine->loop, true);
+    count_sent(request, record.payload.size, true, true);
     /* An ENDED counts only what was written. */
     request->written = 0;
     return true;
+}
+
+static bool put_offer(dtf_request *request, struct channel *channel)
+{
+    struct wire_record record = {.type = WIRE_OFFER,
+                                 .flags = request->expected ? WIRE_EXPECTED : 0,
+                                 .id = request->id,
+                                 .length = request->source.size,
+                                 .metadata = blob_bytes(&request->detail)};
+    if (!channel_put(channel, &record, URGENCY_DATA))
+        return false;
+    loop_note_payload(request->replier->side->engine->loop, false);
+    request->written = 0;
+    enter(request, REQUEST_WRITING);
+    return true;
+}
+
+static bool put_reply(dtf_request *request, struct channel *channel)
+{
+    return request->source.size <= WIRE_MAX_PAYLOAD ? put_inline(request, channel)
+                                                    : put_offer(request, channel);
 }
 
 static void use_up_grant(dtf_request *request, uint32_t length)
@@ -431,7 +450,7 @@ static void use_up_grant(dtf_request *request, uint32_t length)
 
 /* Writes the request's next chunk, and sends it to the back of its queue. False if it must wait for a lane or
  * a piece. */
-static bool write_chunk(dtf_request *request, struct channel *channel)
+OUT_OF_LINE static bool write_chunk(dtf_request *request, struct channel *channel)
 {
     struct replier *replier = request->replier;
     dtf_plugin *engine = replier->side->engine;
@@ -511,7 +530,7 @@ static bool write_in_turn(struct replier *replier, struct channel *channel)
     return wrote;
 }
 
-void replier_put_replies(struct replier *replier, struct channel *channel)
+HOT_PATH void replier_put_replies(struct replier *replier, struct channel *channel)
 {
     /* One of each in turn, so that neither a flood of small replies nor a large one takes all the credits. */
     for (bool more = true; more;) {

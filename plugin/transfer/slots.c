@@ -1,8 +1,8 @@
 #include "plugin/transfer/slots.h"
 
-#include <stdlib.h>
+#include "base/macros.h"
 
-#define FIRST_COUNT (UINT32_C(1) << SLOTS_FIRST_BITS)
+#include <stdlib.h>
 
 void slots_init(struct slots *slots, size_t record_size)
 {
@@ -17,32 +17,13 @@ void slots_destroy(struct slots *slots)
     pthread_mutex_destroy(&slots->lock);
 }
 
-static unsigned segment_of(uint32_t index)
-{
-    return index < FIRST_COUNT ? 0 : 32 - SLOTS_FIRST_BITS - (unsigned)__builtin_clz(index);
-}
-
-static uint32_t segment_start(unsigned segment)
-{
-    return segment == 0 ? 0 : FIRST_COUNT << (segment - 1);
-}
-
-struct slot *slots_at(struct slots *slots, uint32_t index)
-{
-    if (index >= WIRE_MAX_SLOTS)
-        return NULL;
-    unsigned segment = segment_of(index);
-    char *records = atomic_load_explicit(&slots->segments[segment], memory_order_acquire);
-    return records ? (struct slot *)(records + (index - segment_start(segment)) * slots->record_size) : NULL;
-}
-
-static struct slot *take_unused(struct slots *slots)
+OUT_OF_LINE static struct slot *take_unused(struct slots *slots)
 {
     if (slots->used == WIRE_MAX_SLOTS)
         return NULL;
-    unsigned segment = segment_of(slots->used);
+    unsigned segment = slots_segment_of(slots->used);
     if (!slots->segments[segment])
-        slots->segments[segment] = calloc(segment == 0 ? FIRST_COUNT : slots->used, slots->record_size);
+        slots->segments[segment] = calloc(segment == 0 ? SLOTS_FIRST_COUNT : slots->used, slots->record_size);
     struct slot *slot = slots_at(slots, slots->used);
     if (slot)
         atomic_store_explicit(&slot->id, slots->used++, memory_order_relaxed);

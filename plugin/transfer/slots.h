@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #define SLOTS_FIRST_BITS 6
+#define SLOTS_FIRST_COUNT (UINT32_C(1) << SLOTS_FIRST_BITS)
 #define SLOTS_SEGMENTS (WIRE_SLOT_BITS - SLOTS_FIRST_BITS + 1)
 
 struct slot {
@@ -32,7 +33,20 @@ void slots_destroy(struct slots *slots);
 struct slot *slots_take(struct slots *slots);
 void slots_give_back(struct slots *slots, struct slot *slot);
 
+static inline unsigned slots_segment_of(uint32_t index)
+{
+    return index < SLOTS_FIRST_COUNT ? 0 : 32 - SLOTS_FIRST_BITS - (unsigned)__builtin_clz(index);
+}
+
 /* Any thread. The record at `index`, taken or not, or NULL if the pool hasn't grown that far. */
-struct slot *slots_at(struct slots *slots, uint32_t index);
+static inline struct slot *slots_at(struct slots *slots, uint32_t index)
+{
+    if (index >= WIRE_MAX_SLOTS)
+        return NULL;
+    unsigned segment = slots_segment_of(index);
+    uint32_t start = segment == 0 ? 0 : SLOTS_FIRST_COUNT << (segment - 1);
+    char *records = atomic_load_explicit(&slots->segments[segment], memory_order_acquire);
+    return records ? (struct slot *)(records + (index - start) * slots->record_size) : NULL;
+}
 
 #endif

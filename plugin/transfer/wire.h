@@ -129,12 +129,4 @@ void wire_write_header(void *frame, struct wire_header header);
 /* False for a short frame or another version. */
 bool wire_read_header(struct reader *reader, struct wire_header *header);
 
-/* The most that a record takes whose bytes are all empty. */
-size_t wire_bare_size(enum wire_type type);
-size_t wire_record_size(const struct wire_record *record);
-void wire_write_record(struct writer *writer, const struct wire_record *record);
-/* Fills the fields that the type has; bytes point into the frame. False for a malformed record: an unknown
- * type, flag or code, bytes past their limit or the frame's end, or a range that overflows. */
-bool wire_read_record(struct reader *reader, struct wire_record *record);
-
 #endif

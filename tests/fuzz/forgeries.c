@@ -1,6 +1,7 @@
 /* Each lie about a length, an offset or an id ends the session of the end that is told it. */
 #include "base/clock.h"
 #include "base/macros.h"
+#include "plugin/transfer/records.h"
 #include "tests/fuzz/sim/host.h"
 #include "tests/test.h"
 

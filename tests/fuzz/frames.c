@@ -1,6 +1,7 @@
 /* A live session whose frames are changed on their way. Whatever they say, each end must stay inside its
  * buffers, complete everything once, and close. */
 #include "base/macros.h"
+#include "plugin/transfer/records.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/sim/script.h"
 

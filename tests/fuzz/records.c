@@ -1,5 +1,5 @@
 /* A frame's records: each that is accepted is within its limits, and is written back as it came. */
-#include "plugin/transfer/wire.h"
+#include "plugin/transfer/records.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,5 +1,6 @@
 /* A peer that reports one chunk twice and another never has the count of bytes right, and leaves a hole. */
 #include "base/macros.h"
+#include "plugin/transfer/records.h"
 #include "tests/fuzz/sim/host.h"
 #include "tests/test.h"
 

@@ -1,8 +1,8 @@
 /* The parts of the transfer protocol that need no link. */
-#include "plugin/transfer/wire.h"
 #include "plugin/transfer/credits.h"
 #include "plugin/transfer/options.h"
 #include "plugin/transfer/patience.h"
+#include "plugin/transfer/records.h"
 #include "plugin/transfer/slots.h"
 #include "tests/test.h"
 
