@@ -17,7 +17,7 @@
 #endif
 
 #define LEAST_TENSORS 20000
-#define WARM_UP_ROUNDS 3
+#define WARM_UP_ROUNDS 2
 #define CONFIG_SIZE 1024
 
 static const char usage[] =

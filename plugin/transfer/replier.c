@@ -1,5 +1,6 @@
 #include "plugin/transfer/replier.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "plugin/transfer/blob.h"
@@ -9,7 +10,9 @@
 
 /* Those that the peer has cancelled and the host hasn't answered count too. */
 #define MAX_REQUESTS (2 * WIRE_MAX_SLOTS)
-#define MAX_SPARE_REQUESTS 8192
+/* Spares past this many are freed once a whole period has not needed them. */
+#define KEPT_SPARES 8192
+#define SPARE_PERIOD_NS (30 * NS_PER_S)
 /* A write that itself breaks each connection, such as one to memory that is gone, must not go on for ever. */
 #define MAX_SETBACKS 16
 
@@ -83,6 +86,8 @@ struct replier {
     bool was_suspended;
     struct request_queue spare;
     size_t spare_count;
+    size_t unneeded_spares; /* The fewest that there have been in this period. */
+    struct loop_timer spare_timer;
     struct staging_user staging;
 };
 
@@ -120,18 +125,43 @@ static void free_request(dtf_request *request)
     free(request);
 }
 
+OUT_OF_LINE static void begin_spare_period(struct replier *replier)
+{
+    struct loop *loop = replier->side->engine->loop;
+    replier->unneeded_spares = replier->spare_count;
+    /* Without memory for the timer, they stay until the session ends. */
+    loop_set_timer(loop, &replier->spare_timer, loop_now(loop) + SPARE_PERIOD_NS);
+}
+
+static dtf_request *take_spare(struct replier *replier)
+{
+    dtf_request *request = TAILQ_FIRST(&replier->spare);
+    if (request) {
+        TAILQ_REMOVE(&replier->spare, request, entry);
+        replier->spare_count--;
+        replier->unneeded_spares = MIN(replier->unneeded_spares, replier->spare_count);
+    }
+    return request;
+}
+
+static void end_spare_period(struct loop_timer *timer)
+{
+    struct replier *replier = CONTAINER_OF(timer, struct replier, spare_timer);
+    for (size_t unneeded = replier->unneeded_spares; unneeded > KEPT_SPARES; unneeded--)
+        free_request(take_spare(replier));
+    if (replier->spare_count > KEPT_SPARES)
+        begin_spare_period(replier);
+}
+
 static void finish_if_done(dtf_request *request)
 {
     struct replier *replier = request->replier;
     if (!request->replied || !request->settled || request->queue || request->chunks > 0)
         return;
     replier->side->engine->host.on_request_done(request->context, request->outcome);
-    if (replier->spare_count < MAX_SPARE_REQUESTS) {
-        TAILQ_INSERT_HEAD(&replier->spare, request, entry);
-        replier->spare_count++;
-    } else {
-        free_request(request);
-    }
+    TAILQ_INSERT_HEAD(&replier->spare, request, entry);
+    if (++replier->spare_count == KEPT_SPARES + 1)
+        begin_spare_period(replier);
     if (--replier->live == 0)
         side_wake(replier->side);
 }
@@ -229,14 +259,11 @@ static dtf_request *new_request(struct replier *replier, const struct wire_recor
 {
     if (replier->live == MAX_REQUESTS || !make_slot(replier, wire_slot(record->id)))
         return NULL;
-    dtf_request *request = TAILQ_FIRST(&replier->spare);
-    if (request) {
-        TAILQ_REMOVE(&replier->spare, request, entry);
-        replier->spare_count--;
+    dtf_request *request = take_spare(replier);
+    if (request)
         memset(request, 0, offsetof(dtf_request, source));
-    } else if (!(request = calloc(1, sizeof *request))) {
+    else if (!(request = calloc(1, sizeof *request)))
         return NULL;
-    }
     if (!blob_set(&request->detail, record->metadata)) {
         free_request(request);
         return NULL;
@@ -604,12 +631,14 @@ struct replier *replier_create(struct side *side)
     TAILQ_INIT(&replier->direct);
     TAILQ_INIT(&replier->staged);
     TAILQ_INIT(&replier->spare);
+    replier->spare_timer.fire = end_spare_period;
     replier->staging.wake = &side->pump;
     return replier;
 }
 
 void replier_destroy(struct replier *replier)
 {
+    loop_clear_timer(replier->side->engine->loop, &replier->spare_timer);
     for (dtf_request *request = TAILQ_FIRST(&replier->spare), *next; request; request = next) {
         next = TAILQ_NEXT(request, entry);
         free_request(request);

@@ -19,6 +19,8 @@ foreach(name transfer publish cluster_update cycles)
 endforeach()
 dtf_add_c_test(fetch_cost rdma SOURCES fetch_cost.c LIBRARIES control_fixture ARGUMENTS rdma)
 dtf_add_test(fetch_cost_shm native test_fetch_cost shm)
+dtf_add_c_test(fairness rdma SOURCES fairness.c LIBRARIES control_fixture ARGUMENTS rdma)
+dtf_add_test(fairness_shm native test_fairness shm)
 
 dtf_add_test(example_shm native ${CMAKE_CURRENT_SOURCE_DIR}/example.sh $<TARGET_FILE:all_reduce> shm)
 dtf_add_test(example_rdma rdma ${CMAKE_CURRENT_SOURCE_DIR}/example.sh $<TARGET_FILE:all_reduce> rdma)

@@ -1,10 +1,12 @@
 /* By the statistics' counts: a steady-state fetch into registered memory costs one round trip, no gRPC call,
- * no registration and, above the small-tensor limit, no copy. */
+ * no registration and, above the small-tensor limit, no copy. Small ones share messages, doorbells and
+ * completions. */
 #include "tests/control/fixture.h"
 
 #define SMALL_TENSOR_LIMIT 2048
 #define WARM_UP 2
 #define FETCHES 20
+#define CROWD 2000
 
 struct cost {
     int64_t round_trips, bytes, grpc_calls, grpc_bytes, registrations, copied_bytes;
@@ -83,6 +85,53 @@ static void recv_buf_costs_one_round_trip_and_nothing_else(void **state)
     check_costs(*state, true);
 }
 
+struct crowd {
+    const struct pair *pair;
+    uint32_t buffers[CROWD];
+    struct outcome opener, got[CROWD];
+};
+
+/* The receiver's progress thread is busy in here, so timing doesn't decide what is ready together. */
+static void start_crowd(void *context, const dtf_error *error)
+{
+    struct crowd *crowd = context;
+    dtf_error cause;
+    for (int i = 0; i < CROWD && !error; i++)
+        if (dtf_recv_buf_async(crowd->pair->worker, FROM("ps:0", .step = i, .name = "x"), &crowd->buffers[i],
+                               sizeof crowd->buffers[i], on_done, &crowd->got[i], NULL, &cause) != DTF_OK)
+            error = &cause;
+    on_done(&crowd->opener, error);
+}
+
+static int64_t at_both_ends(const struct pair *pair, const char *name)
+{
+    return counter(pair->worker, NULL, name) + counter(pair->ps, NULL, name);
+}
+
+static void small_tensors_share_messages_doorbells_and_completions(void **state)
+{
+    const struct pair *pair = *state;
+    static struct crowd crowd;
+    crowd.pair = pair;
+    uint32_t value = 7, first;
+    int64_t length = sizeof value;
+    dtf_tensor tensor = byte_tensor(&value, &length);
+    assert_ok(dtf_publish(pair->ps, "x", &tensor, &error));
+    assert_ok(dtf_recv_buf_async(pair->worker, FROM("ps:0", .name = "x"), &first, sizeof first, start_crowd,
+                                 &crowd, NULL, &error));
+    assert_ok(await(&crowd.opener, &error));
+    for (int i = 0; i < CROWD; i++) {
+        assert_ok(await(&crowd.got[i], &error));
+        assert_int_equal(crowd.buffers[i], value);
+    }
+    assert_ok(dtf_unpublish(pair->ps, "x", &error));
+    assert_in_range(counter(pair->worker, "ps:0", "messages_sent") +
+                        counter(pair->ps, "worker:0", "messages_sent"),
+                    1, CROWD / 10);
+    assert_in_range(at_both_ends(pair, "doorbells"), 0, CROWD / 10);
+    assert_in_range(at_both_ends(pair, "completions"), 0, CROWD / 10);
+}
+
 int main(int argc, char **argv)
 {
     pair_use_transport(argc, argv);
@@ -90,6 +139,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup_teardown(recv_tensor_costs_one_round_trip_and_nothing_else, pair_setup,
                                         pair_teardown),
         cmocka_unit_test_setup_teardown(recv_buf_costs_one_round_trip_and_nothing_else, pair_setup,
+                                        pair_teardown),
+        cmocka_unit_test_setup_teardown(small_tensors_share_messages_doorbells_and_completions, pair_setup,
                                         pair_teardown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

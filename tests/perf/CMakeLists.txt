@@ -6,3 +6,9 @@ dtf_add_test(perf_over_grpc native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_ov
 dtf_add_test(perf_comparison native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_comparison.py)
 dtf_add_test(perf_scale native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_scale.py)
 dtf_add_test(perf_over_rdma rdma ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_over_rdma.py)
+
+# The ceilings are those of the usual build, and valgrind can't run a sanitizer's.
+if(NOT DTF_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL RelWithDebInfo
+   AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  dtf_add_test(perf_counts native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_counts.py)
+endif()

@@ -41,7 +41,7 @@ static void a_request_has_these_bytes(void **state)
     assert_int_equal(encode(&request, frame), sizeof expected - 1);
     assert_memory_equal(frame, expected, sizeof expected - 1);
 
-    struct wire_record read;
+    struct wire_record read = {0};
     struct reader reader = reader_of(expected, sizeof expected - 1);
     assert_true(wire_read_record(&reader, &read));
     assert_true(read.id == request.id && read.length == 10 && read.target.address == 11 &&
@@ -54,7 +54,7 @@ static void malformed_records_are_refused(void **state)
     (void)state;
     static const uint8_t zeros[DTF_PLUGIN_MAX_KEY + 1];
     uint8_t frame[WIRE_FRAME_SIZE];
-    struct wire_record read;
+    struct wire_record read = {0};
     for (size_t size = encode(&request, frame); size-- > 0;) {
         struct reader cut = reader_of(frame, size);
         assert_false(wire_read_record(&cut, &read));
