@@ -56,13 +56,13 @@ static bool parse_case(const char *text, struct workload *workload)
 }
 
 /* `sender` is NULL for the sender itself. */
-static dtf_code start_node(const struct end *end, const dtf_node *sender, const char *poll_us, dtf_node **node,
-                           dtf_error *error)
+static dtf_code start_node(const struct end *end, const dtf_node *sender, const char *poll_us,
+                           dtf_node **node, dtf_error *error)
 {
     char own[CONFIG_SIZE];
     snprintf(own, sizeof own, "%s:0", end->host);
-    json_t *transport =
-        json_pack("{ss ss}", "plugin", end->device ? "libdtf_rdma.so" : "libdtf_shm.so", "poll_us", poll_us);
+    json_t *transport = json_pack("{ss ss si}", "plugin", end->device ? "libdtf_rdma.so" : "libdtf_shm.so",
+                                  "poll_us", poll_us, "peer_timeout_ms", WORKLOAD_PATIENCE_MS);
     if (end->device)
         json_object_set_new(transport, "devices", json_pack("[s]", end->device));
     json_t *root = json_pack("{s{s[s] s[s]} s{ss si} sb s[o]}", "cluster", "ps",
@@ -121,7 +121,8 @@ static dtf_code measure(const char *name, const struct workload *workload, dtf_e
     if (code != DTF_OK || add_statistics(workload->sender, 1, sums, error) ||
         add_statistics(workload->receiver, 1, sums, error))
         return error->code;
-    printf("{\"case\": \"%s\", \"tensors\": %u, \"sleeps\": %ld", name, rounds * workload->outstanding, sleeps);
+    printf("{\"case\": \"%s\", \"tensors\": %u, \"sleeps\": %ld", name, rounds * workload->outstanding,
+           sleeps);
     for (size_t i = 0; i < STATISTICS; i++)
         printf(", \"%s\": %" JSON_INTEGER_FORMAT, statistics[i], sums[i]);
     puts("}");
@@ -154,7 +155,7 @@ int main(int argc, char **argv)
     dtf_error error;
     bool failed = start_node(&ends[0], NULL, argv[2], &workload.sender, &error) ||
                   start_node(&ends[1], workload.sender, argv[2], &workload.receiver, &error) ||
-                  workload_prepare(workload.sender, &error);
+                  workload_prepare(&workload, &error);
     for (int i = 3; !failed && i < argc; i++)
         failed = !parse_case(argv[i], &workload) || measure(argv[i], &workload, &error);
     if (failed)

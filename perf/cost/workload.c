@@ -75,17 +75,21 @@ static dtf_code start_receives(struct caller *caller, const char *name, dtf_erro
     dtf_recv_args args = {.struct_size = sizeof args, .from = "ps:0", .name = name, .step = caller->step};
     dtf_code code = DTF_OK;
     for (unsigned left = caller->count; left > 0 && code == DTF_OK; left--, args.step++)
-        code = allocates
-                   ? dtf_recv_tensor_async(node, &args, on_tensor, caller, NULL, error)
-                   : dtf_recv_buf_async(node, &args, caller->buffer, TENSOR_SIZE, on_done, caller, NULL, error);
+        code = allocates ? dtf_recv_tensor_async(node, &args, on_tensor, caller, NULL, error)
+                         : dtf_recv_buf_async(node, &args, caller->buffer, TENSOR_SIZE, on_done, caller, NULL,
+                                              error);
     return code;
 }
 
 /* Requests keep their order, so the earlier ones have arrived once this one is answered. */
-static dtf_code await_requests(dtf_node *receiver, dtf_error *error)
+static dtf_code fetch_and_wait(dtf_node *receiver, dtf_error *error)
 {
     char buffer[TENSOR_SIZE];
-    dtf_recv_args args = {.struct_size = sizeof args, .from = "ps:0", .name = PUBLISHED_NAME};
+    dtf_recv_args args = {.struct_size = sizeof args,
+                          .from = "ps:0",
+                          .name = PUBLISHED_NAME,
+                          .timeout_ms = WORKLOAD_PATIENCE_MS,
+                          .wait_for_peer = true};
     return dtf_recv_buf(receiver, &args, buffer, sizeof buffer, error);
 }
 
@@ -97,7 +101,7 @@ static dtf_code start_round(struct caller *caller, dtf_error *error)
         return start_receives(caller, PUBLISHED_NAME, error);
     bool failed = kind == WORKLOAD_EARLY
                       ? start_receives(caller, SENT_NAME, error) ||
-                            await_requests(caller->workload->receiver, error) || start_sends(caller, error)
+                            fetch_and_wait(caller->workload->receiver, error) || start_sends(caller, error)
                       : start_sends(caller, error) || start_receives(caller, SENT_NAME, error);
     return failed ? error->code : DTF_OK;
 }
@@ -119,11 +123,12 @@ static void *call(void *context)
     return NULL;
 }
 
-dtf_code workload_prepare(dtf_node *sender, dtf_error *error)
+dtf_code workload_prepare(const struct workload *workload, dtf_error *error)
 {
     for (unsigned i = 0; i < WORKLOAD_MAX_THREADS; i++)
         sem_init(&callers[i].over, 0, 0);
-    return dtf_publish(sender, PUBLISHED_NAME, &tensor, error);
+    dtf_code code = dtf_publish(workload->sender, PUBLISHED_NAME, &tensor, error);
+    return code == DTF_OK ? fetch_and_wait(workload->receiver, error) : code;
 }
 
 dtf_code workload_run(const struct workload *workload, unsigned rounds, dtf_error *error)

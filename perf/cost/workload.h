@@ -6,6 +6,8 @@
 
 #define WORKLOAD_MAX_OUTSTANDING 200000
 #define WORKLOAD_MAX_THREADS 64
+/* Under valgrind in an emulated guest, code is very slow the first time that it runs. */
+#define WORKLOAD_PATIENCE_MS 300000
 
 enum workload_kind {
     WORKLOAD_BUF,      /* The sends, then a RecvBuf for each. */
@@ -21,8 +23,8 @@ struct workload {
     unsigned threads;
 };
 
-/* Once for a sender, before the first run. */
-dtf_code workload_prepare(dtf_node *sender, dtf_error *error);
+/* Connects the nodes. Once, before the first run. */
+dtf_code workload_prepare(const struct workload *workload, dtf_error *error);
 
 /* Blocks until the rounds are over. After a failure, the nodes can only be destroyed. */
 dtf_code workload_run(const struct workload *workload, unsigned rounds, dtf_error *error);

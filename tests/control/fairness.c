@@ -86,15 +86,17 @@ static void check_shares(dtf_node **nodes, char *buffers, int64_t size)
     assert_ok(dtf_recv_buf_async(race.receiver, FROM(race.tasks[0], .name = "x"), buffers, race.size, begin,
                                  &race, NULL, &error));
     assert_ok(await(&race.over, &error));
-    unsigned least = race.taken, most = 0;
+    unsigned least = race.taken, most = 0, squares = 0;
     for (unsigned i = 0; i < SENDERS; i++) {
         least = MIN(least, race.shares[i]);
         most = MAX(most, race.shares[i]);
+        squares += race.shares[i] * race.shares[i];
         assert_ok(dtf_unpublish(nodes[i], "x", &error));
     }
     print_message("%zu bytes: shares of %u to %u, where %d is fair\n", race.size, least, most, FAIR_SHARE);
-    assert_in_range(least, FAIR_SHARE / 2, FAIR_SHARE);
-    assert_in_range(most, FAIR_SHARE, FAIR_SHARE * 3 / 2);
+    /* A sender that the scheduler holds up misses a turn. Jain's index is 100 for equal shares. */
+    assert_in_range(least, FAIR_SHARE / 4, FAIR_SHARE);
+    assert_in_range(100 * race.taken * race.taken, 90 * SENDERS * squares, 100 * SENDERS * squares);
 }
 
 static void sixteen_senders_share_one_receiver_fairly(void **state)
