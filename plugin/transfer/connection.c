@@ -185,10 +185,9 @@ static void on_frame(struct link_events *events, unsigned lane, const void *fram
     if (connection->state == CONNECTION_LIVE)
         connection->heard_at = now(connection);
     side_wake(connection->side);
-    while (valid && reader.left > 0 && connection->state != CONNECTION_CLOSING) {
-        struct wire_record record;
+    struct wire_record record = {0};
+    while (valid && reader.left > 0 && connection->state != CONNECTION_CLOSING)
         valid = wire_read_record(&reader, &record) && receive_record(connection, lane, &record);
-    }
     if (!valid)
         condemn(connection, &(dtf_error){DTF_INTERNAL, "it sent a message that breaks the protocol"});
 }

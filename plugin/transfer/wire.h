@@ -3,7 +3,7 @@
  * A session runs on one connection at a time, which has one or more lanes, each a reliable and ordered path.
  * A frame is one message on a lane: a header, then as many records as were ready. A record is its type (1
  * byte), its flags (1 byte), and the fields that its type lists below, in the order of struct wire_record.
- * Bytes follow their length (2 bytes).
+ * Bytes follow their length (2 bytes). records.h writes and reads them.
  *
  * A fetch is a REQUEST, then an INLINE, or writes that LANDED reports, or an ENDED, and last one ACK or
  * CANCEL. These travel on the connection's first lane, but a LANDED follows its write on that write's lane.
