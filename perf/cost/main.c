@@ -17,7 +17,6 @@
 #endif
 
 #define LEAST_TENSORS 20000
-#define WARM_UP_ROUNDS 2
 #define CONFIG_SIZE 1024
 
 static const char usage[] =
@@ -105,11 +104,21 @@ static long sleeps_so_far(void)
     return used.ru_nvcsw;
 }
 
+/* Grows the pools. Whatever the timing, one round has all the sends pending at once, and one all the
+ * requests. */
+static dtf_code warm_up(struct workload workload, dtf_error *error)
+{
+    workload.kind = workload.kind == WORKLOAD_TENSOR ? WORKLOAD_TENSOR : WORKLOAD_BUF;
+    dtf_code code = workload_run(&workload, 1, error);
+    workload.kind = WORKLOAD_EARLY;
+    return code == DTF_OK ? workload_run(&workload, 1, error) : code;
+}
+
 static dtf_code measure(const char *name, const struct workload *workload, dtf_error *error)
 {
     unsigned rounds = (LEAST_TENSORS + workload->outstanding - 1) / workload->outstanding;
     json_int_t sums[STATISTICS] = {0};
-    if (workload_run(workload, WARM_UP_ROUNDS, error) || add_statistics(workload->sender, -1, sums, error) ||
+    if (warm_up(*workload, error) || add_statistics(workload->sender, -1, sums, error) ||
         add_statistics(workload->receiver, -1, sums, error))
         return error->code;
     long sleeps = -sleeps_so_far();

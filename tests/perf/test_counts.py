@@ -42,8 +42,8 @@ def test_cost_is_flat_with_many_outstanding_and_many_threads(counts, case):
 
 @pytest.mark.parametrize("case", EVERY_CASE)
 def test_no_allocation_or_registration_per_tensor(counts, case):
-    # A pool still grows when a round has more under way at once than any before it.
-    assert counts[case]["allocations"] < 0.1
+    # A pool may still grow by a round's worth, which is a twentieth of the tensors, in two allocations each.
+    assert counts[case]["allocations"] < 0.2
     assert counts[case]["registrations"] == 0
 
 

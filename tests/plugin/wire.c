@@ -24,7 +24,7 @@ static size_t encode(const struct wire_record *record, uint8_t frame[WIRE_FRAME_
 
 static bool survives(struct wire_record record)
 {
-    uint8_t frame[WIRE_FRAME_SIZE];
+    uint8_t frame[WIRE_FRAME_SIZE] = {0};
     struct reader reader = reader_of(frame, encode(&record, frame));
     return wire_read_record(&reader, &record) && reader.left == 0;
 }
@@ -37,7 +37,7 @@ static void a_request_has_these_bytes(void **state)
                             "\12\0\0\0\0\0\0\0"
                             "\2\1\13\0\0\0\0\0\0\0\14\0\0\0\15\0\0\0"
                             "\3\0key\1\0m";
-    uint8_t frame[WIRE_FRAME_SIZE];
+    uint8_t frame[WIRE_FRAME_SIZE] = {0};
     assert_int_equal(encode(&request, frame), sizeof expected - 1);
     assert_memory_equal(frame, expected, sizeof expected - 1);
 
@@ -53,7 +53,7 @@ static void malformed_records_are_refused(void **state)
 {
     (void)state;
     static const uint8_t zeros[DTF_PLUGIN_MAX_KEY + 1];
-    uint8_t frame[WIRE_FRAME_SIZE];
+    uint8_t frame[WIRE_FRAME_SIZE] = {0};
     struct wire_record read = {0};
     for (size_t size = encode(&request, frame); size-- > 0;) {
         struct reader cut = reader_of(frame, size);
@@ -160,7 +160,7 @@ static void slots_are_bounded_and_their_ids_never_repeat(void **state)
     assert_null(slots_at(&slots, 0));
     for (uint32_t i = 0; i < WIRE_MAX_SLOTS; i++) {
         struct slot *slot = slots_take(&slots);
-        assert_true(slot == slots_at(&slots, i) && slot->id == WIRE_MAX_SLOTS + i);
+        assert_true(slot && slot == slots_at(&slots, i) && slot->id == WIRE_MAX_SLOTS + i);
     }
     assert_null(slots_take(&slots));
     assert_null(slots_at(&slots, WIRE_MAX_SLOTS));
