@@ -1,8 +1,15 @@
 pkg_check_modules(PERF_JANSSON REQUIRED IMPORTED_TARGET jansson)
 
-add_executable(dtf-perf client.c cluster.c failure.c main.c options.c payload.c pipeline.c plan.c receiver.c
-                        report.c server.c)
+add_executable(dtf-perf client.c cluster.c failure.c main.c mix.c options.c payload.c pipeline.c plan.c
+                        receiver.c report.c server.c)
 target_link_libraries(dtf-perf PRIVATE dtf dtf_headers PkgConfig::PERF_JANSSON Threads::Threads)
+
+add_library(dtf_quick_fill MODULE quick_fill.c)
+set_target_properties(dtf_quick_fill PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# It is loaded into a program that has no sanitizer's runtime.
+target_compile_options(dtf_quick_fill PRIVATE -fno-sanitize=all)
+target_link_options(dtf_quick_fill PRIVATE -fno-sanitize=all)
+add_dependencies(dtf-perf dtf_quick_fill)
 
 add_executable(dtf-scale scale/main.c scale/member.c)
 target_link_libraries(dtf-scale PRIVATE dtf)

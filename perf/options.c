@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +22,8 @@
 #define DEFAULT_STALL_MS 60000
 #define DEFAULT_ACCEPT_MS 600000
 #define MAX_TIMEOUT_SECONDS 86400
+#define MAX_BATCH_WORDS 256
+#define MAX_NUMBER_LENGTH 32
 
 const char options_help[] =
     "Measures how fast dtf moves tensors. Start the server, then the client, which receives and reports.\n"
@@ -41,19 +44,24 @@ const char options_help[] =
     "      --pkey_index N       as in perftest; each is short for an -o\n"
     "      --timeout SECONDS    give up after so long without progress (default 60, and 600 for a\n"
     "                           server that has no client yet)\n"
+    "      --mix BYTES,BYTES... tensors of these sizes in turn, in place of -s; the same at both ends\n"
     "\n"
     "For the client, which tells the server:\n"
     "  -s, --size BYTES         with K, M or G for powers of 1024 (default 65536; lat: 2)\n"
     "  -a, --all                every power of two from 2 bytes to 8 MiB\n"
     "  -n, --iters COUNT        tensors of each size (default 1000)\n"
     "  -t, --tx-depth COUNT     fetches in flight (default: 16 MiB of them, from 2 to 1024; lat: always 1)\n"
+    "  -w, --warm-up COUNT      tensors before the clock starts (default: at least one window)\n"
+    "      --batch              make a run for each line of standard input, which holds more of these flags\n"
     "      --via CALL           recv-tensor (default) or recv-buf\n"
     "      --unregistered       send from malloc's memory, and with recv-buf receive into it\n"
     "      --json               a JSON object on a line for each size\n";
 
 enum {
     OPTION_BIND = 256,
+    OPTION_BATCH,
     OPTION_JSON,
+    OPTION_MIX,
     OPTION_PKEY_INDEX,
     OPTION_PLUGIN,
     OPTION_TCLASS,
@@ -64,6 +72,7 @@ enum {
 
 static const struct option long_options[] = {
     {"all", no_argument, NULL, 'a'},
+    {"batch", no_argument, NULL, OPTION_BATCH},
     {"bind", required_argument, NULL, OPTION_BIND},
     {"CPU-freq", no_argument, NULL, 'F'},
     {"gid-index", required_argument, NULL, 'x'},
@@ -72,6 +81,7 @@ static const struct option long_options[] = {
     {"ib-port", required_argument, NULL, 'i'},
     {"iters", required_argument, NULL, 'n'},
     {"json", no_argument, NULL, OPTION_JSON},
+    {"mix", required_argument, NULL, OPTION_MIX},
     {"mtu", required_argument, NULL, 'm'},
     {"option", required_argument, NULL, 'o'},
     {"pkey_index", required_argument, NULL, OPTION_PKEY_INDEX},
@@ -87,6 +97,7 @@ static const struct option long_options[] = {
     {"unregistered", no_argument, NULL, OPTION_UNREGISTERED},
     {"version", no_argument, NULL, 'V'},
     {"via", required_argument, NULL, OPTION_VIA},
+    {"warm-up", required_argument, NULL, 'w'},
     {NULL, 0, NULL, 0},
 };
 
@@ -152,6 +163,20 @@ static dtf_code set_timeout(struct options *options, const char *text, dtf_error
     return code;
 }
 
+static dtf_code set_mix(struct mix *mix, const char *text, dtf_error *error)
+{
+    for (mix->count = 0; mix->count < MIX_MAX_SIZES; text++) {
+        int length = (int)strcspn(text, ",");
+        char number[MAX_NUMBER_LENGTH];
+        (void)snprintf(number, sizeof number, "%.*s", length, text);
+        dtf_code code = parse_number("--mix", number, 1, PLAN_MAX_SIZE, &mix->sizes[mix->count++], error);
+        text += length;
+        if (code || !*text)
+            return code;
+    }
+    return failure(error, DTF_INVALID_ARGUMENT, "--mix takes at most %d sizes", MIX_MAX_SIZES);
+}
+
 static dtf_code apply(struct options *options, int option, const char *value, dtf_error *error)
 {
     const char *key = plugin_key(option);
@@ -174,6 +199,13 @@ static dtf_code apply(struct options *options, int option, const char *value, dt
         return parse_number("-s", value, 1, PLAN_MAX_SIZE, &options->first_size, error);
     case 't':
         return parse_number("-t", value, 1, PLAN_MAX_DEPTH, &options->depth, error);
+    case 'w':
+        return parse_number("-w", value, 1, PLAN_MAX_TENSORS / 2, &options->warm_up, error);
+    case OPTION_BATCH:
+        options->batch = true;
+        break;
+    case OPTION_MIX:
+        return set_mix(&options->mix, value, error);
     case OPTION_BIND:
         options->bind = value;
         break;
@@ -218,6 +250,8 @@ static dtf_code complete(struct options *options, dtf_error *error)
 {
     if (options->first_size && options->last_size)
         return failure(error, DTF_INVALID_ARGUMENT, "give either -s or -a, not both");
+    if (options->mix.count && (options->first_size || options->last_size))
+        return failure(error, DTF_INVALID_ARGUMENT, "--mix gives the sizes, so leave out -s and -a");
     if (options->mode == MODE_LATENCY && options->depth > 1)
         return failure(error, DTF_INVALID_ARGUMENT, "lat makes one fetch at a time, so -t is for bw only");
     if (!options->plugin && (options->devices || options->plugin_option_count))
@@ -227,6 +261,8 @@ static dtf_code complete(struct options *options, dtf_error *error)
 
     if (options->last_size)
         options->first_size = ALL_FIRST_SIZE;
+    else if (options->mix.count)
+        options->first_size = mix_mean(&options->mix);
     else if (!options->first_size)
         options->first_size = options->mode == MODE_LATENCY ? DEFAULT_LATENCY_SIZE : DEFAULT_BANDWIDTH_SIZE;
     if (!options->last_size)
@@ -241,9 +277,12 @@ dtf_code options_parse(int argc, char **argv, struct options *options, dtf_error
                                 .plugin = "libdtf_rdma.so",
                                 .iterations = DEFAULT_ITERATIONS,
                                 .stall_ms = DEFAULT_STALL_MS,
-                                .accept_ms = DEFAULT_ACCEPT_MS};
+                                .accept_ms = DEFAULT_ACCEPT_MS,
+                                .argc = argc,
+                                .argv = argv};
+    optind = 0;
     int option;
-    while ((option = getopt_long(argc, argv, ":ad:Fhi:m:n:o:p:q:s:S:t:u:Vx:", long_options, NULL)) != -1) {
+    while ((option = getopt_long(argc, argv, ":ad:Fhi:m:n:o:p:q:s:S:t:u:Vw:x:", long_options, NULL)) != -1) {
         if (option == 'h' || option == 'V') {
             options->mode = option == 'h' ? MODE_HELP : MODE_VERSION;
             return DTF_OK;
@@ -260,4 +299,24 @@ dtf_code options_parse(int argc, char **argv, struct options *options, dtf_error
     }
     dtf_code code = read_operands(options, argc - optind, argv + optind, error);
     return code ? code : complete(options, error);
+}
+
+dtf_code options_extend(const struct options *command, char *line, struct options *run, dtf_error *error)
+{
+    char *words[MAX_BATCH_WORDS + 1] = {NULL};
+    int count = 0;
+    for (; count < command->argc && count < MAX_BATCH_WORDS; count++)
+        words[count] = command->argv[count];
+    char *rest = NULL;
+    while (count < MAX_BATCH_WORDS && (words[count] = strtok_r(rest ? NULL : line, " \t\r\n", &rest)))
+        count++;
+    if (count == MAX_BATCH_WORDS)
+        return failure(error, DTF_INVALID_ARGUMENT, "a run of a batch must have fewer than %d arguments",
+                       MAX_BATCH_WORDS);
+    dtf_code code = options_parse(count, words, run, error);
+    run->argc = command->argc;
+    run->argv = command->argv;
+    if (!code && run->mode != command->mode)
+        return failure(error, DTF_INVALID_ARGUMENT, "--help and --version don't belong in a batch");
+    return code;
 }

@@ -2,6 +2,8 @@
 #ifndef DTF_PERF_OPTIONS_H
 #define DTF_PERF_OPTIONS_H
 
+#include "mix.h"
+
 #include <dtf/error.h>
 
 #include <stdbool.h>
@@ -35,17 +37,26 @@ struct options {
     size_t plugin_option_count;
     uint64_t first_size; /* The size doubles from the first to the last. */
     uint64_t last_size;
+    struct mix mix;
     uint64_t iterations;
-    uint64_t depth; /* 0 is chosen by size. */
+    uint64_t warm_up; /* 0 is chosen by size and depth. */
+    uint64_t depth;   /* 0 is chosen by size. */
     uint64_t stall_ms;
     uint64_t accept_ms; /* How long the server waits for its client. */
     bool recv_buf;
     bool unregistered;
     bool json;
+    bool batch;
+    int argc;
+    char **argv;
 };
 
 extern const char options_help[];
 
 dtf_code options_parse(int argc, char **argv, struct options *options, dtf_error *error);
+
+/* The options of one run of a batch: the command's, followed by the words of `line`, which it splits in
+ * place. */
+dtf_code options_extend(const struct options *command, char *line, struct options *run, dtf_error *error);
 
 #endif

@@ -95,6 +95,8 @@ static dtf_code decode(const struct bit *bits, struct plan *plan, dtf_error *err
                           .depth = fields[FIELD_DEPTH],
                           .unregistered = fields[FIELD_FLAGS] & FLAG_UNREGISTERED,
                           .last = fields[FIELD_FLAGS] & FLAG_LAST};
+    if (plan->last && !plan->tensors)
+        return DTF_OK;
     if (!plan->size || plan->size > PLAN_MAX_SIZE || !plan->tensors || plan->tensors > PLAN_MAX_TENSORS ||
         !plan->depth || plan->depth > PLAN_MAX_DEPTH)
         return failure(error, DTF_FAILED_PRECONDITION,

@@ -18,7 +18,7 @@
 /* One size's worth of work. The plans of a session are numbered from 0, and their steps follow each other. */
 struct plan {
     uint64_t size;
-    uint64_t tensors; /* With the warm-up. */
+    uint64_t tensors; /* With the warm-up. Only the last plan may have none. */
     uint64_t depth;
     bool unregistered;
     bool last;

@@ -34,6 +34,11 @@ struct receiver {
 
 static void fetch(struct lane *lane);
 
+static size_t size_of(const struct lane *lane)
+{
+    return mix_size_at(&lane->receiver->options->mix, lane->receiver->size, lane->step);
+}
+
 static void fetched(void *context, const dtf_error *error)
 {
     struct lane *lane = context;
@@ -55,9 +60,9 @@ static void fetched_tensor(void *context, const dtf_error *error, dtf_tensor *te
     dtf_error mismatch;
     if (!error) {
         lane->tensor = tensor;
-        if (tensor->size != lane->receiver->size) {
+        if (tensor->size != size_of(lane)) {
             failure_format(&mismatch, DTF_DATA_LOSS, "the tensor of step %" PRIu64 " has %zu bytes, not %zu",
-                           lane->step, tensor->size, lane->receiver->size);
+                           lane->step, tensor->size, size_of(lane));
             error = &mismatch;
         }
     }
@@ -74,7 +79,7 @@ static void fetch(struct lane *lane)
     if (receiver->fetch_ns)
         lane->started_ns = monotonic_ns();
     if (lane->buffer)
-        code = dtf_recv_buf_async(receiver->node, &args, lane->buffer, receiver->size, fetched, lane, NULL,
+        code = dtf_recv_buf_async(receiver->node, &args, lane->buffer, size_of(lane), fetched, lane, NULL,
                                   &error);
     else
         code = dtf_recv_tensor_async(receiver->node, &args, fetched_tensor, lane, NULL, &error);
@@ -102,7 +107,7 @@ dtf_code receiver_run(struct receiver *receiver, uint64_t first_step, uint64_t c
     for (uint64_t i = 0; i < lanes; i++) {
         struct lane *lane = &receiver->lanes[i];
         if (!code)
-            code = payload_check(lane->tensor ? lane->tensor->data : lane->buffer, receiver->size, lane->step,
+            code = payload_check(lane->tensor ? lane->tensor->data : lane->buffer, size_of(lane), lane->step,
                                  error);
         dtf_tensor_free(lane->tensor);
         lane->tensor = NULL;
@@ -112,7 +117,7 @@ dtf_code receiver_run(struct receiver *receiver, uint64_t first_step, uint64_t c
 
 static dtf_code give_buffers(struct receiver *receiver, dtf_error *error)
 {
-    size_t stride = roundup(receiver->size, PAYLOAD_ALIGNMENT);
+    size_t stride = roundup(mix_largest(&receiver->options->mix, receiver->size), PAYLOAD_ALIGNMENT);
     dtf_code code = payload_alloc(receiver->node, receiver->options->unregistered, stride * receiver->depth,
                                   &receiver->buffers, error);
     if (code)

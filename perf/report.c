@@ -33,7 +33,7 @@ static double seconds_of(const struct measurement *measurement)
 static struct figures bandwidth_figures(const struct measurement *measurement, uint64_t count)
 {
     double rate = (double)count / seconds_of(measurement);
-    double bytes = rate * (double)measurement->size;
+    double bytes = measurement->bytes / seconds_of(measurement);
     return (struct figures){3,
                             {{"mib_per_s", "MiB/s", bytes / BYTES_PER_MIB},
                              {"gbit_per_s", "Gbit/s", bytes * 8 / 1e9},

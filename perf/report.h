@@ -9,6 +9,7 @@
 
 struct measurement {
     uint64_t size;
+    double bytes; /* Of the timed loop. */
     uint64_t depth;
     uint64_t elapsed_ns;
     uint64_t *fetch_ns;   /* For lat: one for each iteration. */

@@ -18,7 +18,8 @@
 struct sender {
     dtf_node *node;
     char *buffer;
-    int64_t size;
+    const struct mix *mix;
+    uint64_t size;
     struct pipeline pipeline;
 };
 
@@ -28,12 +29,13 @@ static void post_send(struct sender *sender, uint64_t step)
 {
     dtf_send_args args = {
         .struct_size = sizeof args, .to = CLIENT_TASK, .step = (int64_t)step, .name = PAYLOAD_NAME};
+    int64_t size = (int64_t)mix_size_at(sender->mix, sender->size, step);
     dtf_tensor tensor = {.struct_size = sizeof tensor,
                          .dtype = DTF_UINT8,
                          .rank = 1,
-                         .shape = &sender->size,
+                         .shape = &size,
                          .data = sender->buffer + payload_offset(step),
-                         .size = (size_t)sender->size};
+                         .size = (size_t)size};
     dtf_error error;
     if (dtf_send_async(sender->node, &args, &tensor, sent, sender, NULL, &error))
         pipeline_retire(&sender->pipeline, &error);
@@ -49,21 +51,22 @@ static void sent(void *context, const dtf_error *error)
         pipeline_retire(&sender->pipeline, error);
 }
 
-static dtf_code send_all(dtf_node *node, const struct plan *plan, uint64_t first_step, uint64_t stall_ms,
-                         dtf_error *error)
+static dtf_code send_all(dtf_node *node, const struct options *options, const struct plan *plan,
+                         uint64_t first_step, dtf_error *error)
 {
     void *buffer = NULL;
-    dtf_code code = payload_alloc(node, plan->unregistered, plan->size + PAYLOAD_SLACK, &buffer, error);
+    size_t room = mix_largest(&options->mix, plan->size) + PAYLOAD_SLACK;
+    dtf_code code = payload_alloc(node, plan->unregistered, room, &buffer, error);
     if (code)
         return code;
-    payload_fill(buffer, plan->size + PAYLOAD_SLACK);
+    payload_fill(buffer, room);
 
-    struct sender sender = {.node = node, .buffer = buffer, .size = (int64_t)plan->size};
+    struct sender sender = {.node = node, .buffer = buffer, .mix = &options->mix, .size = plan->size};
     uint64_t lanes = MIN(plan->tensors, MAX(plan->depth * WINDOWS_AHEAD, MIN_SENDS_AHEAD));
     pipeline_init(&sender.pipeline, first_step, plan->tensors, lanes);
     for (uint64_t lane = 0; lane < lanes; lane++)
         post_send(&sender, first_step + lane);
-    code = pipeline_finish(&sender.pipeline, node, stall_ms, "the client to receive", error);
+    code = pipeline_finish(&sender.pipeline, node, options->stall_ms, "the client to receive", error);
     payload_free(node, plan->unregistered, buffer);
     return code;
 }
@@ -76,8 +79,8 @@ dtf_code server_run(dtf_node *node, const struct options *options, dtf_error *er
     for (unsigned number = 0; !plan.last; number++) {
         dtf_code code =
             plan_learn(node, number, &plan, number ? options->stall_ms : options->accept_ms, error);
-        if (!code)
-            code = send_all(node, &plan, step, options->stall_ms, error);
+        if (!code && plan.tensors)
+            code = send_all(node, options, &plan, step, error);
         if (code)
             return code;
         step += plan.tensors;

@@ -1,114 +1,170 @@
 """The programs that are compared: how each is started, and how its figure is read."""
 
+import contextlib
 import json
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
-from .ends import End, Link
+from .ends import End
 from .errors import ComparisonError, SpoiledRun
+from .hosts import Host
+from .link import Link
+from .pair import Batch, Commands, run_pair
+from .rounds import MIB, Reading, Work
 
 DTF = "dtf-perf"
 SEND_POLLING = "ib_send_bw"
 SEND_EVENTS = "ib_send_bw -e"
 WRITE = "ib_write_bw"
+LATENCY_POLLING = "ib_send_lat"
+LATENCY_EVENTS = "ib_send_lat -e"
+UCX_POLLING = "ucx_perftest"
+UCX_EVENTS = "ucx_perftest -E sleep"
+
+START_SECONDS = 30
+UCX_SETUP_SECONDS = 15
+SLOWEST_MIB_PER_S = 5
+IDLE_SECONDS = 86400
+SLOW_FILL_BYTES = MIB
+UCX_WARM_UP_SHARE = 8
 
 
-@dataclass(frozen=True)
-class Work:
-    """One run, the same for every contender."""
-
-    size: int
-    count: int
+def _transfer_seconds(work: Work) -> float:
+    return work.size * work.count / MIB / SLOWEST_MIB_PER_S
 
 
-@dataclass(frozen=True)
-class Reading:
-    mib_per_s: float
-    path: str
-    """What the program says of the path that it took, so that a reader can see that they match."""
+def _rate(size: int, microseconds: float) -> float:
+    return size / MIB / microseconds * 1e6
 
 
-@dataclass(frozen=True)
-class Commands:
-    server: list[str]
-    client: list[str]
+def read_dtf_perf(line: str, transport: str) -> Reading:
+    report = json.loads(line)
+    if report["transport"] != transport:
+        raise ComparisonError(f"{DTF} ran over {report['transport']}, which is not comparable")
+    rate = report["mib_per_s"] if "mib_per_s" in report else _rate(report["size"], report["median_us"])
+    return Reading(rate, report["path"])
 
 
-class Entrant(Protocol):
-    """Whatever takes turns in the rounds."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def attempts(self) -> int:
-        """How often a spoiled run may be tried."""
-
-
-class Contender(Entrant, Protocol):
-    """A server and a client that are started for each run."""
-
-    def commands(self, link: Link, work: Work, tcp_port: int) -> Commands: ...
-
-    def read(self, output: str, work: Work) -> Reading:
-        """Takes the client's standard output."""
-
-
-@dataclass(frozen=True)
 class DtfPerf:
-    """Its server sends. It gets one attempt: a failure of ours is a fault to report."""
+    """Its server sends. `arguments` start with the mode, and go to both ends."""
 
-    program: Path
-    arguments: Sequence[str] = ()
-    name: str = DTF
-    attempts: int = 1
+    def __init__(self, cleanup: contextlib.ExitStack, program: Path, link: Link, arguments: Sequence[str]):
+        self._program, self._link, self._arguments = program, link, arguments
+        self._batch = Batch(cleanup, self.plan)
 
-    def commands(self, link: Link, work: Work, tcp_port: int) -> Commands:
+    def plan(self) -> tuple[Commands, int]:
+        link = self._link
+        tcp_port = link.sender_host.ask("free_tcp_port", link.sender.address)
+
         def command(end: End) -> list[str]:
-            own = ["-d", end.device, "--bind", end.address, "-p", str(tcp_port)]
-            return [str(self.program), "bw", *own, *self.arguments]
+            way = ["-d", end.device] if end.device else ["--plugin", "libdtf_shm.so"]
+            return [str(self._program), *way, "--bind", end.address, "-p", str(tcp_port), *self._arguments]
 
-        run = ["-s", str(work.size), "-n", str(work.count), "--json", link.sender.address]
-        return Commands(server=command(link.sender), client=command(link.receiver) + run)
+        server = [*command(link.sender), "--timeout", str(IDLE_SECONDS)]
+        client = [*command(link.receiver), "--batch", "--json", link.sender.address]
+        return Commands(server, client, server_host=link.sender_host), tcp_port
 
-    def read(self, output: str, work: Work) -> Reading:
-        try:
-            report = json.loads(output)
-        except ValueError:
-            raise SpoiledRun(f"its report is not JSON: {output!r}") from None
-        if report["transport"] != "rdma":
-            raise ComparisonError(f"{self.name} ran over {report['transport']}, which is not comparable")
-        return Reading(report["mib_per_s"], report["path"])
+    def run(self, work: Work, flags: str = "") -> Reading:
+        size = "" if "--mix" in self._arguments else f"-s {work.size}"
+        seconds = START_SECONDS + 2 * _transfer_seconds(work)
+        report = self._batch.run(f"{size} -n {work.count} {flags}", r"\{.*\}", seconds)
+        return read_dtf_perf(report[0], "rdma" if self._link.sender.device else "shm")
 
 
 @dataclass(frozen=True)
 class Perftest:
-    """Its client sends. Its "MB/sec" are MiB a second."""
+    """Its client sends. Its "MB/sec" are MiB a second, and its latency is half of the time there and back."""
 
     name: str
+    quick_fill: Path | None = None
+    """The library of perf/quick_fill.c."""
     attempts: int = 5
 
+    @property
+    def _is_latency(self) -> bool:
+        return self.name.startswith(LATENCY_POLLING)
+
     def commands(self, link: Link, work: Work, tcp_port: int) -> Commands:
+        hurry = self.quick_fill and link.sender.software and work.size >= SLOW_FILL_BYTES
+        program = [*(["env", f"LD_PRELOAD={self.quick_fill}"] if hurry else []), *self.name.split()]
+        run = ["-s", str(work.size), "-n", str(work.count), "-p", str(tcp_port), "-F"]
+        run += [] if self._is_latency else ["-N"]
+        run += ["-m", str(link.mtu)] if link.mtu else []
+
         def command(end: End) -> list[str]:
             gid = [] if end.gid_index is None else ["-x", str(end.gid_index)]
-            own = ["-d", end.device, "-i", str(end.port), *gid, "-p", str(tcp_port)]
-            return [*self.name.split(), *own, "-s", str(work.size), "-n", str(work.count), "-F", "-N"]
+            return [*program, "-d", end.device, "-i", str(end.port), *gid, *run]
 
-        return Commands(server=command(link.receiver), client=[*command(link.sender), link.receiver.address])
+        client = [*command(link.sender), link.receiver.address]
+        return Commands(command(link.receiver), client, client_host=link.sender_host)
 
     def read(self, output: str, work: Work) -> Reading:
-        # The columns are bytes, iterations, peak, average and millions of messages a second.
-        row = re.search(rf"^\s*{work.size}\s+{work.count}\s+\S+\s+([0-9]+\.[0-9]+)\s", output, re.MULTILINE)
+        # After bytes and iterations come the peak and the average, or the least, most and median times.
+        skipped = r"\S+\s+" * (2 if self._is_latency else 1)
+        row = re.search(rf"^\s*{work.size}\s+{work.count}\s+{skipped}(\d+\.\d+)\s", output, re.MULTILINE)
         if not row:
             raise SpoiledRun(f"it printed no figure: {output!r}")
-        if float(row[1]) == 0:
+        if (figure := float(row[1])) == 0:
             raise SpoiledRun("it printed 0.00, as it does when it can't estimate the CPU's frequency")
         mtu = re.search(r"Mtu\s*:\s*([0-9]+)", output)
-        return Reading(float(row[1]), f"MTU {mtu[1]}" if mtu else "")
+        rate = _rate(work.size, 2 * figure) if self._is_latency else figure
+        return Reading(rate, f"MTU {mtu[1]}" if mtu else "")
+
+    def run(self, link: Link, work: Work) -> Reading:
+        tcp_port = Host().ask("free_tcp_port", link.receiver.address)
+        started = time.monotonic()
+        seconds = START_SECONDS + 2 * _transfer_seconds(work)
+        reading = self.read(run_pair(self.commands(link, work, tcp_port), tcp_port, seconds), work)
+        # perftest counts cycles, and turns them into time by an estimate of their frequency.
+        if work.size * work.count / MIB / reading.mib_per_s > time.monotonic() - started:
+            raise SpoiledRun(f"{reading.mib_per_s} MiB/s would have taken longer than the program ran")
+        return reading
 
 
-def line_up(dtf_perf: Path, dtf_arguments: Sequence[str]) -> list[Contender]:
-    return [DtfPerf(dtf_perf, dtf_arguments), Perftest(SEND_POLLING), Perftest(SEND_EVENTS), Perftest(WRITE)]
+class Ucx:
+    """ucx_perftest's tag_bw, whose client sends. Both ends read their batch file from standard input."""
+
+    def __init__(self, cleanup: contextlib.ExitStack, program: Path, link: Link):
+        self._program, self._link = program, link
+        self._batch = Batch(cleanup, self.plan)
+
+    def _settings(self, end: End) -> list[str]:
+        if not end.device:
+            return ["UCX_TLS=sm"]
+        gid = [] if end.gid_index is None else [f"UCX_IB_GID_INDEX={end.gid_index}"]
+        mtu = [f"UCX_RC_{kind}_PATH_MTU={self._link.mtu}" for kind in ("VERBS", "MLX5") if self._link.mtu]
+        return ["UCX_TLS=rc", f"UCX_NET_DEVICES={end.device}:{end.port}", *gid, *mtu]
+
+    def plan(self) -> tuple[Commands, int]:
+        link = self._link
+        tcp_port = Host().ask("free_tcp_port", link.receiver.address)
+        flags = [
+            "-b",
+            "/dev/stdin",
+            "-p",
+            str(tcp_port),
+            "-f",
+            "-v",
+            *["-6"] * (":" in link.receiver.address),
+        ]
+
+        def command(end: End, *server: str) -> list[str]:
+            settings = ["UCX_WARN_UNUSED_ENV_VARS=n", *self._settings(end)]
+            return ["env", *settings, str(self._program), *server, *flags]
+
+        client = command(link.sender, link.receiver.address)
+        return Commands(command(link.receiver), client, client_host=link.sender_host), tcp_port
+
+    def run(self, name: str, work: Work) -> Reading:
+        mode = "-I -E sleep" if name == UCX_EVENTS else ""
+        warm_up = max(work.count // UCX_WARM_UP_SHARE, 1)
+        line = f"run -t tag_bw -s {work.size} -n {work.count} -w {warm_up} {mode}"
+        # After the iterations come a message's median, recent and overall microseconds.
+        answer = r"run,\s*\d+,[^,]*,[^,]*,(\d+\.\d+),.*"
+        row = self._batch.run(line, answer, UCX_SETUP_SECONDS + _transfer_seconds(work), tell_server=True)
+        if float(row[1]) == 0:
+            raise SpoiledRun("it printed a time of 0")
+        return Reading(_rate(work.size, float(row[1])), " ".join(self._settings(self._link.sender)))

@@ -1,7 +1,6 @@
-"""The two ends of the link that is measured."""
+"""An end of the link that is measured: its device, port, address and GID."""
 
 import ipaddress
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,14 +18,6 @@ class End:
     """None on InfiniBand, which addresses by LID."""
     software: bool
     """Soft-RoCE, which is some hundred times slower than a card."""
-
-
-@dataclass(frozen=True)
-class Link:
-    """Every contender moves its bytes in the same direction."""
-
-    sender: End
-    receiver: End
 
 
 def _read(path: Path) -> str:
@@ -50,11 +41,23 @@ def _gid_index(port: Path, address: str) -> int:
     return min(ranked)[-1]
 
 
+def _own_address(port: Path) -> str:
+    """The IPv4 address in its GID table."""
+    for entry in sorted(port.glob("gids/*")):
+        if (gid := _read(entry)) and (address := ipaddress.IPv6Address(gid).ipv4_mapped):
+            return str(address)
+    raise ComparisonError(f"{port} has no IPv4 address; give --address and --peer-address")
+
+
 def find_end(device: str, address: str, devices: Path = DEVICES) -> End:
-    folder = devices / device
-    ports = [port for port in sorted(folder.glob("ports/*")) if _read(port / "state").endswith(": ACTIVE")]
+    """Without a device, it takes the first active one; without an address, the device's."""
+    candidates = sorted(devices.glob(f"{device or '*'}/ports/*"))
+    ports = [port for port in candidates if _read(port / "state").endswith(": ACTIVE")]
     if not ports:
-        raise ComparisonError(f"there is no device {device} with an active port; `rdma link` lists them")
+        wanted = f"device {device}".strip()
+        raise ComparisonError(f"there is no {wanted} with an active port; `rdma link` lists them")
+    folder = ports[0].parents[1]
+    device, address = folder.name, address or _own_address(ports[0])
     try:
         ipaddress.ip_address(address)
     except ValueError:
@@ -67,11 +70,3 @@ def find_end(device: str, address: str, devices: Path = DEVICES) -> End:
         gid_index=_gid_index(ports[0], address) if is_roce else None,
         software=_read(folder / "node_desc") == "rxe",
     )
-
-
-def link_from_environment() -> Link:
-    """The link that scripts/with-rdma names."""
-    sender, receiver = (
-        find_end(os.environ[f"DTF_TEST_DEVICE_{end}"], os.environ[f"DTF_TEST_ADDRESS_{end}"]) for end in "AB"
-    )
-    return Link(sender, receiver)

@@ -7,11 +7,11 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .ends import Link
 from .errors import ComparisonError
+from .link import Link
 
 ROOT = Path(__file__).resolve().parents[2]
 REPORT_FILE = "report"
@@ -39,25 +39,39 @@ def build_folder() -> Path:
     return Path(os.environ.get("DTF_BUILD") or ROOT / "build").resolve()
 
 
+def in_guest() -> bool:
+    return bool(os.environ.get("DTF_TEST_GUEST"))
+
+
 def describe_host() -> str:
-    where = "the guest" if os.environ.get("DTF_TEST_GUEST") else platform.node()
+    where = "the guest" if in_guest() else platform.node()
     return f"{where} ({os.cpu_count()} cores, Linux {platform.release()})"
 
 
 def describe_link(link: Link) -> str:
     kind = "Soft-RoCE" if link.sender.software else "RDMA"
-    return f"{kind} from {link.sender.device} to {link.receiver.device}, on {describe_host()}"
+    sender = link.sender.device + (f" at {link.sender.address}" if link.sender_host.launcher else "")
+    return f"{kind} from {sender} to {link.receiver.device}, on {describe_host()}"
+
+
+def install(group: str) -> None:
+    if subprocess.call([ROOT / "scripts" / "install-deps", group], stdout=sys.stderr):
+        raise ComparisonError(f"`scripts/install-deps {group}` failed; see its message above")
+
+
+def run_with_rdma(program: str, flags: Sequence[str], guest: bool, seconds: int, out: Path) -> int:
+    """Runs this command again, with more flags. What it writes under $GUEST_OUT ends up in `out`."""
+    wrapper = [str(ROOT / "scripts" / "with-rdma"), *(["--guest"] if guest else [])]
+    again = [sys.executable, str(ROOT / "perf" / program), MEASURE_HERE, *sys.argv[1:], *flags]
+    environment = {"GUEST_SECONDS": str(seconds), "GUEST_RAILS": "2", **os.environ, "GUEST_OUT": str(out)}
+    return subprocess.call(wrapper + again, env=environment, stdout=sys.stderr)
 
 
 def measure_with_rdma(program: str, guest: bool, seconds: int) -> int:
     """The guest has one stream for progress and errors, so the report comes back in a file."""
-    if status := subprocess.call([ROOT / "scripts" / "install-deps", "perf"]):
-        return status
-    wrapper = [str(ROOT / "scripts" / "with-rdma"), *(["--guest"] if guest else [])]
-    again = [sys.executable, str(ROOT / "perf" / program), MEASURE_HERE, *sys.argv[1:]]
+    install("perf")
     with tempfile.TemporaryDirectory() as out:
-        environment = {"GUEST_SECONDS": str(seconds), **os.environ, "GUEST_OUT": out}
-        status = subprocess.call(wrapper + again, env=environment, stdout=sys.stderr)
+        status = run_with_rdma(program, [], guest, seconds, Path(out))
         if status == 0:
             print(Path(out, REPORT_FILE).read_text())
     return status

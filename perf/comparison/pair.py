@@ -1,39 +1,55 @@
-"""Running a server and its client, each for a bounded time."""
+"""A server and its client, for one run or for many, with a bound on every wait."""
 
-import socket
+import contextlib
+import os
+import re
+import select
 import subprocess
 import tempfile
 import time
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
-from .contenders import Commands
-from .errors import ComparisonError, SpoiledRun
+from .errors import SpoiledRun
+from .hosts import Host, tell
 
 LISTEN_SECONDS = 30
-SERVER_EXIT_SECONDS = 15
+EXIT_SECONDS = 15
 POLL_SECONDS = 0.03
-TCP_LISTEN = "0A"
+READ_BYTES = 65536
+LOG_TAIL = 2000
 
 
-def free_tcp_port(address: str) -> int:
-    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
-        probe.bind((address, 0))
-        return int(probe.getsockname()[1])
+@dataclass(frozen=True)
+class Commands:
+    server: list[str]
+    client: list[str]
+    server_host: Host = field(default_factory=Host)
+    client_host: Host = field(default_factory=Host)
 
 
-def _is_listening(tcp_port: int) -> bool:
-    """Asks the kernel, since perftest would take a trial connection for its client."""
-    for table in Path("/proc/net").glob("tcp*"):
-        for line in table.read_text().splitlines()[1:]:
-            _, local, _, state = line.split()[:4]
-            if state == TCP_LISTEN and local.endswith(f":{tcp_port:04X}"):
-                return True
-    return False
+@dataclass(frozen=True)
+class Pair:
+    server: subprocess.Popen[bytes]
+    client: subprocess.Popen[bytes]
+
+    def output(self, seconds: float) -> Iterator[str]:
+        """All that the client has printed in this call, each time that it grows, until the client ends."""
+        assert self.client.stdout
+        deadline = time.monotonic() + seconds
+        text = ""
+        while select.select([self.client.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
+            if not (more := os.read(self.client.stdout.fileno(), READ_BYTES)):
+                _await_exit(self.client, "client")
+                return
+            text += more.decode(errors="replace")
+            yield text
+        raise SpoiledRun(f"its client did not end within {seconds:.0f} s")
 
 
-def _await_server(server: subprocess.Popen[bytes], tcp_port: int) -> None:
+def _await_server(host: Host, server: subprocess.Popen[bytes], tcp_port: int) -> None:
     deadline = time.monotonic() + LISTEN_SECONDS
-    while not _is_listening(tcp_port):
+    while not host.ask("is_listening", tcp_port):
         if server.poll() is not None:
             raise SpoiledRun(f"its server ended with status {server.returncode} before it listened")
         if time.monotonic() > deadline:
@@ -41,41 +57,68 @@ def _await_server(server: subprocess.Popen[bytes], tcp_port: int) -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _run_client(command: list[str], seconds: float) -> str:
+def _await_exit(process: subprocess.Popen[bytes], role: str) -> None:
     try:
-        client = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+        status = process.wait(EXIT_SECONDS)
     except subprocess.TimeoutExpired:
-        raise SpoiledRun(f"its client did not end within {seconds:.0f} s") from None
-    if client.returncode:
-        raise SpoiledRun(f"its client ended with status {client.returncode}: {client.stderr.strip()}")
-    return client.stdout
-
-
-def _await_exit(server: subprocess.Popen[bytes]) -> None:
-    try:
-        status = server.wait(SERVER_EXIT_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise SpoiledRun(f"its server outlived its client by {SERVER_EXIT_SECONDS} s") from None
+        raise SpoiledRun(f"its {role} outlived the run by {EXIT_SECONDS} s") from None
     if status:
-        raise SpoiledRun(f"its server ended with status {status}")
+        raise SpoiledRun(f"its {role} ended with status {status}")
+
+
+@contextlib.contextmanager
+def _started(commands: Commands, tcp_port: int) -> Iterator[Pair]:
+    """Neither process outlives it. What they said is added to a SpoiledRun that passes through."""
+    with contextlib.ExitStack() as cleanup:
+        logs = {role: cleanup.enter_context(tempfile.TemporaryFile()) for role in ("client", "server")}
+        try:
+            server = commands.server_host.start(commands.server, subprocess.DEVNULL, logs["server"])
+            cleanup.callback(commands.server_host.end, server)
+            _await_server(commands.server_host, server, tcp_port)
+            client = commands.client_host.start(commands.client, subprocess.PIPE, logs["client"])
+            cleanup.callback(commands.client_host.end, client)
+            yield Pair(server, client)
+        except SpoiledRun as error:
+            parts = [str(error)]
+            for role, log in logs.items():
+                log.seek(0)
+                if said := log.read().decode(errors="replace")[-LOG_TAIL:].strip():
+                    parts.append(f"the {role} said: {said}")
+            raise SpoiledRun("; ".join(parts)) from None
 
 
 def run_pair(commands: Commands, tcp_port: int, seconds: float) -> str:
-    """Returns the client's standard output. Neither process outlives the call."""
-    with tempfile.TemporaryFile() as log:
-        try:
-            server = subprocess.Popen(commands.server, stdout=subprocess.DEVNULL, stderr=log)
-        except OSError as error:
-            raise ComparisonError(f"start {commands.server[0]}: {error.strerror}") from None
-        try:
-            _await_server(server, tcp_port)
-            output = _run_client(commands.client, seconds)
-            _await_exit(server)
-        except SpoiledRun as error:
-            log.seek(0)
-            said = log.read().decode(errors="replace").strip()
-            raise SpoiledRun(f"{error}; the server said: {said}" if said else str(error)) from None
-        finally:
-            server.kill()
-            server.wait()
-    return output
+    """Returns the client's standard output."""
+    with _started(commands, tcp_port) as pair:
+        outputs = ["", *pair.output(seconds)]
+        _await_exit(pair.server, "server")
+    return outputs[-1]
+
+
+class Batch:
+    """A pair that makes a run for each line of its input, and is idle in between.
+
+    It is started for the first run, and again after a spoiled one. `plan` gives its commands and TCP port.
+    """
+
+    def __init__(self, cleanup: contextlib.ExitStack, plan: Callable[[], tuple[Commands, int]]):
+        self._plan = plan
+        self._life = cleanup.enter_context(contextlib.ExitStack())
+        self._pair: Pair | None = None
+
+    def run(self, line: str, answer: str, seconds: float, tell_server: bool = False) -> re.Match[str]:
+        """Waits for a whole line of the client's that matches `answer`."""
+        with self._life.pop_all() as life:
+            pair, self._pair = self._pair, None
+            if pair is None:
+                pair = life.enter_context(_started(*self._plan()))
+                seconds += LISTEN_SECONDS
+            for process in [pair.server, pair.client] if tell_server else [pair.client]:
+                tell(process, line)
+            text = ""
+            for text in pair.output(seconds):
+                if match := re.search(f"^{answer}\n", text, re.MULTILINE):
+                    self._pair = pair
+                    self._life.push(life.pop_all())
+                    return match
+            raise SpoiledRun(f"it printed no figure: {text!r}")

@@ -1,97 +1,78 @@
-"""Medians, spreads and ratios, and the table that shows them."""
+"""The table, as text and as Markdown."""
 
-import statistics
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from .contenders import DTF, SEND_EVENTS, SEND_POLLING, WRITE
-from .rounds import Sample
+from .figures import Spread
+from .results import Result, reruns_in
 
-# A baseline is whichever of its contenders has the better median.
-BASELINES = {"ib_send_bw": (SEND_POLLING, SEND_EVENTS), "ib_write_bw": (WRITE,)}
-
-
-@dataclass(frozen=True)
-class Spread:
-    median: float
-    lower_quartile: float
-    upper_quartile: float
-    rounds: list[float]
+HEADINGS = ["Where", "Work", "Against", "dtf", "Peer", "Unit", "Ratio", "Noise", "Target", "Verdict"]
+DIGITS = 3
 
 
-@dataclass(frozen=True)
-class Row:
-    size: int
-    count: int
-    mib_per_s: dict[str, Spread]
-    ratios: dict[str, float]
-    """dtf's median over each baseline's."""
+def _spread(spread: Spread) -> str:
+    decimals = max(DIGITS - 1 - math.floor(math.log10(spread.median)), 0)
+    values = (spread.median, spread.lower_quartile, spread.upper_quartile)
+    return "{} ({}-{})".format(*(f"{value:.{decimals}f}" for value in values))
 
 
-@dataclass(frozen=True)
-class Report:
-    setting: str
-    paths: dict[str, str]
-    reruns: int
-    rows: list[Row]
-
-
-def spread_of(values: list[float]) -> Spread:
-    lower, median, upper = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values * 3
-    return Spread(median, lower, upper, values)
-
-
-def _row(samples: Sequence[Sample]) -> Row:
-    names = dict.fromkeys(sample.contender for sample in samples)
-    spreads = {name: spread_of([s.mib_per_s for s in samples if s.contender == name]) for name in names}
-    ratios = {
-        baseline: spreads[DTF].median / max(spreads[name].median for name in modes)
-        for baseline, modes in BASELINES.items()
-    }
-    return Row(samples[0].size, samples[0].count, spreads, ratios)
-
-
-def summarise(setting: str, samples: Sequence[Sample]) -> Report:
-    sizes = dict.fromkeys(sample.size for sample in samples)
-    return Report(
-        setting=setting,
-        paths={sample.contender: sample.path for sample in samples},
-        reruns=sum(sample.reruns for sample in samples),
-        rows=[_row([sample for sample in samples if sample.size == size]) for size in sizes],
+def _cells(result: Result) -> list[str]:
+    target = result.target
+    mode = (
+        ""
+        if len(target.peer_modes) == 1
+        else ", polling"
+        if result.peer == target.peer_modes[0]
+        else ", events"
     )
+    goal = "" if target.ratio is None else f"{'≤' if target.at_most else '≥'} {target.ratio:g}"
+    return [
+        result.where,
+        target.work,
+        target.against + mode,
+        _spread(result.figure(target.ours)),
+        _spread(result.figure(result.peer)),
+        target.unit,
+        f"{result.ratio:.2f}",
+        f"{result.noise:.0%}" if result.rounds > 1 else "",
+        goal,
+        result.verdict or "",
+    ]
 
 
-def format_size(size: int) -> str:
-    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if size % (1 << shift) == 0:
-            return f"{size >> shift} {unit}"
-    return f"{size} B"
+def _notes(results: Sequence[Result]) -> list[str]:
+    rounds = " or ".join(map(str, sorted({result.rounds for result in results})))
+    notes = [
+        f"Figures are the median (and quartiles) of {rounds} interleaved rounds.",
+        "The noise is the peer against itself.",
+        f"Runs of a peer that gave no figure and were repeated: {reruns_in(results)}.",
+    ]
+    for result in results:
+        for mode in result.target.peer_modes:
+            lasted = len(result.series[mode].mib_per_s) if mode in result.series else 0
+            if lasted < result.rounds:
+                notes.append(f"{result.where}, {result.target.work}: {mode} failed after {lasted} rounds.")
+    return notes
 
 
-def format_spread(spread: Spread) -> str:
-    return f"{spread.median:.1f} ({spread.lower_quartile:.1f}-{spread.upper_quartile:.1f})"
-
-
-def format_table(table: list[list[str]]) -> list[str]:
+def format_rows(results: Sequence[Result]) -> str:
+    table = [HEADINGS, *map(_cells, results)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.rjust, line, widths)) for line in table]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
 
 
-def format_text(report: Report) -> str:
-    table = [["size", *report.paths, *(f"dtf / {baseline}" for baseline in BASELINES)]]
-    for row in report.rows:
-        spreads = (format_spread(row.mib_per_s[name]) for name in report.paths)
-        table.append([format_size(row.size), *spreads, *(f"{ratio:.2f}" for ratio in row.ratios.values())])
-    rounds = len(report.rows[0].mib_per_s[DTF].rounds)
-    return "\n".join(
-        [
-            report.setting,
-            *(f"  {name}: {path}" for name, path in report.paths.items()),
-            "",
-            *format_table(table),
-            "",
-            f"MiB/s: the median (and quartiles) of {rounds} interleaved rounds.",
-            "The ratio to ib_send_bw is to the better of its two modes.",
-            f"Runs of perftest that gave no figure and were repeated: {report.reruns}.",
-        ]
-    )
+def format_text(results: Sequence[Result]) -> str:
+    settings: dict[str, dict[str, str]] = {}
+    for result in results:
+        for name, series in result.series.items():
+            settings.setdefault(result.setting, {}).setdefault(name, series.path)
+    lines = []
+    for setting, paths in settings.items():
+        lines += [setting, *(f"  {name}: {path}" for name, path in paths.items())]
+    return "\n".join([*lines, "", format_rows(results), "", *_notes(results)])
+
+
+def format_markdown(results: Sequence[Result]) -> str:
+    heading, *rows = (f"| {' | '.join(line)} |" for line in [HEADINGS, *map(_cells, results)])
+    settings = (f"- {setting}" for setting in dict.fromkeys(result.setting for result in results))
+    return "\n".join([heading, "|---" * len(HEADINGS) + "|", *rows, "", *_notes(results), "", *settings])

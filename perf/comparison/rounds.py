@@ -1,24 +1,33 @@
 """The interleaved rounds."""
 
+import itertools
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from .contenders import Contender, Entrant, Reading, Work
-from .ends import Link
 from .errors import ComparisonError, SpoiledRun
-from .pair import free_tcp_port, run_pair
 
 MIB = 1 << 20
 MIN_COUNT = 5  # perftest's
-SOFTWARE_RUN_BYTES = 32 * MIB
-SOFTWARE_MAX_COUNT = 20_000
+SOFTWARE_RUN_BYTES = 24 * MIB
+SOFTWARE_MAX_COUNT = 6000
 CARD_RUN_BYTES = 8192 * MIB
 CARD_MAX_COUNT = 1_000_000
-START_SECONDS = 30
-SLOWEST_MIB_PER_S = 5
+
+
+@dataclass(frozen=True)
+class Work:
+    size: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    mib_per_s: float
+    """For a latency, the size over that time."""
+    path: str
+    """What the program says of the path that it took, so that a reader can see that they match."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,20 @@ class Sample:
     reruns: int
 
 
+class Entrant(Protocol):
+    """Whatever takes turns in the rounds."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def attempts(self) -> int:
+        """How often a spoiled run may be tried."""
+
+
+AnyEntrant = TypeVar("AnyEntrant", bound=Entrant)
+
+
 def plan_work(size: int, run_bytes: int | None, software: bool) -> Work:
     """By default, about a second's worth or less."""
     if run_bytes:
@@ -40,23 +63,6 @@ def plan_work(size: int, run_bytes: int | None, software: bool) -> Work:
     else:
         count = min(CARD_RUN_BYTES // size, CARD_MAX_COUNT)
     return Work(size, max(count, MIN_COUNT))
-
-
-def run_once(link: Link, contender: Contender, work: Work) -> Reading:
-    mib = work.size * work.count / MIB
-    tcp_port = free_tcp_port(link.sender.address)
-    started = time.monotonic()
-    output = run_pair(
-        contender.commands(link, work, tcp_port), tcp_port, START_SECONDS + mib / SLOWEST_MIB_PER_S
-    )
-    reading = contender.read(output, work)
-    # perftest counts cycles, and turns them into time by an estimate of their frequency.
-    if mib / reading.mib_per_s > time.monotonic() - started:
-        raise SpoiledRun(f"{reading.mib_per_s} MiB/s would have taken longer than the program ran")
-    return reading
-
-
-AnyEntrant = TypeVar("AnyEntrant", bound=Entrant)
 
 
 def _take_sample(run: Callable[[AnyEntrant, Work], Reading], contender: AnyEntrant, work: Work) -> Sample:
@@ -77,12 +83,25 @@ def run_rounds(
     contenders: Sequence[AnyEntrant],
     works: Sequence[Work],
     rounds: int,
+    dispensable: Collection[str] = (),
 ) -> list[Sample]:
-    """Each round starts with the next contender, so that none always runs first."""
+    """Each round starts with the next contender, so that none always runs first.
+
+    A contender that uses up its attempts ends the rounds, unless it is dispensable: then it drops out.
+    """
     samples = []
+    dropped = set()
     for number in range(rounds):
         print(f"compare: round {number + 1} of {rounds}", file=sys.stderr, flush=True)
         first = number % len(contenders)
-        order = [*contenders[first:], *contenders[:first]]
-        samples += [_take_sample(run, contender, work) for work in works for contender in order]
+        for work, contender in itertools.product(works, [*contenders[first:], *contenders[:first]]):
+            if contender.name in dropped:
+                continue
+            try:
+                samples.append(_take_sample(run, contender, work))
+            except ComparisonError as error:
+                if contender.name not in dispensable:
+                    raise
+                print(f"compare: {error}; going on without that mode", file=sys.stderr)
+                dropped.add(contender.name)
     return samples

@@ -12,8 +12,10 @@ DTF_PERF = str(Path(os.environ.get("DTF_BUILD", ROOT / "build")) / "bin" / "dtf-
 RUN_SECONDS = 120
 
 
-def run(*arguments):
-    return subprocess.run([DTF_PERF, *arguments], capture_output=True, text=True, timeout=RUN_SECONDS)
+def run(*arguments, lines=""):
+    return subprocess.run(
+        [DTF_PERF, *arguments], input=lines, capture_output=True, text=True, timeout=RUN_SECONDS
+    )
 
 
 @contextlib.contextmanager
@@ -29,10 +31,10 @@ def server(*arguments):
             process.kill()
 
 
-def measure(server_arguments, client_arguments):
+def measure(server_arguments, client_arguments, lines=""):
     """Returns the client's output, after both ends have ended well."""
     with server(*server_arguments) as (process, port):
-        client = run("-p", port, *client_arguments)
+        client = run("-p", port, *client_arguments, lines=lines)
         assert client.returncode == 0, client.stderr
         assert process.wait(RUN_SECONDS) == 0, process.stderr.read()
     return client.stdout

@@ -1,21 +1,29 @@
 """The parts of perf/compare that need no device."""
 
+import contextlib
+import json
+import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from comparison.contenders import Commands, DtfPerf, Perftest, Reading, Work, line_up
-from comparison.ends import End, Link, find_end
+from comparison.contenders import DtfPerf, Perftest, Ucx, read_dtf_perf
+from comparison.ends import End, find_end
 from comparison.errors import ComparisonError, SpoiledRun
-from comparison.pair import free_tcp_port, run_pair
-from comparison.report import format_text, summarise
-from comparison.rounds import Sample, plan_work, run_rounds
+from comparison.groups import Trial
+from comparison.hosts import Host, free_tcp_port
+from comparison.link import Link
+from comparison.pair import Batch, Commands, run_pair
+from comparison.rounds import Reading, Sample, Work, plan_work, run_rounds
 from comparison.steps import report as steps
 
 WORK = Work(65536, 768)
-CONTENDERS = line_up(Path("dtf-perf"), [])
-NAMES = [contender.name for contender in CONTENDERS]
+NAMES = ["dtf-perf", "ib_send_bw", "ib_send_bw -e", "ib_write_bw"]
+CONTENDERS = [Trial(name, WORK, lambda work: Reading(1, "")) for name in NAMES]
+# As ssh does, it joins the words for a shell, and its death leaves the program running.
+LAUNCHER = Host(("sh", "-c", 'sh -c "$*"; exit $?', "launcher"))
 PERFTEST_OUTPUT = """
  Mtu             : 4096[B]
  #bytes     #iterations    BW peak[MB/sec]    BW average[MB/sec]   MsgRate[Mpps]
@@ -35,15 +43,27 @@ def test_a_figure_that_is_none_spoils_the_run(figure):
 
 def test_a_figure_from_another_transport_is_refused():
     with pytest.raises(ComparisonError, match="over grpc"):
-        DtfPerf(Path("dtf-perf")).read('{"transport": "grpc", "mib_per_s": 1, "path": ""}', WORK)
+        read_dtf_perf('{"transport": "grpc", "mib_per_s": 1, "path": ""}', "rdma")
 
 
-def test_all_move_the_same_bytes_the_same_way():
-    link = Link(End("rxe0", "192.0.2.1", 1, 1, True), End("rxe1", "192.0.2.2", 1, 1, True))
-    for contender in CONTENDERS:
-        commands = contender.commands(link, WORK, 1234)
-        assert "-s 65536 -n 768" in " ".join(commands.client)
-        assert "rxe0" in (commands.server if contender.name == "dtf-perf" else commands.client)
+def test_a_fetch_is_held_against_twice_perftests_median():
+    theirs = Perftest("ib_send_lat -e").read(
+        " 4   500   98.16   7371.70   125.00  \t 338.65 \n", Work(4, 500)
+    )
+    ours = read_dtf_perf(json.dumps({"transport": "rdma", "size": 4, "median_us": 250, "path": ""}), "rdma")
+    assert ours.mib_per_s == pytest.approx(theirs.mib_per_s)
+
+
+def test_all_send_from_the_same_end_and_the_peers_have_our_mtu():
+    far = Host(("env",))
+    link = Link(End("rxe0", "127.0.0.1", 1, 1, True), End("rxe1", "127.0.0.1", 1, 1, True), far, 2048)
+    ours, _ = DtfPerf(contextlib.ExitStack(), Path("dtf-perf"), link, ["bw"]).plan()
+    ucx, _ = Ucx(contextlib.ExitStack(), Path("ucx_perftest"), link).plan()
+    perftest = Perftest("ib_send_bw").commands(link, WORK, 1234)
+    assert ours.server_host == ucx.client_host == perftest.client_host == far
+    assert all("rxe0" in " ".join(command) for command in (ours.server, ucx.client, perftest.client))
+    assert all("-m 2048" in " ".join(command) for command in (perftest.server, perftest.client))
+    assert all("UCX_RC_VERBS_PATH_MTU=2048" in command for command in (ucx.server, ucx.client))
 
 
 def test_a_run_has_at_least_the_iterations_that_perftest_needs():
@@ -81,12 +101,9 @@ def test_a_failure_of_dtf_is_not_run_again():
         run_rounds(spoil_first(1), CONTENDERS[:1], [WORK], 1)
 
 
-def test_the_ratio_is_to_the_better_median():
-    figures = zip(NAMES, [(80, 90, 900), (50, 60, 500), (100, 100, 1), (120, 120, 120)], strict=True)
-    samples = [Sample(name, 65536, 768, rate, "", 0) for name, rates in figures for rate in rates]
-    report = summarise("a setting", samples)
-    assert report.rows[0].ratios == pytest.approx({"ib_send_bw": 0.9, "ib_write_bw": 0.75})
-    assert "64 KiB  90.0 (85.0-495.0)" in format_text(report)
+def test_a_dispensable_mode_that_fails_drops_out():
+    samples = run_rounds(spoil_first(1), CONTENDERS[:2], [WORK], 3, dispensable=[NAMES[0]])
+    assert [sample.contender for sample in samples] == [NAMES[1]] * 3
 
 
 def test_the_gid_is_the_roce_v2_one_of_the_address(tmp_path):
@@ -103,6 +120,7 @@ def test_the_gid_is_the_roce_v2_one_of_the_address(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text + "\n")
     assert find_end("mlx5_0", "192.0.2.1", tmp_path) == End("mlx5_0", "192.0.2.1", 2, 10, False)
+    assert find_end("", "", tmp_path) == End("mlx5_0", "192.0.2.1", 2, 10, False)
     with pytest.raises(ComparisonError, match="no device mlx5_1"):
         find_end("mlx5_1", "192.0.2.1", tmp_path)
 
@@ -118,6 +136,39 @@ def test_a_pair_that_hangs_is_ended():
     listen = f"import socket; socket.create_server(('127.0.0.1', {port})).accept()"
     with pytest.raises(SpoiledRun, match="did not end within"):
         run_pair(Commands([sys.executable, "-c", listen], ["sleep", "60"]), port, 0.1)
+
+
+def listening_and_echoing(client_host):
+    """The client answers each line with its process id."""
+    port = free_tcp_port("127.0.0.1")
+    listen = f"import socket; socket.create_server(('127.0.0.1', {port})).accept()"
+    echo = 'while read -r line; do [ "$line" != hang ] || exec sleep 60; echo "$line $$"; done'
+    return Commands([sys.executable, "-c", listen], ["sh", "-c", echo], client_host=client_host), port
+
+
+def has_ended(pid):
+    for _ in range(500):
+        if not os.path.exists(f"/proc/{pid}"):
+            return True
+        time.sleep(0.01)
+    return False
+
+
+@pytest.mark.parametrize("host", [Host(), LAUNCHER], ids=["here", "launched"])
+def test_a_batch_keeps_its_processes_until_a_run_hangs(host):
+    with contextlib.ExitStack() as cleanup:
+        batch = Batch(cleanup, lambda: listening_and_echoing(host))
+        first, second = (batch.run("a 'b'", r"a 'b' (\d+)", 10)[1] for _ in range(2))
+        with pytest.raises(SpoiledRun, match="did not end within"):
+            batch.run("hang", "never", 0.1)
+        assert first == second and has_ended(first)
+        third = batch.run("c", r"c (\d+)", 10)[1]
+    assert third != first and has_ended(third)
+
+
+def test_the_peers_refusal_is_quoted():
+    with pytest.raises(ComparisonError, match="no device absent0"):
+        LAUNCHER.ask("end", "absent0", "")
 
 
 def test_a_steps_ratio_is_to_the_fastest_other_contender():

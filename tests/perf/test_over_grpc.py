@@ -105,3 +105,25 @@ def test_bad_usage_is_one_line_and_status_2(arguments, message):
     assert result.returncode == 2
     [line] = result.stderr.splitlines()
     assert message in line
+
+
+PLAIN = ("bw", *END)
+
+
+def test_a_batch_makes_a_run_for_each_line():
+    lines = "-s 1K\n-s 2K -n 3 -w 1 --via recv-buf\n-s 4K\n"
+    runs = reports(measure(PLAIN, (*PLAIN, "-n", "5", "--batch", "--json", HOST), lines))
+    assert [(run["size"], run["iterations"], run["via"]) for run in runs] == [
+        (1024, 5, "recv-tensor"),
+        (2048, 3, "recv-buf"),
+        (4096, 5, "recv-tensor"),
+    ]
+
+
+def test_a_mix_counts_the_bytes_that_moved():
+    both = (*PLAIN, "--mix", "8,64K,300")
+    lines = "-n 6 -w 3\n-n 7 -w 1 --via recv-buf\n"
+    runs = reports(measure(both, (*both, "--batch", "--json", HOST), lines))
+    for report, expected in zip(runs, [2 * 65844, 2 * 65844 + 65536], strict=True):
+        assert report["counts"]["bytes_received"] == expected
+        assert report["mib_per_s"] * report["seconds"] * 2**20 == pytest.approx(expected)

@@ -5,15 +5,10 @@ import contextlib
 import dataclasses
 import functools
 import json
-import os
-import re
 
-from ..contenders import SEND_EVENTS, SEND_POLLING, Perftest, Reading, Work
-from ..ends import link_from_environment
-from ..errors import ComparisonError
+from ..contenders import SEND_EVENTS, SEND_POLLING, Perftest
 from ..invocation import (
     MEASURE_HERE,
-    build_folder,
     describe_host,
     describe_link,
     exit_status,
@@ -21,17 +16,14 @@ from ..invocation import (
     measure_with_rdma,
     positive,
 )
-from ..rounds import MIB, plan_work, run_once, run_rounds
+from ..link import link_from_environment
+from ..rounds import Reading, Work, plan_work, run_rounds
+from ..targets import LARGE
 from .report import Report, format_text, summarise_row
-from .workers import LOOPBACK, Place, Workers
+from .workers import NATIVE_WORK, Place, Workers, find_python, start_beside_grpc
 
 PROGRAM = "compare-tensorflow"
-LARGE = 16 * MIB
-NATIVE_STEPS = [
-    ("RecvTensor", Work(LARGE, 20)),
-    ("all-reduce", Work(LARGE, 10)),
-    ("RecvTensor", Work(4, 400)),
-]
+NATIVE_STEPS = [*NATIVE_WORK.items(), ("RecvTensor", Work(4, 400))]
 GUEST_START_SECONDS = 600
 GUEST_SECONDS_PER_ROUND = 120
 
@@ -52,31 +44,12 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _find_python() -> str:
-    """The interpreter whose TensorFlow the adapter was built for."""
-    build = build_folder()
-    if not (build / "python" / "dtf" / "libdtf_tensorflow.so").is_file():
-        raise ComparisonError(
-            f"{build} has no adapter; build it with "
-            f"`cmake -B {build} -DDTF_TENSORFLOW_PYTHON=PYTHON && cmake --build {build}`"
-        )
-    if python := os.environ.get("DTF_TENSORFLOW_PYTHON"):
-        return python
-    with contextlib.suppress(OSError):
-        cache = (build / "CMakeCache.txt").read_text()
-        if entry := re.search(r"^DTF_TENSORFLOW_PYTHON:\w+=(.+)$", cache, re.MULTILINE):
-            return entry[1]
-    raise ComparisonError(f"{build} doesn't say which Python it is for; set DTF_TENSORFLOW_PYTHON")
-
-
 def _run_steps(operation: str, workers: Workers, work: Work) -> Reading:
     return workers.run(operation, work)
 
 
 def _beside_grpc(cleanup: contextlib.ExitStack, python: str, rounds: int) -> Report:
-    ours, plain = (Workers(cleanup, python, protocol, LOOPBACK) for protocol in ("grpc+shm", "grpc"))
-    plain.await_start()
-    version = ours.await_start()
+    (ours, plain), version = start_beside_grpc(cleanup, python)
     rows = []
     for operation, work in NATIVE_STEPS:
         samples = run_rounds(functools.partial(_run_steps, operation), [ours, plain], [work], rounds)
@@ -94,7 +67,7 @@ def _beside_perftest(cleanup: contextlib.ExitStack, python: str, rounds: int) ->
     def run(contender: Workers | Perftest, work: Work) -> Reading:
         if isinstance(contender, Workers):
             return contender.run("RecvTensor", work)
-        return run_once(link, contender, work)
+        return contender.run(link, work)
 
     contenders: list[Workers | Perftest] = [ours, Perftest(SEND_POLLING), Perftest(SEND_EVENTS)]
     samples = run_rounds(run, contenders, [plan_work(LARGE, None, link.sender.software)], rounds)
@@ -112,7 +85,7 @@ def _measure(arguments: argparse.Namespace, python: str) -> str:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    python = _find_python()
+    python = find_python()
     if arguments.measure_here:
         hand_back(_measure(arguments, python))
     elif arguments.rdma or arguments.guest:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..report import Spread, format_size, format_spread, format_table, spread_of
+from ..figures import Spread, format_size, format_spread, format_table, spread_of
 from ..rounds import MIB, Sample
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import subprocess
 import tempfile
@@ -11,15 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..contenders import Reading, Work
 from ..errors import ComparisonError
+from ..hosts import free_tcp_port
 from ..invocation import build_folder
-from ..pair import free_tcp_port
-from ..rounds import MIB
+from ..rounds import MIB, Reading, Work
+from ..targets import LARGE
 
 TASK = Path(__file__).with_name("task.py")
 ANSWER_SECONDS = 300
 LOG_TAIL = 2000
+ADAPTER_FOLDER = "tensorflow-pypi"
+NATIVE_WORK = {"RecvTensor": Work(LARGE, 20), "all-reduce": Work(LARGE, 10)}
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,37 @@ class Place:
 LOOPBACK = [Place("127.0.0.1")] * 2
 
 
+def adapter_build() -> Path | None:
+    """The build folder if it has the adapter, else the one that scripts/test makes under it."""
+    folders = (build_folder(), build_folder() / ADAPTER_FOLDER)
+    return next((f for f in folders if (f / "python" / "dtf" / "libdtf_tensorflow.so").is_file()), None)
+
+
+def _find_build() -> Path:
+    if build := adapter_build():
+        return build
+    build = build_folder()
+    raise ComparisonError(
+        f"{build} has no adapter; build it with "
+        f"`cmake -B {build} -DDTF_TENSORFLOW_PYTHON=PYTHON && cmake --build {build}`"
+    )
+
+
+def find_python() -> str:
+    """The interpreter whose TensorFlow the adapter was built for."""
+    build = _find_build()
+    if python := os.environ.get("DTF_TENSORFLOW_PYTHON"):
+        return python
+    with contextlib.suppress(OSError):
+        cache = (build / "CMakeCache.txt").read_text()
+        if entry := re.search(r"^DTF_TENSORFLOW_PYTHON:\w+=(.+)$", cache, re.MULTILINE):
+            return entry[1]
+    raise ComparisonError(f"{build} doesn't say which Python it is for; set DTF_TENSORFLOW_PYTHON")
+
+
 def _environment(place: Place) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    own = {"DTF_FALLBACK": "0", "PYTHONPATH": str(build_folder() / "python")}
+    own = {"DTF_FALLBACK": "0", "PYTHONPATH": str(_find_build() / "python")}
     return inherited | own | ({"DTF_DEVICES": place.device} if place.device else {})
 
 
@@ -100,3 +131,10 @@ class Workers:
         if answer["moved"] < payload:
             raise ComparisonError(f"{operation} over {self.name} moved {answer['moved']} of {payload} bytes")
         return Reading(payload / MIB / answer["seconds"], answer["path"])
+
+
+def start_beside_grpc(cleanup: contextlib.ExitStack, python: str) -> tuple[list[Workers], str]:
+    """Gives a pair over grpc+shm and one over plain grpc, on this host, and TensorFlow's version."""
+    pairs = [Workers(cleanup, python, protocol, LOOPBACK) for protocol in ("grpc+shm", "grpc")]
+    versions = [pair.await_start() for pair in pairs]
+    return pairs, versions[0]

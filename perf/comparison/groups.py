@@ -1,0 +1,170 @@
+"""Measuring a group of rows: its contenders, and the work that each is given."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .contenders import DTF, UCX_EVENTS, DtfPerf, Perftest, Ucx
+from .errors import ComparisonError
+from .invocation import build_folder, describe_host, describe_link, in_guest
+from .link import LOOPBACK, Link
+from .rails import SHAPED, shaped_guest_rails
+from .results import Result, result_of
+from .rounds import MIB, Reading, Work, plan_work, run_rounds
+from .steps.workers import NATIVE_WORK, Workers, find_python, start_beside_grpc
+from .targets import LARGE, MESSAGES, RESNET, TWO_RAILS, UCX, UNREGISTERED, Target
+
+RESNET_SIZES = Path(__file__).with_name("resnet50.sizes")
+PEER_ATTEMPTS = 5
+UCX_EVENTS_ATTEMPTS = 2
+SHM_RUN_BYTES = 1024 * MIB
+SHAPED_RUN_BYTES = 2 * LARGE
+SOFTWARE_ROUND_TRIPS, SOFTWARE_ROUND_TRIP_BYTES = 500, 8 * MIB
+CARD_ROUND_TRIPS = 10_000
+# Where dtf should be that many times as fast, the peer's count would end before its window had filled often.
+SMALL_WORK_FACTOR = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    rounds: int
+    run_bytes: int | None
+    dtf_perf: Path
+    dtf_arguments: Sequence[str]
+    ucx: Path
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A failure of ours is a fault to report, so by default there is one attempt."""
+
+    name: str
+    work: Work
+    run: Callable[[Work], Reading]
+    attempts: int = 1
+
+
+def resnet_sizes() -> list[int]:
+    return [int(size) for size in RESNET_SIZES.read_text().split()]
+
+
+def _names(targets: Sequence[Target]) -> list[str]:
+    return list(dict.fromkeys(name for target in targets for name in (target.ours, *target.peer_modes)))
+
+
+def _compete(
+    plan: Plan, targets: Sequence[Target], trials: Sequence[Trial], where: str, setting: str
+) -> list[Result]:
+    samples = run_rounds(lambda t, _: t.run(t.work), trials, [trials[0].work], plan.rounds, [UCX_EVENTS])
+    counts = {trial.name: trial.work.count for trial in trials}
+    samples = [dataclasses.replace(sample, count=counts[sample.contender]) for sample in samples]
+    return [result_of(target, where, setting, samples) for target in targets]
+
+
+def _dtf_trial(name: str, dtf: DtfPerf, work: Work, flags: str = "") -> Trial:
+    """Where a warm-up is as long as the run, only the first round has a whole one: the process stays warm."""
+    warm_ups = iter([""])
+    later = "-w 1" if name == RESNET or work.size >= LARGE else ""
+    return Trial(name, work, lambda work: dtf.run(work, f"{flags} {next(warm_ups, later)}"))
+
+
+def _ucx_trial(name: str, ucx: Ucx, work: Work) -> Trial:
+    attempts = UCX_EVENTS_ATTEMPTS if name == UCX_EVENTS else PEER_ATTEMPTS
+    return Trial(name, work, functools.partial(ucx.run, name), attempts)
+
+
+class OverDevices:
+    """The rows that need RDMA. Programs that can wait for more work are kept from one group to the next."""
+
+    def __init__(self, cleanup: contextlib.ExitStack, plan: Plan, link: Link, two_rails: Link | None):
+        self._plan, self._two_rails = plan, two_rails
+        self._software = link.sender.software
+        self._where = "Soft-RoCE" if self._software else "RDMA"
+        self._dtf = self._start_dtf(cleanup, link, "bw")
+        mtu = re.search(r"MTU (\d+)", self._dtf.run(Work(1, 1), "-w 1").path)
+        self._link = dataclasses.replace(link, mtu=int(mtu[1]) if mtu else None)
+        self._ucx = Ucx(cleanup, plan.ucx, self._link)
+
+    def _start_dtf(self, cleanup: contextlib.ExitStack, link: Link, *arguments: str) -> DtfPerf:
+        return DtfPerf(cleanup, self._plan.dtf_perf, link, [*arguments, *self._plan.dtf_arguments])
+
+    def _perftest(self, name: str, work: Work) -> Trial:
+        quick_fill = build_folder() / "lib" / "libdtf_quick_fill.so"
+        perftest = Perftest(name, quick_fill if quick_fill.is_file() else None)
+        return Trial(name, work, functools.partial(perftest.run, self._link), perftest.attempts)
+
+    def _resnet(self, cleanup: contextlib.ExitStack, run_bytes: int) -> Trial:
+        sizes = resnet_sizes()
+        dtf = self._start_dtf(cleanup, self._link, "bw", "--mix", ",".join(map(str, sizes)))
+        passes = max(run_bytes // sum(sizes), 1)
+        return _dtf_trial(RESNET, dtf, Work(sum(sizes) // len(sizes), passes * len(sizes)))
+
+    def _bandwidth(self, cleanup: contextlib.ExitStack, name: str, target: Target) -> Trial:
+        work = plan_work(target.size, self._plan.run_bytes, self._software)
+        if name == DTF:
+            factor = SMALL_WORK_FACTOR if target.unit == MESSAGES and not self._plan.run_bytes else 1
+            return _dtf_trial(name, self._dtf, Work(work.size, factor * work.count))
+        if name == UNREGISTERED:
+            return _dtf_trial(name, self._dtf, work, "--via recv-buf --unregistered")
+        if name == RESNET:
+            return self._resnet(cleanup, work.size * work.count)
+        return _ucx_trial(name, self._ucx, work) if name in UCX else self._perftest(name, work)
+
+    def _latency(self, cleanup: contextlib.ExitStack, target: Target) -> list[Trial]:
+        in_software = min(SOFTWARE_ROUND_TRIPS, SOFTWARE_ROUND_TRIP_BYTES // target.size)
+        work = Work(target.size, in_software if self._software else CARD_ROUND_TRIPS)
+        ours = _dtf_trial(DTF, self._start_dtf(cleanup, self._link, "lat"), work)
+        return [ours, *(self._perftest(mode, work) for mode in target.peer_modes)]
+
+    def _rails(self, cleanup: contextlib.ExitStack) -> list[Trial]:
+        if not self._two_rails:
+            raise ComparisonError("there is one rail; use --guest, or --peer with two devices at each end")
+        work = plan_work(LARGE, self._plan.run_bytes, self._software)
+        if in_guest():
+            cleanup.enter_context(shaped_guest_rails())
+            work = Work(LARGE, max((self._plan.run_bytes or SHAPED_RUN_BYTES) // LARGE, 1))
+        links = {TWO_RAILS: self._two_rails, DTF: self._link}
+        return [_dtf_trial(name, self._start_dtf(cleanup, link, "bw"), work) for name, link in links.items()]
+
+    def measure(self, targets: Sequence[Target]) -> list[Result]:
+        where, first = self._where, targets[0]
+        with contextlib.ExitStack() as cleanup:
+            if first.kind == "rails":
+                trials = self._rails(cleanup)
+                where += f", {SHAPED}" if in_guest() else ""
+            elif first.kind == "latency":
+                trials = self._latency(cleanup, first)
+            else:
+                trials = [self._bandwidth(cleanup, name, first) for name in _names(targets)]
+            return _compete(self._plan, targets, trials, where, describe_link(self._link))
+
+
+class OnThisHost:
+    """The rows over shared memory."""
+
+    WHERE = "Native, shm"
+
+    def __init__(self, cleanup: contextlib.ExitStack, plan: Plan):
+        self._cleanup, self._plan = cleanup, plan
+
+    @functools.cached_property
+    def _tensorflow(self) -> tuple[list[Workers], str]:
+        return start_beside_grpc(self._cleanup, find_python())
+
+    def measure(self, targets: Sequence[Target]) -> list[Result]:
+        plan, (target,) = self._plan, targets
+        if target.kind == "tensorflow":
+            pairs, version = self._tensorflow
+            work = NATIVE_WORK[target.group]
+            trials = [Trial(pair.name, work, functools.partial(pair.run, target.group)) for pair in pairs]
+            return _compete(plan, targets, trials, self.WHERE, f"TensorFlow {version} on {describe_host()}")
+        with contextlib.ExitStack() as cleanup:
+            link = Link(LOOPBACK, LOOPBACK)
+            work = plan_work(target.size, plan.run_bytes or SHM_RUN_BYTES, software=False)
+            dtf, ucx = DtfPerf(cleanup, plan.dtf_perf, link, ["bw"]), Ucx(cleanup, plan.ucx, link)
+            trials = [Trial(DTF, work, dtf.run), *(_ucx_trial(name, ucx, work) for name in UCX)]
+            return _compete(plan, targets, trials, self.WHERE, f"Shared memory on {describe_host()}")

@@ -1,0 +1,100 @@
+"""The table's rows: what is held against what, and the ratio to reach."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from .contenders import (
+    DTF,
+    LATENCY_EVENTS,
+    LATENCY_POLLING,
+    SEND_EVENTS,
+    SEND_POLLING,
+    UCX_EVENTS,
+    UCX_POLLING,
+    WRITE,
+)
+from .figures import format_size
+from .rounds import MIB
+
+KIB = 1024
+SMALL = 256
+LARGE = 16 * MIB
+SIZES = (SMALL, 4 * KIB, 64 * KIB, MIB, LARGE)
+LATENCY_SIZES = (4, 4 * KIB, 256 * KIB)
+
+DEVICE_KINDS = ("send", "write", "ucx", "latency", "unregistered", "resnet", "rails")
+NATIVE_KINDS = ("shm", "tensorflow")
+KINDS = DEVICE_KINDS + NATIVE_KINDS
+
+UNREGISTERED = "dtf-perf --unregistered"
+RESNET = "dtf-perf --mix"
+TWO_RAILS = "dtf-perf on two rails"
+SEND = (SEND_POLLING, SEND_EVENTS)
+UCX = (UCX_POLLING, UCX_EVENTS)
+
+BANDWIDTH = "MiB/s"
+MESSAGES = "thousand/s"
+MICROSECONDS = "µs"
+MILLISECONDS = "ms"
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    group: str
+    """The rows of a group are measured in the same rounds, and share their contenders."""
+    size: int
+    work: str
+    against: str
+    ours: str
+    peer_modes: Sequence[str]
+    ratio: float | None
+    """None for a row that is only shown."""
+    unit: str = BANDWIDTH
+    at_most: bool = False
+    """The ratio is of times and not of speeds."""
+
+
+def _bandwidth(size: int, any_size: bool) -> list[Target]:
+    name = format_size(size)
+    send_ratio = 1.0 if size >= MIB else 0.95 if size >= 4 * KIB else 5 if size == SMALL else None
+    unit = MESSAGES if size < KIB else BANDWIDTH
+    targets = [
+        Target("send", name, size, name, "ib_send_bw", DTF, SEND, send_ratio, unit),
+        Target("ucx", name, size, name, "UCX tag_bw", DTF, UCX, 1.2 if size <= MIB else 1.0, unit),
+    ]
+    if size >= MIB or any_size:
+        ratio = 1.0 if size >= MIB else None
+        targets.append(Target("write", name, size, name, "ib_write_bw", DTF, (WRITE,), ratio, unit))
+    return targets
+
+
+def _latency(size: int) -> Target:
+    work = f"{format_size(size)}, there and back"
+    modes = (LATENCY_POLLING, LATENCY_EVENTS)
+    ratio = 1.5 if size == LATENCY_SIZES[0] else None
+    return Target("latency", work, size, work, "twice ib_send_lat", DTF, modes, ratio, MICROSECONDS, True)
+
+
+def _tensorflow(operation: str, work: str, ratio: float) -> Target:
+    return Target(
+        "tensorflow", operation, LARGE, work, "plain grpc", "grpc+shm", ("grpc",), ratio, MILLISECONDS
+    )
+
+
+def select_targets(kinds: Collection[str], sizes: Sequence[int] | None) -> list[Target]:
+    """`sizes` replaces those of the rows against ib_send_bw, ib_write_bw and UCX."""
+    mib, large = format_size(MIB), format_size(LARGE)
+    targets = [
+        *(target for size in sizes or SIZES for target in _bandwidth(size, any_size=bool(sizes))),
+        *map(_latency, LATENCY_SIZES),
+        Target(
+            "unregistered", large, LARGE, f"{large}, unregistered", "registered", UNREGISTERED, (DTF,), 0.8
+        ),
+        Target("resnet", mib, MIB, "ResNet-50's tensors", f"ib_send_bw at {mib}", RESNET, SEND, 0.9),
+        Target("rails", "rails", LARGE, f"{large} on two rails", "one rail", TWO_RAILS, (DTF,), 1.8),
+        Target("shm", "shm", LARGE, large, "UCX tag_bw", DTF, UCX, 1.0),
+        _tensorflow("RecvTensor", f"TensorFlow, {large} step", 3.5),
+        _tensorflow("all-reduce", f"TensorFlow, {large} all-reduce", 4),
+    ]
+    return [target for target in targets if target.kind in kinds]
