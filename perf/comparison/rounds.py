@@ -11,7 +11,7 @@ from .errors import ComparisonError, SpoiledRun
 MIB = 1 << 20
 MIN_COUNT = 5  # perftest's
 SOFTWARE_RUN_BYTES = 24 * MIB
-SOFTWARE_MAX_COUNT = 6000
+SOFTWARE_MAX_COUNT = 4000
 CARD_RUN_BYTES = 8192 * MIB
 CARD_MAX_COUNT = 1_000_000
 
