@@ -8,13 +8,14 @@ import time
 from pathlib import Path
 
 import pytest
+from perf_program import DTF_PERF
 
 from comparison.contenders import DtfPerf, Perftest, Ucx, read_dtf_perf
 from comparison.ends import End, find_end
 from comparison.errors import ComparisonError, SpoiledRun
 from comparison.groups import Trial
 from comparison.hosts import Host, free_tcp_port
-from comparison.link import Link
+from comparison.link import LOOPBACK, Link
 from comparison.pair import Batch, Commands, run_pair
 from comparison.rounds import Reading, Sample, Work, plan_work, run_rounds
 from comparison.steps import report as steps
@@ -23,7 +24,7 @@ WORK = Work(65536, 768)
 NAMES = ["dtf-perf", "ib_send_bw", "ib_send_bw -e", "ib_write_bw"]
 CONTENDERS = [Trial(name, WORK, lambda work: Reading(1, "")) for name in NAMES]
 # As ssh does, it joins the words for a shell, and its death leaves the program running.
-LAUNCHER = Host(("sh", "-c", 'sh -c "$*"; exit $?', "launcher"))
+LAUNCHER = Host(("sh", "-c", 'sh -c "$*"; exit $?', "launcher", sys.executable))
 PERFTEST_OUTPUT = """
  Mtu             : 4096[B]
  #bytes     #iterations    BW peak[MB/sec]    BW average[MB/sec]   MsgRate[Mpps]
@@ -164,6 +165,14 @@ def test_a_batch_keeps_its_processes_until_a_run_hangs(host):
         assert first == second and has_ended(first)
         third = batch.run("c", r"c (\d+)", 10)[1]
     assert third != first and has_ended(third)
+
+
+def test_dtf_perfs_sender_starts_through_the_launcher():
+    with contextlib.ExitStack() as cleanup:
+        dtf = DtfPerf(cleanup, Path(DTF_PERF), Link(LOOPBACK, LOOPBACK, LAUNCHER), ["bw"])
+        first, second = dtf.run(Work(4096, 8)), dtf.run(Work(65536, 8))
+    assert first.mib_per_s > 0 and first.path == second.path
+    assert has_ended(first.path.removeprefix("process ").partition(",")[0])
 
 
 def test_the_peers_refusal_is_quoted():

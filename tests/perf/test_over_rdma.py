@@ -56,25 +56,3 @@ def test_compare_has_a_figure_from_every_contender():
     assert (row["size"], row["count"]) == (65536, 32)
     assert list(row["mib_per_s"]) == ["dtf-perf", "ib_send_bw", "ib_send_bw -e", "ib_write_bw"]
     assert all(ratio > 0 for ratio in row["ratios"].values())
-
-
-def test_compare_starts_the_sender_through_a_launcher(tmp_path):
-    launcher = f"""sh -c 'echo >>{tmp_path}/launches; exec "$@"' launcher"""
-    command = [
-        sys.executable,
-        ROOT / "perf" / "compare",
-        "--rounds=1",
-        "--rows=write",
-        "--sizes=64K",
-        "--bytes=1M",
-    ]
-    for flag, end in (("--peer-", "A"), ("--", "B")):
-        command += [
-            f"{flag}{name.lower()}={os.environ[f'DTF_TEST_{name}_{end}']}" for name in ("DEVICE", "ADDRESS")
-        ]
-    output = subprocess.check_output(
-        [*command, "--peer=far", "--launcher", launcher, "--json"], timeout=RUN_SECONDS
-    )
-    [entry] = json.loads(output)["table"]
-    assert entry["ratio"] > 0 and entry["peer"] == "ib_write_bw"
-    assert (tmp_path / "launches").read_text()
