@@ -106,7 +106,8 @@ class Perftest:
         skipped = r"\S+\s+" * (2 if self._is_latency else 1)
         row = re.search(rf"^\s*{work.size}\s+{work.count}\s+{skipped}(\d+\.\d+)\s", output, re.MULTILINE)
         if not row:
-            raise SpoiledRun(f"it printed no figure: {output!r}")
+            last_line = output.rstrip("-\n").rpartition("\n")[2]
+            raise SpoiledRun(f"it printed no figure, but: {' '.join(last_line.split())}")
         if (figure := float(row[1])) == 0:
             raise SpoiledRun("it printed 0.00, as it does when it can't estimate the CPU's frequency")
         mtu = re.search(r"Mtu\s*:\s*([0-9]+)", output)
