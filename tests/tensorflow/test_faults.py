@@ -47,7 +47,6 @@ def test_fork_and_system_do_not_disturb_steps(workers):
     assert counted(cluster, "reconnects") == before
 
 
-@pytest.mark.slow
 @pytest.mark.guest
 def test_steps_outlast_a_link_that_flaps(new_cluster):
     with new_cluster(worker=2) as cluster:
@@ -61,7 +60,6 @@ def test_steps_outlast_a_link_that_flaps(new_cluster):
         assert counted(cluster, "reconnects") > 0
 
 
-@pytest.mark.slow
 def test_a_peer_that_is_frozen_or_killed_is_named(new_cluster, protocol):
     source = device(0, "ps")
 
