@@ -25,6 +25,7 @@ UCX_POLLING = "ucx_perftest"
 UCX_EVENTS = "ucx_perftest -E sleep"
 
 START_SECONDS = 30
+LATENCY_EVENTS_START_SECONDS = 6
 UCX_SETUP_SECONDS = 15
 SLOWEST_MIB_PER_S = 5
 IDLE_SECONDS = 86400
@@ -117,7 +118,10 @@ class Perftest:
     def run(self, link: Link, work: Work) -> Reading:
         tcp_port = Host().ask("free_tcp_port", link.receiver.address)
         started = time.monotonic()
-        seconds = START_SECONDS + 2 * _transfer_seconds(work)
+        hangs_often = self.name == LATENCY_EVENTS and link.sender.software
+        seconds = (LATENCY_EVENTS_START_SECONDS if hangs_often else START_SECONDS) + 2 * _transfer_seconds(
+            work
+        )
         reading = self.read(run_pair(self.commands(link, work, tcp_port), tcp_port, seconds), work)
         # perftest counts cycles, and turns them into time by an estimate of their frequency.
         if work.size * work.count / MIB / reading.mib_per_s > time.monotonic() - started:

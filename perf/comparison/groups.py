@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .contenders import DTF, UCX_EVENTS, DtfPerf, Perftest, Ucx
+from .contenders import DTF, LATENCY_EVENTS, UCX_EVENTS, DtfPerf, Perftest, Ucx
 from .errors import ComparisonError
 from .invocation import build_folder, describe_host, describe_link, in_guest
 from .link import LOOPBACK, Link
@@ -20,7 +20,9 @@ from .targets import LARGE, MESSAGES, RESNET, TWO_RAILS, UCX, UNREGISTERED, Targ
 
 RESNET_SIZES = Path(__file__).with_name("resnet50.sizes")
 PEER_ATTEMPTS = 5
-UCX_EVENTS_ATTEMPTS = 2
+# These modes can hang while they wait for an event, and the rows are judged without them then.
+DISPENSABLE = (UCX_EVENTS, LATENCY_EVENTS)
+DISPENSABLE_ATTEMPTS = 2
 SHM_RUN_BYTES = 1024 * MIB
 SHAPED_RUN_BYTES = 2 * LARGE
 SOFTWARE_ROUND_TRIPS, SOFTWARE_ROUND_TRIP_BYTES = 500, 8 * MIB
@@ -59,7 +61,7 @@ def _names(targets: Sequence[Target]) -> list[str]:
 def _compete(
     plan: Plan, targets: Sequence[Target], trials: Sequence[Trial], where: str, setting: str
 ) -> list[Result]:
-    samples = run_rounds(lambda t, _: t.run(t.work), trials, [trials[0].work], plan.rounds, [UCX_EVENTS])
+    samples = run_rounds(lambda t, _: t.run(t.work), trials, [trials[0].work], plan.rounds, DISPENSABLE)
     counts = {trial.name: trial.work.count for trial in trials}
     samples = [dataclasses.replace(sample, count=counts[sample.contender]) for sample in samples]
     return [result_of(target, where, setting, samples) for target in targets]
@@ -72,9 +74,12 @@ def _dtf_trial(name: str, dtf: DtfPerf, work: Work, flags: str = "") -> Trial:
     return Trial(name, work, lambda work: dtf.run(work, f"{flags} {next(warm_ups, later)}"))
 
 
+def _peer_trial(name: str, work: Work, run: Callable[[Work], Reading]) -> Trial:
+    return Trial(name, work, run, DISPENSABLE_ATTEMPTS if name in DISPENSABLE else PEER_ATTEMPTS)
+
+
 def _ucx_trial(name: str, ucx: Ucx, work: Work) -> Trial:
-    attempts = UCX_EVENTS_ATTEMPTS if name == UCX_EVENTS else PEER_ATTEMPTS
-    return Trial(name, work, functools.partial(ucx.run, name), attempts)
+    return _peer_trial(name, work, functools.partial(ucx.run, name))
 
 
 class OverDevices:
@@ -95,7 +100,7 @@ class OverDevices:
     def _perftest(self, name: str, work: Work) -> Trial:
         quick_fill = build_folder() / "lib" / "libdtf_quick_fill.so"
         perftest = Perftest(name, quick_fill if quick_fill.is_file() else None)
-        return Trial(name, work, functools.partial(perftest.run, self._link), perftest.attempts)
+        return _peer_trial(name, work, functools.partial(perftest.run, self._link))
 
     def _resnet(self, cleanup: contextlib.ExitStack, run_bytes: int) -> Trial:
         sizes = resnet_sizes()
