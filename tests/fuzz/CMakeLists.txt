@@ -7,6 +7,7 @@ dtf_add_c_test(random_scripts native SOURCES random_scripts.c LIBRARIES sim ARGU
 dtf_add_c_test(forgeries native SOURCES forgeries.c LIBRARIES sim)
 dtf_add_c_test(resumption native SOURCES resumption.c LIBRARIES sim)
 dtf_add_c_test(repeats native SOURCES repeats.c LIBRARIES sim)
+dtf_add_c_test(spares native SOURCES spares.c LIBRARIES sim)
 
 add_custom_target(fuzzers)
 

@@ -170,7 +170,7 @@ static void *on_request(void *context, dtf_request *handle, dtf_bytes key)
     require(key.size <= DTF_PLUGIN_MAX_KEY);
     if (key.size == 1 && *(const uint8_t *)key.data < fetch_count)
         request->fetch = &fetches[*(const uint8_t *)key.data];
-    require(sim_fabric.forge || (request->fetch && request->fetch->requests++ == 0));
+    require(sim_fabric.forge || (request->fetch && request->fetch->requests++ <= request->fetch->copies));
     TAILQ_INSERT_TAIL(&requests, request, entry);
     if (!request->fetch || !(request->fetch->flags & SIM_HELD))
         reply(request);
@@ -217,15 +217,10 @@ void sim_open(void)
     sim_run(MAX_TURNS);
 }
 
-struct sim_fetch *sim_fetch(struct sim_fetch order)
+static void start(struct sim_fetch *fetch)
 {
     static const uint8_t mistake = UINT8_MAX;
-    struct sim_end *end = &sim_ends[order.end];
-    if (fetch_count == SIM_MAX_FETCHES || !end->peer)
-        return NULL;
-    struct sim_fetch *fetch = &fetches[fetch_count];
-    *fetch = order;
-    fetch->key = (uint8_t)fetch_count++;
+    struct sim_end *end = &sim_ends[fetch->end];
     if (fetch->flags & SIM_EXPECTED)
         fetch->buffer = new_buffer(end, fetch->size, DTF_ACCESS_RECEIVE, fetch->flags & SIM_TO_REGISTERED);
     dtf_fetch args = {.struct_size = sizeof args,
@@ -236,7 +231,25 @@ struct sim_fetch *sim_fetch(struct sim_fetch order)
                       .context = fetch};
     require(ops->fetch(end->peer, &args, &fetch->id, NULL) == DTF_OK);
     pending_fetches++;
+}
+
+struct sim_fetch *sim_fetch(struct sim_fetch order)
+{
+    if (fetch_count == SIM_MAX_FETCHES || !sim_ends[order.end].peer)
+        return NULL;
+    struct sim_fetch *fetch = &fetches[fetch_count];
+    *fetch = order;
+    fetch->key = (uint8_t)fetch_count++;
+    start(fetch);
     return fetch;
+}
+
+void sim_fetch_again(struct sim_fetch *original, struct sim_fetch *copy)
+{
+    *copy = (struct sim_fetch){
+        .end = original->end, .size = original->size, .flags = original->flags, .key = original->key};
+    original->copies++;
+    start(copy);
 }
 
 void sim_cancel(unsigned number)

@@ -36,6 +36,7 @@ struct sim_fetch {
     bool cancelled;
     bool done;
     dtf_error error;
+    unsigned copies;
     unsigned requests;
     dtf_code outcome; /* At the sender. */
 };
@@ -54,6 +55,9 @@ extern struct sim_end sim_ends[2];
 void sim_open(void);
 /* NULL if there have been SIM_MAX_FETCHES, or the end is closed. Valid until the next sim_open. */
 struct sim_fetch *sim_fetch(struct sim_fetch order);
+/* Fetches the same key again, however many fetches there have been. The caller keeps `copy` until it is done.
+ */
+void sim_fetch_again(struct sim_fetch *original, struct sim_fetch *copy);
 /* These two take any number, and pick a fetch or a held request by it. */
 void sim_cancel(unsigned number);
 void sim_reply(unsigned number);
