@@ -8,6 +8,8 @@
 #define FETCHES 20
 #define CROWD 2000
 
+static bool on_a_card;
+
 struct cost {
     int64_t round_trips, bytes, grpc_calls, grpc_bytes, registrations, copied_bytes;
 };
@@ -128,13 +130,14 @@ static void small_tensors_share_messages_doorbells_and_completions(void **state)
     assert_in_range(counter(pair->worker, "ps:0", "messages_sent") +
                         counter(pair->ps, "worker:0", "messages_sent"),
                     1, CROWD / 10);
-    assert_in_range(at_both_ends(pair, "doorbells"), 0, CROWD / 10);
-    assert_in_range(at_both_ends(pair, "completions"), 0, CROWD / 10);
+    assert_in_range(at_both_ends(pair, "doorbells"), on_a_card ? 1 : 0, CROWD / 10);
+    assert_in_range(at_both_ends(pair, "completions"), on_a_card ? 1 : 0, CROWD / 10);
 }
 
 int main(int argc, char **argv)
 {
     pair_use_transport(argc, argv);
+    on_a_card = argc > 1 && strcmp(argv[1], "rdma") == 0;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(recv_tensor_costs_one_round_trip_and_nothing_else, pair_setup,
                                         pair_teardown),
