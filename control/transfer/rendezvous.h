@@ -53,7 +53,7 @@ struct publication {
     bool withdrawn;
 };
 
-/* Its origin zeroes it and fills the first part. It keeps it, and the names, until request_done. */
+/* Its origin zeroes or resets it, fills the first part, and keeps it and the names until request_done. */
 struct request {
     dtf_node *node;
     /* Runs once, on any thread, without the lock. Without an error, the second part is filled. The origin
