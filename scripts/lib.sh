@@ -114,11 +114,6 @@ build_project() {
     }
 }
 
-# Runs a command on what time the cores have to spare, so that tests beside it keep their pace.
-in_spare_time() {
-    if chrt --idle 0 true 2>/dev/null; then chrt --idle 0 "$@"; else nice -n 19 "$@"; fi
-}
-
 # hidden_from_guest ABSOLUTE_PATH. Whether it, or a link in it, leads into /dev, of which the guest has its own.
 hidden_from_guest() {
     [[ $1 == /dev/* || $'\n'$(find -L "$1" -exec realpath -q {} + 2>/dev/null) == *$'\n'/dev/* ]]

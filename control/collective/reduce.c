@@ -93,7 +93,7 @@ INLINE double add_float64(double a, double b)
 #define LOOP(name, type, expression)                                                                         \
     CLONED static void name(void *result, const void *left, const void *right, size_t count)                 \
     {                                                                                                        \
-        typedef type __attribute__((aligned(1), may_alias)) element;                                         \
+        typedef __typeof__(type) __attribute__((aligned(1), may_alias)) element;                             \
         _Pragma("omp simd") for (size_t i = 0; i < count; i++)                                               \
         {                                                                                                    \
             type a = ((const element *)left)[i];                                                             \

@@ -1,9 +1,7 @@
 /* Forming groups, and what the calls refuse. */
 #include "tests/collective/party.h"
 
-#include <arpa/inet.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -145,26 +143,11 @@ static int let_calls_fail(void **state)
     return unsetenv("GRPC_FAIL_FAST");
 }
 
-/* It takes connections, and never answers. */
-static int listen_in_silence(const char *address)
-{
-    char host[64];
-    const char *port = strrchr(address, ':');
-    snprintf(host, sizeof host, "%.*s", (int)(port - address), address);
-    struct sockaddr_in local = {.sin_family = AF_INET,
-                                .sin_port = htons((uint16_t)strtoul(port + 1, NULL, 10))};
-    assert_int_equal(inet_pton(AF_INET, host, &local.sin_addr), 1);
-    int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_int_equal(bind(listener, (struct sockaddr *)&local, sizeof local), 0);
-    assert_int_equal(listen(listener, 16), 0);
-    return listener;
-}
-
 static void the_timeout_covers_a_neighbour_that_cannot_be_reached(void **state)
 {
     (void)state;
     struct joiner joiner;
-    int listener = listen_in_silence(team_address(3));
+    int listener = listen_at(team_address(3));
     for (unsigned i = 1; i <= 2; i++)
         party.nodes[i] = started(misinformed_node(i));
     party_start(3, 1);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 
+#include <arpa/inet.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -186,4 +187,20 @@ void sleep_ms(unsigned ms)
 {
     struct timespec time = clock_timespec(ms * NS_PER_MS);
     nanosleep(&time, NULL);
+}
+
+int listen_at(const char *address)
+{
+    const char *colon = strrchr(address, ':');
+    char host[64];
+    snprintf(host, sizeof host, "%.*s", (int)(colon - address), address);
+    struct sockaddr_in local = {.sin_family = AF_INET,
+                                .sin_port = htons((uint16_t)strtol(colon + 1, NULL, 10))};
+    assert_int_equal(inet_pton(AF_INET, host, &local.sin_addr), 1);
+    int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_true(listener >= 0);
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    assert_int_equal(bind(listener, (struct sockaddr *)&local, sizeof local), 0);
+    assert_int_equal(listen(listener, 16), 0);
+    return listener;
 }

@@ -80,4 +80,7 @@ int64_t counter(dtf_node *node, const char *peer, const char *name);
 
 void sleep_ms(unsigned ms);
 
+/* A socket that listens at an IPv4 HOST:PORT, and says nothing by itself. */
+int listen_at(const char *address);
+
 #endif

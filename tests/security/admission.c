@@ -2,10 +2,10 @@
 #include "tests/control/team.h"
 #include "tests/security/secrets.h"
 
-#include <arpa/inet.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define BOTH TOKEN("token") TLS("ca", "node")
@@ -167,22 +167,6 @@ static void hang_up_on_callers(int listener, int count)
         assert_int_equal(poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, PATIENCE_MS), 1);
         close(accept4(listener, NULL, NULL, SOCK_CLOEXEC));
     }
-}
-
-static int listen_at(const char *address)
-{
-    const char *colon = strrchr(address, ':');
-    char host[64];
-    snprintf(host, sizeof host, "%.*s", (int)(colon - address), address);
-    struct sockaddr_in local = {.sin_family = AF_INET,
-                                .sin_port = htons((uint16_t)strtol(colon + 1, NULL, 10))};
-    assert_int_equal(inet_pton(AF_INET, host, &local.sin_addr), 1);
-    int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    assert_true(listener >= 0);
-    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    assert_int_equal(bind(listener, (struct sockaddr *)&local, sizeof local), 0);
-    assert_int_equal(listen(listener, 16), 0);
-    return listener;
 }
 
 static void a_peer_that_only_hangs_up_is_still_waited_for(void **state)
