@@ -71,10 +71,12 @@ def test_an_all_reduce_fails_without_its_peer(new_twins, fault, expected):
 
 @pytest.mark.slow
 @pytest.mark.native
-def test_an_all_reduce_is_over_when_it_times_out_on_a_frozen_peer(new_twins):
-    """The timeout frees the op's context, so the ring must not be left to resume later."""
+def test_an_all_reduce_is_over_when_it_times_out_on_a_frozen_peer(new_cluster):
+    """The timeout frees the op's context, so the ring must not be left to resume later.
 
-    def scenario(cluster):
+    Plain gRPC is no reference here: it crashes on that now and then.
+    """
+    with new_cluster(worker=2) as cluster:
         join(cluster)
         cluster.together(cluster.living(), "collectives.all_reduce", MIB)
         survivor, peer = cluster["worker:0"], cluster["worker:1"]
@@ -85,7 +87,5 @@ def test_an_all_reduce_is_over_when_it_times_out_on_a_frozen_peer(new_twins):
             time.sleep(UNWINDING_SECONDS)
             unwound = "Aborting RingReduce" in survivor.output()
             peer.kill()
-        return error["type"], unwound, survivor.call("node.run_an_op")
-
-    with new_twins(worker=2) as twins:
-        assert twins.same(scenario) == ("DeadlineExceededError", True, MIB)
+        assert (error["type"], unwound) == ("DeadlineExceededError", True)
+        assert survivor.call("node.run_an_op") == MIB
