@@ -11,6 +11,7 @@ else()
 endif()
 
 option(DTF_TESTS "Build the tests, where cmocka is installed" ${top_level})
+option(DTF_FULL_TESTS "Also repeat over RDMA the long tests that run over shared memory" OFF)
 option(DTF_WERROR "Treat warnings as errors" OFF)
 set(DTF_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 set(DTF_TENSORFLOW_PYTHON "" CACHE STRING "A Python with TensorFlow, to build the adapter for; empty for none")

@@ -25,6 +25,14 @@ function(dtf_add_c_test name label)
   dtf_add_test(${name} ${label} test_${name} ${ARG_ARGUMENTS})
 endfunction()
 
+# Repeats the program test_NAME over RDMA, if DTF_FULL_TESTS is on. It is for those that take long under emulation,
+# and test nothing that differs between the plugins.
+function(dtf_repeat_over_rdma name)
+  if(DTF_FULL_TESTS)
+    dtf_add_test(${name}_rdma rdma test_${name} rdma)
+  endif()
+endfunction()
+
 if(NOT DTF_ADAPTER_ONLY)
   add_subdirectory(base)
   add_subdirectory(plugin)

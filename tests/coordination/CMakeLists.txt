@@ -9,4 +9,4 @@ dtf_add_c_test(coordinator native SOURCES coordinator.c ${PROJECT_SOURCE_DIR}/co
 # Over a plugin, only the tests that move tensors run.
 dtf_add_c_test(member_loss native SOURCES loss.c LIBRARIES coordination_crew)
 dtf_add_test(member_loss_shm native test_member_loss shm)
-dtf_add_test(member_loss_rdma rdma test_member_loss rdma)
+dtf_repeat_over_rdma(member_loss)

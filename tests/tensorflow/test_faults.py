@@ -38,6 +38,7 @@ def stepping(cluster):
     assert cluster.bytes_received() - before == 2 * STEP_SIZE * count
 
 
+@pytest.mark.slow
 def test_fork_and_system_do_not_disturb_steps(workers):
     cluster = workers.tested
     before = counted(cluster, "reconnects")
@@ -60,6 +61,7 @@ def test_steps_outlast_a_link_that_flaps(new_cluster):
         assert counted(cluster, "reconnects") > 0
 
 
+@pytest.mark.slow
 def test_a_peer_that_is_frozen_or_killed_is_named(new_cluster, protocol):
     source = device(0, "ps")
 

@@ -10,7 +10,7 @@ endif()
 foreach(name status steps)
   dtf_add_c_test(worker_${name} native SOURCES ${name}.c LIBRARIES control_fixture)
   dtf_add_test(worker_${name}_shm native test_worker_${name} shm)
-  dtf_add_test(worker_${name}_rdma rdma test_worker_${name} rdma)
+  dtf_repeat_over_rdma(worker_${name})
 endforeach()
 
 # Over gRPC, 100,000 take 40 s and 3 GB.
