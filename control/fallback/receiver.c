@@ -309,6 +309,11 @@ static const dtf_error *outcome(const struct fetch *fetch, const dtf_error *stat
     const dtf_error *error = fetch->state == FETCH_FAILED ? &fetch->failure : status;
     if (!error)
         return &short_reply;
+    /* A failure that crosses the cancel would have been tried again. */
+    uint64_t at;
+    if (abandoned && fetch->state == FETCH_WAITING &&
+        call_retry_at(fetch->receive->node, error->code, fetch->retries, &at))
+        return &cancelled;
     return error->code == DTF_CANCELLED && !abandoned ? &dropped : error;
 }
 
