@@ -19,6 +19,7 @@ def statistics(cluster):
     return cluster.together(cluster.living(), "node.stats")
 
 
+@pytest.mark.slow
 def test_dtf_is_imported_after_the_first_op(new_cluster):
     with new_cluster(worker=2) as cluster:
         cluster.serve(first=["node.run_an_op"])

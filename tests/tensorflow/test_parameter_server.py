@@ -1,10 +1,12 @@
 """Training with an embedding table under ParameterServerStrategy."""
 
+import pytest
 from clusters import device
 
 ROWS, WIDTH, STEPS = 256, 64, 8
 
 
+@pytest.mark.slow
 def test_training_gives_the_same_table_and_a_killed_server_is_recognised(new_twins):
     def train(cluster):
         cluster.serve("worker:0", "ps:0", "ps:1")
