@@ -1,7 +1,6 @@
 /* Nodes that start, transfer and stop, again and again, leave nothing behind. */
 #include "tests/control/team.h"
 
-#include <dirent.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,17 +16,6 @@
 struct holdings {
     size_t descriptors, threads, shared_mappings, pinned_kib, heap;
 };
-
-static size_t count_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    size_t count = 0;
-    while (folder && readdir(folder))
-        count++;
-    if (folder)
-        closedir(folder);
-    return count;
-}
 
 /* The lines that contain `part`, and the number after it in the last of them. */
 static size_t scan(const char *path, const char *part, size_t *number)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <arpa/inet.h>
+#include <dirent.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -203,4 +204,15 @@ int listen_at(const char *address)
     assert_int_equal(bind(listener, (struct sockaddr *)&local, sizeof local), 0);
     assert_int_equal(listen(listener, 16), 0);
     return listener;
+}
+
+size_t count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    size_t count = 0;
+    while (folder && readdir(folder))
+        count++;
+    if (folder)
+        closedir(folder);
+    return count;
 }

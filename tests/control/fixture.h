@@ -80,6 +80,9 @@ int64_t counter(dtf_node *node, const char *peer, const char *name);
 
 void sleep_ms(unsigned ms);
 
+/* Of a folder, with "." and "..". */
+size_t count_entries(const char *path);
+
 /* A socket that listens at an IPv4 HOST:PORT, and says nothing by itself. */
 int listen_at(const char *address);
 

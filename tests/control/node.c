@@ -1,7 +1,6 @@
 /* A node's life, its names, and its statistics. */
 #include "tests/control/fixture.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -238,24 +237,13 @@ static void a_peer_without_the_plugin_is_reached_over_grpc(void **state)
     dtf_node_destroy(server);
 }
 
-static size_t open_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    size_t count = 0;
-    while (folder && readdir(folder))
-        count++;
-    if (folder)
-        closedir(folder);
-    return count;
-}
-
 static void destroying_nodes_in_mid_transfer_leaks_nothing(void **state)
 {
     (void)state;
     static const int64_t length = 8 * MIB;
     char *data = filled(8 * MIB, 1);
     dtf_tensor tensor = byte_tensor(data, &length);
-    size_t before = open_descriptors();
+    size_t before = count_entries("/proc/self/fd");
     for (unsigned round = 0; round < 10; round++) {
         dtf_node *nodes[] = {started(server_at("127.0.0.1:0")), started(node_from(false, "{}"))};
         assert_ok(dtf_publish(nodes[0], "large", &tensor, &error));
@@ -271,7 +259,7 @@ static void destroying_nodes_in_mid_transfer_leaks_nothing(void **state)
         for (size_t i = 0; i < COUNT_OF(got); i++)
             assert_int_equal(got[i].calls, 1);
     }
-    assert_in_range(open_descriptors(), 1, before);
+    assert_in_range(count_entries("/proc/self/fd"), 1, before);
     free(data);
 }
 
