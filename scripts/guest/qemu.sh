@@ -3,7 +3,9 @@
 
 readonly KVM_PROBE_SECONDS=15
 readonly QEMU_KILL_SECONDS=5
-readonly KERNEL_PARAMETERS="console=ttyS0 quiet panic=-1 mitigations=off maxcpus=1"
+# When the host holds a core back, the kernel's watchdog would give up on the TSC. Every reading of the clock
+# would then be a slow emulated one, and the kernel patches its own running code, which can crash under QEMU 7.
+readonly KERNEL_PARAMETERS="console=ttyS0 quiet panic=-1 mitigations=off maxcpus=1 tsc=reliable"
 
 # qemu_command SECONDS IMAGE ACCELERATOR: sets the array `qemu`. The guest gets no network card.
 qemu_command() {
