@@ -247,7 +247,7 @@ static void destroying_nodes_in_mid_transfer_leaks_nothing(void **state)
     for (unsigned round = 0; round < 10; round++) {
         dtf_node *nodes[] = {started(server_at("127.0.0.1:0")), started(node_from(false, "{}"))};
         assert_ok(dtf_publish(nodes[0], "large", &tensor, &error));
-        /* Connected first: a stop that crosses the opening of a connection can leave a socket open. */
+        /* Connected first, so that the stop meets the transfers. */
         check_receives(nodes[1], dtf_node_address(nodes[0]));
         struct outcome got[4] = {0};
         for (size_t i = 0; i < COUNT_OF(got); i++)
@@ -259,6 +259,9 @@ static void destroying_nodes_in_mid_transfer_leaks_nothing(void **state)
         for (size_t i = 0; i < COUNT_OF(got); i++)
             assert_int_equal(got[i].calls, 1);
     }
+    /* gRPC closes its sockets in the background. */
+    for (unsigned waited = 0; count_entries("/proc/self/fd") > before && waited < PATIENCE_MS; waited += 10)
+        sleep_ms(10);
     assert_in_range(count_entries("/proc/self/fd"), 1, before);
     free(data);
 }
