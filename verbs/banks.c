@@ -23,6 +23,7 @@ struct receive {
 struct slab {
     struct slab *next;
     struct ibv_mr *region;
+    unsigned count;
     struct receive receives[];
 };
 
@@ -62,7 +63,7 @@ dtf_code banks_create(struct registry *registry, struct banks_shape shape, struc
     if (!banks)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "set %s up: out of memory", port->name);
     shape.share_receives &=
-        port->device.max_srq > 0 && port->device.max_srq_wr >= 2 * (int)shape.receive_count;
+        port->device.max_srq > 0 && port->device.max_srq_wr >= 2 * (int)shape.most_receives;
     *banks = (struct banks){registry, shape, ibv_create_comp_channel(port->context), {NULL}};
     if (!banks->channel || fcntl(banks->channel->fd, F_SETFL, O_NONBLOCK) != 0) {
         error_format(error, DTF_UNAVAILABLE, "create a completion channel on %s: %s", port->name,
@@ -108,8 +109,8 @@ static unsigned next_capacity(const struct banks *banks)
     LIST_FOREACH(bank, &banks->list, entry)
         seated += bank->seat_count;
     unsigned capacity = MAX(FIRST_SEATS, MIN(2 * seated, MAX_SEATS));
-    capacity = MIN(capacity, (unsigned)device->max_srq_wr / shape->receive_count - 1);
-    return MIN(capacity, MAX((unsigned)device->max_cqe / (shape->send_depth + shape->receive_count), 2) - 1);
+    capacity = MIN(capacity, (unsigned)device->max_srq_wr / shape->most_receives - 1);
+    return MIN(capacity, MAX((unsigned)device->max_cqe / (shape->send_depth + shape->most_receives), 2) - 1);
 }
 
 static dtf_code add_bank(struct banks *banks, struct bank **added, dtf_error *error)
@@ -122,7 +123,7 @@ static dtf_code add_bank(struct banks *banks, struct bank **added, dtf_error *er
     bank->banks = banks;
     bank->capacity = next_capacity(banks);
     LIST_INSERT_HEAD(&banks->list, bank, entry);
-    unsigned receives = (bank->capacity + 1) * shape->receive_count;
+    unsigned receives = (bank->capacity + 1) * shape->most_receives;
     bank->cq = ibv_create_cq(port->context, (int)(bank->capacity * shape->send_depth + receives), bank,
                              banks->channel, 0);
     if (bank->cq && shape->share_receives)
@@ -145,33 +146,32 @@ static int post_receives(struct bank *bank, struct ibv_recv_wr *first)
 
 static int post_slab(struct bank *bank, struct slab *slab)
 {
-    unsigned count = bank->banks->shape.receive_count;
-    for (unsigned i = 0; i < count; i++)
-        slab->receives[i].request.next = i + 1 < count ? &slab->receives[i + 1].request : NULL;
+    for (unsigned i = 0; i < slab->count; i++)
+        slab->receives[i].request.next = i + 1 < slab->count ? &slab->receives[i + 1].request : NULL;
     return post_receives(bank, &slab->receives[0].request);
 }
 
-static dtf_code add_slab(struct bank *bank, dtf_error *error)
+static dtf_code add_slab(struct bank *bank, unsigned count, dtf_error *error)
 {
     struct registry *registry = bank->banks->registry;
     const struct banks_shape *shape = &bank->banks->shape;
-    struct slab *slab = calloc(1, sizeof *slab + shape->receive_count * sizeof(struct receive));
+    struct slab *slab = calloc(1, sizeof *slab + count * sizeof(struct receive));
     if (!slab)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "post receives on %s: out of memory",
                          registry->port->name);
-    dtf_code code =
-        memory_allocate(registry, shape->receive_count * shape->receive_size, &slab->region, error);
+    dtf_code code = memory_allocate(registry, count * shape->receive_size, &slab->region, error);
     if (code != DTF_OK) {
         free(slab);
         return code;
     }
-    for (unsigned i = 0; i < shape->receive_count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         struct receive *receive = &slab->receives[i];
         receive->buffer = (struct ibv_sge){(uintptr_t)slab->region->addr + i * shape->receive_size,
                                            (uint32_t)shape->receive_size, slab->region->lkey};
         receive->request =
             (struct ibv_recv_wr){.wr_id = (uintptr_t)receive, .sg_list = &receive->buffer, .num_sge = 1};
     }
+    slab->count = count;
     slab->next = bank->slabs;
     bank->slabs = slab;
     bank->slab_count++;
@@ -180,27 +180,26 @@ static dtf_code add_slab(struct bank *bank, dtf_error *error)
         memory_explain(registry->port, "post receives", failure, error);
         return DTF_RESOURCE_EXHAUSTED;
     }
-    bank->spare_receives += shape->receive_count;
+    bank->spare_receives += count;
     return DTF_OK;
 }
 
-static bool has_seat(const struct bank *bank)
+static bool has_seat(const struct bank *bank, unsigned receives)
 {
     return !bank->retired && bank->seat_count < bank->capacity &&
-           (bank->spare_receives >= bank->banks->shape.receive_count || bank->slab_count <= bank->capacity);
+           (bank->spare_receives >= receives || bank->slab_count <= bank->capacity);
 }
 
-static dtf_code create_member(struct bank *bank, struct ibv_qp_init_attr *wanted, struct ibv_qp **qp,
-                              dtf_error *error)
+static dtf_code create_member(struct bank *bank, unsigned receives, struct ibv_qp_init_attr *wanted,
+                              struct ibv_qp **qp, dtf_error *error)
 {
     const struct port *port = bank->banks->registry->port;
-    unsigned receive_count = bank->banks->shape.receive_count;
-    dtf_code code = bank->spare_receives < receive_count ? add_slab(bank, error) : DTF_OK;
+    dtf_code code = bank->spare_receives < receives ? add_slab(bank, receives, error) : DTF_OK;
     if (code != DTF_OK)
         return code;
     wanted->send_cq = wanted->recv_cq = bank->cq;
     wanted->srq = bank->srq;
-    wanted->cap.max_recv_wr = bank->srq ? 0 : receive_count;
+    wanted->cap.max_recv_wr = bank->srq ? 0 : receives;
     wanted->cap.max_recv_sge = bank->srq ? 0 : 1;
     /* No attribute tells how much a device takes inline. */
     while (!(*qp = ibv_create_qp(port->pd, wanted)) && wanted->cap.max_inline_data > 0)
@@ -215,18 +214,18 @@ dtf_code banks_join(struct banks *banks, struct bank_member *member, struct ibv_
                     struct bank **joined, struct ibv_qp **qp, dtf_error *error)
 {
     struct bank *bank = LIST_FIRST(&banks->list);
-    while (bank && !has_seat(bank))
+    while (bank && !has_seat(bank, member->receives))
         bank = LIST_NEXT(bank, entry);
     dtf_code code = bank ? DTF_OK : add_bank(banks, &bank, error);
     if (code != DTF_OK)
         return code;
-    code = create_member(bank, wanted, qp, error);
+    code = create_member(bank, member->receives, wanted, qp, error);
     if (code != DTF_OK) {
         if (bank->seat_count == 0)
             free_bank(bank);
         return code;
     }
-    bank->spare_receives -= banks->shape.receive_count;
+    bank->spare_receives -= member->receives;
     bank->seats[bank->seat_count++] = (struct seat){(*qp)->qp_num, member};
     *joined = bank;
     return DTF_OK;
@@ -260,7 +259,7 @@ void banks_leave(struct bank *bank, const struct bank_member *member, bool was_c
     struct seat *seat = seat_of(bank, member);
     *seat = bank->seats[--bank->seat_count];
     /* A receive that was half filled may have gone with the queue pair, without a completion. */
-    bank->spare_receives += bank->banks->shape.receive_count - was_connected;
+    bank->spare_receives += member->receives - was_connected;
     if (bank->seat_count == 0)
         free_bank(bank);
 }

@@ -20,12 +20,13 @@ struct bank_member {
     void (*on_receive)(struct bank_member *member, const void *data, size_t size);
     void (*on_send)(struct bank_member *member, uint64_t wr_id);
     void (*on_error)(struct bank_member *member, enum ibv_wc_status status);
+    unsigned receives; /* That are kept posted for it. */
 };
 
 /* What each member has. */
 struct banks_shape {
     unsigned send_depth;
-    unsigned receive_count;
+    unsigned most_receives;
     size_t receive_size;
     bool share_receives;
 };

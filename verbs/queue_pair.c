@@ -59,20 +59,20 @@ static void on_error(struct bank_member *member, enum ibv_wc_status status)
 }
 
 dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
-                           const struct queue_pair_settings *settings, struct queue_pair_events *events,
-                           struct queue_pair **created, dtf_error *error)
+                           const struct queue_pair_settings *settings, unsigned window,
+                           struct queue_pair_events *events, struct queue_pair **created, dtf_error *error)
 {
     struct queue_pair *pair = calloc(1, sizeof *pair);
     if (!pair)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a queue pair: out of memory");
     *pair = (struct queue_pair){
-        {on_receive, on_send, on_error}, events, registry, settings, .room = settings->depth};
+        {on_receive, on_send, on_error, window}, events, registry, settings, .room = settings->depth};
     struct ibv_qp_init_attr wanted = {
         .qp_context = pair,
         .qp_type = IBV_QPT_RC,
         .cap = {.max_send_wr = settings->depth, .max_send_sge = 1, .max_inline_data = WANTED_INLINE},
     };
-    dtf_code code = memory_allocate(registry, settings->message_bytes, &pair->messages, error);
+    dtf_code code = memory_allocate(registry, window * settings->message_size, &pair->messages, error);
     if (code == DTF_OK)
         code = banks_join(banks, &pair->member, &wanted, &pair->bank, &pair->qp, error);
     if (code != DTF_OK) {

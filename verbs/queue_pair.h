@@ -21,16 +21,17 @@ struct queue_pair_events {
 /* A number below 0 leaves the path's value. */
 struct queue_pair_settings {
     unsigned depth;
-    size_t message_bytes; /* The room for messages to be sent from. */
+    size_t message_size;
     int service_level;
     int traffic_class;
     uint8_t timeout;
     uint8_t retry_count;
 };
 
+/* It gets room for `window` messages each way. */
 dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
-                           const struct queue_pair_settings *settings, struct queue_pair_events *events,
-                           struct queue_pair **pair, dtf_error *error);
+                           const struct queue_pair_settings *settings, unsigned window,
+                           struct queue_pair_events *events, struct queue_pair **pair, dtf_error *error);
 /* Once only: not every device takes a queue pair back through RESET. On RoCE it blocks for up to a second if
  * the other end's address hasn't been resolved. */
 dtf_code queue_pair_connect(struct queue_pair *pair, const struct path *path, dtf_error *error);

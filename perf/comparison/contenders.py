@@ -18,6 +18,7 @@ from .rounds import MIB, Reading, Work
 DTF = "dtf-perf"
 SEND_POLLING = "ib_send_bw"
 SEND_EVENTS = "ib_send_bw -e"
+SEND_TWO_PAIRS = "ib_send_bw -e -q 2"
 WRITE = "ib_write_bw"
 LATENCY_POLLING = "ib_send_lat"
 LATENCY_EVENTS = "ib_send_lat -e"
@@ -27,6 +28,7 @@ UCX_EVENTS = "ucx_perftest -E sleep"
 START_SECONDS = 30
 LATENCY_EVENTS_START_SECONDS = 6
 UCX_SETUP_SECONDS = 15
+UCX_EVENTS_SETUP_SECONDS = 4
 SLOWEST_MIB_PER_S = 5
 IDLE_SECONDS = 86400
 SLOW_FILL_BYTES = MIB
@@ -105,7 +107,8 @@ class Perftest:
     def read(self, output: str, work: Work) -> Reading:
         # After bytes and iterations come the peak and the average, or the least, most and median times.
         skipped = r"\S+\s+" * (2 if self._is_latency else 1)
-        row = re.search(rf"^\s*{work.size}\s+{work.count}\s+{skipped}(\d+\.\d+)\s", output, re.MULTILINE)
+        count = work.count * (2 if self.name == SEND_TWO_PAIRS else 1)
+        row = re.search(rf"^\s*{work.size}\s+{count}\s+{skipped}(\d+\.\d+)\s", output, re.MULTILINE)
         if not row:
             last_line = output.rstrip("-\n").rpartition("\n")[2]
             raise SpoiledRun(f"it printed no figure, but: {' '.join(last_line.split())}")
@@ -169,7 +172,8 @@ class Ucx:
         line = f"run -t tag_bw -s {work.size} -n {work.count} -w {warm_up} {mode}"
         # After the iterations come a message's median, recent and overall microseconds.
         answer = r"run,\s*\d+,[^,]*,[^,]*,(\d+\.\d+),.*"
-        row = self._batch.run(line, answer, UCX_SETUP_SECONDS + _transfer_seconds(work), tell_server=True)
+        setup_seconds = UCX_EVENTS_SETUP_SECONDS if name == UCX_EVENTS else UCX_SETUP_SECONDS
+        row = self._batch.run(line, answer, setup_seconds + _transfer_seconds(work), tell_server=True)
         if float(row[1]) == 0:
             raise SpoiledRun("it printed a time of 0")
         return Reading(_rate(work.size, float(row[1])), " ".join(self._settings(self._link.sender)))

@@ -9,6 +9,7 @@ from .contenders import (
     LATENCY_POLLING,
     SEND_EVENTS,
     SEND_POLLING,
+    SEND_TWO_PAIRS,
     UCX_EVENTS,
     UCX_POLLING,
     WRITE,
@@ -22,7 +23,7 @@ LARGE = 16 * MIB
 SIZES = (SMALL, 4 * KIB, 64 * KIB, MIB, LARGE)
 LATENCY_SIZES = (4, 4 * KIB, 256 * KIB)
 
-DEVICE_KINDS = ("send", "write", "ucx", "latency", "unregistered", "resnet", "rails")
+DEVICE_KINDS = ("send", "write", "pairs", "ucx", "latency", "unregistered", "resnet", "rails")
 NATIVE_KINDS = ("shm", "tensorflow")
 KINDS = DEVICE_KINDS + NATIVE_KINDS
 
@@ -91,6 +92,7 @@ def select_targets(kinds: Collection[str], sizes: Sequence[int] | None) -> list[
         Target(
             "unregistered", large, LARGE, f"{large}, unregistered", "registered", UNREGISTERED, (DTF,), 0.8
         ),
+        Target("pairs", mib, MIB, mib, "ib_send_bw on two queue pairs", DTF, (SEND_TWO_PAIRS,), None),
         Target("resnet", mib, MIB, "ResNet-50's tensors", f"ib_send_bw at {mib}", RESNET, SEND, 0.9),
         Target("rails", "rails", LARGE, f"{large} on two rails", "one rail", TWO_RAILS, (DTF,), 1.8),
         Target("shm", "shm", LARGE, large, "UCX tag_bw", DTF, UCX, 1.0),

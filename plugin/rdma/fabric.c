@@ -44,14 +44,15 @@ static void read_options(struct link *link, struct options *options, struct port
     wishes->pkey = options_number(options, "pkey", 1, UINT16_MAX, -1);
     wishes->pkey_index = options_number(options, "pkey_index", 0, UINT16_MAX, -1);
     link->most_mtu = IBV_MTU_4096 - options_choice(options, "mtu", mtus);
-    link->pair_count = (unsigned)options_number(options, "queue_pairs", 1, ENDPOINT_MAX_PAIRS, 1);
+    /* One queue pair is one flow: a device works on it in order, and a fabric gives it one path. */
+    link->pair_count = (unsigned)options_number(options, "queue_pairs", 1, ENDPOINT_MAX_PAIRS, 2);
     link->connect = options_choice(options, "connect", (const char *const[]){"auto", "cm", "direct", NULL});
     *share_receives =
         !options_choice(options, "shared_receives", (const char *const[]){"true", "false", NULL});
 
     struct queue_pair_settings *settings = &link->settings;
     settings->depth = (unsigned)options_number(options, "queue_depth", MIN_QUEUE_DEPTH, MAX_QUEUE_DEPTH, 256);
-    settings->message_bytes = (size_t)WIRE_WINDOW * WIRE_FRAME_SIZE;
+    settings->message_size = WIRE_FRAME_SIZE;
     settings->service_level = options_number(options, "service_level", 0, 15, -1);
     settings->traffic_class = options_number(options, "traffic_class", 0, UINT8_MAX, -1);
     settings->timeout = (uint8_t)options_number(options, "timeout", 0, 31, 16);
@@ -90,7 +91,7 @@ static void take_ports(struct link *link, const struct port *ports)
 static dtf_code open_fabric(struct link *link, struct options *options, const char *address, dtf_error *error)
 {
     struct port_wishes wishes = {.address = address};
-    struct banks_shape shape = {.receive_count = WIRE_WINDOW, .receive_size = WIRE_FRAME_SIZE};
+    struct banks_shape shape = {.most_receives = WIRE_MAX_WINDOW, .receive_size = WIRE_FRAME_SIZE};
     read_options(link, options, &wishes, &shape.share_receives);
     struct port ports[PORTS_MAX];
     dtf_code code = options_finish(options, error);

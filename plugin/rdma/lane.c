@@ -189,7 +189,7 @@ void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const str
     connect_once_resolved(lane, terms->may_block_until);
 }
 
-dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings,
+dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings, unsigned window,
                      struct link_events *events, unsigned index, struct lane **created, dtf_error *error)
 {
     struct lane *lane = calloc(1, sizeof *lane);
@@ -205,8 +205,8 @@ dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settin
     lane->call =
         (struct cm_call){.on_path = on_path, .on_established = on_established, .on_ended = on_call_ended};
     LIST_INSERT_HEAD(&rail->lanes, lane, entry);
-    dtf_code code =
-        queue_pair_create(rail->banks, &rail->registry, settings, &lane->pair_events, &lane->pair, error);
+    dtf_code code = queue_pair_create(rail->banks, &rail->registry, settings, window, &lane->pair_events,
+                                      &lane->pair, error);
     if (code != DTF_OK) {
         lane_destroy(lane);
         return code;

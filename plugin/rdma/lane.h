@@ -46,7 +46,7 @@ struct lane {
     struct loop_timer *closing;
 };
 
-dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings,
+dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings, unsigned window,
                      struct link_events *events, unsigned index, struct lane **lane, dtf_error *error);
 
 struct lane_terms {

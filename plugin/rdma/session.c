@@ -130,14 +130,22 @@ static lane_set lanes_of(const struct link_session *session, unsigned offered_ra
     return (LANE_BIT(count) - 1) << offered_rail * count;
 }
 
+/* A rail's first lane carries the small messages, and the others little but writes. With two lanes, an idle
+ * peer's buffers stay under 256 KiB. */
+static unsigned window_of(const struct link_session *session, unsigned lane)
+{
+    unsigned count = session->ours.pair_count;
+    return count == 1 ? WIRE_MAX_WINDOW : lane % count == 0 ? 2 * WIRE_MIN_WINDOW : WIRE_MIN_WINDOW;
+}
+
 static dtf_code add_lanes(struct link_session *session, unsigned our_rail, unsigned offered_rail,
                           dtf_error *error)
 {
     struct link *link = session->link;
     struct endpoint_rail *ours = &session->ours.rails[our_rail];
     FOR_EACH_LANE(lane, lanes_of(session, offered_rail)) {
-        dtf_code code = lane_create(&link->rails[our_rail], &link->settings, session->events, lane,
-                                    &session->lanes[lane], error);
+        dtf_code code = lane_create(&link->rails[our_rail], &link->settings, window_of(session, lane),
+                                    session->events, lane, &session->lanes[lane], error);
         if (code != DTF_OK) {
             destroy_lanes(session, session->lane_set & lanes_of(session, offered_rail));
             ours->in_use = false;
@@ -376,8 +384,9 @@ void link_describe(const struct link_session *session, lane_set lanes, char *tex
     }
 }
 
-void *link_frames(struct link_session *session, unsigned lane)
+void *link_frames(struct link_session *session, unsigned lane, uint32_t *window)
 {
+    *window = window_of(session, lane);
     return queue_pair_messages(session->lanes[lane]->pair);
 }
 

@@ -79,7 +79,7 @@ static dtf_code take_from_ring(struct inbox *inbox, const struct entry *entry, s
 
 static dtf_code take_frame(struct inbox *inbox, const struct entry *entry, dtf_error *error)
 {
-    if (entry->kind != ENTRY_FRAME || entry->source >= WIRE_WINDOW || entry->length > WIRE_FRAME_SIZE)
+    if (entry->kind != ENTRY_FRAME || entry->source >= WIRE_MAX_WINDOW || entry->length > WIRE_FRAME_SIZE)
         return refuse(error);
     /* The host gets pointers into the frame, and must not see it change. */
     uint8_t frame[WIRE_FRAME_SIZE];

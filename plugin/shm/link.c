@@ -360,9 +360,10 @@ void link_describe(const struct link_session *session, lane_set lanes, char *tex
                    session->inbox.can_read ? "with one copy" : "through a ring");
 }
 
-void *link_frames(struct link_session *session, unsigned lane)
+void *link_frames(struct link_session *session, unsigned lane, uint32_t *window)
 {
     (void)lane;
+    *window = WIRE_MAX_WINDOW;
     return session->outbox.way->frames;
 }
 

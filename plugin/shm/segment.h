@@ -43,7 +43,7 @@ struct way {
     _Atomic uint32_t sender_asleep;
 
     alignas(CACHE_LINE) struct entry entries[WAY_ENTRIES];
-    uint8_t frames[WIRE_WINDOW][WIRE_FRAME_SIZE];
+    uint8_t frames[WIRE_MAX_WINDOW][WIRE_FRAME_SIZE];
     uint8_t ring[WAY_RING_SIZE];
 };
 

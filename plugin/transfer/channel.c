@@ -55,7 +55,7 @@ struct channel *channel_create(struct link_session *session, unsigned queue_dept
     channel_choose(channel, lanes);
     FOR_EACH_LANE(i, lanes) {
         channel->lanes[i].ends = link_lane_ends(session, i);
-        channel->lanes[i].frames = link_frames(session, i);
+        channel->lanes[i].frames = link_frames(session, i, &channel->lanes[i].credits.window);
         channel->lanes[i].chunks = calloc(queue_depth, sizeof(struct chunk));
         if (!channel->lanes[i].chunks) {
             channel_destroy(channel);
@@ -113,7 +113,7 @@ static void post_frame(struct channel *channel, unsigned index, bool report)
     if (channel->failure.code == DTF_OK)
         link_post(channel->session, index, lane->batch, lane->batch_count, frame, size, report,
                   &channel->failure);
-    lane->next_frame = (lane->next_frame + 1) % WIRE_WINDOW;
+    lane->next_frame = (lane->next_frame + 1) % lane->credits.window;
     lane->open = false;
     lane->batch_count = 0;
     lane->batch_bytes = 0;

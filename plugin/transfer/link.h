@@ -126,8 +126,9 @@ void link_describe(const struct link_session *session, lane_set lanes, char *tex
 /* At the offering end, once: picks among the lanes that have been found to work, and adds to the history. */
 struct link_choice link_choose(struct link_session *session, lane_set working);
 
-/* A lane's WIRE_WINDOW frames, of WIRE_FRAME_SIZE bytes each, to be filled and posted in turn. */
-void *link_frames(struct link_session *session, unsigned lane);
+/* A lane's frames, of WIRE_FRAME_SIZE bytes each, to be filled and posted in turn. There are `window` of
+ * them, which is the same at both ends. */
+void *link_frames(struct link_session *session, unsigned lane, uint32_t *window);
 /* How many more writes and frames the lane takes now. */
 unsigned link_room(const struct link_session *session, unsigned lane);
 /* The peer gets the frame only after the writes have landed. With `report`, or with writes, on_sent follows.

@@ -23,8 +23,9 @@
 
 #define WIRE_FRAME_SIZE 8192
 #define WIRE_HEADER_SIZE 8
-/* The frames that may be unconsumed on a lane, each way. With it, a lane's buffers stay under 256 KiB. */
-#define WIRE_WINDOW 14
+/* A lane's window is the frames that may be unconsumed on it, each way. Its link sets it, within these. */
+#define WIRE_MIN_WINDOW 5
+#define WIRE_MAX_WINDOW 14
 #define WIRE_MAX_LANES 64
 /* A rail is one of an end's ports. Each end numbers its own. */
 #define WIRE_MAX_RAILS 8

@@ -17,5 +17,6 @@ void link_impair(unsigned link, const char *netem);
 
 /* The reliable queue pairs of all processes, as the kernel lists them. */
 unsigned links_count_queue_pairs(void);
+#define PAIRS_IN_A_SESSION 2 /* At each end, on each rail. */
 
 #endif

@@ -102,9 +102,9 @@ static void nodes_that_connect_at_once_end_with_one_session(void **state)
         kill(ends[i]->pid, SIGCONT);
     for (unsigned i = 0; i < 2; i++)
         assert_ok(puppet_reply(ends[i], &error));
-    for (unsigned tries = 0; tries < 50 && links_count_queue_pairs() != 2; tries++)
+    for (unsigned tries = 0; tries < 50 && links_count_queue_pairs() != 2 * PAIRS_IN_A_SESSION; tries++)
         sleep_ms(100);
-    assert_int_equal(links_count_queue_pairs(), 2);
+    assert_int_equal(links_count_queue_pairs(), 2 * PAIRS_IN_A_SESSION);
     for (unsigned i = 0; i < 2; i++) {
         assert_ok(puppet_do(ends[i], "receive %u " READY, 1 - i));
         assert_contains(puppet_ask(ends[i], "stats"), "\"reconnects\": 0");

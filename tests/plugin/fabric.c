@@ -44,16 +44,16 @@ static void the_port_and_gid_follow_the_nodes_own_address(void **state)
     shell("ip neigh flush all");
     struct pair *pair = pair_open(state, "devices= rails=1", "devices= rails=1");
     assert_string_equal(pair->ab.path,
-                        "rxe0 port 1, RoCE v2 GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, cm");
+                        "rxe0 port 1, RoCE v2 GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 2 queue pairs, cm");
     assert_string_equal(pair->ba.path,
-                        "rxe1 port 1, RoCE v2 GID 1, 192.0.2.2 to 192.0.2.1, MTU 4096, 1 queue pair, cm");
+                        "rxe1 port 1, RoCE v2 GID 1, 192.0.2.2 to 192.0.2.1, MTU 4096, 2 queue pairs, cm");
     exercise(pair);
 }
 
 static void a_separate_control_network_connects_directly(void **state)
 {
     struct pair *pair = pair_open(state, "address=127.0.0.1", "");
-    assert_contains(pair->ab.path, "GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 1 queue pair, direct");
+    assert_contains(pair->ab.path, "GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 2 queue pairs, direct");
     assert_contains(pair->ba.path, "direct");
     exercise(pair);
 }
@@ -133,7 +133,7 @@ static void every_override_is_taken(void **state)
     struct pair *pair =
         pair_open(state, "port=1 gid_index=1 pkey=0xffff mtu=2048 service_level=3 traffic_class=104",
                   "pkey_index=0 timeout=18 retry_count=3");
-    assert_contains(pair->ab.path, "MTU 2048, 1 queue pair, direct");
+    assert_contains(pair->ab.path, "MTU 2048, 2 queue pairs, direct");
     assert_contains(pair->ba.path, "MTU 2048");
     int sniffer = open_sniffer("rail0b");
     fetch_simply(&pair->ab, 4);
@@ -319,7 +319,7 @@ static void a_queue_pair_does_not_join_queues_that_have_failed(void **state)
     struct registry registry = {.port = ports};
     struct banks *banks;
     assert_int_equal(banks_create(&registry, (struct banks_shape){16, 4, KIB, true}, &banks, NULL), DTF_OK);
-    struct bank_member members[3];
+    struct bank_member members[3] = {{.receives = 4}, {.receives = 2}, {.receives = 4}};
     struct bank *joined[3];
     struct ibv_qp *pairs[3];
     for (int i = 0; i < 3; i++) {

@@ -56,7 +56,7 @@ static void entries_at_the_limits_are_taken(void **state)
 {
     (void)state;
     assert_int_equal(
-        take((struct entry){ENTRY_FRAME, WIRE_FRAME_SIZE, WIRE_WINDOW - 1, 0, 0}, WAY_ENTRIES, false),
+        take((struct entry){ENTRY_FRAME, WIRE_FRAME_SIZE, WIRE_MAX_WINDOW - 1, 0, 0}, WAY_ENTRIES, false),
         DTF_OK);
     assert_int_equal(frames, 1);
     assert_int_equal(
@@ -71,7 +71,7 @@ static void entries_beyond_them_are_refused(void **state)
         {0, 8, 0, GRANTED_ID, 0},
         {ENTRY_IN_RING + 1, 8, 0, GRANTED_ID, 0},
         {ENTRY_FRAME, WIRE_FRAME_SIZE + 1, 0, 0, 0},
-        {ENTRY_FRAME, 8, WIRE_WINDOW, 0, 0},
+        {ENTRY_FRAME, 8, WIRE_MAX_WINDOW, 0, 0},
         {ENTRY_FRAME, 8, UINT64_C(1) << 32, 0, 0},
         {ENTRY_IN_RING, 8, WAY_RING_SIZE - 7, GRANTED_ID, 0},
         {ENTRY_IN_RING, 8, UINT64_MAX - 3, GRANTED_ID, 0},

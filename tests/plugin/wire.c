@@ -102,33 +102,32 @@ static void the_handshake_and_header_carry_a_version_and_an_epoch(void **state)
 static void credits_keep_a_reserve_and_catch_a_peer_that_cheats(void **state)
 {
     (void)state;
-    struct credits credits = {0};
+    struct credits credits = {.window = WIRE_MAX_WINDOW};
     const enum urgency urgencies[] = {URGENCY_DATA, URGENCY_CONTROL, URGENCY_CREDITS};
     for (size_t i = 0; i < COUNT_OF(urgencies); i++) {
         while (credits_allow(&credits, urgencies[i]))
             credits_spend(&credits);
-        assert_int_equal(credits.sent, WIRE_WINDOW - urgencies[i]);
+        assert_int_equal(credits.sent, WIRE_MAX_WINDOW - urgencies[i]);
     }
-    assert_false(credits_receive(&credits, WIRE_WINDOW + 1));
-    for (int i = 0; i < WIRE_WINDOW; i++)
+    assert_false(credits_receive(&credits, WIRE_MAX_WINDOW + 1));
+    for (int i = 0; i < WIRE_MAX_WINDOW; i++)
         assert_true(credits_receive(&credits, 2));
     assert_false(credits_receive(&credits, 2));
 }
 
 struct simulated_end {
     struct credits credits;
-    uint32_t in_flight[WIRE_WINDOW];
+    uint32_t in_flight[WIRE_MAX_WINDOW];
     uint32_t arrived;
     unsigned left;
 };
 
 /* Both ends send as hard as they may, in a random interleaving, across the point where the counts wrap. */
-static void credits_never_overrun_and_never_deadlock(void **state)
+static void exchange_frames(uint32_t window)
 {
-    (void)state;
     uint32_t start = UINT32_MAX - 100;
     struct simulated_end ends[2];
-    ends[0] = ends[1] = (struct simulated_end){{start, start, start, start}, .left = 5000};
+    ends[0] = ends[1] = (struct simulated_end){{start, start, start, start, window}, .left = 5000};
     uint32_t random = 1;
     for (int step = 0; step < 200000; step++) {
         random = random * 1664525 + 1013904223;
@@ -141,15 +140,22 @@ static void credits_never_overrun_and_never_deadlock(void **state)
                          credits_allow(&end->credits, end->left % 50 < 25 ? URGENCY_DATA : URGENCY_CONTROL);
             if (!sends && !(credits_due(&end->credits) && credits_allow(&end->credits, URGENCY_CREDITS)))
                 continue;
-            assert_true(sent - end->arrived < WIRE_WINDOW);
-            end->in_flight[sent % WIRE_WINDOW] = credits_spend(&end->credits);
+            assert_true(sent - end->arrived < window);
+            end->in_flight[sent % WIRE_MAX_WINDOW] = credits_spend(&end->credits);
             end->left -= sends;
         } else if (end->arrived != sent) {
-            assert_true(credits_receive(&other->credits, end->in_flight[end->arrived++ % WIRE_WINDOW]));
+            assert_true(credits_receive(&other->credits, end->in_flight[end->arrived++ % WIRE_MAX_WINDOW]));
         }
     }
     assert_int_equal(ends[0].left + ends[1].left, 0);
-    assert_in_range(ends[0].credits.sent - start, 5000, 6000);
+    assert_in_range(ends[0].credits.sent - start, 5000, 5000 + 14000 / window);
+}
+
+static void credits_never_overrun_and_never_deadlock(void **state)
+{
+    (void)state;
+    for (uint32_t window = WIRE_MIN_WINDOW; window <= WIRE_MAX_WINDOW; window++)
+        exchange_frames(window);
 }
 
 static void slots_are_bounded_and_their_ids_never_repeat(void **state)

@@ -18,7 +18,7 @@
 #define MOST_CALM_MS 1500
 #define POLL_MS 50
 /* For each peer, a connection and the candidate for its next. */
-#define MOST_QUEUE_PAIRS (NODES * (NODES - 1) * 2 * RAILS)
+#define MOST_QUEUE_PAIRS (NODES * (NODES - 1) * 2 * RAILS * PAIRS_IN_A_SESSION)
 
 static pid_t nodes[NODES];
 

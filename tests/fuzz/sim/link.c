@@ -238,7 +238,7 @@ static struct link_session *new_session(struct link *link, struct link_events *e
     *session =
         (struct link_session){.link = link, .events = events, .serial = ++serials, .closing.fire = on_closed};
     for (unsigned i = 0; i < sim_fabric.lane_count; i++) {
-        session->lanes[i].frames = malloc((size_t)WIRE_WINDOW * WIRE_FRAME_SIZE);
+        session->lanes[i].frames = malloc((size_t)WIRE_MAX_WINDOW * WIRE_FRAME_SIZE);
         require(session->lanes[i].frames);
         STAILQ_INIT(&session->lanes[i].outgoing);
         STAILQ_INIT(&session->lanes[i].arrived);
@@ -310,8 +310,9 @@ struct link_choice link_choose(struct link_session *session, lane_set working)
                                 .may_improve = working != link_lanes(session)};
 }
 
-void *link_frames(struct link_session *session, unsigned lane)
+void *link_frames(struct link_session *session, unsigned lane, uint32_t *window)
 {
+    *window = lane == 0 ? WIRE_MAX_WINDOW : WIRE_MIN_WINDOW;
     return session->lanes[lane].frames;
 }
 
