@@ -172,7 +172,8 @@ class Ucx:
         line = f"run -t tag_bw -s {work.size} -n {work.count} -w {warm_up} {mode}"
         # After the iterations come a message's median, recent and overall microseconds.
         answer = r"run,\s*\d+,[^,]*,[^,]*,(\d+\.\d+),.*"
-        setup_seconds = UCX_EVENTS_SETUP_SECONDS if name == UCX_EVENTS else UCX_SETUP_SECONDS
+        hangs_often = name == UCX_EVENTS and self._link.sender.software
+        setup_seconds = UCX_EVENTS_SETUP_SECONDS if hangs_often else UCX_SETUP_SECONDS
         row = self._batch.run(line, answer, setup_seconds + _transfer_seconds(work), tell_server=True)
         if float(row[1]) == 0:
             raise SpoiledRun("it printed a time of 0")

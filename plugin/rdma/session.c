@@ -368,7 +368,8 @@ void link_describe(const struct link_session *session, lane_set lanes, char *tex
     char theirs[INET6_ADDRSTRLEN];
     gid_format(&port->gid.gid, ours);
     gid_format(&first->far_rail.port.gid, theirs);
-    unsigned pairs = session->ours.pair_count;
+    unsigned pairs =
+        (unsigned)__builtin_popcountll(lanes & lanes_of(session, first->index / session->ours.pair_count));
     (void)snprintf(text, size, "%s port %u, %s GID %u, %s to %s, MTU %u, %u queue pair%s, %s", port->name,
                    port->number, gid_type_name(port->gid.gid_type), port->gid.gid_index, ours, theirs,
                    mtu_bytes(first->path.mtu), pairs, pairs == 1 ? "" : "s",

@@ -33,6 +33,7 @@ struct channel {
     lane_set usable;
     unsigned main_lane;
     unsigned stripes;
+    size_t rail_bytes_in_flight[WIRE_MAX_RAILS];
     unsigned lane_count;
     struct lane lanes[];
 };
@@ -201,7 +202,9 @@ int channel_lane_for_write(struct channel *channel, struct nearness near)
     int best = -1;
     size_t least = SIZE_MAX;
     FOR_EACH_LANE(i, channel->usable) {
-        size_t cost = channel_lane_cost(channel->lanes[i].ends, near, channel->lanes[i].bytes_in_flight);
+        const struct lane *lane = &channel->lanes[i];
+        size_t cost = channel_lane_cost(
+            lane->ends, near, lane->bytes_in_flight + channel->rail_bytes_in_flight[lane->ends.ours]);
         if (takes_write(channel, i) && cost < least) {
             best = (int)i;
             least = cost;
@@ -227,6 +230,7 @@ void channel_write(struct channel *channel, unsigned index, const struct link_wr
     lane->batch_bytes += write->length;
     lane->chunks[(lane->oldest_chunk + lane->chunk_count++) % channel->queue_depth] = chunk;
     lane->bytes_in_flight += chunk.length;
+    channel->rail_bytes_in_flight[lane->ends.ours] += chunk.length;
 }
 
 bool channel_retire(struct channel *channel, unsigned index, struct chunk *chunk)
@@ -238,6 +242,7 @@ bool channel_retire(struct channel *channel, unsigned index, struct chunk *chunk
     lane->oldest_chunk = (lane->oldest_chunk + 1) % channel->queue_depth;
     lane->chunk_count--;
     lane->bytes_in_flight -= chunk->length;
+    channel->rail_bytes_in_flight[lane->ends.ours] -= chunk->length;
     return true;
 }
 

@@ -13,7 +13,7 @@
 #define CHANNEL_CHUNK_SIZE MIB
 /* The least into which a payload is cut to spread it over lanes. */
 #define CHANNEL_LEAST_STRIPE (256 * KIB)
-/* On a lane. It covers a wake-up at 400 Gbit/s, and is all that a small message can be stuck behind. */
+/* On each lane. It covers a wake-up at 400 Gbit/s, and bounds what a small message can be stuck behind. */
 #define CHANNEL_MAX_IN_FLIGHT (4 * MIB)
 
 struct channel;
@@ -32,11 +32,13 @@ struct nearness {
     rail_set theirs;
 };
 
-/* A write takes the lane of the least cost that has room: a near one, and among equals the least loaded. */
-static inline size_t channel_lane_cost(struct link_ends ends, struct nearness near, size_t bytes_in_flight)
+/* A write takes the lane of the least cost that has room: a near one, and among equals the least loaded. Its
+ * load is its own bytes in flight and its rail's, so that an idle rail comes before another lane of a busy
+ * one. */
+static inline size_t channel_lane_cost(struct link_ends ends, struct nearness near, size_t load)
 {
     size_t distance = !(near.ours >> ends.ours & 1) + !(near.theirs >> ends.theirs & 1);
-    return distance * CHANNEL_MAX_IN_FLIGHT + bytes_in_flight;
+    return distance * WIRE_MAX_LANES * CHANNEL_MAX_IN_FLIGHT + load;
 }
 
 /* NULL if memory ran out. */

@@ -35,11 +35,24 @@ static void note_damage(struct connection *connection, const dtf_error *cause)
     connection->owner->on_change(connection);
 }
 
+static lane_set lanes_on_same_rail(const struct connection *connection, unsigned lane)
+{
+    unsigned rail = channel_lane_ends(connection->channel, lane).ours;
+    lane_set lanes = 0;
+    FOR_EACH_LANE(other, connection_sound_lanes(connection))
+        if (channel_lane_ends(connection->channel, other).ours == rail)
+            lanes |= LANE_BIT(other);
+    return lanes;
+}
+
 void connection_break(struct connection *connection, lane_set lanes, const dtf_error *cause)
 {
     lanes &= connection_sound_lanes(connection);
     if (!lanes)
         return;
+    /* An idle lane would look sound for seconds after its rail has failed, and be trusted with the offer. */
+    if (connection->state == CONNECTION_LIVE)
+        lanes |= lanes_on_same_rail(connection, FIRST_LANE(lanes));
     connection->broken |= lanes;
     note_damage(connection, cause);
     if (connection->channel)

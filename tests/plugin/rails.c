@@ -15,9 +15,8 @@ static dtf_rail_counters rail_of(struct session *session, uint32_t rail)
 }
 
 /* By the kernel's count, each rail carries at least a quarter. */
-static void expect_striping(struct pair *pair, enum order_source source)
+static void expect_striping(struct pair *pair, enum order_source source, size_t size)
 {
-    const size_t size = 4 * MIB;
     uint64_t first = device_counter("rxe0", "rcvd_pkts");
     uint64_t second = device_counter("rxe2", "rcvd_pkts");
     struct fetch fetch = {.order = {.size = size, .offset = 3, .source = source},
@@ -40,8 +39,9 @@ static struct pair *open_shaped_rails(void **state, const char *a_options, const
 static void a_large_payload_is_striped(void **state)
 {
     struct pair *pair = open_shaped_rails(state, A, B);
-    expect_striping(pair, FROM_REGISTERED);
-    expect_striping(pair, FROM_PLAIN);
+    expect_striping(pair, FROM_REGISTERED, 4 * MIB);
+    expect_striping(pair, FROM_PLAIN, 4 * MIB);
+    expect_striping(pair, FROM_REGISTERED, 512 * KIB);
     assert_string_equal(rail_of(&pair->ab, 1).name, "rxe2:1");
     assert_true(rail_of(&pair->ab, 1).in_use && rail_of(&pair->ab, 1).bytes_received >= 2 * MIB);
     assert_false(ops->rail_counters(pair->ab.peer, 2, &(dtf_rail_counters){0}));
@@ -49,9 +49,9 @@ static void a_large_payload_is_striped(void **state)
 
 static void ports_pair_by_what_they_reach_and_not_by_their_order(void **state)
 {
-    struct pair *pair = open_shaped_rails(state, A " queue_pairs=2", B " address=198.51.100.2");
+    struct pair *pair = open_shaped_rails(state, A " queue_pairs=1", B " address=198.51.100.2");
     assert_contains(pair->ab.path, "192.0.2.1 to 192.0.2.2");
-    expect_striping(pair, FROM_REGISTERED);
+    expect_striping(pair, FROM_REGISTERED, 4 * MIB);
 }
 
 static void several_rails_are_the_default_and_one_is_an_option(void **state)
@@ -80,7 +80,7 @@ static void lose_and_regain(void **state, const char *a_options, const char *fau
     assert_int_equal(rail_of(&pair->ab, 0).in_use + rail_of(&pair->ab, 1).in_use, 1);
     shell(repair);
     wait_until(strstr(pair->ab.path, "also"));
-    expect_striping(pair, FROM_REGISTERED);
+    expect_striping(pair, FROM_REGISTERED, 4 * MIB);
 }
 
 static void the_first_rail_goes_down_and_returns(void **state)
