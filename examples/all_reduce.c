@@ -15,7 +15,7 @@
 static dtf_code sum(dtf_node *node, uint64_t timeout_ms, dtf_error *error)
 {
     /* A task that has left looks like one that is late, so only a timeout ends the wait for it. */
-    dtf_group_args gather = {.struct_size = sizeof gather, .timeout_ms = timeout_ms};
+    dtf_group_options gather = {.struct_size = sizeof gather, .timeout_ms = timeout_ms};
     dtf_all_reduce_args reduce = {.struct_size = sizeof reduce, .timeout_ms = timeout_ms};
     dtf_group *group = NULL;
     float *values = NULL;

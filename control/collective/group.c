@@ -181,12 +181,12 @@ static dtf_code join(dtf_group *group, uint64_t timeout_ms, dtf_error *error)
     return error_copy(error, &group->cause);
 }
 
-static dtf_code place_in_cluster(dtf_group *group, const dtf_group_args *args, const dtf_config *config,
+static dtf_code place_in_cluster(dtf_group *group, const dtf_group_options *options, const dtf_config *config,
                                  dtf_error *error)
 {
     size_t count;
     config_tasks(config, &count);
-    size_t size = args->size != 0 ? args->size : count;
+    size_t size = options->size != 0 ? options->size : count;
     if (!config_find_task(config, group->node->name, error))
         return DTF_INVALID_ARGUMENT;
     if (size > MIN(count, DTF_MAX_GROUP_SIZE))
@@ -194,7 +194,7 @@ static dtf_code place_in_cluster(dtf_group *group, const dtf_group_args *args, c
                          "the size is %zu, but the cluster has %zu tasks, and the limit is %d", size, count,
                          DTF_MAX_GROUP_SIZE);
     const struct config_task *leader =
-        args->leader ? config_find_task(config, args->leader, error) : config_coordinator(config);
+        options->leader ? config_find_task(config, options->leader, error) : config_coordinator(config);
     if (!leader)
         return DTF_INVALID_ARGUMENT;
     snprintf(group->leader, sizeof group->leader, "%s", leader->name);
@@ -203,10 +203,10 @@ static dtf_code place_in_cluster(dtf_group *group, const dtf_group_args *args, c
     return DTF_OK;
 }
 
-static dtf_code prepare(dtf_group *group, dtf_node *node, const dtf_group_args *args, dtf_error *error)
+static dtf_code prepare(dtf_group *group, dtf_node *node, const dtf_group_options *options, dtf_error *error)
 {
     group->node = node;
-    group->key = args->key;
+    group->key = options->key;
     group->limit = GROUP_NO_LIMIT;
     group->give_up_at = group->check_at = group->wake_at = CLOCK_NEVER;
     STAILQ_INIT(&group->queue);
@@ -217,7 +217,7 @@ static dtf_code prepare(dtf_group *group, dtf_node *node, const dtf_group_args *
     if (!node->server)
         return error_set(error, DTF_FAILED_PRECONDITION, "a member must be started, and listen");
     struct cluster *cluster = cluster_hold(node);
-    dtf_code code = place_in_cluster(group, args, cluster->config, error);
+    dtf_code code = place_in_cluster(group, options, cluster->config, error);
     cluster_release(cluster);
     void *memory = NULL;
     if (code == DTF_OK && group->size > 1)
@@ -240,24 +240,25 @@ static void end_call(struct collectives *collectives)
     pthread_mutex_unlock(&collectives->lock);
 }
 
-dtf_code dtf_group_create(dtf_node *node, const dtf_group_args *their_args, dtf_group **created,
+dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options, dtf_group **created,
                           dtf_error *error)
 {
-    if (!node || !created || (their_args && their_args->struct_size == 0))
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "create a group: give a node, a place for the result, and struct_size in the args");
-    dtf_group_args args = {0};
-    if (their_args)
-        sized_read(&args, sizeof args, their_args);
+    if (!node || !created || (their_options && their_options->struct_size == 0))
+        return error_set(
+            error, DTF_INVALID_ARGUMENT,
+            "create a group: give a node, a place for the result, and struct_size in the options");
+    dtf_group_options options = {0};
+    if (their_options)
+        sized_read(&options, sizeof options, their_options);
     *created = NULL;
     dtf_group *group = calloc(1, sizeof *group);
     if (!group)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create group %d: out of memory", args.key);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create group %d: out of memory", options.key);
     dtf_error cause;
-    dtf_code code = prepare(group, node, &args, &cause);
+    dtf_code code = prepare(group, node, &options, &cause);
     begin_call(node->collectives);
     if (code == DTF_OK)
-        code = join(group, args.timeout_ms, &cause);
+        code = join(group, options.timeout_ms, &cause);
     if (code == DTF_OK)
         *created = group;
     else

@@ -48,11 +48,6 @@ static dtf_task_status *copy_status(const Tensorflow__GetStatusResponse *respons
     return status;
 }
 
-void dtf_task_status_free(dtf_task_status *status)
-{
-    free(status);
-}
-
 static void on_status(void *context, const dtf_error *error, void *response)
 {
     static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "GetStatus: out of memory"};

@@ -22,17 +22,17 @@ extern "C" {
 
 typedef struct dtf_group dtf_group;
 
-typedef struct dtf_group_args {
+typedef struct dtf_group_options {
     uint32_t struct_size;
     int32_t key;         /* Tells apart the groups that form at one leader. */
     uint32_t size;       /* 0 is the whole cluster. */
     const char *leader;  /* "JOB:INDEX", which need not be a member. NULL is the cluster's coordinator. */
     uint64_t timeout_ms; /* 0 is none. */
-} dtf_group_args;
+} dtf_group_options;
 
 /* Blocks until `size` tasks have called it with the same key and leader; the leader need not be up yet. The
- * node must be started, and listen. NULL args are all zeros. Not from a callback. */
-DTF_EXPORT dtf_code dtf_group_create(dtf_node *node, const dtf_group_args *args, dtf_group **group,
+ * node must be started, and listen. NULL options are all zeros. Not from a callback. */
+DTF_EXPORT dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *options, dtf_group **group,
                                      dtf_error *error);
 
 /* Leaves the group: cancels this member's outstanding collectives, and blocks until they have ended. The

@@ -36,7 +36,7 @@ typedef struct dtf_status_args {
     const dtf_executor *executor;
 } dtf_status_args;
 
-/* On success the status is the callee's, to be freed with dtf_task_status_free. */
+/* On success the status is the callee's, to be freed with free(). It may outlive the node. */
 typedef void (*dtf_status_fn)(void *context, const dtf_error *error, dtf_task_status *status);
 
 /* `operation` may be NULL. */
@@ -44,9 +44,6 @@ DTF_EXPORT dtf_code dtf_get_status_async(dtf_node *node, const dtf_status_args *
                                          void *context, dtf_operation *operation, dtf_error *error);
 DTF_EXPORT dtf_code dtf_get_status(dtf_node *node, const dtf_status_args *args, dtf_task_status **status,
                                    dtf_error *error);
-
-/* It may outlive the node. NULL is harmless. */
-DTF_EXPORT void dtf_task_status_free(dtf_task_status *status);
 
 /* Lets the sends and receives of `task`, which may be this node's own, name `handle` as their session.
  * Deleting it aborts their steps on that task. Both are harmless when repeated. */

@@ -54,7 +54,7 @@ static dtf_code all_reduce(dtf_node *node, unsigned index, unsigned size, double
     for (int64_t i = 0; i < LENGTH; i++)
         values[i] = i * (index + 1);
     dtf_tensor tensor = {sizeof tensor, DTF_INT64, 1, false, (int64_t[]){LENGTH}, values, sizeof values};
-    dtf_group_args forming = {.struct_size = sizeof forming, .timeout_ms = TIMEOUT_MS};
+    dtf_group_options forming = {.struct_size = sizeof forming, .timeout_ms = TIMEOUT_MS};
     dtf_all_reduce_args args = {.struct_size = sizeof args, .timeout_ms = TIMEOUT_MS};
     dtf_group *group = NULL;
     double start = now_ms();

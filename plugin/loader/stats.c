@@ -1,7 +1,7 @@
 /* Counting, and the statistics as JSON. */
+#include "base/json_write.h"
 #include "plugin/loader/router_private.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,74 +52,25 @@ void router_count_grpc(struct router *router, const char *task, bool sent, uint6
     pthread_mutex_unlock(&router->lock);
 }
 
-/* The length of the well-formed UTF-8 sequence of several bytes at `text`, or 0. */
-static size_t utf8_length(const unsigned char *text)
-{
-    unsigned char lead = text[0];
-    if (lead < 0xc2 || lead > 0xf4)
-        return 0;
-    /* The second byte's range rules out overlong forms, surrogates, and what lies above U+10FFFF. */
-    unsigned char low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-    unsigned char high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-    if (text[1] < low || text[1] > high)
-        return 0;
-    size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    for (size_t i = 2; i < length; i++)
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-    return length;
-}
-
-static void write_string(FILE *out, const char *text)
-{
-    fputc('"', out);
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        size_t length = *at < 0x80 ? 1 : utf8_length(at);
-        if (length == 0)
-            fputs("\\ufffd", out);
-        else if (*at == '"' || *at == '\\')
-            fprintf(out, "\\%c", *at);
-        else if (*at < ' ' || *at == 0x7f)
-            fprintf(out, "\\u%04x", *at);
-        else
-            fwrite(at, 1, length, out);
-        at += length ? length : 1;
-    }
-    fputc('"', out);
-}
-
-static void write_text(FILE *out, const char *name, const char *text)
-{
-    fprintf(out, ", \"%s\": ", name);
-    write_string(out, text);
-}
-
-static void write_count(FILE *out, const char *name, uint64_t value)
-{
-    fputs(", ", out);
-    write_string(out, name);
-    fprintf(out, ": %" PRIu64, value);
-}
-
 static void begin_object(FILE *out, const char *separator, const char *task)
 {
     fprintf(out, "%s{\"task\": ", separator);
-    write_string(out, task);
+    json_write_string(out, task);
 }
 
 static void write_totals(FILE *out, const struct route_totals *totals)
 {
     const dtf_peer_counters *plugins = &totals->plugins;
     const struct grpc_counters *grpc = &totals->grpc;
-    write_count(out, "bytes_sent", plugins->bytes_sent + grpc->bytes_sent);
-    write_count(out, "bytes_received", plugins->bytes_received + grpc->bytes_received);
-    write_count(out, "tensors_sent", plugins->tensors_sent + grpc->tensors_sent);
-    write_count(out, "tensors_received", plugins->tensors_received + grpc->tensors_received);
-    write_count(out, "grpc_payload_bytes", grpc->bytes_sent + grpc->bytes_received);
-    write_count(out, "copied_bytes", plugins->copied_bytes);
-    write_count(out, "round_trips", plugins->round_trips);
-    write_count(out, "messages_sent", plugins->messages_sent);
-    write_count(out, "reconnects", plugins->reconnects);
+    json_write_count(out, "bytes_sent", plugins->bytes_sent + grpc->bytes_sent);
+    json_write_count(out, "bytes_received", plugins->bytes_received + grpc->bytes_received);
+    json_write_count(out, "tensors_sent", plugins->tensors_sent + grpc->tensors_sent);
+    json_write_count(out, "tensors_received", plugins->tensors_received + grpc->tensors_received);
+    json_write_count(out, "grpc_payload_bytes", grpc->bytes_sent + grpc->bytes_received);
+    json_write_count(out, "copied_bytes", plugins->copied_bytes);
+    json_write_count(out, "round_trips", plugins->round_trips);
+    json_write_count(out, "messages_sent", plugins->messages_sent);
+    json_write_count(out, "reconnects", plugins->reconnects);
 }
 
 static void add_live_sessions(const struct route *route, dtf_peer_counters *sum)
@@ -149,10 +100,10 @@ static bool write_route(FILE *out, const char *separator, const struct route *ro
 
     const char *transport = route->transport ? route->transport : GRPC_TRANSPORT;
     begin_object(out, separator, route->task);
-    write_text(out, "transport", transport);
-    write_text(out, "path", route->path);
+    json_write_text(out, "transport", transport);
+    json_write_text(out, "path", route->path);
     if (route->fallback_reason && strcmp(transport, GRPC_TRANSPORT) == 0)
-        write_text(out, "fallback_reason", route->fallback_reason);
+        json_write_text(out, "fallback_reason", route->fallback_reason);
     write_totals(out, &totals);
     fputc('}', out);
     return true;
@@ -167,8 +118,8 @@ static void write_peers(FILE *out, const struct router *router)
             separator = ", ";
     if (router->departed_count > 0) {
         begin_object(out, separator, ROUTER_DEPARTED_TASK);
-        write_text(out, "transport", "none");
-        write_text(out, "path", "");
+        json_write_text(out, "transport", "none");
+        json_write_text(out, "path", "");
         write_totals(out, &router->departed);
         fputc('}', out);
     }
@@ -183,23 +134,17 @@ char *router_stats_json(struct router *router, const struct router_counter *extr
         return NULL;
     begin_object(out, "", router->task);
     for (size_t i = 0; i < extra_count; i++)
-        write_count(out, extra[i].name, extra[i].value);
+        json_write_count(out, extra[i].name, extra[i].value);
     dtf_plugin_counters counters = transports_counters(&router->transports);
-    write_count(out, "registrations", counters.registrations);
-    write_count(out, "registered_bytes", counters.registered_bytes);
-    write_count(out, "doorbells", counters.doorbells);
-    write_count(out, "completions", counters.completions);
+    json_write_count(out, "registrations", counters.registrations);
+    json_write_count(out, "registered_bytes", counters.registered_bytes);
+    json_write_count(out, "doorbells", counters.doorbells);
+    json_write_count(out, "completions", counters.completions);
 
     fputs(", \"peers\": [", out);
     pthread_mutex_lock(&router->lock);
     write_peers(out, router);
     pthread_mutex_unlock(&router->lock);
     fputs("]}", out);
-
-    bool failed = ferror(out);
-    if (fclose(out) != 0 || failed) {
-        free(json);
-        return NULL;
-    }
-    return json;
+    return json_write_finish(out, &json);
 }

@@ -1,6 +1,8 @@
 /* An operation that names an executor has its callback run there, once, however it ends. */
 #include "tests/control/team.h"
 
+#include <stdlib.h>
+
 #include <stdatomic.h>
 
 #define STATUS_OF(peer, ...)                                                                                 \
@@ -45,7 +47,7 @@ static dtf_code collect(struct mailbox *mailbox, dtf_error *error)
 static void on_status(void *outcome, const dtf_error *error, dtf_task_status *status)
 {
     assert_true(error ? !status : status->device_count > 0);
-    dtf_task_status_free(status);
+    free(status);
     on_done(outcome, error);
 }
 

@@ -13,7 +13,7 @@
 struct joiner {
     pthread_t thread;
     unsigned index;
-    dtf_group_args args;
+    dtf_group_options args;
     dtf_error error;
 };
 
@@ -24,7 +24,7 @@ static void *run_joiner(void *argument)
     return NULL;
 }
 
-static void begin_joining(struct joiner *joiner, unsigned index, const dtf_group_args *args)
+static void begin_joining(struct joiner *joiner, unsigned index, const dtf_group_options *args)
 {
     *joiner = (struct joiner){.index = index, .args = *args};
     assert_int_equal(pthread_create(&joiner->thread, NULL, run_joiner, joiner), 0);
@@ -242,7 +242,7 @@ static void groups_are_bounded_at_members_and_at_the_leader(void **state)
     dtf_group *group, *refused;
     for (int32_t key = 0; key < MAX_LED_GROUPS; key++)
         assert_ok(dtf_group_create(party.nodes[key % FULL], GROUP(.key = key, .size = 1), &group, &error));
-    const dtf_group_args *args = GROUP(.key = -1, .size = 1);
+    const dtf_group_options *args = GROUP(.key = -1, .size = 1);
     assert_fails(dtf_group_create(party.nodes[1], args, &refused, &error), DTF_RESOURCE_EXHAUSTED,
                  "in 256 groups");
     assert_fails(dtf_group_create(party.nodes[FULL], args, &refused, &error), DTF_RESOURCE_EXHAUSTED,

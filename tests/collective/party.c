@@ -22,7 +22,7 @@ static dtf_code join(unsigned index, void *args, dtf_error *error)
     return dtf_group_create(party.nodes[index], args, &party.groups[index], error);
 }
 
-void party_group(unsigned count, const dtf_group_args *args)
+void party_group(unsigned count, const dtf_group_options *args)
 {
     for (unsigned i = 0; i < PARTY_MAX_SIZE; i++) {
         dtf_group_destroy(party.groups[i]);

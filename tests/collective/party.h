@@ -8,7 +8,7 @@
 
 #define PARTY_MAX_SIZE 12
 
-#define GROUP(...) (&(dtf_group_args){.struct_size = sizeof(dtf_group_args), __VA_ARGS__})
+#define GROUP(...) (&(dtf_group_options){.struct_size = sizeof(dtf_group_options), __VA_ARGS__})
 #define REDUCE(...) (&(dtf_all_reduce_args){.struct_size = sizeof(dtf_all_reduce_args), __VA_ARGS__})
 #define BROADCAST(...) (&(dtf_broadcast_args){.struct_size = sizeof(dtf_broadcast_args), __VA_ARGS__})
 
@@ -27,7 +27,7 @@ int party_teardown(void **state);
 void party_start(unsigned size, unsigned count);
 
 /* The first `count` nodes leave their groups and make a new one. */
-void party_group(unsigned count, const dtf_group_args *args);
+void party_group(unsigned count, const dtf_group_options *args);
 
 /* A vector. `*length` is its shape, so it must outlive the result. */
 dtf_tensor vector_of(dtf_dtype dtype, void *data, const int64_t *length);

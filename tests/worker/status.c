@@ -13,7 +13,7 @@ static uint64_t incarnation_of(dtf_node *node, const char *task)
     dtf_task_status *status = NULL;
     assert_ok(dtf_get_status(node, STATUS_OF(task, .timeout_ms = PATIENCE_MS), &status, &error));
     uint64_t incarnation = status->devices[0].incarnation;
-    dtf_task_status_free(status);
+    free(status);
     return incarnation;
 }
 
@@ -31,12 +31,12 @@ static void the_status_lists_the_device_and_outlives_the_node(void **state)
     assert_int_equal(status->devices[0].incarnation, incarnation_of(pair->worker, "ps:0"));
     assert_int_equal(status->devices[0].incarnation, incarnation_of(pair->ps, "ps:0"));
     assert_int_not_equal(status->devices[0].incarnation, incarnation_of(pair->worker, "worker:0"));
-    dtf_task_status_free(status);
+    free(status);
 }
 
 static void on_status(void *outcome, const dtf_error *error, dtf_task_status *status)
 {
-    dtf_task_status_free(status);
+    free(status);
     on_done(outcome, error);
 }
 
