@@ -264,7 +264,9 @@ dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options
     else
         free_group(group);
     end_call(node->collectives);
-    return code == DTF_OK ? DTF_OK : error_set(error, code, "create group %d: %s", args.key, cause.message);
+    if (code != DTF_OK)
+        error_format(error, code, "create group %d: %s", options.key, cause.message);
+    return code;
 }
 
 void dtf_group_destroy(dtf_group *group)
