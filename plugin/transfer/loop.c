@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "plugin/transfer/agenda.h"
 #include "plugin/transfer/patience.h"
 
 #include <errno.h>
@@ -32,9 +33,7 @@ struct loop {
     int event_count;
     uint64_t watched_at;
 
-    TAILQ_HEAD(, loop_work) work;
-    size_t work_count;
-    struct deadlines timers;
+    struct agenda agenda;
     struct loop_poller *poller;
     uint64_t now;
 
@@ -80,31 +79,12 @@ static bool run_commands(struct loop *loop)
 
 void loop_schedule(struct loop *loop, struct loop_work *work)
 {
-    if (work->scheduled)
-        return;
-    work->scheduled = true;
-    TAILQ_INSERT_TAIL(&loop->work, work, entry);
-    loop->work_count++;
+    agenda_schedule(&loop->agenda, work);
 }
 
 void loop_unschedule(struct loop *loop, struct loop_work *work)
 {
-    if (!work->scheduled)
-        return;
-    work->scheduled = false;
-    TAILQ_REMOVE(&loop->work, work, entry);
-    loop->work_count--;
-}
-
-static bool run_work(struct loop *loop)
-{
-    size_t count = loop->work_count;
-    for (size_t i = 0; i < count && loop->work_count > 0; i++) {
-        struct loop_work *work = TAILQ_FIRST(&loop->work);
-        loop_unschedule(loop, work);
-        work->run(work);
-    }
-    return count > 0;
+    agenda_unschedule(&loop->agenda, work);
 }
 
 uint64_t loop_now(const struct loop *loop)
@@ -114,22 +94,12 @@ uint64_t loop_now(const struct loop *loop)
 
 bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
 {
-    return deadlines_set(&loop->timers, &timer->deadline, at);
+    return deadlines_set(&loop->agenda.timers, &timer->deadline, at);
 }
 
 void loop_clear_timer(struct loop *loop, struct loop_timer *timer)
 {
-    deadlines_remove(&loop->timers, &timer->deadline);
-}
-
-static bool run_timers(struct loop *loop)
-{
-    bool fired = false;
-    for (struct deadline *due; (due = deadlines_pop_due(&loop->timers, loop->now)); fired = true) {
-        struct loop_timer *timer = CONTAINER_OF(due, struct loop_timer, deadline);
-        timer->fire(timer);
-    }
-    return fired;
+    deadlines_remove(&loop->agenda.timers, &timer->deadline);
 }
 
 dtf_code loop_watch(struct loop *loop, int fd, struct loop_watch *watch, dtf_error *error)
@@ -171,7 +141,7 @@ static void collect_wakes(struct loop_watch *watch)
 
 static int ms_to_next_timer(const struct loop *loop)
 {
-    uint64_t next = deadlines_next(&loop->timers);
+    uint64_t next = deadlines_next(&loop->agenda.timers);
     if (next == CLOCK_NEVER)
         return -1;
     return next <= loop->now ? 0 : (int)MIN((next - loop->now - 1) / NS_PER_MS + 1, INT_MAX);
@@ -180,7 +150,7 @@ static int ms_to_next_timer(const struct loop *loop)
 static void sleep_until_event(struct loop *loop)
 {
     loop->poller->arm(loop->poller);
-    if (loop->poller->poll(loop->poller) || loop->work_count > 0)
+    if (loop->poller->poll(loop->poller) || loop->agenda.work_count > 0)
         return;
     struct loop_command *expected = NULL;
     if (!atomic_compare_exchange_strong(&loop->inbox, &expected, &loop->asleep))
@@ -214,8 +184,7 @@ static bool take_turn(struct loop *loop)
      * come after them, so that those that their callbacks submit go out in this turn. */
     bool busy = loop->poller->poll(loop->poller);
     busy |= run_commands(loop);
-    busy |= run_timers(loop);
-    busy |= run_work(loop);
+    busy |= agenda_run(&loop->agenda, loop->now);
     if (loop->traffic) {
         if (loop->waited)
             patience_note_gap(&loop->patience, loop->now - loop->traffic_at);
@@ -268,7 +237,7 @@ dtf_code loop_create(uint64_t poll_ns, struct loop **created, dtf_error *error)
     struct loop *loop = calloc(1, sizeof *loop);
     if (!loop)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the progress loop: out of memory");
-    TAILQ_INIT(&loop->work);
+    agenda_init(&loop->agenda);
     loop->patience.poll_ns = poll_ns;
     loop->holds = 1;
     loop->stop.run = release_first_hold;
@@ -310,6 +279,6 @@ void loop_destroy(struct loop *loop)
         close(loop->epoll_fd);
     if (loop->wake_fd >= 0)
         close(loop->wake_fd);
-    deadlines_free(&loop->timers);
+    deadlines_free(&loop->agenda.timers);
     free(loop);
 }

@@ -1,5 +1,5 @@
 /* The progress thread. It owns all protocol state, so that needs no lock: other threads hand it commands.
- * Once the loop has started, only loop_submit and loop_destroy may be called from another thread. The structs
+ * Once the loop has started, only loop_submit and loop_stop may be called from another thread. The structs
  * here are embedded in their owners; set the function and leave the rest zero. */
 #ifndef DTF_TRANSFER_LOOP_H
 #define DTF_TRANSFER_LOOP_H

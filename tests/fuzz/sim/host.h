@@ -10,7 +10,6 @@
 
 #define SIM_MAX_FETCHES 48
 #define SIM_MAX_SIZE (5 * MIB / 4)
-#define SIM_TIMEOUT_NS (1000 * NS_PER_S)
 
 enum sim_flag {
     SIM_EXPECTED = 1,

@@ -1,15 +1,13 @@
 #include "tests/fuzz/sim/loop.h"
 
 #include "base/clock.h"
-#include "base/macros.h"
+#include "plugin/transfer/agenda.h"
 #include "tests/fuzz/fuzz.h"
 
 struct loop {
     struct loop_command *commands;
     struct loop_command **last_command;
-    TAILQ_HEAD(, loop_work) work;
-    size_t work_count;
-    struct deadlines timers;
+    struct agenda agenda;
     struct loop_poller *poller;
     size_t holds;
     int64_t bulk_bytes;
@@ -22,7 +20,7 @@ dtf_code loop_create(uint64_t poll_ns, struct loop **loop, dtf_error *error)
     (void)poll_ns, (void)error;
     *loop = fuzz_alloc(sizeof **loop);
     (*loop)->last_command = &(*loop)->commands;
-    TAILQ_INIT(&(*loop)->work);
+    agenda_init(&(*loop)->agenda);
     return DTF_OK;
 }
 
@@ -35,14 +33,14 @@ dtf_code loop_start(struct loop *loop, const char *name, struct loop_poller *pol
 
 void loop_stop(struct loop *loop)
 {
-    require(loop->holds == 0 && !loop->commands && loop->work_count == 0);
-    require(loop->timers.count == 0);
+    require(loop->holds == 0 && !loop->commands && loop->agenda.work_count == 0);
+    require(loop->agenda.timers.count == 0);
     require(loop->bulk_bytes == 0);
 }
 
 void loop_destroy(struct loop *loop)
 {
-    deadlines_free(&loop->timers);
+    deadlines_free(&loop->agenda.timers);
     free(loop);
 }
 
@@ -67,20 +65,12 @@ void loop_submit(struct loop *loop, struct loop_command *command)
 
 void loop_schedule(struct loop *loop, struct loop_work *work)
 {
-    if (work->scheduled)
-        return;
-    work->scheduled = true;
-    TAILQ_INSERT_TAIL(&loop->work, work, entry);
-    loop->work_count++;
+    agenda_schedule(&loop->agenda, work);
 }
 
 void loop_unschedule(struct loop *loop, struct loop_work *work)
 {
-    if (!work->scheduled)
-        return;
-    work->scheduled = false;
-    TAILQ_REMOVE(&loop->work, work, entry);
-    loop->work_count--;
+    agenda_unschedule(&loop->agenda, work);
 }
 
 uint64_t loop_now(const struct loop *loop)
@@ -91,12 +81,12 @@ uint64_t loop_now(const struct loop *loop)
 
 bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
 {
-    return deadlines_set(&loop->timers, &timer->deadline, at);
+    return deadlines_set(&loop->agenda.timers, &timer->deadline, at);
 }
 
 void loop_clear_timer(struct loop *loop, struct loop_timer *timer)
 {
-    deadlines_remove(&loop->timers, &timer->deadline);
+    deadlines_remove(&loop->agenda.timers, &timer->deadline);
 }
 
 void loop_note_traffic(struct loop *loop)
@@ -124,19 +114,10 @@ bool sim_loop_turn(struct loop *loop)
         next = command->next;
         command->run(command);
     }
-    for (struct deadline *due; (due = deadlines_pop_due(&loop->timers, sim_now)); busy = true) {
-        struct loop_timer *timer = CONTAINER_OF(due, struct loop_timer, deadline);
-        timer->fire(timer);
-    }
-    for (size_t left = loop->work_count; left > 0 && loop->work_count > 0; left--, busy = true) {
-        struct loop_work *work = TAILQ_FIRST(&loop->work);
-        loop_unschedule(loop, work);
-        work->run(work);
-    }
-    return busy;
+    return agenda_run(&loop->agenda, sim_now) || busy;
 }
 
 uint64_t sim_loop_next_timer(const struct loop *loop)
 {
-    return deadlines_next(&loop->timers);
+    return deadlines_next(&loop->agenda.timers);
 }

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 
-/* Together they stay far below SIM_TIMEOUT_NS, so no script excuses a session that is lost. */
+/* Together they stay far below the hosts' peer_timeout_ms, so no script excuses a session that is lost. */
 #define MAX_STEPS 400
 #define TIME_STEP_NS (2 * NS_PER_MS)
 /* Larger payloads make the fuzzer slow. */
