@@ -72,11 +72,9 @@ static void on_formed(void *context, const dtf_error *error, void *response)
 
 static void ask_to_join(dtf_group *group, uint64_t deadline)
 {
-    char name[WIRE_DEVICE_SIZE];
-    wire_format_device(group->node->name, name);
     Collective__Device device = COLLECTIVE__DEVICE__INIT;
-    device.name = message_text(name);
-    device.device_type = message_text(WIRE_DEVICE_TYPE);
+    device.name = message_text(group->node->worker->device);
+    device.device_type = message_text(DEVICE_TYPE);
     device.incarnation = group->node->incarnation;
     device.ticket = group->ticket;
     Collective__CompleteGroupRequest request = COLLECTIVE__COMPLETE_GROUP_REQUEST__INIT;

@@ -101,8 +101,6 @@ static void ask_leader(dtf_group *group, const struct instance *instance, bool c
     Collective__Shape shape = COLLECTIVE__SHAPE__INIT;
     shape.n_dim = signature->rank;
     shape.dim = pointers;
-    char device[WIRE_DEVICE_SIZE];
-    wire_format_device(group->node->name, device);
 
     Collective__CompleteInstanceRequest request = COLLECTIVE__COMPLETE_INSTANCE_REQUEST__INIT;
     request.type = (int32_t)signature->type;
@@ -111,8 +109,8 @@ static void ask_leader(dtf_group *group, const struct instance *instance, bool c
     request.group_key = group->key;
     request.group_size = (int32_t)group->size;
     request.instance_key = (int32_t)(uint32_t)instance->number;
-    request.device_type = message_text(WIRE_DEVICE_TYPE);
-    request.device = message_text(device);
+    request.device_type = message_text(DEVICE_TYPE);
+    request.device = message_text(group->node->worker->device);
     request.is_source = signature->type == COLLECTIVE_BROADCAST && signature->root == group->rank;
     request.group_id = group->id;
     request.instance_key_high = (uint32_t)(instance->number >> 32);

@@ -24,7 +24,7 @@ enum roster_state {
 struct entry {
     struct roster *roster;
     char task[CONFIG_TASK_SIZE];
-    char device[WIRE_DEVICE_SIZE];
+    char device[DEVICE_NAME_SIZE];
     Collective__Device attributes;
     struct held *call; /* CompleteGroup, and later CompleteInstance. */
     struct held *watch;
@@ -163,7 +163,7 @@ static void form(struct roster *roster)
     Collective__CompleteGroupResponse response = COLLECTIVE__COMPLETE_GROUP_RESPONSE__INIT;
     response.group_key = roster->key;
     response.group_size = response.num_tasks = (int32_t)roster->size;
-    response.device_type = message_text(WIRE_DEVICE_TYPE);
+    response.device_type = message_text(DEVICE_TYPE);
     response.n_device_attributes = roster->size;
     response.device_attributes = devices;
     response.group_id = roster->id;
@@ -208,10 +208,10 @@ static struct entry *enter(struct roster *roster, const char *task, const Collec
     struct entry *entry = roster->entries[position];
     entry->roster = roster;
     memcpy(entry->task, task, strlen(task) + 1);
-    wire_format_device(task, entry->device);
+    device_name(task, entry->device);
     collective__device__init(&entry->attributes);
     entry->attributes.name = message_text(entry->device);
-    entry->attributes.device_type = message_text(WIRE_DEVICE_TYPE);
+    entry->attributes.device_type = message_text(DEVICE_TYPE);
     entry->attributes.incarnation = device->incarnation;
     entry->attributes.ticket = device->ticket;
     return entry;

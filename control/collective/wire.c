@@ -7,31 +7,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define JOB_PART "/job:"
-#define TASK_PART "/replica:0/task:"
-
-void wire_format_device(const char *task, char device[WIRE_DEVICE_SIZE])
-{
-    const char *colon = strrchr(task, ':');
-    snprintf(device, WIRE_DEVICE_SIZE, JOB_PART "%.*s" TASK_PART "%s/device:" WIRE_DEVICE_TYPE ":0",
-             (int)(colon - task), task, colon + 1);
-}
-
 /* A name is right if writing out what was read from it gives it back. */
 static bool parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZE])
 {
-    char text[WIRE_DEVICE_SIZE] = "";
-    if (device.len == 0 || device.len >= sizeof text)
+    if (device_task((dtf_bytes){device.data, device.len}, task, NULL) != DTF_OK)
         return false;
-    memcpy(text, device.data, device.len);
-    const char *job = text + strlen(JOB_PART);
-    const char *end = strstr(job, TASK_PART);
-    if (!end || end == job || end - job > CONFIG_MAX_JOB)
-        return false;
-    unsigned long index = strtoul(end + strlen(TASK_PART), NULL, 10);
-    snprintf(task, CONFIG_TASK_SIZE, "%.*s:%u", (int)(end - job), job, (unsigned)(index & INT32_MAX));
-    wire_format_device(task, text);
-    return message_text_is(device, text);
+    char *index = strrchr(task, ':') + 1;
+    snprintf(index, CONFIG_TASK_SIZE - (size_t)(index - task), "%lu", strtoul(index, NULL, 10) & INT32_MAX);
+    char name[DEVICE_NAME_SIZE];
+    device_name(task, name);
+    return message_text_is(device, name);
 }
 
 dtf_code wire_parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZE], dtf_error *error)
@@ -40,7 +25,7 @@ dtf_code wire_parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZ
         return DTF_OK;
     return error_set(error, DTF_INVALID_ARGUMENT,
                      "\"%.*s\" is not a C node's device, such as /job:worker/replica:0/task:0/device:CPU:0",
-                     (int)MIN(device.len, WIRE_DEVICE_SIZE), device.len > 0 ? (const char *)device.data : "");
+                     (int)MIN(device.len, DEVICE_NAME_SIZE), device.len > 0 ? (const char *)device.data : "");
 }
 
 /* A cancel or a timeout is its own member's; to the others it is an abort. */

@@ -4,7 +4,7 @@
 
 #include "collective.pb-c.h"
 #include "control/collective/held.h"
-#include "control/config/config.h"
+#include "control/worker/device.h"
 
 #define METHOD_COMPLETE_GROUP "/tensorflow.WorkerService/CompleteGroup"
 #define METHOD_COMPLETE_INSTANCE "/tensorflow.WorkerService/CompleteInstance"
@@ -12,13 +12,7 @@
 #define METHOD_WATCH_MEMBER "/dtf.Collective/WatchMember"
 #define METHOD_WATCH_LEADER "/dtf.Collective/WatchLeader"
 
-#define WIRE_DEVICE_TYPE "CPU"
-#define WIRE_DEVICE_SIZE (CONFIG_TASK_SIZE + sizeof "/job:/replica:0/task/device:CPU:0")
-
-/* The name of the device of `task`, which is "JOB:INDEX". */
-void wire_format_device(const char *task, char device[WIRE_DEVICE_SIZE]);
-
-/* The reverse. Fails with DTF_INVALID_ARGUMENT. */
+/* The reverse of device_name, for exactly what that writes. Fails with DTF_INVALID_ARGUMENT. */
 dtf_code wire_parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZE], dtf_error *error);
 
 /* Answers a watch, if the slot holds one. */

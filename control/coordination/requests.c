@@ -54,9 +54,7 @@ dtf_code dtf_member_topology(dtf_member *member, const dtf_local_device *devices
 {
     if (!member || !topology)
         return error_set(error, DTF_INVALID_ARGUMENT, "get the topology: the member or the result is NULL");
-    char name[DEVICE_NAME_SIZE];
-    device_name(member->node, name);
-    dtf_local_device own = {name, "CPU"};
+    dtf_local_device own = {member->node->worker->device, DEVICE_TYPE};
     Dtf__CoordinationRequest request = DTF__COORDINATION_REQUEST__INIT;
     struct question question = {.method = COORDINATION_METHOD("Topology"),
                                 .timeout_ms = timeout_ms,

@@ -49,13 +49,11 @@ static void serve_create_context(void *context, struct server_call *call, void *
         return;
     }
     contexts_open(&node->eager->contexts, (struct context){request->context_id, request->context_view_id});
-    char name[DEVICE_NAME_SIZE];
-    Tensorflow__DeviceAttributes device;
-    device_describe(node, name, &device);
-    Tensorflow__DeviceAttributes *devices[] = {&device};
+    struct device_list devices;
+    device_list_init(&devices, node);
     Tensorflow__Eager__CreateContextResponse response = TENSORFLOW__EAGER__CREATE_CONTEXT_RESPONSE__INIT;
-    response.n_device_attributes = COUNT_OF(devices);
-    response.device_attributes = devices;
+    response.n_device_attributes = COUNT_OF(devices.all);
+    response.device_attributes = devices.all;
     server_call_respond(call, &response.base);
 }
 
@@ -66,13 +64,11 @@ static void serve_update_context(void *node, struct server_call *call, void *mes
     if (!context)
         return;
     context->view = request->context_view_id;
-    char name[DEVICE_NAME_SIZE];
-    Tensorflow__DeviceAttributes device;
-    device_describe(node, name, &device);
-    Tensorflow__DeviceAttributes *devices[] = {&device};
+    struct device_list devices;
+    device_list_init(&devices, node);
     Tensorflow__Eager__UpdateContextResponse response = TENSORFLOW__EAGER__UPDATE_CONTEXT_RESPONSE__INIT;
-    response.n_device_attributes = COUNT_OF(devices);
-    response.device_attributes = devices;
+    response.n_device_attributes = COUNT_OF(devices.all);
+    response.device_attributes = devices.all;
     server_call_respond(call, &response.base);
 }
 

@@ -71,21 +71,21 @@ dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_er
     return DTF_OK;
 }
 
-void device_name(const dtf_node *node, char name[DEVICE_NAME_SIZE])
+void device_name(const char *task, char name[DEVICE_NAME_SIZE])
 {
-    snprintf(name, DEVICE_NAME_SIZE, "/job:%s/replica:0/task:%" PRIu32 "/device:CPU:0", node->self->job,
-             node->self->index);
+    const char *colon = strrchr(task, ':');
+    snprintf(name, DEVICE_NAME_SIZE, "/job:%.*s/replica:0/task:%s/device:" DEVICE_TYPE ":0",
+             (int)(colon - task), task, colon + 1);
 }
 
-void device_describe(const dtf_node *node, char name[DEVICE_NAME_SIZE],
-                     Tensorflow__DeviceAttributes *attributes)
+void device_list_init(struct device_list *list, const dtf_node *node)
 {
-    device_name(node, name);
-    tensorflow__device_attributes__init(attributes);
-    attributes->name = name;
-    attributes->device_type = "CPU";
-    attributes->memory_limit = REPORTED_MEMORY_LIMIT;
-    attributes->incarnation = node->incarnation;
+    tensorflow__device_attributes__init(&list->device);
+    list->device.name = node->worker->device;
+    list->device.device_type = DEVICE_TYPE;
+    list->device.memory_limit = REPORTED_MEMORY_LIMIT;
+    list->device.incarnation = node->incarnation;
+    list->all[0] = &list->device;
 }
 
 dtf_code device_check_name(const dtf_node *node, dtf_bytes device, dtf_error *error)

@@ -5,6 +5,8 @@
 #include "control/worker/worker.h"
 #include "worker.pb-c.h"
 
+#define DEVICE_TYPE "CPU"
+
 /* The parts point into the key. */
 struct rendezvous_key {
     dtf_bytes source;
@@ -18,12 +20,16 @@ struct rendezvous_key {
 /* Reads "source;incarnation;destination;name;frame:iteration". */
 dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_error *error);
 
-/* Of a node with a task. */
-void device_name(const dtf_node *node, char name[DEVICE_NAME_SIZE]);
+/* The device of the C node whose task is "JOB:INDEX". */
+void device_name(const char *task, char name[DEVICE_NAME_SIZE]);
 
-/* What GetStatus lists. `attributes` points to `name`, which is filled too. */
-void device_describe(const dtf_node *node, char name[DEVICE_NAME_SIZE],
-                     Tensorflow__DeviceAttributes *attributes);
+/* The devices of a node with a task, for a response to point to. */
+struct device_list {
+    Tensorflow__DeviceAttributes *all[1];
+    Tensorflow__DeviceAttributes device;
+};
+
+void device_list_init(struct device_list *list, const dtf_node *node);
 
 /* Whether a caller means this device, and this run of it. An incarnation of 0 is not checked. */
 dtf_code device_check_name(const dtf_node *node, dtf_bytes device, dtf_error *error);

@@ -21,13 +21,11 @@ static void respond_empty(struct server_call *call)
 static void serve_get_status(void *node, struct server_call *call, void *message)
 {
     (void)message;
-    char name[DEVICE_NAME_SIZE];
-    Tensorflow__DeviceAttributes device;
-    device_describe(node, name, &device);
-    Tensorflow__DeviceAttributes *devices[] = {&device};
+    struct device_list devices;
+    device_list_init(&devices, node);
     Tensorflow__GetStatusResponse response = TENSORFLOW__GET_STATUS_RESPONSE__INIT;
-    response.n_device_attributes = COUNT_OF(devices);
-    response.device_attributes = devices;
+    response.n_device_attributes = COUNT_OF(devices.all);
+    response.device_attributes = devices.all;
     server_call_respond(call, &response.base);
 }
 
@@ -88,7 +86,7 @@ static dtf_code create(dtf_node *node, dtf_error *error)
     if (!worker || !table_init(&worker->steps) || !table_init(&worker->sessions))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
     if (node->self)
-        device_name(node, worker->device);
+        device_name(node->name, worker->device);
     TAILQ_INIT(&worker->aborted);
     TAILQ_INIT(&worker->unanswered);
     return DTF_OK;

@@ -1,4 +1,4 @@
-/* The worker's state, for the files of this folder. It is under the node's lock. */
+/* The worker's state. It is under the node's lock. */
 #ifndef DTF_CONTROL_WORKER_WORKER_H
 #define DTF_CONTROL_WORKER_WORKER_H
 

@@ -67,6 +67,7 @@ static void requests_that_make_no_sense_are_refused(void **state)
     assert_fails(CALL("CompleteGroup", "\x10\x81\x20\x32\x2b" DEVICE), DTF_INVALID_ARGUMENT, "1 to 4096");
     assert_fails(CALL("CompleteGroup", "\x10\x01\x32\x03\x0a\x01/"), DTF_INVALID_ARGUMENT,
                  "not a C node's device");
+    assert_fails(CALL("CompleteInstance", INSTANCE_OF("x")), DTF_INVALID_ARGUMENT, "not a C node's device");
     assert_fails(CALL("CompleteInstance", INSTANCE_OF("0")), DTF_NOT_FOUND, "no such group");
     char keys[3 + 1025 + 1] = "\x0a\x81\x08";
     memset(keys + 3, 1, 1025);
