@@ -100,7 +100,7 @@ static void ask_to_join(dtf_group *group, uint64_t deadline)
 static const char *unmet_neighbour(const dtf_group *group)
 {
     for (size_t i = 0; i < WATCHED_LEADER; i++)
-        if (group->watches[i].call != 0 && !group->watches[i].was_held)
+        if (group->watches[i].call != 0 && !group->watches[i].has_come)
             return i == WATCHED_PREDECESSOR ? group->ring.predecessor : group->ring.successor;
     return NULL;
 }
@@ -291,32 +291,6 @@ uint32_t dtf_group_size(const dtf_group *group)
 const char *dtf_group_task(const dtf_group *group, uint32_t rank)
 {
     return rank < group->size ? group->members[rank].task : NULL;
-}
-
-dtf_code dtf_group_step_sequence(dtf_group *group, int64_t key, uint64_t timeout_ms, int64_t *first_step,
-                                 dtf_error *error)
-{
-    if (!group || !first_step)
-        return error_set(error, DTF_INVALID_ARGUMENT, "GetStepSequence: the group or the result is NULL");
-    Collective__GetStepSequenceRequest request = COLLECTIVE__GET_STEP_SEQUENCE_REQUEST__INIT;
-    request.n_graph_key = 1;
-    request.graph_key = &key;
-    struct call_spec spec = {.task = group->leader,
-                             .method = METHOD_GET_STEP_SEQUENCE,
-                             .response_type = &collective__get_step_sequence_response__descriptor,
-                             .deadline_ns = deadline_after(timeout_ms)};
-    void *answer;
-    dtf_code code = call_wait(group->node, &spec, &request.base, &answer, error);
-    if (code != DTF_OK)
-        return code;
-    const Collective__GetStepSequenceResponse *response = answer;
-    if (response->n_step_sequence == 1 && response->step_sequence[0]->graph_key == key)
-        *first_step = response->step_sequence[0]->next_step_id;
-    else
-        code = error_set(error, DTF_INTERNAL, "GetStepSequence to %s: the reply is for other keys",
-                         group->leader);
-    message_free(answer);
-    return code;
 }
 
 static bool depends_on(const dtf_group *group, const char *task)

@@ -32,9 +32,9 @@ struct member {
 
 struct watch {
     dtf_group *group;
-    dtf_operation call; /* This member's; 0 unless it is open. */
-    struct held *held;  /* The neighbour's call to this member, */
-    bool was_held;      /* and whether it has come. */
+    dtf_operation call;        /* This member's; 0 unless it is open. */
+    struct deferred *incoming; /* The neighbour's call to this member, */
+    bool has_come;             /* and whether it has come. */
 };
 
 struct dtf_group {

@@ -11,9 +11,7 @@
 #include <stdlib.h>
 
 #define MAX_ROSTERS 1024
-#define MAX_STEP_KEYS 1024
 #define FAILURE_MEMORY_NS (60 * NS_PER_S)
-#define STEP_BITS 56
 
 enum roster_state {
     ROSTER_FORMING,
@@ -26,8 +24,8 @@ struct entry {
     char task[CONFIG_TASK_SIZE];
     char device[DEVICE_NAME_SIZE];
     Collective__Device attributes;
-    struct held *call; /* CompleteGroup, and later CompleteInstance. */
-    struct held *watch;
+    struct deferred *call; /* CompleteGroup, and later CompleteInstance. */
+    struct deferred *watch;
 };
 
 /* Members run their collectives one at a time, so one record of an instance is enough. */
@@ -62,8 +60,8 @@ static const dtf_error unknown_group = {DTF_NOT_FOUND,
 static void forget(struct roster *roster, const dtf_error *why)
 {
     for (uint32_t i = 0; i < roster->count; i++) {
-        held_fail(&roster->entries[i]->call, why);
-        held_fail(&roster->entries[i]->watch, why);
+        deferred_fail(&roster->entries[i]->call, why);
+        deferred_fail(&roster->entries[i]->watch, why);
         free(roster->entries[i]);
     }
     LIST_REMOVE(roster, link);
@@ -122,7 +120,7 @@ static void fail_forming(struct roster *roster, const dtf_error *cause)
     roster->since = clock_now();
     error_copy(&roster->failure, cause);
     for (uint32_t i = 0; i < roster->count; i++)
-        held_fail(&roster->entries[i]->call, cause);
+        deferred_fail(&roster->entries[i]->call, cause);
     if (roster->count >= roster->size)
         forget(roster, cause);
 }
@@ -168,7 +166,7 @@ static void form(struct roster *roster)
     response.device_attributes = devices;
     response.group_id = roster->id;
     for (uint32_t i = 0; i < roster->size; i++)
-        held_respond(&roster->entries[i]->call, &response.base);
+        deferred_respond(&roster->entries[i]->call, &response.base);
     free(devices);
 }
 
@@ -276,7 +274,7 @@ static dtf_code join(dtf_node *node, struct server_call *call,
         fail_forming(roster, error);
         return code;
     }
-    if (!held_keep(&entry->call, call, &node->collectives->lock, on_joiner_lost, entry))
+    if (!deferred_keep(&entry->call, call, &node->collectives->lock, on_joiner_lost, entry))
         forget(roster, &no_memory);
     else if (roster->count == roster->size)
         form(roster);
@@ -313,7 +311,7 @@ static void begin_agreement(struct roster *roster, uint64_t instance, const stru
     static const dtf_error overtaken = {DTF_ABORTED, "another member has gone on to a later instance"};
     struct agreement *agreement = &roster->agreement;
     for (uint32_t i = 0; agreement->waiting > 0 && i < roster->count; i++)
-        held_fail(&roster->entries[i]->call, &overtaken);
+        deferred_fail(&roster->entries[i]->call, &overtaken);
     *agreement =
         (struct agreement){.instance = instance, .first = first, .signature = *signature, .source_rank = -1};
     agreement->signature.shape =
@@ -330,12 +328,12 @@ static void await_agreement(struct entry *entry, struct server_call *call,
 {
     struct roster *roster = entry->roster;
     bool again = entry->call != NULL;
-    if (!held_keep(&entry->call, call, &roster->node->collectives->lock, on_resolver_lost, entry) || again ||
-        ++roster->agreement.waiting < roster->size)
+    if (!deferred_keep(&entry->call, call, &roster->node->collectives->lock, on_resolver_lost, entry) ||
+        again || ++roster->agreement.waiting < roster->size)
         return;
     roster->agreement.waiting = 0;
     for (uint32_t i = 0; i < roster->size; i++)
-        held_respond(&roster->entries[i]->call, &response->base);
+        deferred_respond(&roster->entries[i]->call, &response->base);
 }
 
 /* Takes the call, unless it fails. */
@@ -395,9 +393,9 @@ static dtf_code watch(dtf_node *node, struct server_call *call, const Collective
     struct roster *roster = find_by_id(node->collectives, request->group_id);
     if (!roster || request->rank >= roster->count)
         return error_copy(error, &unknown_group);
-    struct held **slot = &roster->entries[request->rank]->watch;
+    struct deferred **slot = &roster->entries[request->rank]->watch;
     bool again = *slot != NULL;
-    if (held_keep(slot, call, &node->collectives->lock, on_watcher_lost, roster) && !again)
+    if (deferred_keep(slot, call, &node->collectives->lock, on_watcher_lost, roster) && !again)
         roster->watchers++;
     return DTF_OK;
 }
@@ -435,31 +433,6 @@ void leader_watch(void *context, struct server_call *call, void *request)
     dtf_error error;
     end_serving(context, call, begin_serving(context, &error) || watch(context, call, request, &error),
                 &error);
-}
-
-/* A sequence is a function of the key and the incarnation, so there is nothing to keep. */
-void leader_get_step_sequence(void *context, struct server_call *call, void *request)
-{
-    const dtf_node *node = context;
-    const Collective__GetStepSequenceRequest *asked = request;
-    if (asked->n_graph_key > MAX_STEP_KEYS) {
-        dtf_error error;
-        error_format(&error, DTF_INVALID_ARGUMENT, "GetStepSequence takes at most %d keys", MAX_STEP_KEYS);
-        server_call_finish(call, &error);
-        return;
-    }
-    Collective__StepSequence sequences[MAX_STEP_KEYS];
-    Collective__StepSequence *pointers[MAX_STEP_KEYS];
-    for (size_t i = 0; i < asked->n_graph_key; i++) {
-        collective__step_sequence__init(pointers[i] = &sequences[i]);
-        sequences[i].graph_key = asked->graph_key[i];
-        sequences[i].next_step_id =
-            (int64_t)(hash_word(~node->incarnation, (uint64_t)asked->graph_key[i]) >> (64 - STEP_BITS));
-    }
-    Collective__GetStepSequenceResponse response = COLLECTIVE__GET_STEP_SEQUENCE_RESPONSE__INIT;
-    response.n_step_sequence = asked->n_graph_key;
-    response.step_sequence = pointers;
-    server_call_respond(call, &response.base);
 }
 
 void leader_end_group(dtf_node *node, uint64_t id, uint64_t instance, const dtf_error *cause)

@@ -8,7 +8,6 @@
 /* Methods, with the node as their context. */
 void leader_complete_group(void *context, struct server_call *call, void *request);
 void leader_complete_instance(void *context, struct server_call *call, void *request);
-void leader_get_step_sequence(void *context, struct server_call *call, void *request);
 void leader_watch(void *context, struct server_call *call, void *request);
 
 /* The rest need the lock. */

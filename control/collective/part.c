@@ -1,4 +1,5 @@
 #include "control/part.h"
+#include "control/collective/step_sequence.h"
 
 #include "base/error.h"
 #include "control/collective/group.h"
@@ -70,7 +71,7 @@ static const struct server_method methods[] = {
      .serve = leader_complete_instance},
     {.name = METHOD_GET_STEP_SEQUENCE,
      .request_type = &collective__get_step_sequence_request__descriptor,
-     .serve = leader_get_step_sequence},
+     .serve = step_sequence_serve},
     {.name = METHOD_WATCH_LEADER,
      .request_type = &collective__watch_leader_request__descriptor,
      .serve = leader_watch},

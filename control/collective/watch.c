@@ -55,7 +55,7 @@ static void end(dtf_group *group)
     if (group->call != 0)
         dtf_cancel(group->node, group->call);
     for (size_t i = 0; i < WATCHED_COUNT; i++)
-        wire_send_ending(&group->watches[i].held, group->completed, &group->cause);
+        wire_send_ending(&group->watches[i].incoming, group->completed, &group->cause);
     /* Or the news that the leader has stopped might overtake the reason why it did. */
     leader_end_group(group->node, group->id, group->completed, &group->cause);
 }
@@ -189,10 +189,10 @@ void watches_serve(void *context, struct server_call *call, void *request)
     if (group) {
         struct watch *watch =
             &group->watches[asked->from_successor ? WATCHED_SUCCESSOR : WATCHED_PREDECESSOR];
-        held_keep(&watch->held, call, &collectives->lock, NULL, NULL);
-        watch->was_held = true;
+        deferred_keep(&watch->incoming, call, &collectives->lock, NULL, NULL);
+        watch->has_come = true;
         if (group->ended)
-            wire_send_ending(&watch->held, group->completed, &group->cause);
+            wire_send_ending(&watch->incoming, group->completed, &group->cause);
         pthread_cond_broadcast(&collectives->changed);
     } else {
         server_call_finish(call, &left);

@@ -29,14 +29,14 @@ dtf_code wire_parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZ
 }
 
 /* A cancel or a timeout is its own member's; to the others it is an abort. */
-void wire_send_ending(struct held **watch, uint64_t instance, const dtf_error *cause)
+void wire_send_ending(struct deferred **watch, uint64_t instance, const dtf_error *cause)
 {
     Collective__Ending ending = COLLECTIVE__ENDING__INIT;
     bool gave_up = cause->code == DTF_CANCELLED || cause->code == DTF_DEADLINE_EXCEEDED;
     ending.instance = instance;
     ending.code = (int32_t)(gave_up ? DTF_ABORTED : cause->code);
     ending.cause = message_text(cause->message);
-    held_respond(watch, &ending.base);
+    deferred_respond(watch, &ending.base);
 }
 
 void wire_read_ending(const Collective__Ending *ending, dtf_error *cause)

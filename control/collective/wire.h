@@ -3,7 +3,7 @@
 #define DTF_CONTROL_COLLECTIVE_WIRE_H
 
 #include "collective.pb-c.h"
-#include "control/collective/held.h"
+#include "control/collective/deferred.h"
 #include "control/worker/device.h"
 
 #define METHOD_COMPLETE_GROUP "/tensorflow.WorkerService/CompleteGroup"
@@ -16,7 +16,7 @@
 dtf_code wire_parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZE], dtf_error *error);
 
 /* Answers a watch, if the slot holds one. */
-void wire_send_ending(struct held **watch, uint64_t instance, const dtf_error *cause);
+void wire_send_ending(struct deferred **watch, uint64_t instance, const dtf_error *cause);
 
 void wire_read_ending(const Collective__Ending *ending, dtf_error *cause);
 
