@@ -63,18 +63,16 @@ static dtf_code take_seat(struct held *held, struct session *session, const Dtf_
                           dtf_error *error)
 {
     static const struct held_kind kind = {release, expire, abandoned};
-    if (request->rank >= session->roster.count)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "there is no rank %" PRIu32 " among %" PRIu32 " members", request->rank,
-                         session->roster.count);
+    dtf_code code = roster_check_rank(&session->roster, request->rank, error);
+    if (code != DTF_OK)
+        return code;
     held->session = session;
     held->rank = request->rank;
     struct seat *seat = seat_of(held);
     if (seat->connect && seat->incarnation != request->incarnation)
         return refuse_twice(task_of(held), error);
     held_replace(seat->connect);
-    dtf_code code = held_wait(held, &session->held, &kind, request->timeout_ms, error);
-    if (code != DTF_OK)
+    if ((code = held_wait(held, &session->held, &kind, request->timeout_ms, error)) != DTF_OK)
         return code;
     seat->connect = held;
     seat->has_come = true;
@@ -93,12 +91,8 @@ static dtf_code name_caller(const Dtf__ConnectRequest *request, char task[CONFIG
     dtf_code code = roster_parse(request->roster, &roster, error);
     if (code != DTF_OK)
         return code;
-    if (request->rank < roster.count)
+    if ((code = roster_check_rank(&roster, request->rank, error)) == DTF_OK)
         memcpy(task, roster.names[request->rank], strlen(roster.names[request->rank]) + 1);
-    else
-        code =
-            error_set(error, DTF_INVALID_ARGUMENT, "there is no rank %" PRIu32 " among %" PRIu32 " members",
-                      request->rank, roster.count);
     roster_free(&roster);
     return code;
 }

@@ -14,6 +14,8 @@
 #define DEFAULT_TIMEOUT_MS (5 * 60 * 1000)
 #define LEAVE_TIMEOUT_MS 2000
 
+static const dtf_error session_over = {DTF_CANCELLED, "the session has shut down"};
+
 static void member_free(dtf_member *member)
 {
     for (size_t i = 0; member->jobs && i < member->options.job_count; i++)
@@ -106,7 +108,7 @@ void member_exit(dtf_member *member)
         pthread_cond_broadcast(&member->node->coordination->changed);
 }
 
-static void await_change(dtf_node *node)
+void members_await_change(dtf_node *node)
 {
     pthread_cond_wait(&node->coordination->changed, &node->lock);
 }
@@ -193,7 +195,6 @@ static void hear_failure(dtf_member *member, const Dtf__SessionFailure *failure)
 
 bool member_hear(dtf_member *member, const dtf_error *error, const Dtf__CoordinationReply *reply)
 {
-    static const dtf_error shut_down = {DTF_CANCELLED, "the session has shut down"};
     if (!is_in_session(member) || member->leaving)
         return false;
     if (error && error->code == DTF_ABORTED)
@@ -204,9 +205,9 @@ bool member_hear(dtf_member *member, const dtf_error *error, const Dtf__Coordina
         hear_failure(member, reply->failure);
     else if (member->state == DTF_MEMBER_SHUTTING_DOWN) {
         member->shut_down = true;
-        member_close(member, &shut_down);
+        member_close(member, &session_over);
     } else
-        member_fail(member, &shut_down, LOSS_AS_LISTED, true);
+        member_fail(member, &session_over, LOSS_AS_LISTED, true);
     return true;
 }
 
@@ -255,7 +256,7 @@ static dtf_code claim_node(dtf_member *member, dtf_error *error)
     /* An earlier member must have finished losing its tasks, or it could fail what the new session starts. */
     for (other = LIST_FIRST(&node->coordination->members); other;) {
         if (other->winding_up) {
-            await_change(node);
+            members_await_change(node);
             other = LIST_FIRST(&node->coordination->members);
         } else {
             other = LIST_NEXT(other, link);
@@ -344,7 +345,6 @@ static void say_goodbye(dtf_member *member)
 /* Missed heartbeats no longer count, so a coordinator that can't be reached is not waited for. */
 static dtf_code shut_down(dtf_member *member, dtf_error *error)
 {
-    static const dtf_error done = {DTF_CANCELLED, "the session has shut down"};
     dtf_code code = member_enter(member, DTF_MEMBER_CONNECTED, error);
     if (code != DTF_OK)
         return code;
@@ -360,13 +360,13 @@ static dtf_code shut_down(dtf_member *member, dtf_error *error)
     if (member->shut_down) {
         code = DTF_OK;
     } else if (code == DTF_OK) {
-        member_close(member, &done);
+        member_close(member, &session_over);
         say_goodbye(member);
     } else {
         member_fail(member, error, code == DTF_UNAVAILABLE ? LOSS_OF_COORDINATOR : LOSS_AS_LISTED, false);
     }
     while (member->winding_up)
-        await_change(member->node);
+        members_await_change(member->node);
     member_exit(member);
     return code;
 }
@@ -402,7 +402,7 @@ void dtf_member_destroy(dtf_member *member)
     }
     member_close(member, &destroyed);
     while (member->users > 0)
-        await_change(node);
+        members_await_change(node);
     LIST_REMOVE(member, link);
     pthread_cond_broadcast(&node->coordination->changed);
     pthread_mutex_unlock(&node->lock);
@@ -437,7 +437,7 @@ void members_drain(dtf_node *node)
 {
     for (dtf_member *member = LIST_FIRST(&node->coordination->members); member;) {
         if (member->users > 0 || member->destroying) {
-            await_change(node);
+            members_await_change(node);
             member = LIST_FIRST(&node->coordination->members);
         } else {
             member = LIST_NEXT(member, link);

@@ -60,6 +60,9 @@ struct dtf_member {
 dtf_code member_enter(dtf_member *member, dtf_membership state, dtf_error *error);
 void member_exit(dtf_member *member);
 
+/* Releases the lock until the state of a member may have changed, or one of its calls has ended. */
+void members_await_change(dtf_node *node);
+
 /* Closes it for a failure, unless it is closed. */
 void member_fail(dtf_member *member, const dtf_error *cause, enum loss loss, bool reported);
 

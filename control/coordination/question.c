@@ -55,14 +55,14 @@ static dtf_code ask_once(dtf_member *member, const struct question *question, ui
     if (code != DTF_OK)
         return code;
     while (!attempt.done && member->state != DTF_MEMBER_CLOSED)
-        pthread_cond_wait(&node->coordination->changed, &node->lock);
+        members_await_change(node);
     if (!attempt.done) {
         pthread_mutex_unlock(&node->lock);
         dtf_cancel(node, operation);
         pthread_mutex_lock(&node->lock);
     }
     while (!attempt.done)
-        pthread_cond_wait(&node->coordination->changed, &node->lock);
+        members_await_change(node);
     return attempt.error.code == DTF_OK ? DTF_OK : error_copy(error, &attempt.error);
 }
 
@@ -85,7 +85,7 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
             return DTF_OK;
         /* The coordinator may answer this before the Leave that ended it. */
         while (member->leaving && member->state != DTF_MEMBER_CLOSED)
-            pthread_cond_wait(&member->node->coordination->changed, &member->node->lock);
+            members_await_change(member->node);
         if (member->state == DTF_MEMBER_CLOSED)
             break;
         if (code != DTF_UNAVAILABLE || question->once)
@@ -97,6 +97,6 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
                              error->message);
     }
     while (member->winding_up)
-        pthread_cond_wait(&member->node->coordination->changed, &member->node->lock);
+        members_await_change(member->node);
     return error_copy(error, &member->ending.error);
 }

@@ -158,6 +158,14 @@ void roster_free(struct roster *roster)
     *roster = (struct roster){0};
 }
 
+dtf_code roster_check_rank(const struct roster *roster, uint32_t rank, dtf_error *error)
+{
+    if (rank >= roster->count)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "there is no rank %" PRIu32 " among %" PRIu32 " members", rank, roster->count);
+    return DTF_OK;
+}
+
 uint32_t roster_rank(const struct roster *roster, const char *task)
 {
     uint32_t rank = 0;

@@ -22,6 +22,9 @@ dtf_code roster_parse(const char *text, struct roster *roster, dtf_error *error)
 
 void roster_free(struct roster *roster);
 
+/* For a rank that a caller gave. */
+dtf_code roster_check_rank(const struct roster *roster, uint32_t rank, dtf_error *error);
+
 /* roster->count if it takes no part. */
 uint32_t roster_rank(const struct roster *roster, const char *task);
 

@@ -42,10 +42,8 @@ static dtf_code admit(struct held *held, const Dtf__CoordinationRequest *request
         return error_set(error, DTF_ABORTED,
                          "session %016" PRIx64 " is stale: it has ended, or the coordinator %s has restarted",
                          request->session, held->node->name);
-    if (request->rank >= session->roster.count)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "there is no rank %" PRIu32 " among %" PRIu32 " members", request->rank,
-                         session->roster.count);
+    if ((code = roster_check_rank(&session->roster, request->rank, error)) != DTF_OK)
+        return code;
     held->session = session;
     held->rank = request->rank;
     return serve(held, request, error);

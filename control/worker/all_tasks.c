@@ -157,7 +157,7 @@ static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf
     if (cause)
         step_abort(node, args->step, cause);
     else
-        step_free(node, args->step);
+        step_clean_up(node, args->step);
     for (size_t i = 0; i < others; i++)
         if (cause)
             tell_to_abort(&round->notices[i], cause);

@@ -52,7 +52,7 @@ static void serve_delete_session(void *node, struct server_call *call, void *mes
 static void serve_cleanup_graph(void *node, struct server_call *call, void *message)
 {
     const Tensorflow__CleanupGraphRequest *request = message;
-    step_free(node, request->step_id);
+    step_clean_up(node, request->step_id);
     respond_empty(call);
 }
 

@@ -95,7 +95,7 @@ void step_abort(dtf_node *node, int64_t id, const dtf_error *cause)
     pthread_mutex_unlock(&node->lock);
 }
 
-void step_free(dtf_node *node, int64_t id)
+void step_clean_up(dtf_node *node, int64_t id)
 {
     static const dtf_error cleaned = {DTF_ABORTED, DERIVED_MARK " the step was cleaned up"};
     pthread_mutex_lock(&node->lock);

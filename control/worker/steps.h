@@ -12,13 +12,12 @@
  * receive before they return. */
 
 /* Fails the step's pending and later sends and receives, and the requests of peers, with the code and text of
- * `cause`, marked as derived. DTF_CANCELLED becomes DTF_ABORTED. The first cause wins.
- */
+ * `cause`, marked as derived. DTF_CANCELLED becomes DTF_ABORTED. The first cause wins. */
 void step_abort(dtf_node *node, int64_t step, const dtf_error *cause);
 
 /* Fails what is pending with DTF_ABORTED, and forgets the step, so that its number can be used again. It
  * looks at every pending operation, so a step that has ended well and was never aborted should go without. */
-void step_free(dtf_node *node, int64_t step);
+void step_clean_up(dtf_node *node, int64_t step);
 
 /* The rest need the node's lock. */
 

@@ -68,8 +68,8 @@ typedef struct dtf_step_args {
  * as that would leave the cluster divided. */
 
 /* Fails the step's pending and later sends and receives with the code and text of `cause`, and so that
- * dtf_error_is_derived is true. DTF_CANCELLED becomes DTF_ABORTED. Each node keeps the
- * first cause that it hears of, until the step is cleaned up. */
+ * dtf_error_is_derived is true. DTF_CANCELLED becomes DTF_ABORTED. Each node keeps the first cause that it
+ * hears of, until the step is cleaned up. */
 DTF_EXPORT dtf_code dtf_abort_step_async(dtf_node *node, const dtf_step_args *args, const dtf_error *cause,
                                          dtf_done_fn done, void *context, dtf_error *error);
 DTF_EXPORT dtf_code dtf_abort_step(dtf_node *node, const dtf_step_args *args, const dtf_error *cause,
