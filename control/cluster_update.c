@@ -237,6 +237,8 @@ dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const
 {
     if (!node || !config)
         return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: the node or the config is NULL");
+    if (args && args->struct_size == 0)
+        return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: set struct_size in the args");
     struct update update = {.node = node};
     if (args)
         sized_read(&update.args, sizeof update.args, args);

@@ -229,6 +229,17 @@ static void a_receive_can_be_cancelled_or_time_out_between_retries(void **state)
     dtf_node_destroy(node);
 }
 
+static void an_update_refuses_args_whose_timeout_it_could_not_read(void **state)
+{
+    dtf_node *node = caller_of(*state, 0);
+    dtf_config *empty = NULL;
+    assert_ok(dtf_config_parse("{}", 2, &empty, &error));
+    assert_fails(dtf_node_update_cluster(node, empty, &(dtf_update_args){.timeout_ms = 1}, &error),
+                 DTF_INVALID_ARGUMENT, "struct_size");
+    dtf_config_free(empty);
+    dtf_node_destroy(node);
+}
+
 static void a_call_fails_when_its_task_leaves_the_cluster(void **state)
 {
     static const char *const spellings[] = {"ps:0", "ps:00", " ps:0"};
@@ -362,6 +373,7 @@ int main(void)
         TEST(stopping_ends_calls_in_flight_and_between_retries),
         TEST(a_receive_can_be_cancelled_or_time_out_between_retries),
         TEST(a_call_fails_when_its_task_leaves_the_cluster),
+        TEST(an_update_refuses_args_whose_timeout_it_could_not_read),
         TEST(an_oversized_message_is_refused_and_the_node_serves_on),
         cmocka_unit_test(grpc_fail_fast_false_makes_every_call_wait),
         cmocka_unit_test(grpc_fail_fast_true_makes_no_call_wait),
