@@ -26,7 +26,7 @@ struct recovery {
     uint64_t heard_at; /* 0 while an opening offer waits for its answer. */
     uint64_t pinged_at;
     dtf_error fault;     /* Why it has no connection. */
-    uint64_t hung_up_at; /* If that is the reason, else 0. */
+    uint64_t hung_up_at; /* If that is the reason, until an offer or an answer comes; else 0. */
 
     /* The offering end's. */
     uint64_t offer_at;

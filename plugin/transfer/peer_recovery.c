@@ -89,7 +89,6 @@ void peer_note_live(dtf_peer *peer)
         connection_ping(peer->current, peer->current->lanes);
     recovery->pinged_at = now(peer);
     recovery->fault.code = DTF_OK;
-    recovery->hung_up_at = 0;
     recovery->best_rate = MAX(recovery->best_rate, peer->current->choice.rate);
     recovery->probe_delay = 0;
     put_off_probe(peer);
@@ -158,7 +157,6 @@ static void judge_candidate(dtf_peer *peer)
         peer->recovery.heard_at = now(peer);
     if (candidate->gives_up_at == CLOCK_NEVER)
         candidate->gives_up_at = attempt_deadline(peer);
-    peer->recovery.hung_up_at = 0;
     lane_set sound = connection_sound_lanes(candidate);
     lane_set working = sound & candidate->greeted;
     bool is_over = !sound || is_due(peer, candidate->gives_up_at);
