@@ -8,7 +8,8 @@ from pages import PAGES, ROOT, Page
 from reader import Interpreter, Reader
 from review import review
 
-SOURCE_FOLDERS = ["include", "base", "verbs", "plugin", "control", "adapter", "cli", "perf", "scripts", "cmake", "examples", "tests"]
+SOURCE_FOLDERS = ["include", "base", "verbs", "plugin", "control", "adapter", "cli", "perf"]
+SOURCE_FOLDERS += ["scripts", "cmake", "examples", "tests"]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.path.name)
 
 
