@@ -1,4 +1,4 @@
-/* dtf: publishes checkpoints, pulls them, and shows a node's statistics. */
+/* dtf: publishes checkpoints, pulls them, shows a node's statistics, and finds out why RDMA doesn't work. */
 #include "commands.h"
 #include "message.h"
 
@@ -28,9 +28,12 @@ static enum exit_status run(const struct options *options, dtf_error *error)
         return EXIT_STATUS_OK;
     }
     raise_open_file_limit();
-    if (options->command == COMMAND_SERVE)
-        return serve_run(options, error);
-    return options->command == COMMAND_PULL ? pull_run(options, error) : status_run(options, error);
+    static enum exit_status (*const commands[])(const struct options *,
+                                                dtf_error *) = {[COMMAND_SERVE] = serve_run,
+                                                                [COMMAND_PULL] = pull_run,
+                                                                [COMMAND_STATUS] = status_run,
+                                                                [COMMAND_DOCTOR] = doctor_run};
+    return commands[options->command](options, error);
 }
 
 int main(int argc, char **argv)

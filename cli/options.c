@@ -11,12 +11,15 @@
 #define PULL_TIMEOUT_MS 60000
 #define RECONNECT_MS 10000
 #define STATUS_TIMEOUT_MS 10000
+#define DOCTOR_TIMEOUT_MS 30000
 
 #define CREDENTIALS_USAGE "[--token-file FILE] [--tls-ca FILE --tls-cert FILE --tls-key FILE]"
 
 #define SERVE (1U << COMMAND_SERVE)
 #define PULL (1U << COMMAND_PULL)
 #define STATUS (1U << COMMAND_STATUS)
+#define DOCTOR (1U << COMMAND_DOCTOR)
+#define ALL (SERVE | PULL | STATUS | DOCTOR)
 
 static const struct {
     const char *name;
@@ -32,6 +35,8 @@ static const struct {
          "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--reconnect SECONDS] [--json]"},
     [COMMAND_STATUS] = {"status", "Show what a running node has moved, and which way",
                         "[--config FILE] --of SERVER [--timeout SECONDS] [--json]"},
+    [COMMAND_DOCTOR] = {"doctor", "Find out whether RDMA works here, and with a peer, and what would mend it",
+                        "[--config FILE] [--task JOB:INDEX] [--peer SERVER] [--timeout SECONDS] [--json]"},
 };
 
 enum flag {
@@ -41,6 +46,7 @@ enum flag {
     PUBLISH,
     FROM,
     OF,
+    PEER,
     OUT,
     VIA,
     TIMEOUT,
@@ -61,24 +67,25 @@ static const struct {
     unsigned required;
     const char *help;
 } flags[FLAG_COUNT] = {
-    [CONFIG] = {"--config", "FILE", SERVE | PULL | STATUS, 0, "the server config (default: $TF_CONFIG)"},
-    [TASK] = {"--task", "JOB:INDEX", SERVE | PULL, 0, "this node's task, instead of the config's"},
+    [CONFIG] = {"--config", "FILE", ALL, 0, "the server config (default: $TF_CONFIG)"},
+    [TASK] = {"--task", "JOB:INDEX", SERVE | PULL | DOCTOR, 0, "this node's task, instead of the config's"},
     [LISTEN] = {"--listen", "HOST:PORT", SERVE, 0, "serve here without a config; port 0 picks a free one"},
     [PUBLISH] = {"--publish", "MODEL", SERVE, 0, "a safetensors file, or a checkpoint's folder"},
     [FROM] = {"--from", "SERVER", PULL, PULL, "JOB:INDEX, or HOST:PORT, which needs no config"},
     [OF] = {"--of", "SERVER", STATUS, STATUS, "JOB:INDEX, or HOST:PORT, which needs no config"},
+    [PEER] = {"--peer", "SERVER", DOCTOR, 0, "try a transfer on each rail from this JOB:INDEX or HOST:PORT"},
     [OUT] = {"--out", "COPY", PULL, PULL, "the file or folder to write"},
     [VIA] = {"--via", "METHOD", PULL, 0, "recv-tensor (default) or recv-buf"},
-    [TIMEOUT] = {"--timeout", "SECONDS", PULL | STATUS, 0,
-                 "give up after so long without progress (pull: 60, status: 10)"},
+    [TIMEOUT] = {"--timeout", "SECONDS", PULL | STATUS | DOCTOR, 0,
+                 "give up after so long without progress (pull: 60, status: 10, doctor: 30)"},
     [RECONNECT] = {"--reconnect", "SECONDS", PULL, 0,
                    "wait so long for a lost server to come back (default: 10)"},
-    [JSON] = {"--json", NULL, PULL | STATUS, 0, "print the result as one JSON object"},
-    [TOKEN_FILE] = {"--token-file", "FILE", SERVE | PULL | STATUS, 0, "the token that both ends must have"},
-    [TLS_CA] = {"--tls-ca", "FILE", SERVE | PULL | STATUS, 0, "use TLS, with peers that this CA has signed"},
-    [TLS_CERT] = {"--tls-cert", "FILE", SERVE | PULL | STATUS, 0, "this node's certificate"},
-    [TLS_KEY] = {"--tls-key", "FILE", SERVE | PULL | STATUS, 0, "its private key"},
-    [TLS_NAME] = {"--tls-name", "NAME", PULL | STATUS, 0,
+    [JSON] = {"--json", NULL, PULL | STATUS | DOCTOR, 0, "print the result as one JSON object"},
+    [TOKEN_FILE] = {"--token-file", "FILE", ALL, 0, "the token that both ends must have"},
+    [TLS_CA] = {"--tls-ca", "FILE", ALL, 0, "use TLS, with peers that this CA has signed"},
+    [TLS_CERT] = {"--tls-cert", "FILE", ALL, 0, "this node's certificate"},
+    [TLS_KEY] = {"--tls-key", "FILE", ALL, 0, "its private key"},
+    [TLS_NAME] = {"--tls-name", "NAME", PULL | STATUS | DOCTOR, 0,
                   "what the server's certificate names (default: its host)"},
 };
 
@@ -88,7 +95,7 @@ void options_print_help(FILE *stream, enum command command)
         fputs("usage: dtf COMMAND [OPTION...]\n       dtf --help | --version\n\n"
               "Move tensors between machines over RDMA.\n\n",
               stream);
-        for (int i = COMMAND_SERVE; i <= COMMAND_STATUS; i++)
+        for (int i = COMMAND_SERVE; i <= COMMAND_DOCTOR; i++)
             fprintf(stream, "  %-7s %s\n", commands[i].name, commands[i].summary);
         fputs("\nOne transfer needs no config:\n"
               "  dtf serve --listen 192.0.2.1:2222 --publish model.safetensors\n"
@@ -186,14 +193,17 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     options->task = values[TASK];
     options->listen = values[LISTEN];
     options->publish = values[PUBLISH];
-    options->peer = values[FROM] ? values[FROM] : values[OF];
+    options->peer = values[FROM] ? values[FROM] : values[OF] ? values[OF] : values[PEER];
     options->out = values[OUT];
     options->json = values[JSON] != NULL;
     options->recv_buf = values[VIA] && strcmp(values[VIA], "recv-buf") == 0;
     if (values[VIA] && !options->recv_buf && strcmp(values[VIA], "recv-tensor") != 0)
         return FAIL(error, DTF_INVALID_ARGUMENT, "--via takes recv-tensor or recv-buf, not " QUOTED,
                     values[VIA]);
-    options->timeout_ms = options->command == COMMAND_PULL ? PULL_TIMEOUT_MS : STATUS_TIMEOUT_MS;
+    static const int timeouts_ms[] = {[COMMAND_PULL] = PULL_TIMEOUT_MS,
+                                      [COMMAND_STATUS] = STATUS_TIMEOUT_MS,
+                                      [COMMAND_DOCTOR] = DOCTOR_TIMEOUT_MS};
+    options->timeout_ms = timeouts_ms[options->command];
     options->reconnect_ms = RECONNECT_MS;
     if (values[RECONNECT] && parse_seconds(RECONNECT, values[RECONNECT], 0, &options->reconnect_ms, error))
         return error->code;
@@ -206,18 +216,19 @@ dtf_code options_parse(int argc, const char *const *argv, struct options *option
 {
     *options = (struct options){0};
     if (argc < 2)
-        return FAIL(error, DTF_INVALID_ARGUMENT, "name a command: serve, pull or status; see `dtf --help`");
+        return FAIL(error, DTF_INVALID_ARGUMENT,
+                    "name a command: serve, pull, status or doctor; see `dtf --help`");
     options->help = is_help(argv[1]) || strcmp(argv[1], "help") == 0;
     options->version = strcmp(argv[1], "--version") == 0;
     if (options->help || options->version)
         return DTF_OK;
-    for (enum command command = COMMAND_SERVE; command <= COMMAND_STATUS; command++) {
+    for (enum command command = COMMAND_SERVE; command <= COMMAND_DOCTOR; command++) {
         if (strcmp(argv[1], commands[command].name) == 0)
             options->command = command;
     }
     if (options->command == COMMAND_NONE)
         return FAIL(error, DTF_INVALID_ARGUMENT,
-                    "unknown command " QUOTED ": there are serve, pull and status; see `dtf --help`",
+                    "unknown command " QUOTED ": there are serve, pull, status and doctor; see `dtf --help`",
                     argv[1]);
 
     const char *values[FLAG_COUNT] = {0};

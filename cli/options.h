@@ -12,7 +12,8 @@ enum command {
     COMMAND_NONE,
     COMMAND_SERVE,
     COMMAND_PULL,
-    COMMAND_STATUS
+    COMMAND_STATUS,
+    COMMAND_DOCTOR
 };
 
 /* The strings point into argv, and are NULL where the option was not given. */
@@ -24,7 +25,7 @@ struct options {
     const char *task;
     const char *listen;
     const char *publish;
-    const char *peer; /* --from or --of */
+    const char *peer; /* --from, --of or --peer */
     const char *out;
     const char *token_file;
     dtf_tls_options tls;

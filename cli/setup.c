@@ -59,37 +59,44 @@ static dtf_code load_config(const struct options *options, dtf_config **config, 
     if (options->config || (inherited && inherited[0]))
         return dtf_config_read(options->config, config, error);
 
-    if (!options->peer)
+    if (options->command == COMMAND_SERVE)
         return FAIL(
             error, DTF_INVALID_ARGUMENT,
             "serve: no address to listen on; give --listen HOST:PORT or --config FILE, or set TF_CONFIG");
-    if (options->task || looks_like_task(options->peer))
+    if (options->task || (options->peer && looks_like_task(options->peer)))
         return FAIL(error, DTF_INVALID_ARGUMENT,
                     "the task %s needs a cluster; give --config FILE or set TF_CONFIG, or use only HOST:PORT",
                     options->task ? options->task : options->peer);
     return parse_json(json_pack("{s:s}", "rpc_layer", DEFAULT_RPC_LAYER), config, error);
 }
 
+dtf_code setup_config(const struct options *options, dtf_config **config, dtf_error *error)
+{
+    *config = NULL;
+    dtf_code code = load_config(options, config, error);
+    if (code == DTF_OK && options->task)
+        code = dtf_config_set_task(*config, options->task, error);
+    if (code == DTF_OK && options->token_file)
+        code = dtf_config_set_token_file(*config, options->token_file, error);
+    if (code == DTF_OK && options->tls.ca)
+        code = dtf_config_set_tls(*config, &options->tls, error);
+    if (code == DTF_OK)
+        return DTF_OK;
+    dtf_config_free(*config);
+    /* A config that can't be read is as bad as one that can't be parsed. */
+    return error->code = DTF_INVALID_ARGUMENT;
+}
+
 dtf_code setup_node(const struct options *options, dtf_node **node, dtf_error *error)
 {
-    dtf_config *config = NULL;
-    dtf_code code = load_config(options, &config, error);
-    if (code == DTF_OK && options->task)
-        code = dtf_config_set_task(config, options->task, error);
-    if (code == DTF_OK && options->token_file)
-        code = dtf_config_set_token_file(config, options->token_file, error);
-    if (code == DTF_OK && options->tls.ca)
-        code = dtf_config_set_tls(config, &options->tls, error);
-    if (code) {
-        /* A config that can't be read is as bad as one that can't be parsed. */
-        code = error->code = DTF_INVALID_ARGUMENT;
-    } else {
-        dtf_config_set_listening(config, options->command == COMMAND_SERVE);
-        if (options->command == COMMAND_STATUS)
-            dtf_config_clear_transports(config);
-        code = dtf_node_create(config, node, error);
-    }
-    if (config)
-        dtf_config_free(config);
+    dtf_config *config;
+    dtf_code code = setup_config(options, &config, error);
+    if (code)
+        return code;
+    dtf_config_set_listening(config, options->command == COMMAND_SERVE);
+    if (options->command == COMMAND_STATUS)
+        dtf_config_clear_transports(config);
+    code = dtf_node_create(config, node, error);
+    dtf_config_free(config);
     return code;
 }

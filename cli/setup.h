@@ -6,6 +6,9 @@
 
 #include <dtf/node.h>
 
+/* The config that the flags and the environment describe. Fails with DTF_INVALID_ARGUMENT. */
+dtf_code setup_config(const struct options *options, dtf_config **config, dtf_error *error);
+
 /* Creates the node that the command needs, without starting it. Only serve's listens. DTF_INVALID_ARGUMENT
  * means that the config or the command line is at fault. */
 dtf_code setup_node(const struct options *options, dtf_node **node, dtf_error *error);

@@ -24,7 +24,7 @@ add_subdirectory(proto)
 
 add_library(dtf SHARED callback.c calls.c cluster.c cluster_update.c executor.c handshake.c node.c peers.c pool.c
                        stats.c table.c)
-foreach(part collective coordination fallback rpc tensorflow transfer worker)
+foreach(part collective coordination doctor fallback rpc tensorflow transfer worker)
   add_subdirectory(${part})
 endforeach()
 dtf_optimise_together(dtf callback.c executor.c peers.c pool.c table.c transfer/expectations.c

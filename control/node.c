@@ -53,9 +53,9 @@ static void choose_name(dtf_node *node)
     snprintf(node->name, sizeof node->name, "%s/%d-%08x", host, (int)getpid(), (unsigned)node->incarnation);
 }
 
-/* The address by which a plugin picks its port, or NULL. A task's own is no use if it is a wildcard, or
+/* A task's own is no use if it is a wildcard, or
  * another machine's, as it is for a node that only receives and shares its config. */
-static const char *own_address(const dtf_node *node, char *found, size_t size)
+const char *node_own_address(const dtf_node *node, char *found, size_t size)
 {
     if (node->self && node->self->host && address_is_own(node->self->host))
         return node->self->host;
@@ -96,7 +96,7 @@ static dtf_code create_router(dtf_node *node, dtf_error *error)
     };
     setup.transports = config_transports(node->config, &setup.transport_count);
     if (setup.transport_count > 0)
-        setup.address = own_address(node, found, sizeof found);
+        setup.address = node_own_address(node, found, sizeof found);
     return router_create(&setup, &node->router, error);
 }
 

@@ -79,6 +79,9 @@ static inline void node_operation_ended(dtf_node *node)
 /* Tells every part that `task` has died or left the cluster. Any thread, under no lock; does not block. */
 void node_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
 
+/* The address by which a plugin picks its port, which may be written to `found`; or NULL. */
+const char *node_own_address(const dtf_node *node, char *found, size_t size);
+
 /* gRPC calls made and served, but for those that ask for statistics. */
 uint64_t node_call_count(dtf_node *node);
 

@@ -1,8 +1,10 @@
 #include "verbs/gid.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <stdlib.h>
 #include <string.h>
 
 static struct in6_addr mapped(struct in_addr ipv4)
@@ -40,6 +42,23 @@ struct in6_addr gid_address(const union ibv_gid *gid)
     struct in6_addr address;
     memcpy(&address, gid->raw, sizeof address);
     return address;
+}
+
+ssize_t gids_read(struct ibv_context *context, unsigned port_count, struct ibv_gid_entry **gids)
+{
+    size_t capacity = 1;
+    struct ibv_port_attr attributes;
+    for (unsigned number = 1; number <= port_count; number++)
+        if (ibv_query_port(context, (uint8_t)number, &attributes) == 0)
+            capacity += (size_t)attributes.gid_tbl_len;
+    *gids = calloc(capacity, sizeof **gids);
+    return *gids ? ibv_query_gid_table(context, *gids, capacity, 0) : -ENOMEM;
+}
+
+bool gid_is_configured(const struct ibv_gid_entry *entry)
+{
+    struct in6_addr address = gid_address(&entry->gid);
+    return entry->gid_type == IBV_GID_TYPE_IB || !IN6_IS_ADDR_LINKLOCAL(&address);
 }
 
 bool gid_is_own(const struct ibv_gid_entry *entry, const struct own_addresses *own)

@@ -18,6 +18,12 @@ struct own_addresses {
 /* Blocks on the resolver. A `host` that is NULL, or doesn't resolve, gives none. */
 void own_addresses_resolve(const char *host, struct own_addresses *own);
 
+/* Gives the GIDs of all a device's ports, to be freed, and their count or a negative errno. */
+ssize_t gids_read(struct ibv_context *context, unsigned port_count, struct ibv_gid_entry **gids);
+
+/* A RoCE port without an IP address has only a link-local GID, and is rarely the one that was meant. */
+bool gid_is_configured(const struct ibv_gid_entry *entry);
+
 struct in6_addr gid_address(const union ibv_gid *gid);
 bool gid_is_own(const struct ibv_gid_entry *entry, const struct own_addresses *own);
 

@@ -26,8 +26,8 @@ struct search {
 #define REFUSE(search, ...)                                                                                  \
     error_format((search)->refusal.code == DTF_OK ? &(search)->refusal : NULL, __VA_ARGS__)
 
-/* In 100 Mbit/s. Widths and speeds are reported as single bits. */
-static unsigned rate_of(const struct ibv_port_attr *attributes)
+/* Widths and speeds are reported as single bits. */
+unsigned port_rate(const struct ibv_port_attr *attributes)
 {
     static const unsigned lanes[] = {1, 4, 8, 12, 2};
     static const unsigned lane_rates[] = {25, 50, 100, 100, 140, 250, 500, 1000};
@@ -36,10 +36,9 @@ static unsigned rate_of(const struct ibv_port_attr *attributes)
     return width == 0 || width > COUNT_OF(lanes) || speed == 0 ? 0 : lanes[width - 1] * lane_rates[speed - 1];
 }
 
-/* A RoCE port without an IP address has only a link-local GID, and is rarely the one that was meant. */
 static bool is_configured(const struct port *port)
 {
-    return port->gid.gid_type == IBV_GID_TYPE_IB || !IN6_IS_ADDR_LINKLOCAL(&port->address);
+    return gid_is_configured(&port->gid);
 }
 
 bool port_is_better(const struct port *a, const struct port *b)
@@ -111,36 +110,18 @@ static void consider_port(struct search *search, struct port port, const struct 
                port.name, port.number);
     } else if (search->found_count < MAX_CANDIDATES) {
         port.gid = *gid;
-        port.rate = rate_of(&port.attributes);
+        port.rate = port_rate(&port.attributes);
         port.context = NULL;
         find_address(&port, &search->own);
         search->found[search->found_count++] = port;
     }
 }
 
-static size_t gid_table_size(const struct port *port)
-{
-    size_t size = 1;
-    struct ibv_port_attr attributes;
-    for (unsigned number = 1; number <= port->device.phys_port_cnt; number++)
-        if (ibv_query_port(port->context, (uint8_t)number, &attributes) == 0)
-            size += (size_t)attributes.gid_tbl_len;
-    return size;
-}
-
-/* Gives the device's GIDs, to be freed, and their count or a negative errno. */
-static ssize_t read_gids(const struct port *port, struct ibv_gid_entry **gids)
-{
-    size_t capacity = gid_table_size(port);
-    *gids = calloc(capacity, sizeof **gids);
-    return *gids ? ibv_query_gid_table(port->context, *gids, capacity, 0) : -ENOMEM;
-}
-
 static void consider_ports(struct search *search, struct port *port)
 {
     int wanted = search->wishes->port;
     struct ibv_gid_entry *gids;
-    ssize_t count = read_gids(port, &gids);
+    ssize_t count = gids_read(port->context, port->device.phys_port_cnt, &gids);
     if (count < 0)
         REFUSE(search, DTF_UNAVAILABLE, "read the GIDs of %s: %s", port->name, strerror((int)-count));
     if (wanted > port->device.phys_port_cnt)
@@ -175,22 +156,36 @@ static void consider_device(struct search *search, struct ibv_device *device)
     ibv_close_device(port.context);
 }
 
-/* Marks the devices that `list` names. */
-static dtf_code mark_allowed(const char *list, const char *const *names, size_t count, bool *allowed,
-                             dtf_error *error)
+/* Takes the first name off a list. False if there is none. */
+static bool next_name(const char **list, char name[IBV_SYSFS_NAME_MAX])
 {
-    for (const char *at = list + strspn(list, ", "); *at; at += strspn(at, ", ")) {
-        char name[IBV_SYSFS_NAME_MAX];
-        size_t length = strcspn(at, ", ");
-        (void)snprintf(name, sizeof name, "%.*s", (int)MIN(length, sizeof name), at);
-        at += length;
+    const char *at = *list + strspn(*list, ", ");
+    size_t length = strcspn(at, ", ");
+    (void)snprintf(name, IBV_SYSFS_NAME_MAX, "%.*s", (int)MIN(length, IBV_SYSFS_NAME_MAX), at);
+    *list = at + length;
+    return length > 0;
+}
+
+bool port_wishes_allow(const struct port_wishes *wishes, const char *device)
+{
+    const char *list = wishes->devices ? wishes->devices : "";
+    char name[IBV_SYSFS_NAME_MAX];
+    bool names_none = true;
+    for (; next_name(&list, name); names_none = false)
+        if (strcmp(name, device) == 0)
+            return true;
+    return names_none;
+}
+
+static dtf_code check_names(const char *list, const char *const *names, size_t count, dtf_error *error)
+{
+    for (char name[IBV_SYSFS_NAME_MAX]; next_name(&list, name);) {
         size_t i = 0;
         while (i < count && strcmp(name, names[i]) != 0)
             i++;
         if (i == count)
             return error_set(error, DTF_INVALID_ARGUMENT, "unknown RDMA device \"%s\"; did you mean \"%s\"?",
                              name, suggest_nearest(name, names, count));
-        allowed[i] = true;
     }
     return DTF_OK;
 }
@@ -205,17 +200,14 @@ static dtf_code search_devices(struct search *search, struct ibv_device **device
                          "/dev/infiniband in",
                          *list ? ", so none named " : "", list);
     const char *names[MAX_DEVICES];
-    bool allowed[MAX_DEVICES];
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         names[i] = ibv_get_device_name(devices[i]);
-        allowed[i] = list[strspn(list, ", ")] == '\0';
-    }
-    dtf_code code = mark_allowed(list, names, count, allowed, error);
+    dtf_code code = check_names(list, names, count, error);
     if (code != DTF_OK)
         return code;
     own_addresses_resolve(search->wishes->address, &search->own);
     for (size_t i = 0; i < count; i++)
-        if (allowed[i])
+        if (port_wishes_allow(search->wishes, names[i]))
             consider_device(search, devices[i]);
     return search->found_count > 0 ? DTF_OK : error_copy(error, &search->refusal);
 }
@@ -302,7 +294,7 @@ void port_refresh(struct port *port)
     if (ibv_query_port(port->context, port->number, &attributes) == 0)
         port->attributes = attributes;
     struct ibv_gid_entry *gids;
-    for (ssize_t i = read_gids(port, &gids) - 1; i >= 0; i--)
+    for (ssize_t i = gids_read(port->context, port->device.phys_port_cnt, &gids) - 1; i >= 0; i--)
         if (gids[i].port_num == port->number && gids[i].gid_type == port->gid.gid_type &&
             gids[i].ndev_ifindex == port->gid.ndev_ifindex &&
             memcmp(gids[i].gid.raw, port->gid.gid.raw, sizeof port->gid.gid.raw) == 0)

@@ -19,6 +19,8 @@ struct port_wishes {
     unsigned most;       /* From 1 to PORTS_MAX. */
 };
 
+bool port_wishes_allow(const struct port_wishes *wishes, const char *device);
+
 /* Only port_refresh changes it while it is open. */
 struct port {
     struct ibv_context *context;
@@ -52,6 +54,9 @@ unsigned ports_select(struct port *ports, unsigned count, unsigned most);
 /* Reads `attributes` and the GID's index again: a LID is reassigned, the MTU follows the network device's,
  * and an address that is added again may land elsewhere in the table. */
 void port_refresh(struct port *port);
+
+/* In 100 Mbit/s. */
+unsigned port_rate(const struct ibv_port_attr *attributes);
 
 /* Asks the device. */
 bool port_is_active(const struct port *port);

@@ -234,12 +234,14 @@ void *request_arrived(Node &node, Worker &worker, router_request handle, dtf_byt
 
 void request_cancelled(void *context, const dtf_error *why)
 {
-    static_cast<Request *>(context)->cancel(*why);
+    if (context)
+        static_cast<Request *>(context)->cancel(*why);
 }
 
 void request_done(void *context, const dtf_error *)
 {
-    static_cast<Request *>(context)->end();
+    if (context)
+        static_cast<Request *>(context)->end();
 }
 
 } // namespace dtf

@@ -6,6 +6,7 @@
 #include <dtf/collective.h>
 #include <dtf/config.h>
 #include <dtf/coordination.h>
+#include <dtf/diagnose.h>
 #include <dtf/error.h>
 #include <dtf/memory.h>
 #include <dtf/node.h>

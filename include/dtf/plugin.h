@@ -223,6 +223,11 @@ typedef struct dtf_plugin_ops {
 
     /* Optional. Rails count from 0; past the last it returns 0 and writes nothing. */
     int (*rail_counters)(dtf_peer *peer, uint32_t rail, dtf_rail_counters *counters);
+
+    /* Optional. Describes the machine's devices, which of them `create` would choose, and what is wrong.
+     * Gives a JSON object with the "devices" and "findings" of <dtf/diagnose.h>, to be freed with free(), or
+     * NULL if memory ran out. `setup->host` is NULL. May block. */
+    char *(*survey)(const dtf_plugin_setup *setup);
 } dtf_plugin_ops;
 
 /* The one symbol that a plugin exports. */

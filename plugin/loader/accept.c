@@ -46,9 +46,8 @@ static enum handshake_kind hand_to_plugin(struct route *route, const struct hand
     struct router *router = route->router;
     struct transport *transport = transports_find(&router->transports, offer->transport);
     if (!transport) {
-        error_format(why, DTF_FAILED_PRECONDITION,
-                     "%s has no \"%s\" plugin; add it to that node's transports", router->task,
-                     offer->transport);
+        error_format(why, DTF_UNIMPLEMENTED, "%s has no \"%s\" plugin; add it to that node's transports",
+                     router->task, offer->transport);
         return HANDSHAKE_REFUSAL;
     }
     if (transport->unusable.code != DTF_OK) {

@@ -158,6 +158,8 @@ void router_warn_of_grpc_caller(struct router *router, const char *task)
 static void transport_failed(struct route *route, const struct transport *transport, const dtf_error *cause)
 {
     transport_add_cause(transport, cause, &route->dial.causes);
+    if (cause->code == DTF_RESOURCE_EXHAUSTED && route->dial.fault == ROUTE_FAULT_UNKNOWN)
+        route->dial.fault = ROUTE_OUT_OF_RESOURCES;
     route->dial.may_pass |= transport->unusable.code == DTF_OK &&
                             (cause->code == DTF_UNAVAILABLE || cause->code == DTF_DEADLINE_EXCEEDED ||
                              cause->code == DTF_RESOURCE_EXHAUSTED);
@@ -228,6 +230,8 @@ enum verdict {
 static void end_attempt(struct session *attempt, enum verdict verdict, const dtf_error *cause)
 {
     struct route *route = attempt->route;
+    if (verdict == VERDICT_NO_PLUGINS)
+        route->dial.fault = ROUTE_PEER_LACKS_PLUGIN;
     session_close(attempt, cause);
     if (route->current)
         return;
@@ -336,6 +340,24 @@ static void call_failed(struct session *session, const dtf_error *error)
     }
 }
 
+static enum route_fault fault_in(const struct handshake *answer)
+{
+    if (answer->kind == HANDSHAKE_REFUSAL)
+        return answer->code == DTF_UNIMPLEMENTED ? ROUTE_PEER_LACKS_PLUGIN : ROUTE_PEER_CANNOT_USE_PLUGIN;
+    /* With that code, a plugin says that the two ends don't match. */
+    return answer->kind == HANDSHAKE_PLUGIN_ERROR && answer->code != DTF_FAILED_PRECONDITION
+               ? ROUTE_PEER_CANNOT_USE_PLUGIN
+               : ROUTE_FAULT_UNKNOWN;
+}
+
+enum route_fault route_fault(struct route *route)
+{
+    pthread_mutex_lock(&route->router->lock);
+    enum route_fault fault = route->dial.fault;
+    pthread_mutex_unlock(&route->router->lock);
+    return fault;
+}
+
 static void call_answered(struct session *session, dtf_bytes bytes)
 {
     session->answered = true;
@@ -349,6 +371,7 @@ static void call_answered(struct session *session, dtf_bytes bytes)
     if (answer.code != DTF_OK)
         error_format(&cause, answer.code, "the peer refused: %.*s", (int)answer.body.size,
                      (const char *)answer.body.data);
+    session->route->dial.fault = fault_in(&answer);
     switch (answer.kind) {
     case HANDSHAKE_ANSWER:
         if (session->state == SESSION_OPENING)

@@ -52,6 +52,7 @@ struct router_host {
     /* As in dtf_plugin_host. Keep the `request` value, and give it to router_reply. `from` is valid until
      * on_request_done. */
     void *(*on_request)(void *context, struct route *from, struct router_request request, dtf_bytes key);
+    /* These two also get NULL, for a request that the router serves by itself. */
     void (*on_request_cancelled)(void *request_context, const dtf_error *why);
     void (*on_request_done)(void *request_context, const dtf_error *error);
     /* One line for the user, such as the one warning for a peer that falls back to gRPC. */
@@ -72,6 +73,7 @@ struct router_setup {
     uint64_t instance;   /* Names this run of the task to its peers. With 0 the router picks one. */
     bool listening;      /* If not, peers never fetch from it over the sessions that it opens. */
     bool fallback;
+    bool is_trial;                             /* DTF_DEVICES and DTF_FALLBACK are not applied. */
     const struct router_transport *transports; /* In order of preference. */
     size_t transport_count;
 };
@@ -129,6 +131,16 @@ void router_cancel(struct route *route, struct router_fetch *fetch);
 
 /* True while the route is known to use gRPC, so that a host can skip router_fetch. */
 bool route_uses_grpc(const struct route *route);
+
+enum route_fault {
+    ROUTE_FAULT_UNKNOWN,
+    ROUTE_PEER_LACKS_PLUGIN,
+    ROUTE_PEER_CANNOT_USE_PLUGIN,
+    ROUTE_OUT_OF_RESOURCES /* At this end. */
+};
+
+/* Why the latest attempt at a session failed, where that is known not to be the fabric. */
+enum route_fault route_fault(struct route *route);
 
 static inline void router_reply(struct router_request request, const dtf_reply *reply)
 {

@@ -69,6 +69,7 @@ struct dial {
     bool may_pass;    /* One of the causes may. */
     bool probing;     /* The route uses gRPC meanwhile, so no fetch waits for this search. */
     unsigned probe_delay_ms;
+    enum route_fault fault;
 };
 
 struct grpc_counters {

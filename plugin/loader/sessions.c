@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"
+#include "plugin/loader/probe.h"
 #include "plugin/loader/router_private.h"
 
 #include <stdio.h>
@@ -121,6 +122,10 @@ void session_on_closed(void *context, const dtf_peer_counters *totals)
 void *session_on_request(void *context, dtf_request *request, dtf_bytes key)
 {
     struct session *session = context;
+    if (probe_is_asked_for(key)) {
+        probe_reply(session_ops(session), request);
+        return NULL;
+    }
     const struct router_host *host = &session->route->router->host;
     return host->on_request(host->context, session->route,
                             (struct router_request){request, session_ops(session), session->caller}, key);

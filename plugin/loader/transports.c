@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,24 +23,54 @@ static dtf_code read_fallback_override(bool *fallback, dtf_error *error)
     return error_set(error, DTF_INVALID_ARGUMENT, "read DTF_FALLBACK: \"%.100s\" is neither 0 nor 1", value);
 }
 
+static const char *devices_override(void)
+{
+    const char *devices = getenv("DTF_DEVICES");
+    return devices && devices[0] ? devices : NULL;
+}
+
+struct router_transport transport_with_environment(const struct router_transport *wanted, dtf_option *room)
+{
+    const char *devices = devices_override();
+    size_t count = 0;
+    for (size_t i = 0; i < wanted->option_count; i++)
+        if (!devices || strcmp(wanted->options[i].key, "devices") != 0)
+            room[count++] = wanted->options[i];
+    if (devices)
+        room[count++] = (dtf_option){"devices", devices};
+    return (struct router_transport){wanted->plugin, room, count};
+}
+
+dtf_code transport_survey(const struct router_transport *transport, const char *name, const char *address,
+                          char **json, dtf_error *error)
+{
+    struct library library;
+    dtf_code code = library_open(transport->plugin, &library, error);
+    if (code != DTF_OK)
+        return code;
+    dtf_plugin_ops ops;
+    sized_read(&ops, sizeof ops, library.ops);
+    dtf_plugin_setup setup = {sizeof setup, NULL, address, transport->options, transport->option_count};
+    *json = NULL;
+    if (strcmp(ops.name, name) == 0 && !(ops.survey && (*json = ops.survey(&setup))))
+        code =
+            error_set(error, DTF_UNIMPLEMENTED, "plugin %s gave no survey of its devices", transport->plugin);
+    library_close(&library);
+    return code;
+}
+
 /* Fails only where the setup is at fault. A transport that this machine can't use is left without an
  * instance. */
 static dtf_code create_instance(struct transport *transport, const struct router_transport *wanted,
-                                const char *address, const dtf_plugin_host *host, dtf_error *error)
+                                const struct router_setup *node, const dtf_plugin_host *host,
+                                dtf_error *error)
 {
     dtf_option *options = calloc(wanted->option_count + 1, sizeof *options);
     if (!options)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "load plugin %s: out of memory", wanted->plugin);
-    const char *devices = getenv("DTF_DEVICES");
-    bool overridden = devices && devices[0];
-    size_t count = 0;
-    for (size_t i = 0; i < wanted->option_count; i++)
-        if (!overridden || strcmp(wanted->options[i].key, "devices") != 0)
-            options[count++] = wanted->options[i];
-    if (overridden)
-        options[count++] = (dtf_option){"devices", devices};
-
-    dtf_plugin_setup setup = {sizeof setup, host, address, options, count};
+    bool overridden = !node->is_trial && devices_override();
+    struct router_transport used = overridden ? transport_with_environment(wanted, options) : *wanted;
+    dtf_plugin_setup setup = {sizeof setup, host, node->address, used.options, used.option_count};
     dtf_error cause = {0};
     dtf_code code = transport->library.ops->create(&setup, &transport->plugin, &cause);
     free(options);
@@ -80,7 +111,7 @@ static dtf_code create_all(struct transports *transports, const struct router_se
     dtf_error causes = {0};
     for (size_t i = 0; i < transports->count; i++) {
         struct transport *transport = &transports->items[i];
-        dtf_code code = create_instance(transport, &setup->transports[i], setup->address, host, error);
+        dtf_code code = create_instance(transport, &setup->transports[i], setup, host, error);
         if (code != DTF_OK)
             return code;
         if (transport->plugin)
@@ -99,7 +130,7 @@ dtf_code transports_open(struct transports *transports, const struct router_setu
 {
     *transports = (struct transports){.fallback = setup->fallback};
     pthread_rwlock_init(&transports->lock, NULL);
-    dtf_code code = read_fallback_override(&transports->fallback, error);
+    dtf_code code = setup->is_trial ? DTF_OK : read_fallback_override(&transports->fallback, error);
     if (code == DTF_OK)
         code = load_all(transports, setup, error);
     if (code == DTF_OK)

@@ -27,6 +27,13 @@ struct transports {
 dtf_code transports_open(struct transports *transports, const struct router_setup *setup,
                          const dtf_plugin_host *host, dtf_error *error);
 
+/* `wanted` with DTF_DEVICES applied. Its options go into `room`, which takes one more than it has. */
+struct router_transport transport_with_environment(const struct router_transport *wanted, dtf_option *room);
+
+/* Loads the plugin and, if it has `name`, gives its survey, to be freed with free(); else NULL. Blocks. */
+dtf_code transport_survey(const struct router_transport *transport, const char *name, const char *address,
+                          char **json, dtf_error *error);
+
 /* Destroys the instances, whose sessions must all be closed. Harmless a second time. */
 void transports_stop(struct transports *transports);
 void transports_close(struct transports *transports);

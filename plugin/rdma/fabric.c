@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "plugin/rdma/endpoint.h"
+#include "plugin/rdma/survey.h"
 #include "verbs/numa.h"
 
 #include <stdlib.h>
@@ -32,17 +33,30 @@ static void arm_rails(struct loop_poller *poller)
         banks_arm(link->rails[i].banks);
 }
 
-static void read_options(struct link *link, struct options *options, struct port_wishes *wishes,
-                         bool *share_receives)
+static struct port_wishes read_wishes(struct options *options, const char *address)
+{
+    struct port_wishes wishes = {.address = address};
+    wishes.devices = options_text(options, "devices");
+    int affordable = (int)MIN(MAX(memory_lock_limit() / LOCKED_BYTES_PER_RAIL, 1), PORTS_MAX);
+    wishes.most = (unsigned)options_number(options, "rails", 1, PORTS_MAX, affordable);
+    wishes.port = options_number(options, "port", 1, UINT8_MAX, -1);
+    wishes.gid_index = options_number(options, "gid_index", 0, UINT8_MAX, -1);
+    wishes.pkey = options_number(options, "pkey", 1, UINT16_MAX, -1);
+    wishes.pkey_index = options_number(options, "pkey_index", 0, UINT16_MAX, -1);
+    return wishes;
+}
+
+static char *survey(struct options *options, const char *address)
+{
+    struct port_wishes wishes = read_wishes(options, address);
+    return survey_json(&wishes);
+}
+
+char *(*const link_survey)(struct options *options, const char *address) = survey;
+
+static void read_options(struct link *link, struct options *options, bool *share_receives)
 {
     static const char *const mtus[] = {"4096", "2048", "1024", "512", "256", NULL};
-    wishes->devices = options_text(options, "devices");
-    int affordable = (int)MIN(MAX(memory_lock_limit() / LOCKED_BYTES_PER_RAIL, 1), PORTS_MAX);
-    wishes->most = (unsigned)options_number(options, "rails", 1, PORTS_MAX, affordable);
-    wishes->port = options_number(options, "port", 1, UINT8_MAX, -1);
-    wishes->gid_index = options_number(options, "gid_index", 0, UINT8_MAX, -1);
-    wishes->pkey = options_number(options, "pkey", 1, UINT16_MAX, -1);
-    wishes->pkey_index = options_number(options, "pkey_index", 0, UINT16_MAX, -1);
     link->most_mtu = IBV_MTU_4096 - options_choice(options, "mtu", mtus);
     /* One queue pair is one flow: a device works on it in order, and a fabric gives it one path. */
     link->pair_count = (unsigned)options_number(options, "queue_pairs", 1, ENDPOINT_MAX_PAIRS, 2);
@@ -90,9 +104,9 @@ static void take_ports(struct link *link, const struct port *ports)
 
 static dtf_code open_fabric(struct link *link, struct options *options, const char *address, dtf_error *error)
 {
-    struct port_wishes wishes = {.address = address};
+    struct port_wishes wishes = read_wishes(options, address);
     struct banks_shape shape = {.most_receives = WIRE_MAX_WINDOW, .receive_size = WIRE_FRAME_SIZE};
-    read_options(link, options, &wishes, &shape.share_receives);
+    read_options(link, options, &shape.share_receives);
     struct port ports[PORTS_MAX];
     dtf_code code = options_finish(options, error);
     if (code == DTF_OK)

@@ -24,6 +24,7 @@
 #define READER_TIMEOUT_NS (100 * NS_PER_MS)
 
 const char link_name[] = "shm";
+char *(*const link_survey)(struct options *options, const char *address) = NULL;
 
 struct link {
     struct loop *loop;

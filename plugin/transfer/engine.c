@@ -99,6 +99,15 @@ static void plugin_counters(dtf_plugin *engine, dtf_plugin_counters *counters)
     sized_write(counters, &ours, sizeof ours);
 }
 
+static char *survey(const dtf_plugin_setup *given)
+{
+    dtf_plugin_setup setup;
+    struct options options;
+    sized_read(&setup, sizeof setup, given);
+    options_begin(&options, setup.options, setup.option_count);
+    return link_survey ? link_survey(&options, setup.address) : strdup("{\"devices\": [], \"findings\": []}");
+}
+
 const dtf_plugin_ops *dtf_plugin_v1(void)
 {
     static const dtf_plugin_ops ops = {
@@ -118,6 +127,7 @@ const dtf_plugin_ops *dtf_plugin_v1(void)
         .peer_counters = peer_counters,
         .plugin_counters = plugin_counters,
         .rail_counters = peer_rail_counters,
+        .survey = survey,
     };
     return &ops;
 }

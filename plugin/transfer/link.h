@@ -16,6 +16,8 @@ struct link_session;
 
 /* The plugin's name. */
 extern const char link_name[];
+/* As dtf_plugin_ops.survey, or NULL. */
+extern char *(*const link_survey)(struct options *options, const char *address);
 
 struct link_traits {
     unsigned queue_depth;   /* The writes and frames that a lane can have posted. */

@@ -1,9 +1,8 @@
 /* An operation that names an executor has its callback run there, once, however it ends. */
 #include "tests/control/team.h"
 
-#include <stdlib.h>
-
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #define STATUS_OF(peer, ...)                                                                                 \
     (&(dtf_status_args){.struct_size = sizeof(dtf_status_args), .task = (peer), __VA_ARGS__})

@@ -4,13 +4,14 @@ endforeach()
 target_link_options(test_cli_output PRIVATE LINKER:--wrap=access,--wrap=renameat)
 
 set(pytest ${DTF_PYTHON} -m pytest -q)
-foreach(suite usage credentials copy bad_input interruptions demo_parts)
+foreach(suite usage credentials copy bad_input doctor interruptions demo_parts)
   dtf_add_test(cli_${suite} native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
 
 set(with_devices ${CMAKE_CURRENT_SOURCE_DIR}/skip-without-devices ${pytest})
 dtf_add_test(cli_rdma rdma ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_rdma.py)
 dtf_add_test(cli_soft_roce guest ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_soft_roce.py)
+dtf_add_test(cli_doctor_soft_roce guest ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_doctor_soft_roce.py)
 
 dtf_add_test(demo_models models ${pytest} -s ${CMAKE_CURRENT_SOURCE_DIR}/test_demo_models.py)
 set_tests_properties(demo_models PROPERTIES TIMEOUT 1200 RUN_SERIAL ON)

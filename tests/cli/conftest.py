@@ -1,8 +1,11 @@
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "doctor")
 
 import checkpoints  # noqa: E402
 import harness  # noqa: E402
@@ -43,3 +46,17 @@ def precious(out):
     yield out
     assert os.listdir(out.parent) == [out.name]
     assert out.read_bytes()[:100] == b"precious"
+
+
+@pytest.fixture
+def public_folder(rdma):
+    """A folder, with a copy of the build in it, that an ordinary user can reach."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        for pattern in ("bin/dtf", "lib/libdtf.so*", "lib/libdtf_rdma.so"):
+            for path in harness.BUILD.glob(pattern):
+                (folder / path.parent.name).mkdir(exist_ok=True)
+                shutil.copy(path, folder / path.parent.name)
+        rdma.folder, rdma.program = folder, folder / "bin" / "dtf"
+        yield folder

@@ -22,6 +22,18 @@ def rdma_config(end, **options):
     return {"transports": [{"plugin": "libdtf_rdma.so", "devices": [device], **options}], "fallback": False}
 
 
+def as_nobody(lock_limit="unlimited"):
+    """A prefix for a command."""
+    return [
+        "prlimit",
+        f"--memlock={lock_limit}",
+        "setpriv",
+        "--reuid=65534",
+        "--regid=65534",
+        "--clear-groups",
+    ]
+
+
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():

@@ -1,26 +1,17 @@
 """Pulls in the Soft-RoCE guest, where the kernel's counters can be trusted and faults can be made."""
 
 import os
-import shutil
 import signal
-import tempfile
 import time
 from pathlib import Path
 
 import pytest
 from checkpoints import MIB, payload_size, same_bytes, write_model
-from harness import BUILD, VIAS, wait_until
+from harness import VIAS, as_nobody, wait_until
 
 MTU = 4096
 LOCK_LIMIT = 8 * MIB
-AS_NOBODY = [
-    "prlimit",
-    f"--memlock={LOCK_LIMIT}",
-    "setpriv",
-    "--reuid=65534",
-    "--regid=65534",
-    "--clear-groups",
-]
+AS_NOBODY = as_nobody(LOCK_LIMIT)
 LAYERS = {f"layer.{i}": ("F32", [4**i]) for i in range(12)}
 
 COUNTERS = {
@@ -97,20 +88,6 @@ def test_a_server_outlives_a_killed_puller_and_a_truncated_file(long_pull):
     os.truncate(model, MIB)
     pull.fails(model.name)
     assert server.poll() is None
-
-
-@pytest.fixture
-def public_folder(rdma):
-    """A folder, with a copy of the build in it, that an ordinary user can reach."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o777)
-        for pattern in ("bin/dtf", "lib/libdtf.so*", "lib/libdtf_rdma.so"):
-            for path in BUILD.glob(pattern):
-                (folder / path.parent.name).mkdir(exist_ok=True)
-                shutil.copy(path, folder / path.parent.name)
-        rdma.folder, rdma.program = folder, folder / "bin" / "dtf"
-        yield folder
 
 
 def test_a_file_larger_than_the_lock_limit_as_an_ordinary_user(rdma, public_folder):

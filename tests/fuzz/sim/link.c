@@ -10,6 +10,7 @@
 
 struct sim_fabric sim_fabric;
 const char link_name[] = "sim";
+char *(*const link_survey)(struct options *options, const char *address) = NULL;
 
 struct registration {
     LIST_ENTRY(registration) entry;

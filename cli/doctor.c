@@ -1,0 +1,125 @@
+/* dtf doctor: the library's diagnosis, for people or as JSON. */
+#include "commands.h"
+#include "message.h"
+#include "setup.h"
+#include "statistics.h"
+#include "units.h"
+
+#include <dtf/diagnose.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TEXT statistics_text
+#define COUNT statistics_count
+
+static void print_port(const json_t *port)
+{
+    const char *netdev = TEXT(port, "netdev");
+    message_print(stdout, "  port %" PRIu64 ": %s%s%s, %s, %g Gbit/s, MTU %" PRIu64, COUNT(port, "number"),
+                  TEXT(port, "link_layer"), netdev[0] ? " on " : "", netdev, TEXT(port, "state"),
+                  (double)COUNT(port, "mbit_per_s") / 1000, COUNT(port, "mtu"));
+    size_t i;
+    const json_t *gid;
+    json_array_foreach(json_object_get(port, "gids"), i, gid)
+        message_print(stdout, "    GID %-3" PRIu64 " %-10s  %s", COUNT(gid, "index"), TEXT(gid, "type"),
+                      TEXT(gid, "address"));
+    if (json_is_true(json_object_get(port, "chosen")))
+        message_print(stdout, "    Chosen: %s. With GID %" PRIu64 ": %s.", TEXT(port, "reason"),
+                      COUNT(port, "gid_index"), TEXT(port, "gid_reason"));
+    else
+        message_print(stdout, "    Not chosen: %s.", TEXT(port, "reason"));
+}
+
+static void print_machine(const json_t *report)
+{
+    const json_t *limit = json_object_get(report, "locked_memory_limit");
+    const char *address = json_string_value(json_object_get(report, "address"));
+    message_print(stdout, "Own address: %s", address ? address : "unknown; a config with a task gives it");
+    message_print(stdout, "Locked-memory limit: %s",
+                  json_is_integer(limit) ? units_size((uint64_t)json_integer_value(limit)).text : "none");
+    size_t i, j;
+    const json_t *device, *port;
+    json_array_foreach(json_object_get(report, "devices"), i, device) {
+        const char *file = TEXT(device, "file");
+        putchar('\n');
+        message_print(stdout, "%s%s%s: %s", TEXT(device, "name"), file[0] ? ", " : "", file,
+                      TEXT(device, "access"));
+        json_array_foreach(json_object_get(device, "ports"), j, port)
+            print_port(port);
+    }
+}
+
+static void print_rails(const json_t *peer)
+{
+    size_t i;
+    const json_t *rail;
+    json_array_foreach(json_object_get(peer, "rails"), i, rail) {
+        if (i == 0) {
+            putchar('\n');
+            message_print(stdout, "A transfer from %s", TEXT(peer, "task"));
+        }
+        if (json_is_true(json_object_get(rail, "works")))
+            message_print(stdout, "  works on %s", TEXT(rail, "path"));
+        else
+            message_print(stdout, "  fails on %s port %" PRIu64, TEXT(rail, "device"), COUNT(rail, "port"));
+    }
+}
+
+static void print_report(const json_t *report)
+{
+    const json_t *peer = json_object_get(report, "peer");
+    print_machine(report);
+    print_rails(peer);
+    size_t i;
+    const json_t *finding;
+    json_array_foreach(json_object_get(report, "findings"), i, finding) {
+        putchar('\n');
+        message_print(stdout, "%s (%s): %s.", TEXT(finding, "severity"), TEXT(finding, "id"),
+                      TEXT(finding, "problem"));
+        message_print(stdout, "    %s", TEXT(finding, "remedy"));
+    }
+    if (json_is_true(json_object_get(report, "works")))
+        puts(peer ? "\nRDMA works." : "\nThis machine is ready for RDMA. Add --peer to try a transfer.");
+}
+
+static enum exit_status judge(const json_t *report, dtf_error *error)
+{
+    enum exit_status status = EXIT_STATUS_OK;
+    size_t i;
+    const json_t *finding;
+    json_array_foreach(json_object_get(report, "findings"), i, finding) {
+        if (strcmp(TEXT(finding, "id"), "bad_option") == 0)
+            return exit_status_of(FAIL(error, DTF_INVALID_ARGUMENT, "%s", TEXT(finding, "problem")));
+        if (status == EXIT_STATUS_OK && strcmp(TEXT(finding, "severity"), "error") == 0)
+            status =
+                exit_status_of(FAIL(error, DTF_UNAVAILABLE, "RDMA will not work: %s", TEXT(finding, "id")));
+    }
+    return status;
+}
+
+enum exit_status doctor_run(const struct options *options, dtf_error *error)
+{
+    dtf_config *config;
+    dtf_code code = setup_config(options, &config, error);
+    if (code)
+        return exit_status_of(code);
+    char *json = NULL;
+    code = dtf_diagnose_json(config, options->peer, (uint64_t)options->timeout_ms, &json, error);
+    dtf_config_free(config);
+    if (code)
+        return exit_status_of(code);
+    json_t *report = json_loads(json, 0, NULL);
+    if (report && options->json)
+        puts(json);
+    else if (report)
+        print_report(report);
+    free(json);
+    /* So that the verdict on standard error comes last. */
+    fflush(stdout);
+    enum exit_status status =
+        report ? judge(report, error) : exit_status_of(FAIL(error, DTF_RESOURCE_EXHAUSTED, "out of memory"));
+    json_decref(report);
+    return status;
+}

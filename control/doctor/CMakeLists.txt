@@ -1,0 +1,1 @@
+target_sources(dtf PRIVATE diagnose.c examination.c peer.c trial.c)

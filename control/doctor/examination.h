@@ -1,0 +1,36 @@
+/* One run of dtf_diagnose_json, and the report that it builds. */
+#ifndef DTF_CONTROL_DOCTOR_EXAMINATION_H
+#define DTF_CONTROL_DOCTOR_EXAMINATION_H
+
+#include "control/node.h"
+
+#include <jansson.h>
+
+#define EXAMINATION_MAX_RAILS 8
+
+struct examination {
+    dtf_node *node;               /* It has no transport of its own, and makes the gRPC calls. */
+    const char *address;          /* The node's own, or NULL. */
+    struct router_transport rdma; /* With DTF_DEVICES applied. */
+    dtf_option options[CONFIG_MAX_OPTIONS + 2];
+    bool starts; /* The plugin does, with those options. */
+    uint64_t timeout_ms;
+    json_t *report;
+    bool out_of_memory; /* The report may lack something. */
+};
+
+/* Any bytes, as a JSON string. */
+json_t *examination_text(const char *text);
+
+/* These two take `value` over. */
+void examination_set(struct examination *examination, json_t *object, const char *key, json_t *value);
+void examination_append(struct examination *examination, json_t *array, json_t *value);
+
+void examination_find(struct examination *examination, bool fatal, const char *id, const char *problem,
+                      const char *remedy);
+bool examination_has_failed(const struct examination *examination);
+
+/* peer.c: adds "peer" to a report that has its "devices". */
+void examine_peer(struct examination *examination, const char *peer);
+
+#endif

@@ -1,0 +1,176 @@
+/* Telling apart the ways in which a peer can be out of reach. */
+#include "base/error.h"
+#include "control/doctor/trial.h"
+
+#include <dtf/worker.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LEAST_MTU 256
+/* The headers of a RoCE packet, rounded up. */
+#define HEADER_ROOM 128
+
+struct fault {
+    const char *id;
+    bool of_peer; /* No other rail would fare better. */
+    dtf_error problem;
+    dtf_error remedy;
+};
+
+#define SAY(line, ...) error_format(&(line), DTF_UNKNOWN, __VA_ARGS__)
+
+static void report_fault(struct examination *examination, bool fatal, const struct fault *fault)
+{
+    examination_find(examination, fatal, fault->id, fault->problem.message, fault->remedy.message);
+}
+
+/* GetStatus, since TensorFlow answers that too. */
+static bool answers_calls(const struct examination *examination, const char *peer, struct fault *fault)
+{
+    dtf_status_args args = {
+        .struct_size = sizeof args, .task = peer, .timeout_ms = examination->timeout_ms, .fail_fast = true};
+    dtf_task_status *status;
+    dtf_error cause;
+    if (dtf_get_status(examination->node, &args, &status, &cause) == DTF_OK) {
+        free(status);
+        return true;
+    }
+    fault->of_peer = true;
+    if (cause.code == DTF_UNAUTHENTICATED || cause.code == DTF_PERMISSION_DENIED) {
+        fault->id = "credentials_refused";
+        SAY(fault->problem, "the credentials don't match those of %s: %s", peer, cause.message);
+        SAY(fault->remedy,
+            "dtf doctor --peer %s --token-file FILE --tls-ca FILE --tls-cert FILE --tls-key FILE  # with "
+            "those that the peer uses",
+            peer);
+    } else {
+        fault->id = "grpc_unreachable";
+        SAY(fault->problem, "gRPC does not reach %s: %s", peer, cause.message);
+        SAY(fault->remedy, "dtf serve --listen HOST:PORT  # on the peer, or start its job; open that TCP "
+                           "port in the firewalls");
+    }
+    return false;
+}
+
+/* The largest MTU below `failed` with which the probe arrives, or 0. From the least up, as a failure is slow.
+ */
+static unsigned find_working_mtu(const struct examination *examination, const char *peer, struct trial trial,
+                                 unsigned failed)
+{
+    unsigned working = 0;
+    for (trial.mtu = LEAST_MTU; trial.mtu < failed && trial_fetch(examination, peer, &trial) == DTF_OK;
+         trial.mtu *= 2)
+        working = trial.mtu;
+    return working;
+}
+
+static void explain_silence(const struct examination *examination, const char *peer,
+                            const struct trial *trial, const json_t *port, struct fault *fault)
+{
+    const char *netdev = json_string_value(json_object_get(port, "netdev"));
+    const char *link_layer = json_string_value(json_object_get(port, "link_layer"));
+    bool is_roce = netdev && netdev[0] && link_layer && strcmp(link_layer, "Ethernet") == 0;
+    unsigned mtu = find_working_mtu(examination, peer, *trial,
+                                    (unsigned)json_integer_value(json_object_get(port, "mtu")));
+    if (mtu > 0) {
+        fault->id = "large_packets_dropped";
+        SAY(fault->problem,
+            "%s port %u reaches %s with packets of %u bytes, but larger ones are dropped. Raise the MTU of "
+            "every "
+            "switch on the way, or lower it here, as the plugin's option \"mtu\": %u also does",
+            trial->device, trial->port, peer, mtu, mtu);
+        if (is_roce)
+            SAY(fault->remedy, "sudo ip link set %s mtu %u", netdev, mtu + HEADER_ROOM);
+        else
+            SAY(fault->remedy, "sudo ibdiagnet  # names the link with the small MTU");
+    } else if (answers_calls(examination, peer, fault)) {
+        fault->id = "no_route";
+        SAY(fault->problem, "gRPC reaches %s, but no RDMA packet from %s port %u does: %s", peer,
+            trial->device, trial->port, trial->failure.message);
+        if (is_roce)
+            SAY(fault->remedy,
+                "sudo iptables -I INPUT -p udp --dport 4791 -j ACCEPT  # at both ends, if `ping -I %s` "
+                "reaches "
+                "the peer's port; if not, join or route their networks",
+                netdev);
+        else
+            SAY(fault->remedy, "sudo ibdiagnet  # both ports must be in one subnet and one partition");
+    }
+}
+
+static void explain(const struct examination *examination, const char *peer, const struct trial *trial,
+                    const json_t *port, struct fault *fault)
+{
+    const char *cause = trial->failure.message;
+    if (trial->fault == ROUTE_PEER_LACKS_PLUGIN) {
+        *fault = (struct fault){.id = "no_plugin_on_peer", .of_peer = true};
+        SAY(fault->problem, "%s does not run the RDMA plugin: %s", peer, cause);
+        SAY(fault->remedy,
+            "export TF_CONFIG=$(jq -c '.rpc_layer = \"grpc+rdma\"' <<<\"$TF_CONFIG\")  # on the "
+            "peer, or the same in its config; then restart it");
+    } else if (trial->fault == ROUTE_PEER_CANNOT_USE_PLUGIN) {
+        fault->id = "peer_unusable";
+        SAY(fault->problem, "%s has the RDMA plugin, but can't use it: %s", peer, cause);
+        SAY(fault->remedy, "dtf doctor  # on the peer, as the user and with the config of its job");
+    } else if (trial->fault == ROUTE_OUT_OF_RESOURCES || trial->failure.code == DTF_RESOURCE_EXHAUSTED) {
+        fault->id = "out_of_resources";
+        SAY(fault->problem, "%s port %u has no room for a connection: %s", trial->device, trial->port, cause);
+        SAY(fault->remedy, "ulimit -l unlimited -n hard");
+    } else if (trial->failure.code == DTF_DATA_LOSS) {
+        fault->id = "wrong_bytes";
+        SAY(fault->problem, "a transfer from %s to %s port %u was spoilt: %s", peer, trial->device,
+            trial->port, cause);
+        SAY(fault->remedy,
+            "rdma statistic show link %s/%u  # at both ends; replace the part whose errors rise",
+            trial->device, trial->port);
+    } else {
+        explain_silence(examination, peer, trial, port, fault);
+    }
+}
+
+struct rails {
+    json_t *results;
+    size_t working;
+    struct fault faults[EXAMINATION_MAX_RAILS];
+    size_t fault_count;
+};
+
+static void try_rail(struct examination *examination, const char *peer, const json_t *device,
+                     const json_t *port, struct rails *rails)
+{
+    struct trial trial = {.device = json_string_value(json_object_get(device, "name")),
+                          .port = (unsigned)json_integer_value(json_object_get(port, "number"))};
+    if (!trial.device || rails->fault_count == EXAMINATION_MAX_RAILS ||
+        (rails->fault_count > 0 && rails->faults[rails->fault_count - 1].of_peer))
+        return;
+    bool works = trial_fetch(examination, peer, &trial) == DTF_OK;
+    examination_append(examination, rails->results,
+                       json_pack("{s:s, s:i, s:b, s:o}", "device", trial.device, "port", (int)trial.port,
+                                 "works", works, works ? "path" : "error",
+                                 examination_text(works ? trial.path : trial.failure.message)));
+    if (works)
+        rails->working++;
+    else
+        explain(examination, peer, &trial, port, &rails->faults[rails->fault_count++]);
+}
+
+void examine_peer(struct examination *examination, const char *peer)
+{
+    json_t *result = json_pack("{s:o, s:[]}", "task", examination_text(peer), "rails");
+    struct rails rails = {.results = json_object_get(result, "rails")};
+    if (answers_calls(examination, peer, &rails.faults[0])) {
+        size_t i, j;
+        const json_t *device, *port;
+        json_array_foreach(json_object_get(examination->report, "devices"), i, device)
+            json_array_foreach(json_object_get(device, "ports"), j, port)
+                if (examination->starts && json_is_true(json_object_get(port, "chosen")))
+                    try_rail(examination, peer, device, port, &rails);
+    } else {
+        rails.fault_count = 1;
+    }
+    for (size_t i = 0; i < rails.fault_count; i++)
+        report_fault(examination, rails.working == 0 || rails.faults[i].of_peer, &rails.faults[i]);
+    examination_set(examination, examination->report, "peer", result);
+}

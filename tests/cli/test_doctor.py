@@ -1,0 +1,58 @@
+"""What dtf doctor finds without a device."""
+
+import os
+
+import pytest
+from doctor import diagnose, errors
+from harness import GRPC, free_address
+
+RDMA = {"rpc_layer": "grpc+rdma"}
+HAS_DEVICE = os.path.isdir("/sys/class/infiniband") and bool(os.listdir("/sys/class/infiniband"))
+
+
+def test_it_says_whether_there_is_a_device_and_how_to_get_one(dtf):
+    report = diagnose(dtf)
+    assert bool(report["devices"]) == HAS_DEVICE
+    assert ("no_device" in errors(report)) != HAS_DEVICE
+    process = dtf.start("doctor")
+    text, verdict = process.communicate()
+    assert ("rdma link add rxe0 type rxe netdev" in text) != HAS_DEVICE
+    assert HAS_DEVICE or (process.returncode, verdict) == (1, "dtf: RDMA will not work: no_device\n")
+
+
+@pytest.mark.parametrize("config", [GRPC, {}, {"rpc_layer": "grpc+shm"}])
+def test_a_config_without_rdma_is_a_finding(dtf, config):
+    assert "not_configured" in errors(diagnose(dtf, config=config))
+
+
+def test_rdma_is_found_behind_another_transport(dtf):
+    report = diagnose(dtf, config={"transports": ["libdtf_shm.so", "libdtf_rdma.so"]})
+    assert "not_configured" not in errors(report)
+
+
+def test_a_wrong_option_is_a_finding_and_status_2(dtf):
+    report = diagnose(dtf, config={"transports": [{"plugin": "libdtf_rdma.so", "mtuu": 1024}]}, status=2)
+    assert 'did you mean "mtu"' in errors(report)["bad_option"]["problem"]
+
+
+def test_a_bad_config_or_peer_gives_no_report(dtf):
+    def doctor(config, *flags):
+        return dtf.start("doctor", "--config", dtf.config("127.0.0.1:1", config), *flags)
+
+    doctor({"transports": ["libdtf_absent.so"]}).fails("libdtf_absent.so", "not found", status=2)
+    doctor(RDMA, "--task", "worker:0").fails("worker", status=2)
+    doctor(RDMA, "--peer", "ps:7").fails("ps", status=2)
+    dtf.start("doctor", "--peer", "ps:0").fails("needs a cluster", status=2)
+
+
+def test_an_absent_peer_and_a_refusal_are_told_apart(dtf, tmp_path):
+    address = free_address()
+    assert address in errors(diagnose(dtf, peer=address, config=RDMA))["grpc_unreachable"]["problem"]
+
+    token = tmp_path / "token"
+    token.write_text("a-token-that-is-long-enough")
+    token.chmod(0o600)
+    address = dtf.serve(None, config={**GRPC, "token_file": str(token)}).address
+    about_the_peer = {"grpc_unreachable", "credentials_refused"}
+    assert errors(diagnose(dtf, peer=address, config=RDMA)).keys() & about_the_peer == {"credentials_refused"}
+    assert not errors(diagnose(dtf, "--token-file", token, peer=address, config=RDMA)).keys() & about_the_peer
