@@ -16,7 +16,9 @@ static void set_timer(struct lane *lane, uint64_t delay)
 
 static void fail(struct lane *lane, enum link_fault fault, const char *cause)
 {
-    if (lane->state == LANE_NEW || lane->state >= LANE_FAILED)
+    /* A hang-up is news even then: a write that the dead process refused may have failed the lane already. */
+    bool is_known = lane->state == LANE_FAILED && fault != LINK_HUNG_UP;
+    if (lane->state == LANE_NEW || lane->state > LANE_FAILED || is_known)
         return;
     const struct port *port = &lane->rail->port;
     lane->state = LANE_FAILED;
@@ -90,9 +92,6 @@ static void on_call_ended(struct cm_call *call, const char *cause, bool hung_up)
 {
     struct lane *lane = CONTAINER_OF(call, struct lane, call);
     cm_hang_up(call);
-    /* A write that the dead process refused may have failed the lane already. */
-    if (hung_up && lane->state == LANE_FAILED)
-        lane->state = LANE_CONNECTED;
     fail(lane, hung_up ? LINK_HUNG_UP : LINK_LANE_FAILED, cause);
 }
 
