@@ -88,6 +88,9 @@ static dtf_code finish(dtf_code code, dtf_error *error)
 static dtf_code work_and_idle(unsigned index, const dtf_member_options *options, dtf_error *error)
 {
     dtf_code code = join(index, options, error);
+    /* The node's thread starts the Watch before it copies this, so the Watch leaves ahead of the barrier. */
+    if (code == DTF_OK)
+        code = pass_round(own.node, dtf_node_task(own.node), dtf_node_task(own.node), 0, error);
     if (code != DTF_OK || (code = work(&own, index, 0, SIZE, error)) != DTF_OK)
         return finish(code, error);
     /* It ends only if it outlives its session, and hears why. */

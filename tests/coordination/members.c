@@ -61,6 +61,10 @@ static void the_coordinator_can_be_any_task(void **state)
         hand_enlist(&crew[i], NULL);
     }
     crew_connect(crew, 0, 1);
+    /* A coordinator can tell only a member whose call it holds, and the Watch may still be on its way. */
+    int64_t served = call_count(crew[1].node);
+    errand_start(&crew[0], GET, "never");
+    await_calls_above(crew[1].node, served);
     dtf_node_stop(crew[1].node);
     assert_fails(await(&crew[0].failure, &error), DTF_UNAVAILABLE, "the coordinator worker:1 has stopped");
 }
