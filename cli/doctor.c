@@ -93,12 +93,8 @@ static enum exit_status judge(const json_t *report, dtf_error *error)
         if (strcmp(TEXT(finding, "id"), "bad_option") == 0)
             return exit_status_of(FAIL(error, DTF_INVALID_ARGUMENT, "%s", TEXT(finding, "problem")));
         if (status == EXIT_STATUS_OK && strcmp(TEXT(finding, "severity"), "error") == 0)
-<<<<<<< Updated upstream
             status =
                 exit_status_of(FAIL(error, DTF_UNAVAILABLE, "RDMA will not work: %s", TEXT(finding, "id")));
-=======
-            status = exit_status_of(FAIL(error, DTF_UNAVAILABLE, "RDMA will not work: %s", TEXT(finding, "id")));
->>>>>>> Stashed changes
     }
     return status;
 }

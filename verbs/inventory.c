@@ -90,14 +90,9 @@ static enum device_access examine(struct inventory_device *device, struct ibv_de
     int fd = open(device->file, O_RDWR | O_CLOEXEC);
     if (fd < 0) {
         device->failure = errno;
-<<<<<<< Updated upstream
         return errno == ENOENT                     ? DEVICE_FILE_MISSING
                : errno == EACCES || errno == EPERM ? DEVICE_FILE_DENIED
                                                    : DEVICE_FAILS;
-=======
-        return errno == ENOENT ? DEVICE_FILE_MISSING
-               : errno == EACCES || errno == EPERM ? DEVICE_FILE_DENIED : DEVICE_FAILS;
->>>>>>> Stashed changes
     }
     close(fd);
     while (listed && *listed && strcmp(ibv_get_device_name(*listed), device->name) != 0)

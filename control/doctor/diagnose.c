@@ -16,13 +16,8 @@ static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "diagnose: out of me
 static dtf_code survey_if_rdma(struct examination *examination, const struct router_transport *transport,
                                char **survey, dtf_error *error)
 {
-<<<<<<< Updated upstream
     examination->rdma = transport_with_environment(transport, examination->options);
     return transport_survey(&examination->rdma, RDMA, examination->address, survey, error);
-=======
-    examination->rdma = transport;
-    return transport_survey(transport, RDMA, examination->address, survey, error);
->>>>>>> Stashed changes
 }
 
 /* A config without RDMA is examined as if it had the plugin's defaults. */
@@ -35,7 +30,6 @@ static dtf_code survey_machine(struct examination *examination, const dtf_config
     dtf_code code = DTF_OK;
     for (size_t i = 0; i < count && code == DTF_OK && !survey; i++)
         code = survey_if_rdma(examination, &transports[i], &survey, error);
-<<<<<<< Updated upstream
     bool configured = survey != NULL;
     if (code == DTF_OK && !configured)
         code = survey_if_rdma(examination, &usual, &survey, error);
@@ -47,17 +41,6 @@ static dtf_code survey_machine(struct examination *examination, const dtf_config
         return error_set(error, DTF_INTERNAL, "diagnose: the survey of %s makes no sense",
                          examination->rdma.plugin);
     if (!configured)
-=======
-    if (code == DTF_OK && !survey)
-        code = survey_if_rdma(examination, &usual, &survey, error);
-    if (code != DTF_OK)
-        return code;
-    examination->report = survey ? json_loads(survey, 0, NULL) : NULL;
-    free(survey);
-    if (!json_is_array(json_object_get(examination->report, "findings")))
-        return error_set(error, DTF_INTERNAL, "diagnose: %s gave no survey", examination->rdma->plugin);
-    if (examination->rdma == &usual)
->>>>>>> Stashed changes
         examination_find(examination, true, "not_configured", "the config does not ask for RDMA",
                          "export TF_CONFIG=$(jq -c '.rpc_layer = \"grpc+rdma\"' <<<\"$TF_CONFIG\")  # or the "
                          "same in the config's file");

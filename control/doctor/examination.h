@@ -6,7 +6,6 @@
 
 #include <jansson.h>
 
-<<<<<<< Updated upstream
 #define EXAMINATION_MAX_RAILS 8
 
 struct examination {
@@ -15,12 +14,6 @@ struct examination {
     struct router_transport rdma; /* With DTF_DEVICES applied. */
     dtf_option options[CONFIG_MAX_OPTIONS + 2];
     bool starts; /* The plugin does, with those options. */
-=======
-struct examination {
-    dtf_node *node;      /* It has no transport of its own, and makes the gRPC calls. */
-    const char *address; /* The node's own, or NULL. */
-    const struct router_transport *rdma;
->>>>>>> Stashed changes
     uint64_t timeout_ms;
     json_t *report;
     bool out_of_memory; /* The report may lack something. */

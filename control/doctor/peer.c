@@ -48,23 +48,14 @@ static bool answers_calls(const struct examination *examination, const char *pee
     } else {
         fault->id = "grpc_unreachable";
         SAY(fault->problem, "gRPC does not reach %s: %s", peer, cause.message);
-<<<<<<< Updated upstream
         SAY(fault->remedy, "dtf serve --listen HOST:PORT  # on the peer, or start its job; open that TCP "
                            "port in the firewalls");
-=======
-        SAY(fault->remedy,
-            "dtf serve --listen HOST:PORT  # on the peer, or start its job; open that TCP port in the firewalls");
->>>>>>> Stashed changes
     }
     return false;
 }
 
-<<<<<<< Updated upstream
 /* The largest MTU below `failed` with which the probe arrives, or 0. From the least up, as a failure is slow.
  */
-=======
-/* The largest MTU below `failed` with which the probe arrives, or 0. From the least up, as a failure is slow. */
->>>>>>> Stashed changes
 static unsigned find_working_mtu(const struct examination *examination, const char *peer, struct trial trial,
                                  unsigned failed)
 {
@@ -81,7 +72,6 @@ static void explain_silence(const struct examination *examination, const char *p
     const char *netdev = json_string_value(json_object_get(port, "netdev"));
     const char *link_layer = json_string_value(json_object_get(port, "link_layer"));
     bool is_roce = netdev && netdev[0] && link_layer && strcmp(link_layer, "Ethernet") == 0;
-<<<<<<< Updated upstream
     unsigned mtu = find_working_mtu(examination, peer, *trial,
                                     (unsigned)json_integer_value(json_object_get(port, "mtu")));
     if (mtu > 0) {
@@ -89,14 +79,6 @@ static void explain_silence(const struct examination *examination, const char *p
         SAY(fault->problem,
             "%s port %u reaches %s with packets of %u bytes, but larger ones are dropped. Raise the MTU of "
             "every "
-=======
-    unsigned mtu =
-        find_working_mtu(examination, peer, *trial, (unsigned)json_integer_value(json_object_get(port, "mtu")));
-    if (mtu > 0) {
-        fault->id = "large_packets_dropped";
-        SAY(fault->problem,
-            "%s port %u reaches %s with packets of %u bytes, but larger ones are dropped. Raise the MTU of every "
->>>>>>> Stashed changes
             "switch on the way, or lower it here, as the plugin's option \"mtu\": %u also does",
             trial->device, trial->port, peer, mtu, mtu);
         if (is_roce)
@@ -105,20 +87,12 @@ static void explain_silence(const struct examination *examination, const char *p
             SAY(fault->remedy, "sudo ibdiagnet  # names the link with the small MTU");
     } else if (answers_calls(examination, peer, fault)) {
         fault->id = "no_route";
-<<<<<<< Updated upstream
         SAY(fault->problem, "gRPC reaches %s, but no RDMA packet from %s port %u does: %s", peer,
             trial->device, trial->port, trial->failure.message);
         if (is_roce)
             SAY(fault->remedy,
                 "sudo iptables -I INPUT -p udp --dport 4791 -j ACCEPT  # at both ends, if `ping -I %s` "
                 "reaches "
-=======
-        SAY(fault->problem, "gRPC reaches %s, but no RDMA packet from %s port %u does: %s", peer, trial->device,
-            trial->port, trial->failure.message);
-        if (is_roce)
-            SAY(fault->remedy,
-                "sudo iptables -I INPUT -p udp --dport 4791 -j ACCEPT  # at both ends, if `ping -I %s` reaches "
->>>>>>> Stashed changes
                 "the peer's port; if not, join or route their networks",
                 netdev);
         else
@@ -130,7 +104,6 @@ static void explain(const struct examination *examination, const char *peer, con
                     const json_t *port, struct fault *fault)
 {
     const char *cause = trial->failure.message;
-<<<<<<< Updated upstream
     if (trial->fault == ROUTE_PEER_LACKS_PLUGIN) {
         *fault = (struct fault){.id = "no_plugin_on_peer", .of_peer = true};
         SAY(fault->problem, "%s does not run the RDMA plugin: %s", peer, cause);
@@ -151,22 +124,6 @@ static void explain(const struct examination *examination, const char *peer, con
             trial->port, cause);
         SAY(fault->remedy,
             "rdma statistic show link %s/%u  # at both ends; replace the part whose errors rise",
-=======
-    if (trial->refusal == ROUTE_PEER_LACKS_PLUGIN) {
-        *fault = (struct fault){.id = "no_plugin_on_peer", .of_peer = true};
-        SAY(fault->problem, "%s does not run the RDMA plugin: %s", peer, cause);
-        SAY(fault->remedy, "export TF_CONFIG=$(jq -c '.rpc_layer = \"grpc+rdma\"' <<<\"$TF_CONFIG\")  # on the "
-                           "peer, or the same in its config; then restart it");
-    } else if (trial->refusal == ROUTE_PEER_CANNOT_USE_PLUGIN) {
-        fault->id = "peer_unusable";
-        SAY(fault->problem, "%s has the RDMA plugin, but can't use it: %s", peer, cause);
-        SAY(fault->remedy, "dtf doctor  # on the peer, as the user and with the config of its job");
-    } else if (trial->failure.code == DTF_DATA_LOSS || trial->failure.code == DTF_RESOURCE_EXHAUSTED) {
-        fault->id = "transfer_failed";
-        SAY(fault->problem, "a transfer from %s to %s port %u failed: %s", peer, trial->device, trial->port,
-            cause);
-        SAY(fault->remedy, "rdma statistic show link %s/%u  # at both ends, for the counters of errors",
->>>>>>> Stashed changes
             trial->device, trial->port);
     } else {
         explain_silence(examination, peer, trial, port, fault);
@@ -190,13 +147,8 @@ static void try_rail(struct examination *examination, const char *peer, const js
         return;
     bool works = trial_fetch(examination, peer, &trial) == DTF_OK;
     examination_append(examination, rails->results,
-<<<<<<< Updated upstream
                        json_pack("{s:s, s:i, s:b, s:o}", "device", trial.device, "port", (int)trial.port,
                                  "works", works, works ? "path" : "error",
-=======
-                       json_pack("{s:s, s:i, s:b, s:o}", "device", trial.device, "port", (int)trial.port, "works",
-                                 works, works ? "path" : "error",
->>>>>>> Stashed changes
                                  examination_text(works ? trial.path : trial.failure.message)));
     if (works)
         rails->working++;

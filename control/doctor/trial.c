@@ -49,22 +49,13 @@ static dtf_code open_router(const struct examination *examination, const struct 
 dtf_code trial_start(const struct examination *examination, dtf_error *error)
 {
     struct router *router = NULL;
-<<<<<<< Updated upstream
     dtf_code code = open_router(examination, &examination->rdma, &router, error);
-=======
-    dtf_code code = open_router(examination, examination->rdma, &router, error);
->>>>>>> Stashed changes
     router_destroy(router);
     return code;
 }
 
-<<<<<<< Updated upstream
 static dtf_code refuse_reply(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size,
                              dtf_buffer *buffer, dtf_error *error)
-=======
-static dtf_code refuse_reply(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,
-                             dtf_error *error)
->>>>>>> Stashed changes
 {
     (void)fetch, (void)metadata, (void)size, (void)buffer;
     return error_set(error, DTF_DATA_LOSS, "the reply is not the probe");
@@ -124,7 +115,6 @@ dtf_code trial_fetch(const struct examination *examination, const char *peer, st
     char mtu[16];
     snprintf(port, sizeof port, "%u", trial->port);
     snprintf(mtu, sizeof mtu, "%u", trial->mtu);
-<<<<<<< Updated upstream
     dtf_option options[MOST_OVERRIDES + COUNT_OF(examination->options)] = {
         {"devices", trial->device}, {"port", port}, {"mtu", mtu}};
     size_t overrides = trial->mtu ? 3 : 2;
@@ -136,29 +126,12 @@ dtf_code trial_fetch(const struct examination *examination, const char *peer, st
     dtf_error *failure = &trial->failure;
     struct router *router;
     trial->fault = ROUTE_FAULT_UNKNOWN;
-=======
-    dtf_option options[MOST_OVERRIDES + CONFIG_MAX_OPTIONS + 1] = {
-        {"devices", trial->device}, {"port", port}, {"mtu", mtu}};
-    size_t overrides = trial->mtu ? 3 : 2;
-    struct router_transport transport = {examination->rdma->plugin, options, overrides};
-    for (size_t i = 0; i < examination->rdma->option_count; i++)
-        if (!has_key(options, overrides, examination->rdma->options[i].key))
-            options[transport.option_count++] = examination->rdma->options[i];
-
-    dtf_error *failure = &trial->failure;
-    struct router *router;
-    trial->refusal = ROUTE_NOT_REFUSED;
->>>>>>> Stashed changes
     if ((failure->code = open_router(examination, &transport, &router, failure)) != DTF_OK)
         return failure->code;
     struct route *route = router_route(router, peer);
     if (route) {
         failure->code = fetch_probe(route, examination->timeout_ms, failure);
-<<<<<<< Updated upstream
         trial->fault = route_fault(route);
-=======
-        trial->refusal = route_refusal(route);
->>>>>>> Stashed changes
         read_path(router, trial->path);
     } else {
         error_format(failure, DTF_RESOURCE_EXHAUSTED, "out of memory");

@@ -12,11 +12,7 @@ struct trial {
     unsigned mtu; /* The largest to agree to; 0 leaves the config's. */
 
     dtf_error failure; /* DTF_OK if the probe arrived whole. */
-<<<<<<< Updated upstream
     enum route_fault fault;
-=======
-    enum route_refusal refusal;
->>>>>>> Stashed changes
     char path[TRIAL_PATH_SIZE];
 };
 

@@ -11,15 +11,9 @@
 extern "C" {
 #endif
 
-<<<<<<< Updated upstream
 /* Examines this machine as a node with `config` would find it. Unless `peer` is NULL, it then fetches 1 MiB
  * on each rail from that task or "HOST:PORT", and gives each attempt `timeout_ms`, or with 0 a default. It
  * binds no port, so the node itself may be running. Blocks.
-=======
-/* Examines this machine as a node with `config` would find it. Unless `peer` is NULL, it then fetches 1 MiB on
- * each rail from that task or "HOST:PORT", and gives each attempt `timeout_ms`, or with 0 a default. It binds
- * no port, so the node itself may be running. Blocks.
->>>>>>> Stashed changes
  *
  * DTF_OK means that there is a report, whatever that says: a JSON object, which the caller frees with free().
  * The manual's page on troubleshooting has all its fields.

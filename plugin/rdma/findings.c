@@ -130,12 +130,8 @@ static void check_port(struct findings *findings, const struct inventory_device 
         add(findings, "port_down", text("%s is down", name.chars),
             text("sudo ibportstate -C %s -D 0 %u enable  # and check its cable", device->name, port->number));
     else if (verdict == PORT_NOT_ACTIVE)
-<<<<<<< Updated upstream
         add(findings, "no_subnet_manager",
             text("%s has a link, but no subnet manager has set it up", name.chars),
-=======
-        add(findings, "no_subnet_manager", text("%s has a link, but no subnet manager has set it up", name.chars),
->>>>>>> Stashed changes
             text("sudo systemctl enable --now opensm  # on one host of the fabric"));
     else if (is_roce && (gid ? !gid_is_configured(gid) : findings->survey->wishes->gid_index < 0))
         add(findings, "no_address",

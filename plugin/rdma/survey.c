@@ -16,7 +16,6 @@ static const char *const verdict_texts[] = {
     [PORT_IS_SURPLUS] = "the option \"rails\", or the locked-memory limit, allows no more ports",
     [PORT_NOT_OPENED] = "it can't be opened with the config's options"};
 
-<<<<<<< Updated upstream
 static const char *const access_texts[] = {[DEVICE_OPENS] = "usable",
                                            [DEVICE_HAS_NO_VERBS] = "no verbs interface",
                                            [DEVICE_FILE_MISSING] = "missing",
@@ -24,16 +23,6 @@ static const char *const access_texts[] = {[DEVICE_OPENS] = "usable",
                                            [DEVICE_HAS_NO_PROVIDER] = "no provider",
                                            [DEVICE_IS_IWARP] = "iWARP",
                                            [DEVICE_FAILS] = "failing"};
-=======
-static const char *const access_texts[] = {
-    [DEVICE_OPENS] = "usable",
-    [DEVICE_HAS_NO_VERBS] = "no verbs interface",
-    [DEVICE_FILE_MISSING] = "missing",
-    [DEVICE_FILE_DENIED] = "denied",
-    [DEVICE_HAS_NO_PROVIDER] = "no provider",
-    [DEVICE_IS_IWARP] = "iWARP",
-    [DEVICE_FAILS] = "failing"};
->>>>>>> Stashed changes
 
 enum port_verdict survey_judge(const struct survey *survey, const struct inventory_device *device,
                                const struct inventory_port *port, const struct ibv_gid_entry **gid)
