@@ -33,8 +33,8 @@ static const struct {
         {"pull", "Copy what a server publishes; the copy appears whole or not at all",
          "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY\n"
          "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--reconnect SECONDS] [--json]"},
-    [COMMAND_STATUS] = {"status", "Show what a running node has moved, and which way",
-                        "[--config FILE] --of SERVER [--timeout SECONDS] [--json]"},
+    [COMMAND_STATUS] = {"status", "Show what a running node has moved, which way, and what it waits for",
+                        "[--config FILE] --of SERVER [--timeout SECONDS] [--json | --prometheus]"},
     [COMMAND_DOCTOR] = {"doctor", "Find out whether RDMA works here, and with a peer, and what would mend it",
                         "[--config FILE] [--task JOB:INDEX] [--peer SERVER] [--timeout SECONDS] [--json]"},
 };
@@ -52,6 +52,7 @@ enum flag {
     TIMEOUT,
     RECONNECT,
     JSON,
+    PROMETHEUS,
     TOKEN_FILE,
     TLS_CA,
     TLS_CERT,
@@ -81,6 +82,7 @@ static const struct {
     [RECONNECT] = {"--reconnect", "SECONDS", PULL, 0,
                    "wait so long for a lost server to come back (default: 10)"},
     [JSON] = {"--json", NULL, PULL | STATUS | DOCTOR, 0, "print the result as one JSON object"},
+    [PROMETHEUS] = {"--prometheus", NULL, STATUS, 0, "print the result in Prometheus' text format"},
     [TOKEN_FILE] = {"--token-file", "FILE", ALL, 0, "the token that both ends must have"},
     [TLS_CA] = {"--tls-ca", "FILE", ALL, 0, "use TLS, with peers that this CA has signed"},
     [TLS_CERT] = {"--tls-cert", "FILE", ALL, 0, "this node's certificate"},
@@ -186,6 +188,8 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     if ((values[TLS_CA] || values[TLS_CERT] || values[TLS_KEY] || values[TLS_NAME]) &&
         !(values[TLS_CA] && values[TLS_CERT] && values[TLS_KEY]))
         return FAIL(error, DTF_INVALID_ARGUMENT, "TLS needs all of --tls-ca, --tls-cert and --tls-key");
+    if (values[JSON] && values[PROMETHEUS])
+        return FAIL(error, DTF_INVALID_ARGUMENT, "give --json or --prometheus, not both");
     options->token_file = values[TOKEN_FILE];
     options->tls = (dtf_tls_options){sizeof options->tls, values[TLS_CA], values[TLS_CERT], values[TLS_KEY],
                                      values[TLS_NAME]};
@@ -196,6 +200,7 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     options->peer = values[FROM] ? values[FROM] : values[OF] ? values[OF] : values[PEER];
     options->out = values[OUT];
     options->json = values[JSON] != NULL;
+    options->prometheus = values[PROMETHEUS] != NULL;
     options->recv_buf = values[VIA] && strcmp(values[VIA], "recv-buf") == 0;
     if (values[VIA] && !options->recv_buf && strcmp(values[VIA], "recv-tensor") != 0)
         return FAIL(error, DTF_INVALID_ARGUMENT, "--via takes recv-tensor or recv-buf, not " QUOTED,

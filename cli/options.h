@@ -31,6 +31,7 @@ struct options {
     dtf_tls_options tls;
     bool recv_buf;
     bool json;
+    bool prometheus;
     int timeout_ms;
     int reconnect_ms;
 };

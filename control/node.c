@@ -22,6 +22,7 @@
 #include "control/transfer/receive.h"
 #include "control/transfer/send.h"
 #include "control/transfer/tensor.h"
+#include "plugin/loader/log.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,14 +70,15 @@ const char *node_own_address(const dtf_node *node, char *found, size_t size)
     return NULL;
 }
 
-static void warn(void *context, const char *line)
+/* A node that stops breaks its own handshakes, which is no cause for a warning. */
+static void log_line(void *context, dtf_log_level level, const char *line)
 {
     dtf_node *node = context;
     pthread_mutex_lock(&node->lock);
     bool stopped = node->state == NODE_STOPPED;
     pthread_mutex_unlock(&node->lock);
-    if (!stopped)
-        fprintf(stderr, "dtf: warning: %s\n", line);
+    if (!stopped || level != DTF_LOG_WARNING)
+        log_write(level, line);
 }
 
 static dtf_code create_router(dtf_node *node, dtf_error *error)
@@ -88,7 +90,8 @@ static dtf_code create_router(dtf_node *node, dtf_error *error)
                  .on_request = plugin_request_arrived,
                  .on_request_cancelled = plugin_request_cancelled,
                  .on_request_done = plugin_request_done,
-                 .warn = warn},
+                 .log = log_line,
+                 .list_pending = receives_list_pending},
         .task = node->name,
         .instance = node->incarnation,
         .listening = node->listening,
@@ -353,6 +356,11 @@ const char *dtf_node_task(const dtf_node *node)
 const char *dtf_version(void)
 {
     return DTF_VERSION;
+}
+
+void dtf_set_log(dtf_log_fn log, void *context)
+{
+    log_set_sink(log, context);
 }
 
 dtf_code dtf_alloc(dtf_node *node, size_t size, void **memory, dtf_error *error)

@@ -5,6 +5,7 @@
 #include "control/config/config.h"
 #include "control/pool.h"
 #include "control/table.h"
+#include "control/transfer/coarse_clock.h"
 
 #include <dtf/memory.h>
 #include <dtf/node.h>
@@ -55,6 +56,7 @@ struct dtf_node {
     bool updating; /* The cluster, which one thread does at a time. */
     enum node_state state;
     struct executor *executor;
+    struct coarse_clock coarse_clock;
     struct pool sends, receives, tensors, plugin_requests;
     struct table peers;
     SLIST_HEAD(, peer) all_peers;

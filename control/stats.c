@@ -4,7 +4,10 @@
 #include "control/executor.h"
 #include "control/part.h"
 #include "control/rpc/message.h"
+#include "control/worker/methods.h"
 #include "node.pb-c.h"
+#include "plugin/loader/tensor_wire.h"
+#include "worker.pb-c.h"
 
 #include <dtf/stats.h>
 
@@ -32,22 +35,55 @@ static void serve_get_stats(void *context, struct server_call *call, void *messa
     free(response.json);
 }
 
-static dtf_code ask(dtf_node *node, const char *of, uint64_t timeout_ms, char **json, dtf_error *error)
+static dtf_code ask_c_node(dtf_node *node, struct call_spec spec, char **json, dtf_error *error)
 {
     Dtf__GetStatsRequest request = DTF__GET_STATS_REQUEST__INIT;
-    struct call_spec spec = {.task = of,
-                             .method = METHOD_GET_STATS,
-                             .response_type = &dtf__get_stats_response__descriptor,
-                             .deadline_ns = deadline_after(timeout_ms),
-                             .uncounted = true,
-                             .cause_only = true};
+    spec.method = METHOD_GET_STATS;
+    spec.response_type = &dtf__get_stats_response__descriptor;
     void *response;
     dtf_code code = call_wait(node, &spec, &request.base, &response, error);
-    *json = response ? strdup(((Dtf__GetStatsResponse *)response)->json) : NULL;
+    if (code != DTF_OK)
+        return code;
+    *json = strdup(((Dtf__GetStatsResponse *)response)->json);
     message_free(response);
+    return DTF_OK;
+}
+
+static dtf_code ask_tensorflow(dtf_node *node, struct call_spec spec, char **json, dtf_error *error)
+{
+    Tensorflow__RecvTensorRequest request = TENSORFLOW__RECV_TENSOR_REQUEST__INIT;
+    request.rendezvous_key = message_text(STATS_KEY);
+    spec.method = METHOD_RECV_TENSOR;
+    spec.response_type = &tensorflow__recv_tensor_response__descriptor;
+    void *response;
+    dtf_code code = call_wait(node, &spec, &request.base, &response, error);
+    if (code == DTF_OK) {
+        const Tensorflow__Any *any = ((Tensorflow__RecvTensorResponse *)response)->transport_options;
+        if (any && any->value.len > 0 && message_text_is(any->type_url, STATS_TYPE_URL))
+            *json = strndup((const char *)any->value.data, any->value.len);
+        else
+            code = DTF_UNIMPLEMENTED;
+        message_free(response);
+    }
+    if (code == DTF_UNIMPLEMENTED || code == DTF_INVALID_ARGUMENT)
+        return error_set(error, DTF_UNIMPLEMENTED,
+                         "the server there is neither a C node of dtf, nor a TensorFlow server with the "
+                         "protocol grpc+rdma or grpc+shm");
+    return code;
+}
+
+static dtf_code ask(dtf_node *node, const char *of, uint64_t timeout_ms, char **json, dtf_error *error)
+{
+    struct call_spec spec = {
+        .task = of, .deadline_ns = deadline_after(timeout_ms), .uncounted = true, .cause_only = true};
+    dtf_error cause;
+    *json = NULL;
+    dtf_code code = ask_c_node(node, spec, json, &cause);
     if (code == DTF_UNIMPLEMENTED)
-        return error_set(error, code, "the server there is not a C node of dtf");
-    return code == DTF_OK && !*json ? error_copy(error, &no_memory) : code;
+        code = ask_tensorflow(node, spec, json, &cause);
+    if (code != DTF_OK)
+        return error_copy(error, &cause);
+    return *json ? DTF_OK : error_copy(error, &no_memory);
 }
 
 dtf_code dtf_stats_json(dtf_node *node, const char *of, uint64_t timeout_ms, char **json, dtf_error *error)

@@ -65,6 +65,8 @@ Fetch::Fetch(const Source &source, const char *method, tensorflow::CallOptions *
 
 void Fetch::start(const tensor_key &key, bool on_device)
 {
+    pending_ = {key.name, key.step, route_task(source_.peer.route), monotonic_ns(), {}};
+    source_.node.pending_receives().add(&pending_);
     on_device_ = on_device;
     for_collective_ = key.kind == TENSOR_KEY_RECV_BUF;
     size_t key_size = tensor_key_size(&key);
@@ -166,9 +168,9 @@ void Fetch::on_plugin_done(router_outcome outcome, const absl::Status &status)
     // TensorFlow's own errors come as payloads. This one is from a C node, which has given nothing up.
     if (absl::IsUnimplemented(status) && router_allows_grpc(source_.node.router())) {
         if (!source_.peer.warned_of.exchange(true))
-            source_.node.warn(absl::StrCat("payloads from ", route_task(source_.peer.route),
-                                           " go over gRPC: ", status.message())
-                                  .c_str());
+            source_.node.log(DTF_LOG_WARNING, absl::StrCat("payloads from ", route_task(source_.peer.route),
+                                                           " go over gRPC: ", status.message())
+                                                  .c_str());
         return fall_back();
     }
 
@@ -224,17 +226,34 @@ absl::Status Fetch::as_rpc_error(const absl::Status &status) const
     return absl::IsCancelled(error) ? tensorflow::StatusGroup::MakeDerived(error) : error;
 }
 
+void Fetch::count_error(const absl::Status &status) const
+{
+    if (absl::IsCancelled(status) || tensorflow::StatusGroup::IsDerived(status))
+        return;
+    // The lines after the first describe the call.
+    std::string_view cause = status.message().substr(0, status.message().find('\n'));
+    dtf_error error =
+        error_of(status.code(), absl::StrCat(method_, " \"", text_of(pending_.name), "\" (step ",
+                                             pending_.step, ") from ", pending_.peer, ": ", cause));
+    route_count_error(source_.peer.route, &error);
+}
+
 void Fetch::finish(absl::Status status, bool over_grpc)
 {
+    source_.node.pending_receives().remove(&pending_);
     if (over_grpc)
         source_.node.count_grpc_call();
     if (status.ok()) {
-        if (over_grpc)
+        if (over_grpc) {
             route_count_grpc(source_.peer.route, false, received_size(), 1);
-        else
+            route_time_grpc(source_.peer.route, pending_.since_ns);
+        } else {
             fetched();
+        }
         if (on_device_)
             source_.node.count_device_payload(received_size());
+    } else {
+        count_error(status);
     }
     tensorflow::StatusCallback callback = std::move(done_);
     delete this;

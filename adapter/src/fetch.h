@@ -27,7 +27,7 @@ class Fetch : private RouterFetch
   public:
     virtual ~Fetch() = default;
 
-    // `on_device`: an accelerator is at one end.
+    // `on_device`: an accelerator is at one end. The key's name lasts until the callback.
     void start(const tensor_key &key, bool on_device);
 
   protected:
@@ -69,6 +69,7 @@ class Fetch : private RouterFetch
     void fall_back();
     void await_cancel();
     absl::Status as_rpc_error(const absl::Status &status) const;
+    void count_error(const absl::Status &status) const;
     void finish(absl::Status status, bool over_grpc);
 
     const char *const method_;
@@ -78,6 +79,7 @@ class Fetch : private RouterFetch
     bool for_collective_ = false;
     std::string key_;
     std::string expected_metadata_;
+    PendingReceives::Entry pending_{};
 
     // Of a reply that was not expected.
     Layout layout_;

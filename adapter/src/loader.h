@@ -7,6 +7,8 @@
 #pragma GCC diagnostic ignored "-Wshadow"
 #include "plugin/loader/router.h"
 #pragma GCC diagnostic pop
+#include "plugin/loader/log.h"
+#include "plugin/loader/pending.h"
 #include "plugin/loader/tensor_wire.h"
 
 #include "absl/status/status.h"

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <cstdio>
 #include <cstdlib>
 #include <thread>
 
@@ -47,7 +46,12 @@ router_host Node::host()
     };
     callbacks.on_request_cancelled = request_cancelled;
     callbacks.on_request_done = request_done;
-    callbacks.warn = [](void *node, const char *line) { static_cast<Node *>(node)->warn(line); };
+    callbacks.log = [](void *node, dtf_log_level level, const char *line) {
+        static_cast<Node *>(node)->log(level, line);
+    };
+    callbacks.list_pending = [](void *node, pending *into) {
+        static_cast<Node *>(node)->pending_receives_.list(into);
+    };
     return callbacks;
 }
 
@@ -150,10 +154,10 @@ void Node::reply_ended()
 }
 
 // Not through TensorFlow's log, which many programs silence.
-void Node::warn(const char *line) const
+void Node::log(dtf_log_level level, const char *line) const
 {
-    if (!stopping_)
-        std::fprintf(stderr, "dtf: warning: %s\n", line);
+    if (!stopping_ || level != DTF_LOG_WARNING)
+        log_write(level, line);
 }
 
 } // namespace dtf

@@ -5,6 +5,7 @@
 #include "adapter/src/expectations.h"
 #include "adapter/src/handshake.h"
 #include "adapter/src/peers.h"
+#include "adapter/src/pending_receives.h"
 #include "adapter/src/protocols.h"
 #include "adapter/src/settings.h"
 
@@ -57,7 +58,7 @@ class Node
     void reply_began();
     void reply_ended();
 
-    void warn(const char *line) const;
+    void log(dtf_log_level level, const char *line) const;
 
     const Protocol &protocol() const
     {
@@ -84,6 +85,11 @@ class Node
         return expectations_;
     }
 
+    PendingReceives &pending_receives()
+    {
+        return pending_receives_;
+    }
+
   private:
     router_host host();
     void await_replies() const;
@@ -97,6 +103,7 @@ class Node
     Peers peers_;
     Handshakes handshakes_{peers_};
     Expectations expectations_;
+    PendingReceives pending_receives_;
     std::atomic<bool> stopping_{false};
     std::atomic<uint64_t> replies_under_way_{0};
     std::atomic<uint64_t> grpc_calls_{0};

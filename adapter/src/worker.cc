@@ -3,6 +3,7 @@
 #include "adapter/src/names.h"
 #include "adapter/src/node.h"
 #include "adapter/src/pieces.h"
+#include "adapter/src/statistics.h"
 
 #include "tensorflow/core/common_runtime/device_mgr.h"
 #include "tensorflow/core/distributed_runtime/rpc/rpc_rendezvous_mgr.h"
@@ -149,6 +150,8 @@ void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
                                  const tensorflow::RecvTensorRequest *request, ::grpc::ByteBuffer *response,
                                  tensorflow::StatusCallback done)
 {
+    if (asks_for_statistics(*request))
+        return serve_statistics(node_, response, done);
     node_.count_grpc_call();
     if (is_handshake(*request))
         return serve_handshake(node_.router(), *request, response, std::move(done));

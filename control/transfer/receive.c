@@ -35,6 +35,8 @@ struct operation {
     dtf_bytes name;
     int64_t step;
     uint64_t range, timeout_ms, deadline;
+    uint64_t started_at;  /* On the coarse clock. */
+    uint64_t streamed_at; /* When it turned to gRPC, or 0. */
     struct timer timer;
     struct cause *swept; /* Why a sweep gave it up, or NULL. */
     void *status;        /* Where an error goes that came in place of the tensor, or NULL. */
@@ -65,7 +67,7 @@ OUT_OF_LINE static void add_context(dtf_error *error, const struct delivery *del
                      error->message);
 }
 
-/* With the lock held. */
+/* With the lock held. Also counts the error, unless the receive was called off. */
 OUT_OF_LINE static void explain(const struct operation *operation, const dtf_error *cause, dtf_error *error)
 {
     const struct receive *receive = &operation->receive;
@@ -86,6 +88,8 @@ OUT_OF_LINE static void explain(const struct operation *operation, const dtf_err
     else
         error_copy(error, cause);
     add_context(error, &operation->delivery, operation->name, operation->step, receive->peer->name.data);
+    if (error->code != DTF_CANCELLED && !operation->swept && receive->peer->route)
+        route_count_error(receive->peer->route, error);
 }
 
 /* With the lock held. */
@@ -134,6 +138,8 @@ void receive_complete(struct receive *receive, const dtf_error *cause)
         cause = &fault;
     if (operation->status)
         free(operation->status);
+    if (operation->streamed_at && !cause)
+        route_time_grpc(receive->peer->route, operation->streamed_at);
     if (cause && received)
         dtf_tensor_free(&received->tensor);
 
@@ -230,6 +236,7 @@ static dtf_code arm_timeout(struct operation *operation, dtf_error *error)
 OUT_OF_LINE static dtf_code start_stream(struct operation *operation, dtf_error *error)
 {
     struct receive *receive = &operation->receive;
+    operation->streamed_at = clock_now();
     pthread_mutex_lock(&receive->node->lock);
     receive->interrupt = NULL;
     dtf_code code =
@@ -328,9 +335,25 @@ OUT_OF_LINE static void interrupt_again(dtf_node *node, uint64_t id)
     pthread_mutex_unlock(&node->lock);
 }
 
+void receives_list_pending(void *context, struct pending *pending)
+{
+    dtf_node *node = context;
+    pthread_mutex_lock(&node->lock);
+    size_t older = pending->total = node->receives.used;
+    pending->count = MIN(older, PENDING_MAX_LISTED);
+    for (struct operation *operation = pool_first(&node->receives); operation;
+         operation = pool_next(&operation->pooled)) {
+        if (--older < pending->count)
+            pending_describe(&pending->oldest[older], operation->name, operation->step,
+                             operation->receive.peer->task.data, operation->started_at);
+    }
+    pthread_mutex_unlock(&node->lock);
+}
+
 void receives_stop(dtf_node *node)
 {
     pthread_mutex_lock(&node->lock);
+    coarse_clock_stop(&node->coarse_clock, node->executor);
     for (struct operation *operation = pool_first(&node->receives); operation;
          operation = pool_next(&operation->pooled)) {
         /* The router ends its own fetches, some of which it may not have been given yet. */
@@ -410,6 +433,8 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     operation->range = args->length;
     operation->timeout_ms = args->timeout_ms;
     operation->deadline = deadline_after(args->timeout_ms);
+    operation->started_at = coarse_clock_now(&node->coarse_clock, node->executor);
+    operation->streamed_at = 0;
     operation->swept = NULL;
     operation->status = NULL;
     operation->received = received;

@@ -7,6 +7,7 @@
 #include "control/peers.h"
 #include "control/transfer/expectations.h"
 #include "control/transfer/rendezvous.h"
+#include "plugin/loader/pending.h"
 
 #include <dtf/transfer.h>
 
@@ -44,6 +45,9 @@ void receive_cancel(dtf_node *node, uint64_t id);
 
 /* With the lock held. */
 void receives_fail(dtf_node *node, const struct sweep *sweep);
+
+/* As in struct router_host. Without the lock. */
+void receives_list_pending(void *node, struct pending *pending);
 
 /* Gives up on them all, on a node that has stopped. */
 void receives_stop(dtf_node *node);

@@ -8,6 +8,7 @@
 #include <dtf/coordination.h>
 #include <dtf/diagnose.h>
 #include <dtf/error.h>
+#include <dtf/log.h>
 #include <dtf/memory.h>
 #include <dtf/node.h>
 #include <dtf/stats.h>

@@ -95,6 +95,15 @@ typedef struct dtf_reply {
     dtf_buffer buffer;
 } dtf_reply;
 
+#define DTF_LATENCY_BUCKETS 28
+
+/* How long the fetches took that succeeded. Bucket i counts those of at most 2^i microseconds that no earlier
+ * bucket counts, and the last bucket all the rest. */
+typedef struct dtf_latency {
+    uint64_t sum_us;
+    uint64_t buckets[DTF_LATENCY_BUCKETS];
+} dtf_latency;
+
 /* Totals since the session began. */
 typedef struct dtf_peer_counters {
     uint32_t struct_size;
@@ -106,6 +115,8 @@ typedef struct dtf_peer_counters {
     uint64_t round_trips;  /* For this end's fetches: one each, and one more where the sender had to ask. */
     uint64_t messages_sent;
     uint64_t reconnects;
+    uint64_t losses; /* 1, from on_peer_down on, if the session was up and neither end closed it. */
+    dtf_latency latency;
 } dtf_peer_counters;
 
 /* One of this end's ports, as a session uses it. */

@@ -91,6 +91,9 @@ static enum handshake_kind take_offer(struct router *router, const struct handsh
         return HANDSHAKE_REFUSAL;
     }
     enum handshake_kind kind = hand_to_plugin(route, offer, answer, context, why);
+    router_log(router, DTF_LOG_DEBUG, "%s %s the offer of %s from %s%s%s", router->task,
+               kind == HANDSHAKE_ANSWER ? "takes" : "declines", offer->transport, route->task,
+               kind == HANDSHAKE_ANSWER ? "" : ": ", kind == HANDSHAKE_ANSWER ? "" : why->message);
     if (kind == HANDSHAKE_REFUSAL || kind == HANDSHAKE_PLUGIN_ERROR)
         route_note_grpc(route, why->message);
     route_settle(route);

@@ -106,16 +106,15 @@ void dial_warn_if_unusable(struct router *router)
     dtf_error line = {0};
     for (size_t i = 0; i < transports->count; i++)
         transport_add_cause(&transports->items[i], &transports->items[i].unusable, &line);
-    error_format(&line, line.code, "no transport works on this node, so all payloads go over gRPC: %s",
-                 line.message);
-    router_warn(router, line.message);
+    router_log(router, DTF_LOG_WARNING, "no transport works on this node, so all payloads go over gRPC: %s",
+               line.message);
 }
 
 static void no_transport_works(struct route *route, const dtf_error *causes)
 {
     struct router *router = route->router;
-    dtf_error text;
     if (!router->transports.fallback) {
+        dtf_error text;
         error_format(&text, DTF_FAILED_PRECONDITION, "no transport works, and fallback to gRPC is off: %s",
                      causes->message);
         dial_fail(route, &text);
@@ -125,9 +124,10 @@ static void no_transport_works(struct route *route, const dtf_error *causes)
         dial_warn_if_unusable(router);
     } else if (!route->warned) {
         route->warned = true;
-        error_format(&text, causes->code, "payloads from %s go over gRPC: %s", route->task, causes->message);
-        router_warn(router, text.message);
+        router_log(router, DTF_LOG_WARNING, "payloads from %s go over gRPC: %s", route->task,
+                   causes->message);
     }
+    route_count_fallback(route);
     route_note_grpc(route, causes->message);
     atomic_store(&route->uses_grpc, true);
     fetches_end_waiting(route, FETCH_USE_GRPC);
@@ -145,10 +145,8 @@ void router_warn_of_grpc_caller(struct router *router, const char *task)
     if (route && !route->warned && !route_is_up(route)) {
         route->warned = true;
         route_note_grpc(route, route->fallback_reason ? NULL : guess);
-        dtf_error text;
-        error_format(&text, DTF_FAILED_PRECONDITION, "payloads to %s go over gRPC: %s", task,
-                     route->fallback_reason ? route->fallback_reason : guess);
-        router_warn(router, text.message);
+        router_log(router, DTF_LOG_WARNING, "payloads to %s go over gRPC: %s", task,
+                   route->fallback_reason ? route->fallback_reason : guess);
     }
     if (route)
         route_settle(route);
@@ -290,6 +288,8 @@ static struct router_exchange *begin_exchange(struct session *session, dtf_bytes
         session_ops(session)->finish(session->peer, &failure, (dtf_bytes){0});
         return NULL;
     }
+    router_log(route->router, DTF_LOG_DEBUG, "%s offers %s to %s", route->router->task,
+               session_ops(session)->name, route->task);
     exchange->session = session;
     session->exchanges++;
     session->offered = true;
@@ -313,10 +313,14 @@ void dial_on_offer(void *context, dtf_bytes offer)
 /* An attempt is the router's to give up. Any later exchange belongs to the plugin, which decides. */
 static void exchange_failed(struct session *session, enum verdict verdict, const dtf_error *cause)
 {
-    if (session->route->dial.attempt == session)
+    struct route *route = session->route;
+    if (route->dial.attempt == session) {
         end_attempt(session, verdict, cause);
-    else
-        session_ops(session)->finish(session->peer, cause, (dtf_bytes){0});
+        return;
+    }
+    router_log(route->router, DTF_LOG_DEBUG, "%s failed to renew its connection to %s: %s",
+               route->router->task, route->task, cause->message);
+    session_ops(session)->finish(session->peer, cause, (dtf_bytes){0});
 }
 
 static void call_failed(struct session *session, const dtf_error *error)

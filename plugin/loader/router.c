@@ -4,8 +4,10 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/thread.h"
+#include "plugin/loader/log.h"
 #include "plugin/loader/router_private.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,26 +16,44 @@
 
 #define ANONYMOUS_TASK "(anonymous)"
 
-void router_warn(struct router *router, const char *line)
+void router_log(struct router *router, dtf_log_level level, const char *format, ...)
 {
-    size_t size = strlen(line) + 1;
-    struct warning *warning = router->host.warn && !router->stopping ? malloc(sizeof *warning + size) : NULL;
-    if (!warning)
+    if (!log_wants(level) || !router->host.log || router->stopping)
         return;
-    memcpy(warning->line, line, size);
-    STAILQ_INSERT_TAIL(&router->warnings, warning, link);
+    char text[DTF_ERROR_MESSAGE_SIZE] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    size_t size = strlen(text) + 1;
+    struct log_line *line = router->line_count < ROUTER_MAX_QUEUED_LINES ? malloc(sizeof *line + size) : NULL;
+    if (!line) {
+        router->dropped_lines++;
+        return;
+    }
+    line->level = level;
+    memcpy(line->text, text, size);
+    STAILQ_INSERT_TAIL(&router->lines, line, link);
+    router->line_count++;
     pthread_cond_signal(&router->work);
 }
 
-static bool deliver_warning(struct router *router)
+static bool deliver_line(struct router *router)
 {
-    struct warning *warning = STAILQ_FIRST(&router->warnings);
-    if (!warning)
+    if (router->line_count == 0 && router->dropped_lines > 0) {
+        size_t dropped = router->dropped_lines;
+        router->dropped_lines = 0;
+        router_log(router, DTF_LOG_WARNING, "%s dropped %zu lines of its log, which could not keep up",
+                   router->task, dropped);
+    }
+    struct log_line *line = STAILQ_FIRST(&router->lines);
+    if (!line)
         return false;
-    STAILQ_REMOVE_HEAD(&router->warnings, link);
+    STAILQ_REMOVE_HEAD(&router->lines, link);
+    router->line_count--;
     pthread_mutex_unlock(&router->lock);
-    router->host.warn(router->host.context, warning->line);
-    free(warning);
+    router->host.log(router->host.context, line->level, line->text);
+    free(line);
     pthread_mutex_lock(&router->lock);
     return true;
 }
@@ -59,8 +79,8 @@ static void *run(void *argument)
         uint64_t now = clock_now();
         fetches_expire(router, now);
         dial_retry_due(router, now);
-        /* Warnings first, so that the user reads of a fallback before its fetches complete. */
-        if (deliver_warning(router) || fetches_deliver_one(router))
+        /* The log first, so that the user reads of a fallback before its fetches complete. */
+        if (deliver_line(router) || fetches_deliver_one(router))
             continue;
         if (router->stopping)
             break;
@@ -111,7 +131,7 @@ static void initialise(struct router *router, const struct router_setup *setup, 
     TAILQ_INIT(&router->routes);
     TAILQ_INIT(&router->idle_routes);
     TAILQ_INIT(&router->finished);
-    STAILQ_INIT(&router->warnings);
+    STAILQ_INIT(&router->lines);
 
     pthread_mutex_init(&router->stop_lock, NULL);
     pthread_mutex_init(&router->lock, NULL);
@@ -135,18 +155,36 @@ static void release(struct router *router)
     free(router);
 }
 
+static void log_transports(struct router *router)
+{
+    pthread_mutex_lock(&router->lock);
+    for (size_t i = 0; i < router->transports.count; i++) {
+        const struct transport *transport = &router->transports.items[i];
+        const char *name = transport->library.ops->name;
+        if (transport->plugin)
+            router_log(router, DTF_LOG_DEBUG, "%s can use %s", router->task, name);
+        else
+            router_log(router, DTF_LOG_DEBUG, "%s can't use %s: %s", router->task, name,
+                       transport->unusable.message);
+    }
+    pthread_mutex_unlock(&router->lock);
+}
+
 dtf_code router_create(const struct router_setup *setup, struct router **created, dtf_error *error)
 {
     const char *task = setup->task && setup->task[0] ? setup->task : ANONYMOUS_TASK;
     if (strlen(task) > ROUTER_MAX_TASK)
         return error_set(error, DTF_INVALID_ARGUMENT, "create node %.100s...: its name is over %d bytes long",
                          task, ROUTER_MAX_TASK);
+    dtf_code code = log_read_level(error);
+    if (code != DTF_OK)
+        return code;
     struct router *router = calloc(1, sizeof *router);
     if (!router)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create node %s: out of memory", task);
     initialise(router, setup, task);
 
-    dtf_code code = transports_open(&router->transports, setup, &router->plugin_host, error);
+    code = transports_open(&router->transports, setup, &router->plugin_host, error);
     if (code != DTF_OK)
         goto release_router;
     code = registrations_create(&router->transports, &router->registrations, error);
@@ -155,6 +193,7 @@ dtf_code router_create(const struct router_setup *setup, struct router **created
     code = thread_start(&router->thread, "dtf-router", run, router, error);
     if (code != DTF_OK)
         goto destroy_registrations;
+    log_transports(router);
     *created = router;
     return DTF_OK;
 

@@ -7,6 +7,7 @@
 #ifndef DTF_LOADER_ROUTER_H
 #define DTF_LOADER_ROUTER_H
 
+#include <dtf/log.h>
 #include <dtf/plugin.h>
 
 #include <stdbool.h>
@@ -31,7 +32,9 @@ extern "C" {
 /* An offer or answer, as the host sees it. */
 #define ROUTER_MAX_HANDSHAKE (DTF_PLUGIN_MAX_HANDSHAKE + 2048)
 #define ROUTER_MAX_QUEUED_REGIONS 4096 /* That wait to be registered. */
+#define ROUTER_MAX_QUEUED_LINES 4096   /* That wait to be logged. More are dropped, with a warning. */
 
+struct pending;
 struct router;
 struct route;           /* One remote task, over all its sessions. */
 struct router_exchange; /* One handshake call that the host is carrying. */
@@ -55,8 +58,10 @@ struct router_host {
     /* These two also get NULL, for a request that the router serves by itself. */
     void (*on_request_cancelled)(void *request_context, const dtf_error *why);
     void (*on_request_done)(void *request_context, const dtf_error *error);
-    /* One line for the user, such as the one warning for a peer that falls back to gRPC. */
-    void (*warn)(void *context, const char *line);
+    /* A line that DTF_LOG lets through, for log_write. On the router's thread. */
+    void (*log)(void *context, dtf_log_level level, const char *line);
+    /* Fills a zeroed struct, within router_stats_json. May be NULL, as may `log`. */
+    void (*list_pending)(void *context, struct pending *pending);
 };
 
 struct router_transport {
@@ -78,7 +83,7 @@ struct router_setup {
     size_t transport_count;
 };
 
-/* Loads the plugins and creates their instances. Applies DTF_DEVICES and DTF_FALLBACK. Blocks. */
+/* Loads the plugins and creates their instances. Applies DTF_DEVICES, DTF_FALLBACK and DTF_LOG. Blocks. */
 dtf_code router_create(const struct router_setup *setup, struct router **router, dtf_error *error);
 
 /* Refuses new work, closes all sessions, and blocks until every fetch, request and exchange is done. The host
@@ -174,6 +179,12 @@ void route_count_grpc(struct route *route, bool sent, uint64_t bytes, uint64_t t
 /* The same for a caller that the host is serving. Unlike router_route, it keeps no route for good, so callers
  * that come and go can't use up the bound. */
 void router_count_grpc(struct router *router, const char *task, bool sent, uint64_t bytes, uint64_t tensors);
+
+/* Notes how long a fetch over gRPC took that has just succeeded. `started_ns` is on CLOCK_MONOTONIC. */
+void route_time_grpc(struct route *route, uint64_t started_ns);
+
+/* Counts a receive that failed, whichever way it took, other than by being cancelled. */
+void route_count_error(struct route *route, const dtf_error *error);
 
 /* For a host whose callers should all use a plugin: gives the one warning for a task that asks for a payload
  * over gRPC instead, unless it has had one or has a session. */

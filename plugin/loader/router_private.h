@@ -9,6 +9,7 @@
 
 #include "base/deadlines.h"
 #include "plugin/loader/handshake.h"
+#include "plugin/loader/rails.h"
 #include "plugin/loader/registrations.h"
 #include "plugin/loader/router.h"
 #include "plugin/loader/transports.h"
@@ -77,11 +78,16 @@ struct grpc_counters {
     _Atomic uint64_t bytes_received;
     _Atomic uint64_t tensors_sent;
     _Atomic uint64_t tensors_received;
+    _Atomic uint64_t latency_sum_us;
+    _Atomic uint64_t latency_buckets[DTF_LATENCY_BUCKETS];
 };
 
 /* What a route has moved, apart from its live sessions. */
 struct route_totals {
     dtf_peer_counters plugins;
+    struct rails rails;
+    uint64_t errors;
+    uint64_t fallbacks;
     struct grpc_counters grpc; /* Needs no lock. */
 };
 
@@ -102,17 +108,21 @@ struct route {
     struct dial dial;
     dtf_error failure; /* Why the latest dial failed. */
     bool warned;
+    bool fell_back; /* Since a session last came up. */
+    bool was_up;
 
     struct route_totals totals;
     const char *transport; /* The latest in use, or NULL. */
     char path[ROUTE_PATH_SIZE];
     char *fallback_reason;
+    char *last_error;
     char task[];
 };
 
-struct warning {
-    STAILQ_ENTRY(warning) link;
-    char line[];
+struct log_line {
+    STAILQ_ENTRY(log_line) link;
+    dtf_log_level level;
+    char text[];
 };
 
 struct router {
@@ -149,14 +159,17 @@ struct router {
     struct fetch_queue finished; /* Their `done` is for the router's thread to call. */
     struct deadlines fetch_deadlines;
     struct deadlines retries;
-    STAILQ_HEAD(, warning) warnings;
+    STAILQ_HEAD(, log_line) lines;
+    size_t line_count;
+    size_t dropped_lines;
     bool warned_unusable;
 };
 
 /* router.c */
 
 /* Has the router's thread give the line to the host. */
-void router_warn(struct router *router, const char *line);
+void router_log(struct router *router, dtf_log_level level, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 /* An envelope from this node. */
 struct handshake router_envelope(const struct router *router, enum handshake_kind kind, const char *transport,
                                  dtf_bytes body);
@@ -235,9 +248,11 @@ dtf_code fetch_on_allocate(void *context, dtf_bytes metadata, uint64_t size, dtf
                            dtf_error *error);
 void fetch_on_done(void *context, const dtf_error *error);
 
-/* stats.c */
+/* totals.c */
 
 void counters_add(dtf_peer_counters *sum, const dtf_peer_counters *part);
 void route_totals_add(struct route_totals *sum, const struct route_totals *part);
+/* Counts only the first since a session last came up. */
+void route_count_fallback(struct route *route);
 
 #endif

@@ -16,7 +16,9 @@ static size_t bucket_of(const char *task)
 static void route_free(struct route *route)
 {
     pthread_mutex_destroy(&route->lock);
+    rails_free(&route->totals.rails);
     free(route->fallback_reason);
+    free(route->last_error);
     free(route);
 }
 
@@ -138,6 +140,7 @@ void routes_free(struct router *router)
         next = TAILQ_NEXT(route, link);
         route_free(route);
     }
+    rails_free(&router->departed.rails);
 }
 
 struct route *router_route(struct router *router, const char *task)

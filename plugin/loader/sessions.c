@@ -43,11 +43,24 @@ static struct session *find_spare(const struct route *route)
     return NULL;
 }
 
+/* A peer that leaves in good order is no news. */
+static void log_end(const struct session *session, bool was_up, const dtf_error *why)
+{
+    const struct route *route = session->route;
+    struct router *router = route->router;
+    if (session->counters.losses > 0)
+        router_log(router, DTF_LOG_INFO, "%s: %s", router->task, why->message);
+    else
+        router_log(router, DTF_LOG_DEBUG, "%s %s its %s session with %s: %s", router->task,
+                   was_up ? "ends" : "gives up on", session_ops(session)->name, route->task, why->message);
+}
+
 void session_close(struct session *session, const dtf_error *why)
 {
     if (!session->peer)
         return;
     struct route *route = session->route;
+    bool was_up = session->state == SESSION_UP;
     session->state = SESSION_CLOSING;
     if (route->dial.attempt == session)
         route->dial.attempt = NULL;
@@ -56,6 +69,8 @@ void session_close(struct session *session, const dtf_error *why)
 
     session->counters.struct_size = sizeof session->counters;
     session_ops(session)->peer_counters(session->peer, &session->counters);
+    rails_add_session(&route->totals.rails, session_ops(session), session->peer, false);
+    log_end(session, was_up, why);
     session_ops(session)->close_peer(session->peer, why);
     session->peer = NULL;
 }
@@ -74,6 +89,28 @@ void session_finish(struct session *session)
         pthread_cond_broadcast(&router->drained);
 }
 
+/* Two nodes may each open a session to the other, and one line tells of both. */
+static bool has_twin(const struct session *session)
+{
+    const struct session *other;
+    TAILQ_FOREACH(other, &session->route->sessions, link)
+        if (other->state == SESSION_UP && other->peer_instance == session->peer_instance)
+            return true;
+    return false;
+}
+
+/* Before the session counts as up. */
+static void log_up(const struct session *session, const char *path)
+{
+    const struct route *route = session->route;
+    bool second = session->state == SESSION_OPENING && has_twin(session);
+    const char *verb = second          ? "has another session with"
+                       : route->was_up ? "reconnected to"
+                                       : "connected to";
+    router_log(route->router, second ? DTF_LOG_DEBUG : DTF_LOG_INFO, "%s %s %s over %s: %s",
+               route->router->task, verb, route->task, session_ops(session)->name, path);
+}
+
 void session_on_up(void *context, const char *path)
 {
     struct session *session = context;
@@ -82,9 +119,12 @@ void session_on_up(void *context, const char *path)
     if (session->state == SESSION_OPENING)
         session->up_since = clock_now();
     if (session->peer) {
-        session->state = SESSION_UP;
         route->transport = session_ops(session)->name;
         snprintf(route->path, sizeof route->path, "%s", path ? path : "");
+        log_up(session, route->path);
+        session->state = SESSION_UP;
+        route->was_up = true;
+        route->fell_back = false;
         if (route->dial.attempt == session)
             route->dial.attempt = NULL;
         /* The session with the task's earlier run is left for its plugin to find dead. */

@@ -22,6 +22,10 @@ extern "C" {
 #define HANDSHAKE_KEY "dtf.handshake"
 #define HANDSHAKE_TYPE_URL "type.googleapis.com/dtf.Handshake"
 
+/* A TensorFlow server is asked for its statistics in the same way. The reply's Any holds their JSON. */
+#define STATS_KEY "dtf.stats"
+#define STATS_TYPE_URL "type.googleapis.com/dtf.Stats"
+
 #define TENSOR_WIRE_VERSION 1
 
 enum tensor_key_kind {

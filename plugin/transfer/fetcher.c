@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/latency.h"
 #include "base/sized.h"
 #include "plugin/transfer/buffers.h"
 #include "plugin/transfer/landing.h"
@@ -42,6 +43,7 @@ struct fetch {
     TAILQ_ENTRY(fetch) entry;
     struct loop_timer timer; /* The deadline, and then the grace period. */
     struct landing landing;
+    uint64_t started_at;
     uint64_t abandoned_at;
     uint32_t settled_in; /* The frame with its ACK or CANCEL. */
     dtf_code failure;
@@ -116,6 +118,9 @@ static void deliver(struct fetch *fetch, bool written)
     struct loop *loop = fetcher->side->engine->loop;
     counter_add(&fetcher->side->tally.bytes_received, fetch->args.buffer.size);
     counter_add(&fetcher->side->tally.tensors_received, 1);
+    uint64_t took_us = latency_us(loop_now(loop) - fetch->started_at);
+    counter_add(&fetcher->side->tally.latency_sum_us, took_us);
+    counter_add(&fetcher->side->tally.latency_buckets[latency_bucket(took_us)], 1);
     /* The sender of a large payload is likely to be waiting to have its buffer back. */
     if (written || (TAILQ_EMPTY(&fetcher->to_settle) &&
                     !loop_set_timer(loop, &fetcher->ack_timer, loop_now(loop) + ACK_DELAY_NS)))
@@ -209,6 +214,7 @@ HOT_PATH static void run_start(struct loop_command *command)
     fetch->id = atomic_load_explicit(&fetch->slot.id, memory_order_relaxed);
     fetch->state = FETCH_QUEUED;
     fetch->failure = DTF_OK;
+    fetch->started_at = loop_now(loop);
     queue_up(fetch, &fetcher->to_request);
     loop_note_traffic(loop);
     if (fetcher->ended)

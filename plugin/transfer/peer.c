@@ -42,12 +42,20 @@ OUT_OF_LINE void peer_fail(struct side *side, const dtf_error *cause)
     if (peer->state >= PEER_DRAINING)
         return;
     if (!peer->closed) {
+        counter_add(&side->tally.losses, peer->state == PEER_UP && !counter_read(&side->tally.goodbyes));
         error_format(&peer->cause, cause->code, "%s %s over %s%s%s%s: %s",
                      peer->state == PEER_UP ? "lost" : "can't reach", peer->name, link_name,
                      peer->path[0] ? " (" : "", peer->path, peer->path[0] ? ")" : "", cause->message);
         host_of(peer)->on_peer_down(side->host_context, &peer->cause);
     }
     drain(peer);
+}
+
+static bool on_record(struct connection *connection, const struct wire_record *record)
+{
+    if (record->type == WIRE_BYE)
+        counter_add(&peer_of(connection)->side.tally.goodbyes, 1);
+    return peer_receive(connection, record);
 }
 
 static void on_chunk(struct connection *connection, const struct chunk *chunk, bool sent)
@@ -95,8 +103,8 @@ static void on_closed(struct connection *connection)
     }
 }
 
-const struct connection_owner peer_as_owner = {peer_receive, on_chunk,  find_landing,
-                                               on_live,      on_change, on_closed};
+const struct connection_owner peer_as_owner = {on_record, on_chunk,  find_landing,
+                                               on_live,   on_change, on_closed};
 
 static void set_timer(dtf_peer *peer, uint64_t at)
 {
@@ -228,7 +236,11 @@ void peer_counters(dtf_peer *peer, dtf_peer_counters *counters)
         .round_trips = counter_read(&tally->round_trips),
         .messages_sent = counter_read(&tally->messages_sent),
         .reconnects = counter_read(&tally->reconnects),
+        .losses = counter_read(&tally->losses),
+        .latency.sum_us = counter_read(&tally->latency_sum_us),
     };
+    for (size_t i = 0; i < DTF_LATENCY_BUCKETS; i++)
+        ours.latency.buckets[i] = counter_read(&tally->latency_buckets[i]);
     sized_write(counters, &ours, sizeof ours);
 }
 

@@ -5,6 +5,8 @@
 #include "plugin/transfer/counter.h"
 #include "plugin/transfer/wire.h"
 
+#include <dtf/plugin.h>
+
 struct rail_tally {
     struct counter bytes_sent;
     struct counter bytes_received;
@@ -20,6 +22,10 @@ struct tally {
     struct counter round_trips;
     struct counter messages_sent;
     struct counter reconnects;
+    struct counter losses;
+    struct counter goodbyes; /* From the peer. */
+    struct counter latency_sum_us;
+    struct counter latency_buckets[DTF_LATENCY_BUCKETS];
     _Atomic rail_set rails_in_use;
     struct rail_tally rails[WIRE_MAX_RAILS];
 };

@@ -1,10 +1,14 @@
-foreach(unit safetensors manifest message output window)
+foreach(unit safetensors manifest message output prometheus window)
   dtf_add_c_test(cli_${unit} native SOURCES ${unit}_test.c LIBRARIES dtf_cli_core)
 endforeach()
 target_link_options(test_cli_output PRIVATE LINKER:--wrap=access,--wrap=renameat)
 
+add_executable(stuck_node stuck_node.c)
+target_link_libraries(stuck_node PRIVATE dtf)
+set_target_properties(stuck_node PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
 set(pytest ${DTF_PYTHON} -m pytest -q)
-foreach(suite usage credentials copy bad_input doctor interruptions demo_parts)
+foreach(suite usage credentials copy bad_input doctor interruptions demo_parts watching promtool)
   dtf_add_test(cli_${suite} native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
 

@@ -33,6 +33,15 @@ def model(tmp_path):
 
 
 @pytest.fixture
+def stuck(dtf, model):
+    """A node that waits for ODD_NAMES from its `server`, once both have their session."""
+    node = dtf.stick(dtf.serve(model, config=harness.SHM), harness.ODD_NAMES)
+    for each in (node, node.server):
+        harness.wait_until(lambda address=each.address: dtf.statistics(address)["peers"])
+    return node
+
+
+@pytest.fixture
 def out(tmp_path):
     """A path in a folder of its own, so that litter shows."""
     (tmp_path / "destination").mkdir()

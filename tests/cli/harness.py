@@ -12,8 +12,21 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DTF_BUILD", ROOT / "build"))
 PATIENCE_SECONDS = 60
+SETTINGS = ("TF_CONFIG", "DTF_DEVICES", "DTF_FALLBACK", "DTF_LOG")
 VIAS = ["recv-tensor", "recv-buf"]
 GRPC = {"rpc_layer": "grpc"}
+SHM = {"rpc_layer": "grpc+shm", "fallback": False}
+ODD_NAMES = [
+    b'quote"} 1\nforged{a="b',
+    b"backslash\\",
+    b"\x1b[2J\r\xc2\x9b\xe2\x80\xae",
+    b"caf\xc3\xa9 %s",
+    b"invalid\xff",
+    b"invalid\xfe",
+    b"twice",
+    b"twice",
+    b"long" * 1000,
+]
 
 
 def rdma_config(end, **options):
@@ -41,6 +54,11 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+def without_info(text):
+    """What a program wrote to its standard error, but for the lines about peers that come and go."""
+    return text and "".join(line for line in text.splitlines(True) if not line.startswith("dtf: info: "))
+
+
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"127.0.0.1:{listener.getsockname()[1]}"
@@ -49,7 +67,8 @@ def free_address():
 class Process(subprocess.Popen):
     def succeeds(self):
         """Gives the standard output."""
-        output, self.complaints = self.communicate(timeout=PATIENCE_SECONDS)
+        output, self.log = self.communicate(timeout=PATIENCE_SECONDS)
+        self.complaints = without_info(self.log)
         assert self.returncode == 0, self.complaints
         return output
 
@@ -59,6 +78,7 @@ class Process(subprocess.Popen):
     def fails(self, *parts, status=1):
         """Checks for one message that has all the parts, and gives it."""
         output, message = self.communicate(timeout=PATIENCE_SECONDS)
+        message = without_info(message)
         assert (self.returncode, output) == (status, ""), message
         assert message.startswith("dtf: ") and message.count("\n") == 1, message
         assert all(str(part) in message for part in parts), message
@@ -81,12 +101,10 @@ class Dtf:
         self.processes = []
         self.numbers = itertools.count()
 
-    def start(self, *arguments, env=None, prefix=(), **options):
-        inherited = {
-            k: v for k, v in os.environ.items() if k not in ("TF_CONFIG", "DTF_DEVICES", "DTF_FALLBACK")
-        }
+    def start(self, *arguments, env=None, prefix=(), program=None, **options):
+        inherited = {name: value for name, value in os.environ.items() if name not in SETTINGS}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [*prefix, self.program, *arguments]
+        command = [*prefix, program or self.program, *arguments]
         self.processes.append(Process(map(str, command), env=inherited | (env or {}), text=True, **options))
         return self.processes[-1]
 
@@ -107,13 +125,29 @@ class Dtf:
         path = self.config(address, config or self.puller_config)
         return self.start("pull", "--config", path, "--from", "ps:0", "--out", out, *arguments, **options)
 
+    def status(self, address, *arguments):
+        return self.start("status", "--of", address, *arguments).succeeds()
+
+    def statistics(self, address):
+        return json.loads(self.status(address, "--json"))
+
+    def stick(self, server, names):
+        """Starts worker:0, which waits for tensors that the server never sends."""
+        cluster = {"ps": [server.address], "worker": [f"{self.host}:0"]}
+        config = self.config(None, SHM | {"cluster": cluster, "task": {"type": "worker", "index": 0}})
+        program = BUILD / "tests" / "bin" / "stuck_node"
+        node = self.start(config, *map(os.fsdecode, names), program=program, stdin=subprocess.PIPE).ready()
+        node.server = server
+        return node
+
     def close(self):
         """A server that still runs must stop cleanly, which is also when a sanitizer finds leaks."""
         running = [process for process in self.processes if process.poll() is None]
         try:
             for process in running:
                 if hasattr(process, "address"):
-                    process.terminate()
+                    if not process.stdin:
+                        process.terminate()
                     process.succeeds()
         finally:
             for process in running:

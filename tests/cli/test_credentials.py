@@ -93,7 +93,7 @@ def test_tls_without_a_certificate_gets_no_byte(dtf, keys, model):
 def test_no_secret_is_printed_even_with_grpc_tracing(dtf, keys, tmp_path, out, with_token):
     flags = [*tls(keys, "node"), *(token(keys) if with_token else [])]
     with open(tmp_path / "log", "a") as log:
-        traced = {"env": TRACING, "stderr": log}
+        traced = {"env": TRACING | {"DTF_LOG": "debug"}, "stderr": log}
         server = dtf.start("serve", "--listen", "127.0.0.1:0", *flags, **traced).ready()
         printed = dtf.start("status", "--of", server.address, "--json", *flags, **traced).succeeds()
         if with_token:

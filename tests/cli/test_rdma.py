@@ -1,10 +1,11 @@
 """Pulls through the plugin, on any two RDMA devices."""
 
 import os
+import re
 
 import pytest
 from checkpoints import EVERY_KIND, MIB, contents, payload_size, same_bytes, write_sharded
-from harness import VIAS
+from harness import VIAS, wait_until
 
 
 def test_several_pullers_at_once_by_both_methods(rdma, model, tmp_path):
@@ -15,9 +16,16 @@ def test_several_pullers_at_once_by_both_methods(rdma, model, tmp_path):
         result = pull.result()
         assert (result["transport"], result["grpc_payload_bytes"]) == ("rdma", 0)
         assert same_bytes(copy, model)
-    peers = rdma.start("status", "--of", server.address, "--json").result()["peers"]
+        device = os.environ["DTF_TEST_DEVICE_B"]
+        assert re.match(rf"dtf: info: \S+ connected to ps:0 over rdma: {device} .*GID.*MTU \d+.*\n", pull.log)
+    wait_until(lambda: not any(peer["sessions"] for peer in rdma.statistics(server.address)["peers"]))
+    peers = rdma.statistics(server.address)["peers"]
     assert {peer["transport"] for peer in peers} == {"rdma"}
     assert sum(peer["bytes_sent"] for peer in peers) >= len(pulls) * payload_size(EVERY_KIND)
+    for peer in peers:
+        assert {rail["name"].partition(":")[0] for rail in peer["rails"]} == {os.environ["DTF_TEST_DEVICE_A"]}
+        assert sum(rail["bytes_sent"] for rail in peer["rails"]) >= peer["bytes_sent"]
+        assert not any(rail["in_use"] for rail in peer["rails"])
 
 
 def test_a_folder_with_no_config(rdma, tmp_path, out):

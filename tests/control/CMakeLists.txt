@@ -12,7 +12,7 @@ target_compile_definitions(test_registration PRIVATE FIXTURE_PLUGIN="$<TARGET_FI
 add_dependencies(test_registration fixture_first)
 
 # These run over gRPC, and over the plugin that their argument names.
-foreach(name transfer publish cluster_update cycles)
+foreach(name transfer publish cluster_update cycles watching)
   dtf_add_c_test(${name} native SOURCES ${name}.c LIBRARIES control_fixture)
   dtf_add_test(${name}_shm native test_${name} shm)
 endforeach()

@@ -105,9 +105,11 @@ static void on_request_done(void *context, const dtf_error *error)
     free(context);
 }
 
-static void on_warning(void *context, const char *line)
+static void on_line(void *context, dtf_log_level level, const char *line)
 {
     struct node *node = context;
+    if (level != DTF_LOG_WARNING)
+        return;
     snprintf(node->warning, sizeof node->warning, "%s", line);
     node->warnings++;
 }
@@ -132,7 +134,7 @@ dtf_code node_try(struct node_spec spec, struct node **created, dtf_error *error
     struct router_transport transports[] = {{spec.plugins[0], &spec.option, spec.option.key != NULL},
                                             {spec.plugins[1], NULL, 0}};
     struct router_setup setup = {
-        .host = {node, on_exchange, on_request, on_request_cancelled, on_request_done, on_warning},
+        .host = {node, on_exchange, on_request, on_request_cancelled, on_request_done, on_line, NULL},
         .task = spec.task,
         .listening = !spec.puller,
         .fallback = spec.fallback,

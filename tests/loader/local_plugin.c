@@ -455,6 +455,7 @@ const dtf_plugin_ops *dtf_plugin_v1(void)
                                        unregister_memory,
                                        peer_counters,
                                        plugin_counters,
+                                       NULL,
                                        NULL};
     return &ops;
 }

@@ -26,7 +26,16 @@ def tensorflow_python():
 
 
 def clean_environment():
-    settings = ("TF_", "RDMA_", "GRPC_", "DTF_DEVICES", "DTF_FALLBACK", "DTF_PEER_", "DTF_WRITABLE_")
+    settings = (
+        "TF_",
+        "RDMA_",
+        "GRPC_",
+        "DTF_DEVICES",
+        "DTF_FALLBACK",
+        "DTF_LOG",
+        "DTF_PEER_",
+        "DTF_WRITABLE_",
+    )
     inherited = {
         name: value
         for name, value in os.environ.items()

@@ -19,7 +19,9 @@ KINDS = {
 }
 MAX_CONTEXTS = 4096
 SCALAR = {"scalar": "I64"}
-COMPLAINT = re.compile(r"^(dtf: |[EW]\d{4} |\S+ \S+: [EW] ).*(job:ps|ps:0|[Rr]emote|C node).*", re.MULTILINE)
+COMPLAINT = re.compile(
+    r"^(dtf: (?!info: )|[EW]\d{4} |\S+ \S+: [EW] ).*(job:ps|ps:0|[Rr]emote|C node).*", re.MULTILINE
+)
 
 
 def make_model(path):

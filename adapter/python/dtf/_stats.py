@@ -2,7 +2,7 @@
 
 from typing import Any
 
-COUNTERS = ("grpc_calls", "registrations", "registered_bytes", "doorbells", "completions")
+COUNTERS = ("grpc_calls", "registrations", "registered_bytes", "doorbells", "completions", "pending_receives")
 
 
 def merge(servers: list[dict[str, Any]]) -> dict[str, Any]:
@@ -15,5 +15,9 @@ def merge(servers: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "task": ",".join(server["task"] for server in servers),
         **counters,
+        "oldest_pending": sorted(
+            (receive for server in servers for receive in server.get("oldest_pending", [])),
+            key=lambda receive: -receive["age_ms"],
+        ),
         "peers": [peer for server in servers for peer in server["peers"]],
     }
