@@ -190,7 +190,7 @@ void route_count_error(struct route *route, const dtf_error *error);
  * over gRPC instead, unless it has had one or has a session. */
 void router_warn_of_grpc_caller(struct router *router, const char *task);
 
-/* The object that <dtf/stats.h> describes, to be freed with free(); NULL if memory ran out. `extra` are
+/* The object of docs/watching.md, to be freed with free(); NULL if memory ran out. `extra` are
  * counters of the host's own, such as grpc_calls. */
 struct router_counter {
     const char *name;

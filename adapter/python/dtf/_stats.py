@@ -6,7 +6,7 @@ COUNTERS = ("grpc_calls", "registrations", "registered_bytes", "doorbells", "com
 
 
 def merge(servers: list[dict[str, Any]]) -> dict[str, Any]:
-    """Takes and gives objects as <dtf/stats.h> describes them."""
+    """Takes and gives objects as docs/watching.md describes them."""
     counters = dict.fromkeys(COUNTERS, 0)
     for server in servers:
         for name, value in server.items():
