@@ -1,21 +1,21 @@
 include(CheckSymbolExists)
 
-pkg_check_modules(GRPC REQUIRED grpc)
+find_package(GrpcCore)
+if(NOT GrpcCore_FOUND)
+  dtf_missing("gRPC, with its headers" libgrpc-dev grpc-devel)
+endif()
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET GLOBAL libprotobuf-c)
 # Distributions ship the generator as a program of its own or as a plugin of protoc; both take these flags.
 find_program(DTF_PROTOC NAMES protoc-c protoc REQUIRED)
-# pkg-config also lists all that gRPC itself links, of which nothing is called from here.
-find_library(DTF_GRPC_LIBRARY grpc HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
-find_library(DTF_GPR_LIBRARY gpr HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
 
-set(CMAKE_REQUIRED_INCLUDES ${GRPC_INCLUDE_DIRS})
-set(CMAKE_REQUIRED_LIBRARIES ${DTF_GRPC_LIBRARY} ${DTF_GPR_LIBRARY})
+set(CMAKE_REQUIRED_INCLUDES ${GrpcCore_INCLUDE_DIR})
+set(CMAKE_REQUIRED_LIBRARIES ${GrpcCore_LIBRARIES})
 check_symbol_exists(grpc_channel_create grpc/grpc.h HAVE_GRPC_CHANNEL_CREATE)
 if(NOT HAVE_GRPC_CHANNEL_CREATE)
   # So that the check runs again after an upgrade.
   unset(HAVE_GRPC_CHANNEL_CREATE CACHE)
-  message(FATAL_ERROR "gRPC in ${DTF_GRPC_LIBRARY} is too old: it has no grpc_channel_create. Use Debian 12, "
-                      "Ubuntu 24.04 or later, or point PKG_CONFIG_PATH at a newer gRPC in a new build folder.")
+  message(FATAL_ERROR "gRPC in ${GrpcCore_GRPC_LIBRARY} is too old: it has no grpc_channel_create. Use Debian 12, "
+                      "Ubuntu 24.04 or later, or point CMAKE_PREFIX_PATH at a newer gRPC in a new build folder.")
 endif()
 
 add_subdirectory(config)
