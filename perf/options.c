@@ -55,7 +55,10 @@ const char options_help[] =
     "      --batch              make a run for each line of standard input, which holds more of these flags\n"
     "      --via CALL           recv-tensor (default) or recv-buf\n"
     "      --unregistered       send from malloc's memory, and with recv-buf receive into it\n"
-    "      --json               a JSON object on a line for each size\n";
+    "      --json               a JSON object on a line for each size\n"
+    "\n"
+    "  -h, --help               print this\n"
+    "  -V, --version            print the version\n";
 
 enum {
     OPTION_BIND = 256,
