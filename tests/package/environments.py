@@ -34,8 +34,8 @@ def site_packages(python):
 
 
 def make_environment(folder, with_tensorflow=True):
-    """Returns the new interpreter. It shares TensorFlow, which is too large to copy, through a .pth file."""
-    run(tensorflow_python(), "-m", "venv", folder)
+    """Returns the new interpreter. A .pth file lends it pip, and TensorFlow, which is too large to copy."""
+    run(tensorflow_python(), "-m", "venv", *(["--without-pip"] if with_tensorflow else []), folder)
     python = folder / "bin" / "python"
     if with_tensorflow:
         (site_packages(python) / "shared.pth").write_text(f"{site_packages(tensorflow_python())}\n")
@@ -50,6 +50,22 @@ def copy_source(folder):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(ROOT / name, folder / name)
     return folder
+
+
+def commit_all(folder):
+    """Makes the folder a repository with one commit, on the branch main, and returns the commit's name."""
+    git = [
+        "git",
+        "-c",
+        "user.name=Test",
+        "-c",
+        "user.email=test@example.invalid",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for arguments in (["init", "-b", "main"], ["add", "."], ["commit", "--no-verify", "-m", "Source"]):
+        run(*git, *arguments, cwd=folder)
+    return run("git", "rev-parse", "HEAD", cwd=folder).stdout.strip()
 
 
 def refusal(python, **variables):

@@ -5,12 +5,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from environments import copy_source, make_environment, refusal, remedy, run, site_packages
+from environments import commit_all, copy_source, make_environment, refusal, remedy, run, site_packages
 
 
 @pytest.fixture(scope="module")
 def variables(tmp_path_factory):
-    """Lets the builds share their objects: each then names its sources by the same relative paths."""
+    """Lets the builds share their objects: each then names its sources by the same relative paths.
+
+    They are not optimised, which takes most of a build's time. TensorFlow's tests run the optimised code.
+    """
     folder = tmp_path_factory.mktemp("shared")
     return {
         "CMAKE_C_COMPILER_LAUNCHER": "ccache",
@@ -19,6 +22,7 @@ def variables(tmp_path_factory):
         "CCACHE_BASEDIR": tmp_path_factory.getbasetemp(),
         "CCACHE_NOHASHDIR": 1,
         "SKBUILD_BUILD_DIR": "build",
+        "SKBUILD_CMAKE_BUILD_TYPE": "None",
         "TMPDIR": folder,
         "PIP_CACHE_DIR": folder / "pip",
     }
@@ -64,18 +68,7 @@ def test_from_an_sdist(python, source, variables, tmp_path):
 
 
 def test_from_a_git_url_and_again_by_the_errors_command(python, source, variables):
-    git = [
-        "git",
-        "-c",
-        "user.name=Test",
-        "-c",
-        "user.email=test@example.invalid",
-        "-c",
-        "commit.gpgsign=false",
-    ]
-    for arguments in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "Source"]):
-        run(*git, *arguments, cwd=source)
-    commit = run("git", "rev-parse", "HEAD", cwd=source).stdout.strip()
+    commit = commit_all(source)
 
     # pip keeps the wheel of a commit in its cache.
     run(python, "-m", "pip", "install", f"git+{source.as_uri()}@{commit}", **variables)
