@@ -1,3 +1,16 @@
+# The environment that scripts/install-deps makes; scripts/lib.sh finds it by the same rule.
+if(NOT "$ENV{DTF_CACHE}" STREQUAL "")
+  set(python "$ENV{DTF_CACHE}/venv/bin/python")
+elseif(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(python "$ENV{XDG_CACHE_HOME}/dtf/venv/bin/python")
+else()
+  set(python "$ENV{HOME}/.cache/dtf/venv/bin/python")
+endif()
+if(NOT EXISTS "${python}")
+  set(python python3)
+endif()
+set(DTF_PYTHON "${python}" CACHE STRING "The Python that runs the tests, with pytest, numpy and safetensors")
+
 # Every test has one of these labels, which says where scripts/test runs it:
 #   native           needs no device; runs on the host, also under the sanitizers
 #   rdma             needs two RDMA devices that reach each other; runs on real ones, else in the guest
@@ -7,6 +20,8 @@
 #   tensorflow       needs the adapter and no device; runs on the host, once for each TensorFlow
 #   tensorflow-rdma  needs the adapter and two RDMA devices; runs on real ones, else in the guest
 #   package          installs the Python package with pip; runs on the host
+#   install          installs the plain build or compares its ABI; runs on the host
+#   debian           installs the .deb in a clean Debian root; needs root, and runs on request
 # Exit status 77 is a skip.
 function(dtf_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
@@ -47,6 +62,9 @@ if(NOT DTF_ADAPTER_ONLY)
   add_subdirectory(cli)
   add_subdirectory(perf)
   add_subdirectory(fuzz)
+  add_subdirectory(install)
+  add_subdirectory(abi)
+  add_subdirectory(docs)
 endif()
 if(DTF_TENSORFLOW_PYTHON)
   add_subdirectory(tensorflow)
