@@ -1,6 +1,9 @@
 # shellcheck shell=bash
-# Comes before each shell block of the manual. DOCS_STATE is a folder that lasts as long as the section.
-set -eo pipefail
+# Comes before each shell block of the manual. DOCS_STATE is a folder that lasts as long as the section, and
+# DOCS_STATUSES lists the exit statuses that a command may have.
+status=0
+set -o pipefail
+trap 'status=$?; [[ " $DOCS_STATUSES " == *" $status "* ]] || exit "$status"' ERR
 
 # A reader gives `dtf serve` a terminal of its own. The test's time limit bounds the wait.
 dtf() {
@@ -21,4 +24,4 @@ dtf() {
 
 # shellcheck source=/dev/null
 [[ ! -f $DOCS_STATE/exports ]] || source "$DOCS_STATE/exports"
-trap 'export -p >"$DOCS_STATE/exports"' EXIT
+trap 'export -p | grep -v " DOCS_STATUSES=" >"$DOCS_STATE/exports"' EXIT

@@ -22,7 +22,7 @@ ADDRESS = re.compile(r"(?<![\w.])(\d+(?:\.\d+){3}|localhost|(?:[a-z][\w.-]*|\[[\
 # A block that lacks its mark must not change this machine, or reach another.
 NEVER_RUN = re.compile(
     r"sudo|apt|apt-get|dpkg|pip|cmake|cpack|ctest|git|docker|kubectl|srun|ssh|systemctl|sysctl|modprobe|ip|tc"
-    r"|(scripts|\.ci)/.*"
+    r"|(scripts|perf|\.ci)/.*"
 )
 SOME_TASK = {"cluster": {"ps": ["127.0.0.1:0"]}, "task": "ps:0"}
 
@@ -138,13 +138,14 @@ class Reader(contextlib.ExitStack):
             assert found, f'{block.place}: "{line}" is not in:\n{self.output}'
 
     def _shell(self, block, script, cleanup):
+        right = block.marks.get("status", "0").split()
         # A file, since a server that is left running would keep a pipe open.
         with tempfile.TemporaryFile("w+") as log:
             held = cleanup.enter_context(_until_closed_by_all())
             shell = subprocess.Popen(
                 ["bash", "-c", f'source "$0"\n{script}', HERE / "prelude.sh"],
                 cwd=self.folder,
-                env={**self.environment, "DOCS_STATE": str(self.state)},
+                env={**self.environment, "DOCS_STATE": str(self.state), "DOCS_STATUSES": " ".join(right)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -156,7 +157,6 @@ class Reader(contextlib.ExitStack):
                 shell.wait(PATIENCE_SECONDS)
             log.seek(0)
             self.output = log.read()
-        right = block.marks.get("status", "0").split()
         assert str(shell.returncode) in right, f"{block.place}: status {shell.returncode}:\n{self.output}"
 
     def _run_sh(self, block, text):

@@ -21,6 +21,7 @@ def block(language, text):
         (SKIP + "Some prose.\n", "a block must follow"),
         (block("sh", "false\ntrue"), "status 1"),
         (block("sh", "dtf serve --listen 192.0.2.1:2222 --publish absent"), "absent"),
+        ("<!-- test status: 0 1 -->\n" + block("sh", "false\n(exit 2)\ntrue"), "status 2"),
         (block("sh", "echo sudo"), "mark it skip"),
         (block("sh", "echo one") + "<!-- test output -->\n" + block("text", "two"), '"two" is not in'),
         (block("json", '{"fallbak": true}'), "fallbak"),

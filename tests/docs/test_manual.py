@@ -22,7 +22,8 @@ def source():
 
 @pytest.fixture(scope="module")
 def names(source):
-    return set(re.findall(r"(?:dtf|DTF)_\w+", source))
+    metrics = re.findall(r'"(\w+)"', (ROOT / "cli/prometheus.c").read_text())
+    return {*re.findall(r"(?:dtf|DTF)_\w+", source), *(f"dtf_{metric}" for metric in metrics)}
 
 
 @pytest.fixture(scope="module")
