@@ -22,12 +22,12 @@ add_subdirectory(config)
 add_subdirectory(memory)
 add_subdirectory(proto)
 
-add_library(dtf SHARED callback.c calls.c cluster.c cluster_update.c executor.c handshake.c node.c peers.c pool.c
+add_library(dtf SHARED hop.c calls.c cluster.c cluster_update.c executor.c handshake.c node.c peers.c pool.c
                        stats.c table.c)
 foreach(part collective coordination doctor fallback rpc tensorflow transfer worker)
   add_subdirectory(${part})
 endforeach()
-dtf_optimise_together(dtf callback.c executor.c peers.c pool.c table.c transfer/expectations.c
+dtf_optimise_together(dtf hop.c executor.c peers.c pool.c table.c transfer/expectations.c
                       transfer/plugin_requests.c transfer/receive.c transfer/rendezvous.c transfer/send.c
                       transfer/tensor.c worker/cause.c worker/device.c)
 target_link_libraries(dtf PUBLIC dtf_headers PRIVATE dtf_config dtf_arena dtf_loader dtf_rpc dtf_proto dtf_base)

@@ -22,7 +22,7 @@ static bool unwrap(const Tensorflow__Any *any, dtf_bytes *bytes)
 {
     if (!any || !message_text_is(any->type_url, HANDSHAKE_TYPE_URL) || any->value.len > ROUTER_MAX_HANDSHAKE)
         return false;
-    *bytes = (dtf_bytes){any->value.data, any->value.len};
+    *bytes = message_view(any->value);
     return true;
 }
 

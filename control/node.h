@@ -3,6 +3,7 @@
 #define DTF_CONTROL_NODE_H
 
 #include "control/config/config.h"
+#include "control/names.h"
 #include "control/pool.h"
 #include "control/table.h"
 #include "control/transfer/coarse_clock.h"
@@ -65,6 +66,7 @@ struct dtf_node {
     struct table waiters;     /* Requests that wait for a send, */
     struct table watchers;    /* and by name alone, for a publication. */
     struct table publications;
+    atomic_uint sweeps; /* Counts receives_fail. Needs no lock. */
     struct expectations *expectations;
     size_t expected_bytes; /* Set aside for receives that are under way. */
     LIST_HEAD(, dtf_file) files;

@@ -14,8 +14,8 @@ struct part {
 
     dtf_code (*create)(dtf_node *node, dtf_error *error);
     /* The node's state already refuses new work. Finishes every call that it serves, now or as gRPC cancels
-     * them, and starts to fail its own operations. Does not block. Runs even if `create` failed or never ran,
-     * as the next two do. */
+     * them, and starts to fail its own operations. It may wait for the node's threads, but not for a peer.
+     * Runs even if `create` failed or never ran, as the next two do. */
     void (*stop)(dtf_node *node);
     /* Blocks until its operations have ended. The calls, sends and receives all have; the threads still run.
      */

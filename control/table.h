@@ -1,5 +1,5 @@
-/* A hash table of links that are embedded in their owners. Links with equal hashes keep their order, and
- * adding one never fails. Not thread-safe. */
+/* A hash table of links that are embedded in their owners, and the hashes for it. Links with equal hashes
+ * keep their order, and adding one never fails. Not thread-safe. */
 #ifndef DTF_CONTROL_TABLE_H
 #define DTF_CONTROL_TABLE_H
 
@@ -63,21 +63,5 @@ static inline uint64_t hash_bytes(uint64_t seed, dtf_bytes bytes)
     }
     return hash_word(seed + ((uint64_t)bytes.size << 56), word);
 }
-
-static inline dtf_bytes bytes_of(const char *text)
-{
-    return (dtf_bytes){text, strlen(text)};
-}
-
-static inline bool bytes_equal(dtf_bytes a, dtf_bytes b)
-{
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
-}
-
-/* The arguments of "%.*s" for a name, cut so that the cause after it still fits the message. */
-#define MAX_NAME_IN_MESSAGE 200
-#define NAME_ARGS(bytes)                                                                                     \
-    (int)((bytes).size < MAX_NAME_IN_MESSAGE ? (bytes).size : MAX_NAME_IN_MESSAGE),                          \
-        (bytes).size > 0 ? (const char *)(bytes).data : ""
 
 #endif

@@ -126,13 +126,14 @@ LOOP(max_int64, int64_t, a < b ? b : a)
 
 reduce_fn reduce_function(dtf_dtype dtype, dtf_reduction reduction)
 {
-    static const reduce_fn functions[DTF_FLOAT16 + 1][DTF_MAX + 1] = {
+    static const reduce_fn functions[DTF_FLOAT16 + 1][DTF_REDUCE_MAX + 1] = {
         [DTF_BFLOAT16] = {sum_bfloat16, min_bfloat16, max_bfloat16},
         [DTF_FLOAT16] = {sum_float16, min_float16, max_float16},
         [DTF_FLOAT32] = {sum_float32, min_float32, max_float32},
         [DTF_FLOAT64] = {sum_float64, min_float64, max_float64},
         [DTF_INT32] = {sum_int32, min_int32, max_int32},
         [DTF_INT64] = {sum_int64, min_int64, max_int64}};
-    return (unsigned)dtype <= DTF_FLOAT16 && (unsigned)reduction <= DTF_MAX ? functions[dtype][reduction]
-                                                                            : NULL;
+    return (unsigned)dtype <= DTF_FLOAT16 && (unsigned)reduction <= DTF_REDUCE_MAX
+               ? functions[dtype][reduction]
+               : NULL;
 }

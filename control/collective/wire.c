@@ -10,7 +10,7 @@
 /* A name is right if writing out what was read from it gives it back. */
 static bool parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZE])
 {
-    if (device_task((dtf_bytes){device.data, device.len}, task, NULL) != DTF_OK)
+    if (device_task(message_view(device), task, NULL) != DTF_OK)
         return false;
     char *index = strrchr(task, ':') + 1;
     snprintf(index, CONFIG_TASK_SIZE - (size_t)(index - task), "%lu", strtoul(index, NULL, 10) & INT32_MAX);

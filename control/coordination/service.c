@@ -1,4 +1,5 @@
 #include "control/coordination/service.h"
+#include "control/rpc/message.h"
 
 #include "base/error.h"
 #include "base/macros.h"
@@ -52,7 +53,7 @@ static dtf_code admit(struct held *held, const Dtf__CoordinationRequest *request
 static void dispatch(dtf_node *node, struct server_call *call, const Dtf__CoordinationRequest *request,
                      serve_fn *serve)
 {
-    struct held *held = held_create(node, call, (dtf_bytes){request->name.data, request->name.len});
+    struct held *held = held_create(node, call, message_view(request->name));
     if (!held)
         return;
     dtf_error error;

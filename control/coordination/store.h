@@ -2,6 +2,7 @@
 #ifndef DTF_CONTROL_COORDINATION_STORE_H
 #define DTF_CONTROL_COORDINATION_STORE_H
 
+#include "control/names.h"
 #include "control/table.h"
 
 #include <grpc/slice.h>

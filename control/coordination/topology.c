@@ -3,6 +3,7 @@
 #include "base/macros.h"
 #include "control/coordination/devices.h"
 #include "control/coordination/session.h"
+#include "control/rpc/message.h"
 
 #include <stdlib.h>
 
@@ -30,7 +31,7 @@ static dtf_code keep_devices(struct held *held, ProtobufCBinaryData list, dtf_er
     struct session *session = held->session;
     struct seat *seat = seat_of(held);
     if (seat->has_devices) {
-        if (bytes_equal((dtf_bytes){seat->devices, seat->devices_size}, (dtf_bytes){list.data, list.len}))
+        if (bytes_equal((dtf_bytes){seat->devices, seat->devices_size}, message_view(list)))
             return DTF_OK;
         return error_set(error, DTF_INVALID_ARGUMENT, "%s has given other devices in this session",
                          task_of(held));

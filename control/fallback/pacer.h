@@ -4,6 +4,7 @@
 #ifndef DTF_CONTROL_FALLBACK_PACER_H
 #define DTF_CONTROL_FALLBACK_PACER_H
 
+#include "control/names.h"
 #include "control/table.h"
 
 #include <pthread.h>

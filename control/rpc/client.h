@@ -72,12 +72,4 @@ void client_call_rest(struct client_call *call);
 /* Puts it to use again. False if its address has been forgotten, and it may be cancelled already. */
 bool client_call_resume(struct client_call *call);
 
-/* `response` is of the given type, or NULL with an error, and is valid until this returns. */
-typedef void (*client_response_fn)(void *context, const dtf_error *error, void *response);
-
-/* One request and one response. If this returns DTF_OK, `done` runs exactly once. */
-dtf_code client_unary(struct client *client, const struct client_target *target,
-                      const ProtobufCMessage *request, const ProtobufCMessageDescriptor *response_type,
-                      client_response_fn done, void *context, dtf_error *error);
-
 #endif

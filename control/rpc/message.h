@@ -2,6 +2,8 @@
 #ifndef DTF_CONTROL_RPC_MESSAGE_H
 #define DTF_CONTROL_RPC_MESSAGE_H
 
+#include <dtf/plugin.h>
+
 #include <grpc/byte_buffer.h>
 #include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
@@ -26,6 +28,11 @@ bool message_copy(grpc_byte_buffer *buffer, void *to, size_t room, size_t *size)
 static inline ProtobufCBinaryData message_bytes(const void *data, size_t size)
 {
     return (ProtobufCBinaryData){size, (uint8_t *)data};
+}
+
+static inline dtf_bytes message_view(ProtobufCBinaryData bytes)
+{
+    return (dtf_bytes){bytes.data, bytes.len};
 }
 
 static inline ProtobufCBinaryData message_text(const char *text)

@@ -26,7 +26,7 @@ static dtf_code take_piece(struct receive *receive, dtf_error *error)
     const Tensorflow__Any *options = pieces->response ? pieces->response->transport_options : NULL;
     struct unary_reply reply;
     if (!options || !pieces->response->tensor || !message_text_is(options->type_url, UNARY_TYPE_URL) ||
-        !unary_reply_read((dtf_bytes){options->value.data, options->value.len}, &reply))
+        !unary_reply_read(message_view(options->value), &reply))
         return error_set(error, DTF_INTERNAL, "the reply holds no piece of a tensor");
     if (pieces->position == 0) {
         void *data = NULL;

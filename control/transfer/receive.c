@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/callback.h"
 #include "control/calls.h"
 #include "control/fallback/fallback.h"
+#include "control/hop.h"
 #include "control/memory/arena.h"
 #include "control/operation.h"
 #include "control/transfer/local.h"
@@ -314,7 +314,7 @@ static void prepare_fetch(struct operation *operation)
 
 void receives_fail(dtf_node *node, const struct sweep *sweep)
 {
-    node->worker->sweeps++;
+    node->sweeps++;
     for (struct operation *operation = pool_first(&node->receives); operation;
          operation = pool_next(&operation->pooled)) {
         if (!operation->receive.abandoned &&
@@ -386,7 +386,8 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     struct peer *peer;
     dtf_code code = find_sender(node, args->from, &peer, error);
     if (code != DTF_OK || (code = step_check(node, args->step, error)) != DTF_OK ||
-        (args->session && (code = worker_session_enter(node, args->session, args->step, error)) != DTF_OK))
+        (args->worker_session &&
+         (code = worker_session_enter(node, args->worker_session, args->step, error)) != DTF_OK))
         return code;
     if (node->receives.used == MAX_PENDING_RECEIVES)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%d receives are pending, which is the limit",
@@ -410,7 +411,7 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
                              .flags = args->published_only ? TENSOR_KEY_PUBLISHED_ONLY : 0,
                              .step = args->step,
                              .incarnation = args->incarnation,
-                             .offset = args->length > 0 ? args->offset : 0,
+                             .offset = args->offset,
                              .length = args->length,
                              .frame = args->frame,
                              .iteration = args->iteration,
@@ -462,7 +463,7 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
     else if (peer->is_self)
         code = arm_timeout(operation, error);
     uint64_t own_id = pooled_id(&operation->pooled);
-    unsigned sweeps = node->worker->sweeps;
+    unsigned sweeps = node->sweeps;
     pthread_mutex_unlock(&node->lock);
 
     if (routed)
@@ -478,7 +479,7 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
             code = cause_explain(operation->swept, error);
         release(operation);
         pthread_mutex_unlock(&node->lock);
-    } else if (sweeps != node->worker->sweeps) {
+    } else if (sweeps != node->sweeps) {
         interrupt_again(node, own_id);
     }
     return code;
@@ -506,6 +507,15 @@ static dtf_code redirect(const dtf_executor *executor, struct delivery *delivery
     return code;
 }
 
+OUT_OF_LINE static dtf_code check_range(const dtf_recv_args *args, dtf_error *error)
+{
+    if (args->length == 0)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the range has an offset, but no length");
+    return args->length > UINT64_MAX - args->offset
+               ? error_set(error, DTF_OUT_OF_RANGE, "the range's end overflows")
+               : DTF_OK;
+}
+
 static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, struct delivery *delivery,
                                 dtf_operation *id, dtf_error *error)
 {
@@ -518,8 +528,8 @@ static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, str
     dtf_code code = name_check(args->name, &name, error);
     if (code == DTF_OK && delivery->size > 0 && !delivery->buffer)
         code = error_set(error, DTF_INVALID_ARGUMENT, "the buffer is NULL");
-    if (code == DTF_OK && args->length > UINT64_MAX - args->offset)
-        code = error_set(error, DTF_OUT_OF_RANGE, "the range's end overflows");
+    if (code == DTF_OK && args->offset > 0)
+        code = check_range(args, error);
     if (code == DTF_OK && args->executor)
         code = redirect(args->executor, delivery, error);
     if (code == DTF_OK && (code = start(node, args, name, delivery, id, error)) != DTF_OK && args->executor)

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/callback.h"
 #include "control/executor.h"
+#include "control/hop.h"
 #include "control/operation.h"
 #include "control/peers.h"
 #include "control/transfer/rendezvous.h"
@@ -151,7 +151,8 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
     struct peer *peer;
     dtf_code code = find_receiver(node, args->to, &peer, error);
     if (code != DTF_OK || (code = step_check(node, args->step, error)) != DTF_OK ||
-        (args->session && (code = worker_session_enter(node, args->session, args->step, error)) != DTF_OK))
+        (args->worker_session &&
+         (code = worker_session_enter(node, args->worker_session, args->step, error)) != DTF_OK))
         return code;
     size_t room = TENSOR_METADATA_SIZE(tensor->rank) + name.size;
     struct send *send = node->sends.used < MAX_PENDING_SENDS ? pool_take(&node->sends, room) : NULL;

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/table.h"
+#include "control/names.h"
 #include "control/transfer/varint.h"
 #include "control/worker/cause.h"
 #include "plugin/loader/tensor_wire.h"

@@ -55,7 +55,7 @@ dtf_code dtf_strings_pack(const dtf_string *strings, size_t count, void *data, s
     return DTF_OK;
 }
 
-dtf_code dtf_strings_read(const dtf_tensor *theirs, dtf_string *strings, size_t count, dtf_error *error)
+dtf_code dtf_strings_unpack(const dtf_tensor *theirs, dtf_string *strings, size_t count, dtf_error *error)
 {
     dtf_tensor tensor;
     dtf_error fault;

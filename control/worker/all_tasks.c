@@ -1,10 +1,10 @@
 /* The calls of <dtf/worker.h> that end a step on every task. */
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/callback.h"
 #include "control/calls.h"
 #include "control/cluster.h"
 #include "control/executor.h"
+#include "control/hop.h"
 #include "control/rpc/message.h"
 #include "control/waiter.h"
 #include "control/worker/methods.h"

@@ -1,8 +1,8 @@
 /* The calls of <dtf/worker.h> that go to one task. */
 #include "base/sized.h"
-#include "control/callback.h"
 #include "control/calls.h"
 #include "control/executor.h"
+#include "control/hop.h"
 #include "control/rpc/message.h"
 #include "control/waiter.h"
 #include "control/worker/methods.h"
@@ -168,7 +168,7 @@ dtf_code dtf_delete_worker_session(dtf_node *node, const char *task, const char 
     return code == DTF_OK ? tell(node, task, method, &request.base, timeout_ms, error) : code;
 }
 
-dtf_code dtf_cleanup_all(dtf_node *node, const char *task, uint64_t timeout_ms, dtf_error *error)
+dtf_code dtf_clear_resources(dtf_node *node, const char *task, uint64_t timeout_ms, dtf_error *error)
 {
     Tensorflow__EmptyMessage request = TENSORFLOW__EMPTY_MESSAGE__INIT;
     return tell(node, task, METHOD_CLEANUP_ALL, &request.base, timeout_ms, error);

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/part.h"
+#include "control/rpc/message.h"
 #include "control/transfer/sweep.h"
 #include "control/worker/device.h"
 #include "control/worker/methods.h"
@@ -45,7 +46,7 @@ static void serve_create_session(void *node, struct server_call *call, void *mes
 static void serve_delete_session(void *node, struct server_call *call, void *message)
 {
     const Tensorflow__DeleteWorkerSessionRequest *request = message;
-    worker_session_delete(node, (dtf_bytes){request->session_handle.data, request->session_handle.len});
+    worker_session_delete(node, message_view(request->session_handle));
     respond_empty(call);
 }
 

@@ -211,11 +211,6 @@ static dtf_code submit(dtf_node *node, struct server_call *call, const struct te
     return DTF_OK;
 }
 
-static dtf_bytes field(ProtobufCBinaryData bytes)
-{
-    return (dtf_bytes){bytes.data, bytes.len};
-}
-
 void unary_serve_recv_tensor(void *context, struct server_call *call, void *message)
 {
     const Tensorflow__RecvTensorRequest *request = message;
@@ -227,7 +222,7 @@ void unary_serve_recv_tensor(void *context, struct server_call *call, void *mess
                              .flags = TENSOR_KEY_FULL_NAME,
                              .step = request->step_id,
                              .request_id = request->request_id,
-                             .name = field(request->rendezvous_key)};
+                             .name = message_view(request->rendezvous_key)};
     dtf_error error;
     if (submit(context, call, &key, (dtf_bytes){0}, 0, &error) != DTF_OK)
         server_call_finish(call, &error);
@@ -241,10 +236,10 @@ void unary_serve_recv_buf(void *context, struct server_call *call, void *message
                              .step = request->step_id,
                              .request_id = request->request_id,
                              .incarnation = request->src_incarnation,
-                             .device = field(request->src_device),
-                             .name = field(request->buf_rendezvous_key)};
+                             .device = message_view(request->src_device),
+                             .name = message_view(request->buf_rendezvous_key)};
     dtf_error error;
-    if (submit(context, call, &key, field(request->dst_device), (uint64_t)request->num_bytes, &error) !=
-        DTF_OK)
+    if (submit(context, call, &key, message_view(request->dst_device), (uint64_t)request->num_bytes,
+               &error) != DTF_OK)
         server_call_finish(call, &error);
 }

@@ -18,7 +18,6 @@ struct worker {
     struct request_ids *request_ids; /* NULL until a request has one. */
     TAILQ_HEAD(, unary) unanswered;  /* Unary calls that have their tensor, and wait for room. */
     uint64_t answered_bytes;         /* Of the responses that are being packed or written. */
-    atomic_uint sweeps;              /* Counts receives_fail. Needs no lock. */
 };
 
 #endif

@@ -53,9 +53,9 @@ DTF_EXPORT dtf_code dtf_group_step_sequence(dtf_group *group, int64_t key, uint6
                                             int64_t *first_step, dtf_error *error);
 
 typedef enum dtf_reduction {
-    DTF_SUM = 0, /* Integers wrap. */
-    DTF_MIN = 1, /* In both, a NaN wins, and -0 is below +0. */
-    DTF_MAX = 2
+    DTF_REDUCE_SUM = 0, /* Integers wrap. */
+    DTF_REDUCE_MIN = 1, /* In both, a NaN wins, and -0 is below +0. */
+    DTF_REDUCE_MAX = 2
 } dtf_reduction;
 
 typedef struct dtf_all_reduce_args {

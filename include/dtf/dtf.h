@@ -1,4 +1,5 @@
-/* The C API of libdtf. Every function may be called on any thread unless its comment says otherwise. */
+/* The C API of libdtf. Unless its comment says otherwise, a function may be called on any thread, and a
+ * handle that it takes must not be NULL. */
 #ifndef DTF_DTF_H
 #define DTF_DTF_H
 

@@ -69,8 +69,8 @@ DTF_EXPORT dtf_code dtf_strings_pack(const dtf_string *strings, size_t count, vo
                                      dtf_error *error);
 
 /* Finds the elements of a DTF_STRING tensor, of which there must be `count`. They point into its data. */
-DTF_EXPORT dtf_code dtf_strings_read(const dtf_tensor *tensor, dtf_string *strings, size_t count,
-                                     dtf_error *error);
+DTF_EXPORT dtf_code dtf_strings_unpack(const dtf_tensor *tensor, dtf_string *strings, size_t count,
+                                       dtf_error *error);
 
 /* Frees a tensor that a node received, with its shape and data. Does not block. NULL is harmless. */
 DTF_EXPORT void dtf_tensor_free(dtf_tensor *tensor);

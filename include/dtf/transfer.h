@@ -33,7 +33,7 @@ typedef struct dtf_send_args {
     uint64_t timeout_ms; /* 0 is none. */
     uint64_t frame;      /* With `iteration`, tells apart the values that one name has in a loop. */
     int64_t iteration;
-    const char *session; /* A worker session on this node, to which the step then belongs; or NULL. */
+    const char *worker_session; /* One on this node, to which the step then belongs; or NULL. */
     const dtf_executor *executor;
 } dtf_send_args;
 
@@ -46,13 +46,13 @@ typedef struct dtf_recv_args {
     bool wait_for_peer;  /* Keep trying a node that isn't up, instead of failing with DTF_UNAVAILABLE. */
     bool published_only; /* Fail with DTF_NOT_FOUND if nothing is published under the name; don't wait. */
     /* With `length` above 0, only these bytes of a published tensor are received. dtf_recv_tensor then gives
-     * the whole tensor's dtype and shape, with `size` equal to `length`. */
+     * the whole tensor's dtype and shape, with `size` equal to `length`. An offset needs a length. */
     uint64_t offset;
     uint64_t length;
     uint64_t frame;
     int64_t iteration;
-    uint64_t incarnation; /* The sender's, from dtf_get_status. Another is DTF_ABORTED. 0 takes any. */
-    const char *session;  /* A worker session on this node, to which the step then belongs; or NULL. */
+    uint64_t incarnation;       /* The sender's, from dtf_get_status. Another is DTF_ABORTED. 0 takes any. */
+    const char *worker_session; /* One on this node, to which the step then belongs; or NULL. */
     const dtf_executor *executor;
 } dtf_recv_args;
 
@@ -64,8 +64,8 @@ DTF_EXPORT dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *args, co
                                    dtf_done_fn done, void *context, dtf_operation *operation,
                                    dtf_error *error);
 
-/* RecvTensor: the node learns the dtype and shape from the sender, and allocates registered memory. More
- * than 32 MiB of new memory is registered in the background, while the tensor already moves. */
+/* RecvTensor: the node learns the dtype and shape from the sender, and allocates registered memory. While its
+ * memory grows, a call may pause to pin up to 32 MiB; more is pinned in the background. */
 DTF_EXPORT dtf_code dtf_recv_tensor_async(dtf_node *node, const dtf_recv_args *args, dtf_tensor_fn done,
                                           void *context, dtf_operation *operation, dtf_error *error);
 

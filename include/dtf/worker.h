@@ -52,9 +52,10 @@ DTF_EXPORT dtf_code dtf_create_worker_session(dtf_node *node, const char *task, 
 DTF_EXPORT dtf_code dtf_delete_worker_session(dtf_node *node, const char *task, const char *handle,
                                               uint64_t timeout_ms, dtf_error *error);
 
-/* Clears the default resource container of a TensorFlow task, and with it the variables there. It changes
- * nothing on a C node. */
-DTF_EXPORT dtf_code dtf_cleanup_all(dtf_node *node, const char *task, uint64_t timeout_ms, dtf_error *error);
+/* CleanupAll: clears the default resource container of a TensorFlow task, and with it the variables there. It
+ * changes nothing on a C node. */
+DTF_EXPORT dtf_code dtf_clear_resources(dtf_node *node, const char *task, uint64_t timeout_ms,
+                                        dtf_error *error);
 
 typedef struct dtf_step_args {
     uint32_t struct_size;

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "tests/calls/mock.h"
 #include "tests/control/team.h"
+#include "tests/control/unary.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -15,4 +15,4 @@ endforeach()
 dtf_add_test(collective_results_rdma rdma test_collective_results rdma)
 dtf_repeat_over_rdma(collective_failures)
 
-dtf_add_c_test(collective_wire native SOURCES wire.c LIBRARIES collective_fixture dtf_rpc dtf_proto)
+dtf_add_c_test(collective_wire native SOURCES wire.c LIBRARIES collective_fixture control_unary dtf_proto)

@@ -30,10 +30,10 @@ static void reduce(dtf_dtype dtype, dtf_reduction reduction, void *a, void *b, i
 
 static double exactly(dtf_reduction reduction, double a, double b)
 {
-    if (reduction == DTF_SUM || isnan(a) || isnan(b))
+    if (reduction == DTF_REDUCE_SUM || isnan(a) || isnan(b))
         return a + b;
     bool below = a < b || (a == b && signbit(a));
-    return below == (reduction == DTF_MIN) ? a : b;
+    return below == (reduction == DTF_REDUCE_MIN) ? a : b;
 }
 
 static void assert_same(double got, double expected, double a, double b)
@@ -78,7 +78,7 @@ static void check_half_type(const struct half_type *type)
         b[i + 2 * HALVES] = (uint16_t)(i ^ 0x8000);
         b[i + 3 * HALVES] = 0;
     }
-    for (dtf_reduction reduction = DTF_SUM; reduction <= DTF_MAX; reduction++) {
+    for (dtf_reduction reduction = DTF_REDUCE_SUM; reduction <= DTF_REDUCE_MAX; reduction++) {
         reduce(type->dtype, reduction, a, b, 4 * HALVES, result);
         for (size_t i = 0; i < 4 * HALVES; i++) {
             double x = value_of(type, a[i]);
@@ -115,7 +115,7 @@ static void floats_keep_nan_infinity_and_the_sign_of_zero(void **state)
         wide_a[i] = a[i] = values[i / KINDS];
         wide_b[i] = b[i] = values[i % KINDS];
     }
-    for (dtf_reduction reduction = DTF_SUM; reduction <= DTF_MAX; reduction++) {
+    for (dtf_reduction reduction = DTF_REDUCE_SUM; reduction <= DTF_REDUCE_MAX; reduction++) {
         reduce(DTF_FLOAT32, reduction, a, b, COUNT, result);
         reduce(DTF_FLOAT64, reduction, wide_a, wide_b, COUNT, wide_result);
         for (size_t i = 0; i < COUNT; i++) {
@@ -131,7 +131,7 @@ static void integers_are_signed_and_their_sums_wrap(void **state)
     static const int32_t expected[][3] = {{INT32_MIN, INT32_MAX, -2}, {1, INT32_MIN, -5}, {INT32_MAX, -1, 3}};
     static const int64_t wide_expected[][3] = {
         {INT64_MIN, INT64_MAX, -2}, {1, INT64_MIN, -5}, {INT64_MAX, -1, 3}};
-    for (dtf_reduction reduction = DTF_SUM; reduction <= DTF_MAX; reduction++) {
+    for (dtf_reduction reduction = DTF_REDUCE_SUM; reduction <= DTF_REDUCE_MAX; reduction++) {
         int32_t result[3];
         int64_t wide_result[3];
         reduce(DTF_INT32, reduction, (int32_t[]){INT32_MAX, -1, -5}, (int32_t[]){1, INT32_MIN, 3}, 3, result);

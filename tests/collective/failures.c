@@ -54,7 +54,7 @@ static void disagreement_fails_all_by_name_and_writes_nothing(void **state)
     party_broadcast(1, NULL, other);
     check_disagreement("worker:0 has all-reduce", "worker:1 has broadcast");
     reduce(0, &one);
-    party_reduce(1, REDUCE(.reduction = DTF_MAX), other);
+    party_reduce(1, REDUCE(.reduction = DTF_REDUCE_MAX), other);
     check_disagreement("worker:0 has sum", "worker:1 has max");
     reduce(0, &one);
     party_reduce(1, NULL, vector_of(DTF_FLOAT32, values[1], &one));

@@ -4,6 +4,7 @@
 #include "control/rpc/message.h"
 #include "control/waiter.h"
 #include "tests/collective/party.h"
+#include "tests/control/unary.h"
 #include "worker.pb-c.h"
 
 #define DEVICE "\x0a\x29/job:worker/replica:0/task:0/device:CPU:0"

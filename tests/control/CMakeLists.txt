@@ -1,6 +1,8 @@
 add_library(control_fixture STATIC fixture.c team.c)
 target_link_libraries(control_fixture PUBLIC dtf dtf_base PkgConfig::CMOCKA PkgConfig::JANSSON)
 add_dependencies(control_fixture dtf_rdma dtf_shm)
+add_library(control_unary STATIC unary.c)
+target_link_libraries(control_unary PUBLIC dtf_rpc)
 
 dtf_add_c_test(node native SOURCES node.c LIBRARIES control_fixture)
 dtf_add_c_test(liveness native SOURCES liveness.c LIBRARIES control_fixture)

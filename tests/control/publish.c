@@ -33,6 +33,8 @@ static void check_whole_and_ranges(struct pair *pair, const char *data)
     for (size_t i = 0; i < COUNT_OF(receivers); i++) {
         check_receives(receivers[i], data, 0, 0);
         check_receives(receivers[i], data, 1, MIB);
+        assert_fails(dtf_recv_buf(receivers[i], FROM("ps:0", .name = "w", .offset = 1), NULL, 0, &error),
+                     DTF_INVALID_ARGUMENT, "no length");
         check_receives(receivers[i], data, MIB + 7, MIB);
         check_receives(receivers[i], data, (uint64_t)length - 3, 3);
         dtf_tensor *got;

@@ -109,7 +109,7 @@ static void move_strings(struct pair *pair, const dtf_string *strings, uint32_t 
     /* The second time, the receiver expects this size. */
     move(pair->ps, pair->worker, 0, "s", &tensor);
     dtf_string read[4];
-    assert_ok(dtf_strings_read(&tensor, read, count, &error));
+    assert_ok(dtf_strings_unpack(&tensor, read, count, &error));
     for (size_t i = 0; i < count; i++) {
         assert_int_equal(read[i].size, strings[i].size);
         assert_true(read[i].size == 0 || memcmp(read[i].data, strings[i].data, read[i].size) == 0);
@@ -139,11 +139,12 @@ static void strings_that_do_not_fit_their_shape_are_refused(void **state)
         tensor.data = malformed[i];
         assert_fails(dtf_send(pair->ps, TO("worker:0", .name = "s"), &tensor, &error), DTF_INVALID_ARGUMENT,
                      "dtf_strings_pack");
-        assert_fails(dtf_strings_read(&tensor, strings, 2, &error), DTF_INVALID_ARGUMENT, "dtf_strings_pack");
+        assert_fails(dtf_strings_unpack(&tensor, strings, 2, &error), DTF_INVALID_ARGUMENT,
+                     "dtf_strings_pack");
     }
     tensor.data = "\1\2abc";
-    assert_fails(dtf_strings_read(&tensor, strings, 3, &error), DTF_INVALID_ARGUMENT, "exactly 2");
-    assert_ok(dtf_strings_read(&tensor, strings, 2, &error));
+    assert_fails(dtf_strings_unpack(&tensor, strings, 3, &error), DTF_INVALID_ARGUMENT, "exactly 2");
+    assert_ok(dtf_strings_unpack(&tensor, strings, 2, &error));
     char small[4];
     assert_fails(dtf_strings_pack(strings, 2, small, sizeof small, &error), DTF_INVALID_ARGUMENT,
                  "take 5 bytes");

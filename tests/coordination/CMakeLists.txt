@@ -4,7 +4,7 @@ target_link_libraries(coordination_crew PUBLIC control_fixture)
 dtf_add_c_test(members native SOURCES members.c LIBRARIES coordination_crew)
 dtf_add_c_test(coordinator native SOURCES coordinator.c ${PROJECT_SOURCE_DIR}/control/coordination/store.c
                                           ${PROJECT_SOURCE_DIR}/control/table.c
-               LIBRARIES coordination_crew dtf_rpc dtf_proto)
+               LIBRARIES coordination_crew control_unary dtf_proto)
 
 # Over a plugin, only the tests that move tensors run.
 dtf_add_c_test(member_loss native SOURCES loss.c LIBRARIES coordination_crew)

@@ -5,6 +5,7 @@
 #include "control/rpc/client.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
+#include "tests/control/unary.h"
 #include "tests/coordination/crew.h"
 
 #include <stdio.h>

@@ -37,8 +37,8 @@ static int destroy_team(void **state)
 
 static dtf_code start_waiting(const char *from, int64_t step, const char *session, dtf_error *error)
 {
-    return dtf_recv_buf_async(first, FROM(from, .step = step, .name = "x", .session = session), NULL, 0,
-                              on_counted, &aborted, NULL, error);
+    return dtf_recv_buf_async(first, FROM(from, .step = step, .name = "x", .worker_session = session), NULL,
+                              0, on_counted, &aborted, NULL, error);
 }
 
 static void waiting_requests_and_pending_receives_are_bounded(void **state)

@@ -283,7 +283,7 @@ static void cleanup_all_leaves_steps_and_publications_alone(void **state)
     start_pending(1, &pending);
     assert_ok(dtf_publish(nodes[0], "w", small_tensor(), &error));
     assert_ok(dtf_abort_step(nodes[0], STEP(2), &disk_full, &error));
-    assert_ok(dtf_cleanup_all(nodes[1], "worker:0", PATIENCE_MS, &error));
+    assert_ok(dtf_clear_resources(nodes[1], "worker:0", PATIENCE_MS, &error));
     finish_pending(1, &pending);
     check_refused(nodes[0], 2, DTF_DATA_LOSS, "the disk is full");
     dtf_tensor *got = NULL;
@@ -298,10 +298,11 @@ static void deleting_a_session_ends_its_steps_and_no_others(void **state)
         assert_ok(dtf_create_worker_session(nodes[i], "worker:0", "s", PATIENCE_MS, &error));
     assert_ok(dtf_create_worker_session(nodes[1], "worker:0", "t", PATIENCE_MS, &error));
     struct outcome sent, got, peers, kept;
-    start_send(nodes[0], TO("worker:1", .step = 1, .name = "a", .session = "s"), small_tensor(), &sent);
-    start_recv(nodes[0], FROM("worker:1", .step = 2, .name = "b", .session = "s"), &got);
+    start_send(nodes[0], TO("worker:1", .step = 1, .name = "a", .worker_session = "s"), small_tensor(),
+               &sent);
+    start_recv(nodes[0], FROM("worker:1", .step = 2, .name = "b", .worker_session = "s"), &got);
     start_recv(nodes[1], FROM("worker:0", .step = 1, .name = "c"), &peers);
-    start_recv(nodes[0], FROM("worker:1", .step = 3, .name = "d", .session = "t"), &kept);
+    start_recv(nodes[0], FROM("worker:1", .step = 3, .name = "d", .worker_session = "t"), &kept);
     check_serving(nodes[0], nodes[1], 1);
 
     static const char why[] = "the worker session \"s\" on worker:0 was deleted";
@@ -311,9 +312,9 @@ static void deleting_a_session_ends_its_steps_and_no_others(void **state)
     await_derived(&got, DTF_ABORTED, why);
     await_derived(&peers, DTF_ABORTED, why);
     check_refused(nodes[0], 2, DTF_ABORTED, why);
-    assert_fails(
-        dtf_recv_buf(nodes[0], FROM("worker:1", .step = 4, .name = "x", .session = "s"), NULL, 0, &error),
-        DTF_ABORTED, "has no worker session \"s\"");
+    assert_fails(dtf_recv_buf(nodes[0], FROM("worker:1", .step = 4, .name = "x", .worker_session = "s"), NULL,
+                              0, &error),
+                 DTF_ABORTED, "has no worker session \"s\"");
     assert_ok(dtf_send(nodes[1], TO("worker:0", .step = 3, .name = "d"), small_tensor(), &error));
     assert_ok(await(&kept, &error));
 }
@@ -324,13 +325,13 @@ static void a_step_has_one_session_until_it_is_cleaned_up(void **state)
     assert_ok(dtf_create_worker_session(nodes[0], "worker:0", "s", PATIENCE_MS, &error));
     assert_ok(dtf_create_worker_session(nodes[0], "worker:0", "t", PATIENCE_MS, &error));
     struct outcome first, second;
-    start_recv(nodes[0], FROM("worker:0", .step = 1, .name = "x", .session = "s"), &first);
-    assert_fails(
-        dtf_send(nodes[0], TO("worker:0", .step = 1, .name = "x", .session = "t"), small_tensor(), &error),
-        DTF_FAILED_PRECONDITION, "another worker session");
+    start_recv(nodes[0], FROM("worker:0", .step = 1, .name = "x", .worker_session = "s"), &first);
+    assert_fails(dtf_send(nodes[0], TO("worker:0", .step = 1, .name = "x", .worker_session = "t"),
+                          small_tensor(), &error),
+                 DTF_FAILED_PRECONDITION, "another worker session");
     assert_ok(dtf_cleanup_step(nodes[0], STEP(1), &error));
     await_derived(&first, DTF_ABORTED, "cleaned up");
-    start_recv(nodes[0], FROM("worker:0", .step = 1, .name = "x", .session = "t"), &second);
+    start_recv(nodes[0], FROM("worker:0", .step = 1, .name = "x", .worker_session = "t"), &second);
     assert_ok(dtf_delete_worker_session(nodes[0], "worker:0", "s", PATIENCE_MS, &error));
     assert_ok(dtf_send(nodes[0], TO("worker:0", .step = 1, .name = "x"), small_tensor(), &error));
     assert_ok(await(&second, &error));

@@ -5,6 +5,7 @@
 #include "control/rpc/message.h"
 #include "control/waiter.h"
 #include "node.pb-c.h"
+#include "tests/control/unary.h"
 #include "tests/worker/exchange.h"
 #include "worker.pb-c.h"
 
@@ -234,8 +235,8 @@ static void a_master_that_restarts_loses_its_sessions(void **state)
     create_session(state, "old", "/job:a/task:0", 1);
     create_session(state, "other", "/job:b/task:0", 1);
     struct outcome old, other;
-    start_recv(pair->ps, FROM("ps:0", .step = 1, .name = "x", .session = "old"), &old);
-    start_recv(pair->ps, FROM("ps:0", .step = 2, .name = "x", .session = "other"), &other);
+    start_recv(pair->ps, FROM("ps:0", .step = 1, .name = "x", .worker_session = "old"), &old);
+    start_recv(pair->ps, FROM("ps:0", .step = 2, .name = "x", .worker_session = "other"), &other);
     create_session(state, "new", "/job:a/task:0", 2);
     assert_fails(await(&old, &error), DTF_ABORTED, "its master has restarted");
     assert_ok(dtf_send(pair->ps, TO("ps:0", .step = 2, .name = "x"), small_tensor(), &error));

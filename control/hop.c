@@ -1,4 +1,4 @@
-#include "control/callback.h"
+#include "control/hop.h"
 
 #include "base/error.h"
 

@@ -1,6 +1,6 @@
 /* Moves an operation's callback to the caller's executor. */
-#ifndef DTF_CONTROL_CALLBACK_H
-#define DTF_CONTROL_CALLBACK_H
+#ifndef DTF_CONTROL_HOP_H
+#define DTF_CONTROL_HOP_H
 
 #include <dtf/callback.h>
 
