@@ -52,10 +52,7 @@ static void ports_rank_by_own_address_then_configuration_then_rate(void **state)
         {.name = "mlx5_2", .rate = 4000},
         {.name = "mlx5_10", .rate = 4000},
         {.name = "mlx5_1", .rate = 1000},
-        {.name = "mlx5_0",
-         .rate = 4000,
-         .gid.gid_type = IBV_GID_TYPE_ROCE_V2,
-         .address.s6_addr = {0xfe, 0x80}},
+        {.name = "mlx5_0", .rate = 4000, .gid.gid_type = IBV_GID_TYPE_ROCE_V2, .gid.gid.raw = {0xfe, 0x80}},
     };
     for (size_t i = 0; i < COUNT_OF(ranked); i++)
         for (size_t j = 0; j < COUNT_OF(ranked); j++)
