@@ -182,12 +182,27 @@ static bool node_wrote_status(const struct client_call *call)
     return false;
 }
 
+/* Recent releases of gRPC wrap the cause of a failure that they detect themselves. */
+static void read_status(const struct client_call *call, dtf_error *error)
+{
+    static const char wrapper[] = "Stream removed (";
+    const size_t wrapper_size = sizeof wrapper - 1;
+    const char *text = (const char *)GRPC_SLICE_START_PTR(call->details);
+    size_t size = GRPC_SLICE_LENGTH(call->details);
+    if (size > wrapper_size && memcmp(text, wrapper, wrapper_size) == 0 && text[size - 1] == ')' &&
+        !node_wrote_status(call)) {
+        text += wrapper_size;
+        size -= wrapper_size + 1;
+    }
+    dtf_code code = (unsigned)call->status <= DTF_UNAUTHENTICATED ? (dtf_code)call->status : DTF_UNKNOWN;
+    error_format(error, code, "%.*s", (int)MIN(size, DTF_ERROR_MESSAGE_SIZE), text);
+}
+
 /* gRPC's text for a broken connection is a chain of its internals, which ends with the cause. */
 static void describe_failure(const struct client_call *call, dtf_error *error)
 {
-    dtf_code code = (unsigned)call->status <= DTF_UNAUTHENTICATED ? (dtf_code)call->status : DTF_UNKNOWN;
-    int length = (int)MIN(GRPC_SLICE_LENGTH(call->details), DTF_ERROR_MESSAGE_SIZE);
-    error_format(error, code, "%.*s", length, (const char *)GRPC_SLICE_START_PTR(call->details));
+    read_status(call, error);
+    dtf_code code = error->code;
     const char *address = call->channel->target + strlen(TARGET_SCHEME);
     if (credentials_explain(call->client->credentials, address, error) || code != DTF_UNAVAILABLE ||
         node_wrote_status(call))

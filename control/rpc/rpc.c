@@ -38,10 +38,15 @@ struct rpc {
         .type = GRPC_ARG_INTEGER, .key = (name), .value.integer = (number)                                   \
     }
 
+/* Recent releases wait this long for a ping's answer, a minute by default, whatever the keepalive's timeout.
+ * No header of theirs names it, and older ones ignore it. */
+#define PING_TIMEOUT_KEY "grpc.http2.ping_timeout_ms"
+
 #define BOTH_ENDS                                                                                            \
     INTEGER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MAX_RECEIVED_MESSAGE),                                  \
         INTEGER(GRPC_ARG_KEEPALIVE_TIME_MS, RPC_KEEPALIVE_MS),                                               \
         INTEGER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, RPC_KEEPALIVE_TIMEOUT_MS),                                    \
+        INTEGER(PING_TIMEOUT_KEY, RPC_KEEPALIVE_TIMEOUT_MS),                                                 \
         INTEGER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0), INTEGER(GRPC_ARG_ENABLE_CHANNELZ, 0)
 
 static grpc_arg client_args[] = {
