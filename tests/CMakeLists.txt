@@ -30,6 +30,9 @@ function(dtf_add_test name label)
                        ENVIRONMENT "${environment}")
 endfunction()
 
+# The last line of a run of pytest -q that skipped something, and in which nothing failed.
+set(pytest_skipped "\n([0-9]+ passed, )?[0-9]+ skipped in")
+
 # dtf_add_c_test(NAME LABEL SOURCES ... [LIBRARIES ...] [ARGUMENTS ...]) builds a cmocka program and registers it.
 function(dtf_add_c_test name label)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES;ARGUMENTS" ${ARGN})

@@ -11,4 +11,4 @@ add_dependencies(test_frozen_plugin frozen_plugin)
 dtf_add_test(abi_frozen_plugin native test_frozen_plugin $<TARGET_FILE:frozen_plugin>)
 
 dtf_add_test(abi_baseline install ${DTF_PYTHON} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_baseline.py)
-set_tests_properties(abi_baseline PROPERTIES SKIP_REGULAR_EXPRESSION "[0-9]+ skipped in")
+set_tests_properties(abi_baseline PROPERTIES SKIP_REGULAR_EXPRESSION "${pytest_skipped}")

@@ -1,6 +1,7 @@
 /* A plugin as one was written for the first version of the ABI. Don't teach it anything newer.
  *
- * It connects instances in one process, which share one thread, and it knows no deadlines or cancels. */
+ * It connects instances in one process, which share one thread, and it knows no deadlines, no cancels,
+ * and no fetch before the peer is up. */
 #include <dtf/plugin.h>
 
 #include <pthread.h>
@@ -90,7 +91,8 @@ static void destroy(dtf_plugin *plugin)
     while (plugin->peers > 0)
         if (sem_wait(&plugin->peer_closed) == 0)
             plugin->peers--;
-    post(free, plugin);
+    sem_destroy(&plugin->peer_closed);
+    free(plugin);
 }
 
 static dtf_peer *add_peer(dtf_plugin *plugin, void *context)

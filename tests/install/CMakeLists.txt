@@ -9,7 +9,7 @@ foreach(suite prefix manual deb fetch_content)
 endforeach()
 set_tests_properties(install_fetch_content PROPERTIES TIMEOUT 1200 COST 100)
 set_property(TEST install_fetch_content APPEND PROPERTY ENVIRONMENT DTF_WERROR=${DTF_WERROR})
-set_tests_properties(install_deb install_fetch_content PROPERTIES SKIP_REGULAR_EXPRESSION "[0-9]+ skipped in")
+set_tests_properties(install_deb install_fetch_content PROPERTIES SKIP_REGULAR_EXPRESSION "${pytest_skipped}")
 
 dtf_add_test(install_clean_root debian ${CMAKE_CURRENT_SOURCE_DIR}/clean-root)
 set_tests_properties(install_clean_root PROPERTIES TIMEOUT 1800)

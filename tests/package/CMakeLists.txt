@@ -4,4 +4,4 @@ foreach(suite import install other_tensorflow prerequisites pure_python)
 endforeach()
 # It compiles the adapter once, and takes the other builds from a cache.
 set_tests_properties(package_install PROPERTIES TIMEOUT 1200 COST 100)
-set_tests_properties(package_other_tensorflow PROPERTIES SKIP_REGULAR_EXPRESSION "[0-9]+ skipped in")
+set_tests_properties(package_other_tensorflow PROPERTIES SKIP_REGULAR_EXPRESSION "${pytest_skipped}")
