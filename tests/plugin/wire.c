@@ -67,8 +67,8 @@ static void malformed_records_are_refused(void **state)
     assert_false(survives((struct wire_record){.type = WIRE_ENDED, .code = DTF_OK}));
     assert_false(survives((struct wire_record){.type = WIRE_ENDED, .code = 17}));
     assert_false(survives((struct wire_record){.type = WIRE_LANDED, .offset = UINT64_MAX, .length = 1}));
-    assert_false(
-        survives((struct wire_record){.type = WIRE_GRANT, .length = 2, .target = {1, 0, UINT64_MAX}}));
+    assert_false(survives((struct wire_record){
+        .type = WIRE_GRANT, .length = 2, .target = {.key_count = 1, .address = UINT64_MAX}}));
     assert_false(
         survives((struct wire_record){.type = WIRE_REQUEST, .key = {zeros, DTF_PLUGIN_MAX_KEY + 1}}));
     assert_false(
