@@ -5,6 +5,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from c_nodes import ask_dtf, config_of
 from clusters import KIB, MIB
 from processes import TaskError
 
@@ -60,6 +61,13 @@ def test_recv_buf_crosses_the_devices_and_not_tcp(new_cluster):
         with crossing_the_rail(8 * MIB):
             first, second = cluster.together(tasks, "collectives.all_reduce", 2 * MIB)
         assert first == second
+
+
+def test_doctor_makes_a_transfer_from_a_task(new_cluster, protocol):
+    with new_cluster(worker=1) as cluster:
+        cluster.serve()
+        report = ask_dtf(config_of(cluster, protocol), "doctor", "--peer", "worker:0")
+        assert [rail["works"] for rail in report["peer"]["rails"]] == [True]
 
 
 def test_the_variables_of_grpc_verbs_choose_the_path(new_cluster):
