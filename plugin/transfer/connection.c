@@ -35,13 +35,14 @@ static void note_damage(struct connection *connection, const dtf_error *cause)
     connection->owner->on_change(connection);
 }
 
-static lane_set lanes_on_same_rail(const struct connection *connection, unsigned lane)
+lane_set connection_siblings(const struct connection *connection, lane_set lanes)
 {
-    unsigned rail = channel_lane_ends(connection->channel, lane).ours;
-    lane_set lanes = 0;
-    FOR_EACH_LANE(other, connection_sound_lanes(connection))
-        if (channel_lane_ends(connection->channel, other).ours == rail)
-            lanes |= LANE_BIT(other);
+    rail_set rails = 0;
+    FOR_EACH_LANE(lane, lanes)
+        rails |= 1U << channel_lane_ends(connection->channel, lane).ours;
+    FOR_EACH_LANE(lane, connection_sound_lanes(connection))
+        if (rails >> channel_lane_ends(connection->channel, lane).ours & 1)
+            lanes |= LANE_BIT(lane);
     return lanes;
 }
 
@@ -52,7 +53,7 @@ void connection_break(struct connection *connection, lane_set lanes, const dtf_e
         return;
     /* An idle lane would look sound for seconds after its rail has failed, and be trusted with the offer. */
     if (connection->state == CONNECTION_LIVE)
-        lanes |= lanes_on_same_rail(connection, FIRST_LANE(lanes));
+        lanes = connection_siblings(connection, lanes);
     connection->broken |= lanes;
     note_damage(connection, cause);
     if (connection->channel)

@@ -99,6 +99,9 @@ void connection_put_debts(struct connection *connection);
 /* With `report`, the link says when it has been sent. */
 void connection_flush(struct connection *connection, bool report);
 
+/* `lanes`, and the sound ones that are on the same rails. */
+lane_set connection_siblings(const struct connection *connection, lane_set lanes);
+
 static inline lane_set connection_sound_lanes(const struct connection *connection)
 {
     return connection->lanes & ~connection->broken;

@@ -143,6 +143,13 @@ static void choose_lanes(dtf_peer *peer, lane_set working)
     }
 }
 
+/* A lane on a rail that works is only slow, and to go without it would cost a second connection. */
+static uint64_t greeting_grace(const dtf_peer *peer, lane_set working)
+{
+    bool awaits_sibling = connection_siblings(peer->candidate, working) != working;
+    return MAX(GREETING_GRACE_NS, awaits_sibling ? timeout(peer) / PINGS_PER_TIMEOUT : 0);
+}
+
 static void judge_candidate(dtf_peer *peer)
 {
     struct connection *candidate = peer->candidate;
@@ -162,7 +169,7 @@ static void judge_candidate(dtf_peer *peer)
     bool is_over = !sound || is_due(peer, candidate->gives_up_at);
     if (peer->offered_by_us) {
         if (is_over || working == sound ||
-            (working && is_due(peer, candidate->first_greeted_at + GREETING_GRACE_NS)))
+            (working && is_due(peer, candidate->first_greeted_at + greeting_grace(peer, working))))
             choose_lanes(peer, working);
     } else if (is_over && peer->state == PEER_OPENING) {
         peer_fail(&peer->side, &candidate->fault);

@@ -70,6 +70,33 @@ static void a_connection_that_loses_the_echo_of_its_start_is_replaced(void **sta
     assert_int_equal(fetch->error.code, DTF_OK);
 }
 
+static void pass_seconds(unsigned seconds)
+{
+    for (unsigned turn = 0; turn < 10 * seconds; turn++) {
+        sim_now += 100 * NS_PER_MS;
+        sim_run(100);
+    }
+}
+
+static void a_rail_fails_as_one_and_its_slower_lane_is_waited_for(void **state)
+{
+    (void)state;
+    sim_fabric = (struct sim_fabric){
+        .traits = {.queue_depth = 64, .max_write = 1000}, .lane_count = 2, .has_one_rail = true};
+    sim_open();
+    sim_fabric.stalled = LANE_BIT(1);
+    sim_link_break(sim_ends[0].plugin->link, 0, 0, true);
+    sim_link_break(sim_ends[0].plugin->link, 0, 1, true);
+    pass_seconds(2);
+    sim_fabric.stalled = 0;
+    pass_seconds(10);
+    dtf_rail_counters rail = {.struct_size = sizeof rail};
+    assert_true(dtf_plugin_v1()->rail_counters(sim_ends[0].peer, 0, &rail));
+    assert_int_equal(rail.faults, 1);
+    assert_int_equal(sim_ends[0].connections, 2);
+    sim_close();
+}
+
 /* Breaks the connection under a fetch, and gives how that ended. */
 static dtf_error resume_with(void (*forge_offer)(uint8_t *offer, size_t size))
 {
@@ -130,6 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_payload_that_breaks_every_connection_fails_alone),
         cmocka_unit_test(a_connection_that_loses_the_echo_of_its_start_is_replaced),
+        cmocka_unit_test(a_rail_fails_as_one_and_its_slower_lane_is_waited_for),
         cmocka_unit_test(an_offer_to_resume_needs_the_token),
         cmocka_unit_test(an_offer_that_a_peer_took_is_refused_once_it_has_restarted),
     };

@@ -189,6 +189,7 @@ static bool move_one(struct link_session *session, unsigned index)
 
 bool sim_link_move(struct link *link, lane_set lanes, unsigned most)
 {
+    lanes &= ~sim_fabric.stalled;
     bool moved = false;
     struct link_session *session;
     LIST_FOREACH(session, &link->sessions, entry)
@@ -296,7 +297,8 @@ lane_set link_lanes(const struct link_session *session)
 struct link_ends link_lane_ends(const struct link_session *session, unsigned lane)
 {
     require(link_lanes(session) & LANE_BIT(lane));
-    return (struct link_ends){(uint8_t)lane, (uint8_t)lane};
+    uint8_t rail = sim_fabric.has_one_rail ? 0 : (uint8_t)lane;
+    return (struct link_ends){rail, rail};
 }
 
 void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size)

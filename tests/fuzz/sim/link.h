@@ -11,6 +11,8 @@
 extern struct sim_fabric {
     struct link_traits traits;
     unsigned lane_count;
+    bool has_one_rail; /* If not, each lane has its own. */
+    lane_set stalled;  /* Nothing moves on these. */
     /* If set, it may change each frame as it arrives, up to WIRE_FRAME_SIZE. Returns the size. */
     size_t (*forge)(const struct link *sender, uint8_t *frame, size_t size);
     /* If set, it may change each offer that goes through the host. */
