@@ -55,6 +55,10 @@ static void print_rails(const json_t *peer)
 {
     size_t i;
     const json_t *rail;
+    if (peer && json_array_size(json_object_get(peer, "rails")) == 0) {
+        putchar('\n');
+        message_print(stdout, "No transfer from %s could be tried.", TEXT(peer, "task"));
+    }
     json_array_foreach(json_object_get(peer, "rails"), i, rail) {
         if (i == 0) {
             putchar('\n');

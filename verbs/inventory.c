@@ -100,7 +100,7 @@ static enum device_access examine(struct inventory_device *device, struct ibv_de
     if (!listed || !*listed)
         return DEVICE_HAS_NO_PROVIDER;
     if ((*listed)->transport_type != IBV_TRANSPORT_IB)
-        return DEVICE_IS_IWARP;
+        return DEVICE_UNSUPPORTED;
     struct ibv_context *context = ibv_open_device(*listed);
     device->failure = context ? read_ports(device, context) : errno;
     if (context)
@@ -128,6 +128,19 @@ struct inventory *inventory_take(void)
     globfree(&verbs);
     globfree(&names);
     return inventory;
+}
+
+bool inventory_has(const char *name)
+{
+    char path[sizeof DEVICES_FOLDER "/node_type" + IBV_SYSFS_NAME_MAX];
+    (void)snprintf(path, sizeof path, DEVICES_FOLDER "%s/node_type", name);
+    return access(path, F_OK) == 0;
+}
+
+const char *inventory_netdev(const struct inventory_port *port, const struct ibv_gid_entry *gid,
+                             char room[IF_NAMESIZE])
+{
+    return gid && if_indextoname(gid->ndev_ifindex, room) ? room : port->netdev;
 }
 
 void inventory_free(struct inventory *inventory)

@@ -15,7 +15,7 @@ enum device_access {
     DEVICE_FILE_MISSING,
     DEVICE_FILE_DENIED,
     DEVICE_HAS_NO_PROVIDER,
-    DEVICE_IS_IWARP,
+    DEVICE_UNSUPPORTED, /* Neither InfiniBand nor RoCE. */
     DEVICE_FAILS
 };
 
@@ -45,5 +45,12 @@ struct inventory {
 /* NULL if memory ran out. Blocks. */
 struct inventory *inventory_take(void);
 void inventory_free(struct inventory *inventory);
+
+/* Whether the kernel has a device of this name. */
+bool inventory_has(const char *name);
+
+/* The network device of `gid`, which may be a VLAN's, or without one the port's. */
+const char *inventory_netdev(const struct inventory_port *port, const struct ibv_gid_entry *gid,
+                             char room[IF_NAMESIZE]);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/suggest.h"
 #include "verbs/cm.h"
+#include "verbs/inventory.h"
 #include "verbs/numa.h"
 
 #include <errno.h>
@@ -183,6 +184,11 @@ static dtf_code check_names(const char *list, const char *const *names, size_t c
         size_t i = 0;
         while (i < count && strcmp(name, names[i]) != 0)
             i++;
+        if (i == count && inventory_has(name))
+            return error_set(error, DTF_UNAVAILABLE,
+                             "libibverbs can't use %s; check its file in /dev/infiniband, and that its "
+                             "provider is installed",
+                             name);
         if (i == count)
             return error_set(error, DTF_INVALID_ARGUMENT, "unknown RDMA device \"%s\"; did you mean \"%s\"?",
                              name, suggest_nearest(name, names, count));

@@ -1,5 +1,6 @@
 /* Telling apart the ways in which a peer can be out of reach. */
 #include "base/error.h"
+#include "base/macros.h"
 #include "control/doctor/trial.h"
 
 #include <dtf/worker.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #define LEAST_MTU 256
+#define ETHERNET_MTU 1500
 /* The headers of a RoCE packet, rounded up. */
 #define HEADER_ROOM 128
 
@@ -66,42 +68,51 @@ static unsigned find_working_mtu(const struct examination *examination, const ch
     return working;
 }
 
-static void explain_silence(const struct examination *examination, const char *peer,
-                            const struct trial *trial, const json_t *port, struct fault *fault)
+/* NULL for a port that isn't RoCE. */
+static const char *netdev_of(const json_t *port)
 {
     const char *netdev = json_string_value(json_object_get(port, "netdev"));
     const char *link_layer = json_string_value(json_object_get(port, "link_layer"));
-    bool is_roce = netdev && netdev[0] && link_layer && strcmp(link_layer, "Ethernet") == 0;
-    unsigned mtu = find_working_mtu(examination, peer, *trial,
-                                    (unsigned)json_integer_value(json_object_get(port, "mtu")));
-    if (mtu > 0) {
-        fault->id = "large_packets_dropped";
-        SAY(fault->problem,
-            "%s port %u reaches %s with packets of %u bytes, but larger ones are dropped. Raise the MTU of "
-            "every "
-            "switch on the way, or lower it here, as the plugin's option \"mtu\": %u also does",
-            trial->device, trial->port, peer, mtu, mtu);
-        if (is_roce)
-            SAY(fault->remedy, "sudo ip link set %s mtu %u", netdev, mtu + HEADER_ROOM);
-        else
-            SAY(fault->remedy, "sudo ibdiagnet  # names the link with the small MTU");
-    } else if (answers_calls(examination, peer, fault)) {
-        fault->id = "no_route";
-        SAY(fault->problem, "gRPC reaches %s, but no RDMA packet from %s port %u does: %s", peer,
-            trial->device, trial->port, trial->failure.message);
-        if (is_roce)
-            SAY(fault->remedy,
-                "sudo iptables -I INPUT -p udp --dport 4791 -j ACCEPT  # at both ends, if `ping -I %s` "
-                "reaches "
-                "the peer's port; if not, join or route their networks",
-                netdev);
-        else
-            SAY(fault->remedy, "sudo ibdiagnet  # both ports must be in one subnet and one partition");
-    }
+    return netdev && netdev[0] && link_layer && strcmp(link_layer, "Ethernet") == 0 ? netdev : NULL;
 }
 
-static void explain(const struct examination *examination, const char *peer, const struct trial *trial,
-                    const json_t *port, struct fault *fault)
+static void explain_drops(const char *peer, const struct trial *trial, const char *netdev, unsigned mtu,
+                          struct fault *fault)
+{
+    fault->id = "large_packets_dropped";
+    SAY(fault->problem,
+        "%s port %u reaches %s with packets of %u bytes, but larger ones are dropped. Raise the MTU of every "
+        "switch on the way, or lower it here",
+        trial->device, trial->port, peer, mtu);
+    /* A network device never goes below Ethernet's usual MTU: under 1280 it would lose its IPv6 addresses. */
+    if (netdev && 2 * mtu > ETHERNET_MTU)
+        SAY(fault->remedy, "sudo ip link set %s mtu %u  # or give the plugin the option \"mtu\": %u", netdev,
+            MAX(mtu + HEADER_ROOM, ETHERNET_MTU), mtu);
+    else
+        SAY(fault->remedy,
+            "export TF_CONFIG=$(jq -c '.transports = [{plugin: \"libdtf_rdma.so\", mtu: %u}]' "
+            "<<<\"$TF_CONFIG\")"
+            "  # or the same in the config's file",
+            mtu);
+}
+
+static void explain_silence(const char *peer, const struct trial *trial, const char *netdev,
+                            struct fault *fault)
+{
+    fault->id = "no_route";
+    SAY(fault->problem, "gRPC reaches %s, but no RDMA packet from %s port %u does: %s", peer, trial->device,
+        trial->port, trial->failure.message);
+    if (netdev)
+        SAY(fault->remedy,
+            "sudo iptables -I INPUT -p udp --dport 4791 -j ACCEPT  # at both ends, if `ping -I %s` reaches "
+            "the peer's port; if not, join or route their networks",
+            netdev);
+    else
+        SAY(fault->remedy, "sudo ibdiagnet  # both ports must be in one subnet and one partition");
+}
+
+/* False if the failure itself does not tell, which leaves the fabric. */
+static bool explain(const char *peer, const struct trial *trial, struct fault *fault)
 {
     const char *cause = trial->failure.message;
     if (trial->fault == ROUTE_PEER_LACKS_PLUGIN) {
@@ -114,6 +125,11 @@ static void explain(const struct examination *examination, const char *peer, con
         fault->id = "peer_unusable";
         SAY(fault->problem, "%s has the RDMA plugin, but can't use it: %s", peer, cause);
         SAY(fault->remedy, "dtf doctor  # on the peer, as the user and with the config of its job");
+    } else if (trial->fault == ROUTE_ENDS_DIFFER) {
+        fault->id = "ends_differ";
+        SAY(fault->problem, "%s port %u does not match %s: %s", trial->device, trial->port, peer, cause);
+        SAY(fault->remedy, "dtf --version && dtf doctor  # at both ends; give them one release, one kind of "
+                           "GID and the same options");
     } else if (trial->fault == ROUTE_OUT_OF_RESOURCES || trial->failure.code == DTF_RESOURCE_EXHAUSTED) {
         fault->id = "out_of_resources";
         SAY(fault->problem, "%s port %u has no room for a connection: %s", trial->device, trial->port, cause);
@@ -126,8 +142,29 @@ static void explain(const struct examination *examination, const char *peer, con
             "rdma statistic show link %s/%u  # at both ends; replace the part whose errors rise",
             trial->device, trial->port);
     } else {
-        explain_silence(examination, peer, trial, port, fault);
+        return false;
     }
+    return true;
+}
+
+/* True if the rail works. If not, `fault` says why. */
+static bool judge_rail(const struct examination *examination, const char *peer, const json_t *port,
+                       struct trial *trial, struct fault *fault)
+{
+    if (trial_fetch(examination, peer, trial) == DTF_OK)
+        return true;
+    if (explain(peer, trial, fault))
+        return false;
+    unsigned mtu = find_working_mtu(examination, peer, *trial,
+                                    (unsigned)json_integer_value(json_object_get(port, "mtu")));
+    /* Once more, or a peer that was busy at first would pass for a small MTU. */
+    if (mtu > 0 && trial_fetch(examination, peer, trial) == DTF_OK)
+        return true;
+    if (mtu > 0)
+        explain_drops(peer, trial, netdev_of(port), mtu, fault);
+    else if (answers_calls(examination, peer, fault))
+        explain_silence(peer, trial, netdev_of(port), fault);
+    return false;
 }
 
 struct rails {
@@ -145,15 +182,13 @@ static void try_rail(struct examination *examination, const char *peer, const js
     if (!trial.device || rails->fault_count == EXAMINATION_MAX_RAILS ||
         (rails->fault_count > 0 && rails->faults[rails->fault_count - 1].of_peer))
         return;
-    bool works = trial_fetch(examination, peer, &trial) == DTF_OK;
+    bool works = judge_rail(examination, peer, port, &trial, &rails->faults[rails->fault_count]);
     examination_append(examination, rails->results,
                        json_pack("{s:s, s:i, s:b, s:o}", "device", trial.device, "port", (int)trial.port,
                                  "works", works, works ? "path" : "error",
                                  examination_text(works ? trial.path : trial.failure.message)));
-    if (works)
-        rails->working++;
-    else
-        explain(examination, peer, &trial, port, &rails->faults[rails->fault_count++]);
+    rails->working += works;
+    rails->fault_count += !works;
 }
 
 void examine_peer(struct examination *examination, const char *peer)

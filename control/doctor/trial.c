@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #define MOST_OVERRIDES 3
+#define NAME_SUFFIX "/doctor"
 
 struct probe {
     struct router_fetch fetch;
@@ -33,12 +34,16 @@ static void ignore_request(void *context, const dtf_error *error)
 static dtf_code open_router(const struct examination *examination, const struct router_transport *transport,
                             struct router **router, dtf_error *error)
 {
+    /* Under the task's own name, a trial would pass at the peer for the running job. */
+    char name[ROUTER_MAX_TASK + 1];
+    snprintf(name, sizeof name, "%.*s" NAME_SUFFIX, (int)(ROUTER_MAX_TASK - strlen(NAME_SUFFIX)),
+             examination->node->name);
     struct router_setup setup = {.host = {.context = examination->node,
                                           .exchange = handshake_exchange,
                                           .on_request = refuse_request,
                                           .on_request_cancelled = ignore_request,
                                           .on_request_done = ignore_request},
-                                 .task = examination->node->name,
+                                 .task = name,
                                  .address = examination->address,
                                  .is_trial = true,
                                  .transports = transport,

@@ -156,8 +156,10 @@ void router_warn_of_grpc_caller(struct router *router, const char *task)
 static void transport_failed(struct route *route, const struct transport *transport, const dtf_error *cause)
 {
     transport_add_cause(transport, cause, &route->dial.causes);
-    if (cause->code == DTF_RESOURCE_EXHAUSTED && route->dial.fault == ROUTE_FAULT_UNKNOWN)
+    if (route->dial.fault == ROUTE_FAULT_UNKNOWN && cause->code == DTF_RESOURCE_EXHAUSTED)
         route->dial.fault = ROUTE_OUT_OF_RESOURCES;
+    else if (route->dial.fault == ROUTE_FAULT_UNKNOWN && cause->code == DTF_FAILED_PRECONDITION)
+        route->dial.fault = ROUTE_ENDS_DIFFER;
     route->dial.may_pass |= transport->unusable.code == DTF_OK &&
                             (cause->code == DTF_UNAVAILABLE || cause->code == DTF_DEADLINE_EXCEEDED ||
                              cause->code == DTF_RESOURCE_EXHAUSTED);
@@ -348,10 +350,9 @@ static enum route_fault fault_in(const struct handshake *answer)
 {
     if (answer->kind == HANDSHAKE_REFUSAL)
         return answer->code == DTF_UNIMPLEMENTED ? ROUTE_PEER_LACKS_PLUGIN : ROUTE_PEER_CANNOT_USE_PLUGIN;
-    /* With that code, a plugin says that the two ends don't match. */
-    return answer->kind == HANDSHAKE_PLUGIN_ERROR && answer->code != DTF_FAILED_PRECONDITION
-               ? ROUTE_PEER_CANNOT_USE_PLUGIN
-               : ROUTE_FAULT_UNKNOWN;
+    if (answer->kind != HANDSHAKE_PLUGIN_ERROR)
+        return ROUTE_FAULT_UNKNOWN;
+    return answer->code == DTF_FAILED_PRECONDITION ? ROUTE_ENDS_DIFFER : ROUTE_PEER_CANNOT_USE_PLUGIN;
 }
 
 enum route_fault route_fault(struct route *route)

@@ -125,6 +125,8 @@ void session_on_up(void *context, const char *path)
         session->state = SESSION_UP;
         route->was_up = true;
         route->fell_back = false;
+        free(route->fallback_reason);
+        route->fallback_reason = NULL;
         if (route->dial.attempt == session)
             route->dial.attempt = NULL;
         /* The session with the task's earlier run is left for its plugin to find dead. */

@@ -101,10 +101,11 @@ static void check_access(struct findings *findings, const struct inventory_devic
         add(findings, "no_provider", text("libibverbs has no provider library for %s", name),
             text("sudo apt-get install ibverbs-providers  # or the card vendor's packages"));
         break;
-    case DEVICE_IS_IWARP:
-        add(findings, "iwarp", text("%s speaks iWARP, and dtf needs InfiniBand or RoCE", name),
-            text("sudo devlink dev param set pci/ADDRESS name enable_roce value true cmode runtime  # if the "
-                 "card has RoCE too"));
+    case DEVICE_UNSUPPORTED:
+        add(findings, "unsupported_device",
+            text("%s speaks neither InfiniBand nor RoCE, but iWARP, EFA or the like", name),
+            text("export DTF_DEVICES=DEVICE  # another, if there is one; or switch a card that has both to "
+                 "RoCE"));
         break;
     case DEVICE_FAILS:
         add(findings, "device_fails", text("%s can't be opened: %s", name, strerror(device->failure)),

@@ -21,7 +21,7 @@ static const char *const access_texts[] = {[DEVICE_OPENS] = "usable",
                                            [DEVICE_FILE_MISSING] = "missing",
                                            [DEVICE_FILE_DENIED] = "denied",
                                            [DEVICE_HAS_NO_PROVIDER] = "no provider",
-                                           [DEVICE_IS_IWARP] = "iWARP",
+                                           [DEVICE_UNSUPPORTED] = "unsupported",
                                            [DEVICE_FAILS] = "failing"};
 
 enum port_verdict survey_judge(const struct survey *survey, const struct inventory_device *device,
@@ -106,7 +106,8 @@ static void write_port(FILE *out, const struct survey *survey, const struct inve
     }
     json_write_text(out, "link_layer",
                     attributes->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
-    json_write_text(out, "netdev", port->netdev);
+    char netdev[IF_NAMESIZE];
+    json_write_text(out, "netdev", inventory_netdev(port, gid, netdev));
     json_write_text(out, "state", state_of(attributes));
     json_write_count(out, "mbit_per_s", UINT64_C(100) * port_rate(attributes));
     json_write_count(out, "mtu", mtu_bytes(attributes->active_mtu));

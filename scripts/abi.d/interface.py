@@ -38,7 +38,7 @@ def stand_in_source(library: Path, header: str, headers: Path, folder: Path) -> 
             lines.append(f"__typeof__({name}) *{name}_in_{re.sub(r'[^A-Za-z0-9]', '_', version) or 'base'};")
     text = run("cc", "-E", "-dD", "-I", headers, headers / header, folder=folder)
     lines += [f"enum {name} {name}_values;" for name in re.findall(r"\benum (dtf_\w+)\s*{", text)]
-    for name in re.findall(r"^#define (DTF_\w+) \d+$", text, re.MULTILINE):
+    for name in re.findall(r"^#define (DTF_\w+) [\d(][\d ()<]*$", text, re.MULTILINE):
         lines.append(f"enum {name}_constant {{ {name}_is = {name} }} {name}_value;")
     return "\n".join(lines) + "\n"
 

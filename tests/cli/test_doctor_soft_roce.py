@@ -1,6 +1,7 @@
 """Breaks each thing that dtf doctor knows, on two rails, and checks that it names that one."""
 
 import contextlib
+import os
 import subprocess
 from pathlib import Path
 
@@ -153,6 +154,11 @@ def test_a_device_or_librdmacm_that_does_not_answer(dtf):
     only_error(diagnose(dtf, config=plugin("rxe1", connect="cm"), prefix=dumb("rdma_cm")), "plugin_fails")
 
 
+def test_a_named_device_that_lacks_its_file_is_not_taken_for_a_slip(dtf):
+    with broken("mv /dev/infiniband/uverbs1 /dev/aside", "mv /dev/aside /dev/infiniband/uverbs1"):
+        only_error(diagnose(dtf, config=ONE_RAIL), "device_file_missing")
+
+
 def test_a_device_that_does_not_exist(dtf):
     report = diagnose(dtf, env={"DTF_DEVICES": "rxe9"}, status=2)
     assert "rxe9" in only_error(report, "bad_option")["problem"] and len(report["devices"]) == 4
@@ -199,6 +205,30 @@ def test_faults_at_the_peers_end(rdma, tmp_path):
     assert "no RDMA device" in finding("peer_unusable", without_device.address)
 
 
+def spoil_the_probe(pid):
+    """Changes a byte in each copy of its start that the process holds."""
+    start = bytes((i * 2654435761 & 0xFFFFFFFF) >> 24 for i in range(64))
+    with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            low, high = (int(end, 16) for end in line.split()[0].split("-"))
+            if line.split()[1] == "rw-p" and 1 << 20 <= high - low < 2 << 20:
+                offset = os.pread(memory.fileno(), high - low, low).find(start)
+                if offset >= 0:
+                    os.pwrite(memory.fileno(), b"!", low + offset)
+
+
+def test_ends_that_differ_and_bytes_that_do(rdma):
+    server = rdma.serve(None)
+    report = diagnose(rdma, peer=server.address, config=plugin("rxe1", gid_index=0))
+    assert "fe80::" in only_error(report, "ends_differ")["problem"]
+
+    assert diagnose(rdma, "--task", "ps:0", peer=server.address, config=ONE_RAIL)["works"]
+    peers = rdma.start("status", "--of", server.address, "--json").result()["peers"]
+    assert [peer["task"] for peer in peers if peer["bytes_sent"]] == ["ps:0/doctor"]
+    spoil_the_probe(server.pid)
+    only_error(diagnose(rdma, peer=server.address, config=ONE_RAIL), "wrong_bytes")
+
+
 def test_a_rail_without_a_route(rdma):
     server = rdma.serve(None, config=plugin("rxe0")).address
     with broken("tc qdisc add dev rail1b root netem loss 100%", "tc qdisc del dev rail1b root"):
@@ -220,5 +250,6 @@ def test_large_packets_that_are_dropped(rdma, server):
     with broken(switch, "tc qdisc del dev rail0b root; ip link set rail0b mtu 9000"):
         finding = only_error(diagnose(rdma, peer=server, config=ONE_RAIL), "large_packets_dropped")
         assert "packets of 1024 bytes" in finding["problem"]
+        assert " mtu 1500 " in finding["remedy"]
         mend(finding)
         assert "MTU 1024" in diagnose(rdma, peer=server, config=ONE_RAIL)["peer"]["rails"][0]["path"]

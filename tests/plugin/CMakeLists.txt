@@ -1,5 +1,7 @@
 dtf_add_c_test(wire native SOURCES wire.c LIBRARIES dtf_wire)
 dtf_add_c_test(choices native SOURCES choices.c LIBRARIES dtf_verbs)
+dtf_add_c_test(findings native SOURCES findings.c ${PROJECT_SOURCE_DIR}/plugin/rdma/findings.c
+               ${PROJECT_SOURCE_DIR}/plugin/rdma/survey.c LIBRARIES dtf_verbs)
 dtf_add_c_test(pairing native SOURCES pairing.c ${PROJECT_SOURCE_DIR}/plugin/rdma/pairing.c LIBRARIES dtf_verbs)
 dtf_add_c_test(inbox native SOURCES inbox.c ${PROJECT_SOURCE_DIR}/plugin/shm/inbox.c
                ${PROJECT_SOURCE_DIR}/plugin/shm/neighbour.c)
