@@ -205,8 +205,9 @@ static void print_result(const struct pull *pull)
     const json_t *peer = json_array_get(json_object_get(pull->statistics, "peers"), 0);
     const char *transport = statistics_text(peer, "transport");
     if (!pull->options->json) {
-        message_print(stdout, "pulled %" PRIu64 " tensors (%s) into %s in %.2f s: %s/s over %s",
-                      totals.tensors, units_size(totals.tensor_bytes).text, pull->options->out, pull->seconds,
+        message_print(stdout, "pulled %" PRIu64 " tensor%s (%s) into %s in %.2f s: %s/s over %s",
+                      totals.tensors, totals.tensors == 1 ? "" : "s", units_size(totals.tensor_bytes).text,
+                      pull->options->out, pull->seconds,
                       units_size((uint64_t)((double)totals.tensor_bytes / pull->seconds)).text, transport);
         return;
     }

@@ -12,9 +12,9 @@ static void announce(const dtf_node *node, const struct source *source, const ch
 {
     if (source) {
         struct checkpoint_totals totals = checkpoint_totals(source_checkpoint(source));
-        message_print(stdout, "ready on %s as %s, publishing %" PRIu64 " tensors (%s) from %s",
+        message_print(stdout, "ready on %s as %s, publishing %" PRIu64 " tensor%s (%s) from %s",
                       dtf_node_address(node), dtf_node_task(node), totals.tensors,
-                      units_size(totals.tensor_bytes).text, path);
+                      totals.tensors == 1 ? "" : "s", units_size(totals.tensor_bytes).text, path);
     } else {
         message_print(stdout, "ready on %s as %s, publishing nothing", dtf_node_address(node),
                       dtf_node_task(node));

@@ -122,11 +122,12 @@ static void print_table(const json_t *statistics)
 {
     const json_t *peers = json_object_get(statistics, "peers");
     size_t count = json_array_size(peers);
+    uint64_t calls = statistics_count(statistics, "grpc_calls");
     uint64_t pending = statistics_count(statistics, "pending_receives");
     message_print(
-        stdout, "%s: %zu peer%s, %" PRIu64 " pending receive%s, %s registered, %" PRIu64 " gRPC calls",
+        stdout, "%s: %zu peer%s, %" PRIu64 " pending receive%s, %s registered, %" PRIu64 " gRPC call%s",
         statistics_text(statistics, "task"), count, count == 1 ? "" : "s", pending, pending == 1 ? "" : "s",
-        size_of(statistics, "registered_bytes").text, statistics_count(statistics, "grpc_calls"));
+        size_of(statistics, "registered_bytes").text, calls, calls == 1 ? "" : "s");
     if (count > 0)
         print_peers(peers);
     if (pending > 0)

@@ -13,17 +13,24 @@ struct Variable {
     const char *needs; // A variable without which this one is ignored, or null.
 };
 
-// Those of TensorFlow's former grpc+verbs. Each has the unit of the plugin's option.
+// Those of TensorFlow's former grpc+verbs. Each has the unit of the plugin's option. Its README and its code
+// spelt six of them differently; the first that is set counts.
 constexpr Variable kVerbsVariables[] = {
     {"RDMA_DEVICE", "devices", nullptr},
     {"RDMA_DEVICE_PORT", "port", "RDMA_DEVICE"},
     {"RDMA_GID_INDEX", "gid_index", nullptr},
     {"RDMA_QP_PKEY_INDEX", "pkey_index", nullptr},
+    {"RDMA_PKEY", "pkey_index", nullptr},
     {"RDMA_QP_QUEUE_DEPTH", "queue_depth", nullptr},
+    {"RDMA_QUEUE_DEPTH", "queue_depth", nullptr},
     {"RDMA_QP_TIMEOUT", "timeout", nullptr},
+    {"RDMA_TIMEOUT", "timeout", nullptr},
     {"RDMA_QP_RETRY_COUNT", "retry_count", nullptr},
+    {"RDMA_RETRY_CNT", "retry_count", nullptr},
     {"RDMA_QP_SL", "service_level", nullptr},
+    {"RDMA_SL", "service_level", nullptr},
     {"RDMA_QP_MTU", "mtu", nullptr},
+    {"RDMA_MTU", "mtu", nullptr},
     {"RDMA_TRAFFIC_CLASS", "traffic_class", nullptr},
 };
 
@@ -38,7 +45,9 @@ PluginOptions verbs_options()
     PluginOptions found;
     for (const Variable &variable : kVerbsVariables) {
         const char *value = value_of(variable.name);
-        if (!value || (variable.needs && !value_of(variable.needs)))
+        bool is_taken =
+            !found.options.empty() && std::string_view(found.options.back().key) == variable.option;
+        if (!value || is_taken || (variable.needs && !value_of(variable.needs)))
             continue;
         found.options.push_back({variable.option, value});
         found.origin.append(found.origin.empty() ? "" : ", ").append(variable.name).append("=").append(value);

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import yaml
@@ -31,7 +32,9 @@ def run(command, **options):
 
 
 def _parse_cmake(text):
-    run(["cmake", "-P", "/dev/stdin"], input=f"if(FALSE)\n{text}endif()\n")
+    with tempfile.NamedTemporaryFile("w", suffix=".cmake") as script:
+        print(f"if(FALSE)\n{text}endif()", file=script, flush=True)
+        run(["cmake", "-P", script.name])
 
 
 def _parse_dockerfile(text):

@@ -79,7 +79,7 @@ def test_the_variables_of_grpc_verbs_choose_the_path(new_cluster):
         "RDMA_QP_TIMEOUT": "18",
         "RDMA_QP_RETRY_COUNT": "5",
         "RDMA_QP_SL": "3",
-        "RDMA_QP_MTU": "1024",
+        "RDMA_MTU": "1024",
         "RDMA_TRAFFIC_CLASS": "104",
     }
     with new_cluster(worker=2) as cluster, socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as tap:
