@@ -39,6 +39,9 @@ static void check_metadata(const uint8_t *data, size_t size)
         return;
     require(metadata.rank <= DTF_MAX_RANK && TENSOR_METADATA_SIZE(metadata.rank) <= size);
     int64_t elements = 1;
+    /* The product of an empty shape fits, wherever its zero is. */
+    for (uint32_t i = 0; i < metadata.rank; i++)
+        elements &= dims[i] != 0;
     for (uint32_t i = 0; i < metadata.rank; i++)
         require(dims[i] >= 0 && !__builtin_mul_overflow(elements, dims[i], &elements));
 }
