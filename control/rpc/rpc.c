@@ -5,6 +5,7 @@
 #include "base/thread.h"
 
 #include <grpc/support/log.h>
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -93,11 +94,19 @@ static void silence_grpc(void)
 #endif
 }
 
+static void prepare_process(void)
+{
+    silence_grpc();
+    /* gRPC may finish a TLS handshake on its own threads after the last node has gone, and would crash if the
+     * process were exiting and OpenSSL had freed its state. This holds only if OpenSSL is not yet in use. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
+
 /* gRPC's threads inherit the mask, and the program's handlers should run on its own threads. */
 static void start_grpc(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, silence_grpc);
+    pthread_once(&once, prepare_process);
 
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
     sigset_t blocked;
