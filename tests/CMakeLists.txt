@@ -52,6 +52,7 @@ function(dtf_repeat_over_rdma name)
 endfunction()
 
 if(NOT DTF_ADAPTER_ONLY)
+  add_subdirectory(guest) # Before any other test that runs there.
   add_subdirectory(base)
   add_subdirectory(plugin)
   add_subdirectory(loader)

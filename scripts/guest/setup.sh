@@ -16,6 +16,21 @@ add_rail() {
     done
 }
 
+# Before 8.1, QEMU can go on running code that another core has since rewritten, and the kernel then panics on a
+# stale int3. The kernel rewrites itself as it starts, and when it first needs each secret of its network stack.
+# So all of that is done on one core.
+add_second_core() {
+    local protocol address
+    for protocol in tcp udp; do
+        for address in 127.0.0.1 ::1; do
+            (echo >"/dev/$protocol/$address/9") 2>/dev/null || true
+        done
+    done
+    sleep 0.2 # A kernel thread does the rewriting.
+    echo 1 >/sys/devices/system/cpu/cpu1/online
+    taskset -p 3 $$ >/dev/null
+}
+
 # set_up_guest RAILS
 set_up_guest() {
     stty -opost -F /dev/ttyS1
@@ -29,7 +44,5 @@ set_up_guest() {
     ulimit -l unlimited
     # The sanitizers of older compilers can't place their shadow memory with more address randomisation.
     echo 28 >/proc/sys/vm/mmap_rnd_bits
-    # The kernel patches itself as it starts, which can crash it on two emulated cores: add the second last.
-    echo 1 >/sys/devices/system/cpu/cpu1/online
-    taskset -p 3 $$ >/dev/null
+    add_second_core
 }
