@@ -25,7 +25,8 @@ set(DTF_PYTHON "${python}" CACHE STRING "The Python that runs the tests, with py
 # Exit status 77 is a skip.
 function(dtf_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set(environment "DTF_BUILD=${PROJECT_BINARY_DIR}" "DTF_TENSORFLOW_PYTHON=${DTF_TENSORFLOW_PYTHON}")
+  set(environment "DTF_BUILD=${PROJECT_BINARY_DIR}" "DTF_TENSORFLOW_PYTHON=${DTF_TENSORFLOW_PYTHON}"
+                  PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
   set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 300
                        ENVIRONMENT "${environment}")
 endfunction()
@@ -48,6 +49,14 @@ endfunction()
 function(dtf_repeat_over_rdma name)
   if(DTF_FULL_TESTS)
     dtf_add_test(${name}_rdma rdma test_${name} rdma)
+  endif()
+endfunction()
+
+# dtf_add_test_except_under(SANITIZERS NAME COMMAND...) adds a native test. It is left out under the sanitizers that
+# the pattern matches, unless DTF_FULL_TESTS is on: it is for those that are slow there, on paths that others cover.
+function(dtf_add_test_except_under sanitizers name)
+  if(DTF_FULL_TESTS OR NOT DTF_SANITIZE MATCHES ${sanitizers})
+    dtf_add_test(${name} native ${ARGN})
   endif()
 endfunction()
 

@@ -8,8 +8,14 @@ target_link_libraries(stuck_node PRIVATE dtf)
 set_target_properties(stuck_node PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 set(pytest ${DTF_PYTHON} -m pytest -q)
-foreach(suite usage credentials copy bad_input doctor interruptions demo_parts watching promtool)
+foreach(suite credentials copy doctor interruptions watching)
   dtf_add_test(cli_${suite} native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
+endforeach()
+foreach(suite usage bad_input)
+  dtf_add_test_except_under(thread cli_${suite} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
+endforeach()
+foreach(suite demo_parts promtool)
+  dtf_add_test_except_under("address|thread" cli_${suite} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
 
 set(with_devices ${CMAKE_CURRENT_SOURCE_DIR}/skip-without-devices ${pytest})
@@ -17,5 +23,9 @@ dtf_add_test(cli_rdma rdma ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_rdma
 dtf_add_test(cli_soft_roce guest ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_soft_roce.py)
 dtf_add_test(cli_doctor_soft_roce guest ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_doctor_soft_roce.py)
 
-dtf_add_test(demo_models models ${pytest} -s ${CMAKE_CURRENT_SOURCE_DIR}/test_demo_models.py)
+# The larger checkpoint takes minutes under emulation.
+if(NOT DTF_FULL_TESTS)
+  set(checkpoints -k resnet)
+endif()
+dtf_add_test(demo_models models ${pytest} -s ${CMAKE_CURRENT_SOURCE_DIR}/test_demo_models.py ${checkpoints})
 set_tests_properties(demo_models PROPERTIES TIMEOUT 1200 RUN_SERIAL ON)

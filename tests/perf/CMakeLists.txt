@@ -2,9 +2,9 @@ dtf_add_c_test(perf_payload native SOURCES test_payload.c ${PROJECT_SOURCE_DIR}/
                                            ${PROJECT_SOURCE_DIR}/perf/failure.c LIBRARIES dtf)
 
 set(pytest ${DTF_PYTHON} -B -m pytest -q)
-dtf_add_test(perf_over_grpc native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_over_grpc.py)
-dtf_add_test(perf_comparison native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_comparison.py
-             ${CMAKE_CURRENT_SOURCE_DIR}/test_table.py)
+dtf_add_test_except_under(thread perf_over_grpc ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_over_grpc.py)
+dtf_add_test_except_under("address|thread" perf_comparison ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_comparison.py
+                          ${CMAKE_CURRENT_SOURCE_DIR}/test_table.py)
 dtf_add_test(perf_scale native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_scale.py)
 dtf_add_test(perf_over_rdma rdma ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_over_rdma.py)
 

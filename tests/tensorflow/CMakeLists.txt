@@ -8,7 +8,10 @@ dtf_add_test(tensorflow_models models ${suite} -s --models)
 
 set(DTF_C_BUILD ${PROJECT_BINARY_DIR} CACHE PATH "The build whose libdtf and dtf are the C nodes in TensorFlow's tests")
 set_property(TEST tensorflow_shm tensorflow_rdma tensorflow_models APPEND
-             PROPERTY ENVIRONMENT PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 DTF_C_BUILD=${DTF_C_BUILD})
+             PROPERTY ENVIRONMENT DTF_C_BUILD=${DTF_C_BUILD})
+if(DTF_FULL_TESTS)
+  set_property(TEST tensorflow_rdma APPEND PROPERTY ENVIRONMENT DTF_TENSORFLOW_FULL=1)
+endif()
 set_tests_properties(tensorflow_models PROPERTIES TIMEOUT 900)
 set_tests_properties(tensorflow_shm PROPERTIES TIMEOUT 900 RUN_SERIAL ON)
-set_tests_properties(tensorflow_rdma PROPERTIES TIMEOUT 1800 RUN_SERIAL ON)
+set_tests_properties(tensorflow_rdma PROPERTIES TIMEOUT 2400 RUN_SERIAL ON)

@@ -32,6 +32,7 @@ def test_an_op_runs_on_a_remote_task(connected):
     assert connected.same(lambda cluster: squares(cluster, "worker", 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remotely", [True, False], ids=["remote", "local"])
 @pytest.mark.parametrize("as_function", [False, True], ids=["op", "function"])
 def test_inputs_on_other_tasks_are_copied_unasked(connected, as_function, remotely):

@@ -17,15 +17,16 @@ PEERS = {"plain": {"protocol": PLAIN}, "device-less": {**NO_DEVICE, "DTF_FALLBAC
 needs_hiding = pytest.mark.skipif(
     os.path.exists("/dev/infiniband") and os.geteuid() != 0, reason="only root can hide this host's devices"
 )
+each_peer = pytest.mark.parametrize(
+    "peer", ["plain", pytest.param("device-less", marks=[needs_hiding, pytest.mark.slow])]
+)
 
 
 def warnings(task):
     return [line for line in task.output().splitlines() if WARNING in line]
 
 
-@pytest.mark.parametrize(
-    "peer", ["plain", pytest.param("device-less", marks=[needs_hiding, pytest.mark.slow])]
-)
+@each_peer
 def test_payloads_go_over_grpc_after_one_warning(new_cluster, peer):
     with new_cluster(worker=2) as cluster:
         master = cluster.serve("worker:0", DTF_FALLBACK="1")
@@ -42,7 +43,7 @@ def test_payloads_go_over_grpc_after_one_warning(new_cluster, peer):
         assert len(warnings(other)) == (0 if peer == "plain" else 1)
 
 
-@pytest.mark.parametrize("peer", ["plain", pytest.param("device-less", marks=needs_hiding)])
+@each_peer
 def test_it_is_an_error_where_fallback_is_off(new_cluster, peer):
     with new_cluster(worker=2) as cluster:
         master = cluster.serve("worker:0")

@@ -41,6 +41,7 @@ def test_all_reduce(group, count, dtype, width):
     assert result[:2] == (dtype, (count,))
 
 
+@pytest.mark.slow
 def test_all_gather_of_unequal_parts(group):
     expected = [[i, i] for i in range(len(group.tested.ends)) for _ in range(i + 1)]
     assert on_all(group, "collectives.gather", moving=8 * len(expected)) == expected

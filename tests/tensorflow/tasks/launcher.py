@@ -1,4 +1,4 @@
-"""Imports TensorFlow once, and forks a process for each task: an import takes most of a minute in the guest.
+"""Imports TensorFlow once, and forks a process for each task: an import takes minutes in the guest.
 
 It runs no op and doesn't import dtf, so a task starts as a program does just after `import tensorflow`.
 """
