@@ -16,7 +16,7 @@ set(DTF_PYTHON "${python}" CACHE STRING "The Python that runs the tests, with py
 #   rdma             needs two RDMA devices that reach each other; runs on real ones, else in the guest
 #   guest            injects faults or reads Soft-RoCE's counters; always runs in the guest
 #   fuzz             runs a libFuzzer target; exists only in the build that scripts/test makes for those
-#   models           downloads real checkpoints and runs scripts/demo on them; runs on the host, on request
+#   models           downloads a real checkpoint and runs scripts/demo on it; runs on the host, on request
 #   tensorflow       needs the adapter and no device; runs on the host, once for each TensorFlow
 #   tensorflow-rdma  needs the adapter and two RDMA devices; runs on real ones, else in the guest
 #   package          installs the Python package with pip; runs on the host

@@ -4,7 +4,8 @@ target_compile_definitions(security_secrets PRIVATE MAKE_CREDENTIALS="${CMAKE_CU
 
 dtf_add_c_test(admission native SOURCES admission.c LIBRARIES security_secrets)
 dtf_add_test(admission_shm native test_admission shm)
-dtf_repeat_over_rdma(admission)
+# Only this plugin has memory keys to withhold.
+dtf_add_test(admission_rdma rdma test_admission rdma)
 dtf_add_c_test(credential_files native SOURCES credential_files.c LIBRARIES security_secrets dtf_rpc)
 dtf_add_c_test(listening native SOURCES listening.c LIBRARIES control_fixture)
 dtf_add_c_test(tls_at_exit native SOURCES exit.c LIBRARIES control_fixture dtf_rpc)
