@@ -10,12 +10,17 @@
 struct hierarchy {
     const char *marker; /* What precedes the group's path in /proc/self/cgroup. */
     const char *mount;
-    const char *limit;
+    const char *limit, *usage;
+    const char *cache[2]; /* The lines of memory.stat that count cached files, which the kernel can drop. */
 };
 
 static const struct hierarchy hierarchies[] = {
-    {"::", "/sys/fs/cgroup", "memory.max"},
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"},
+    {"::", "/sys/fs/cgroup", "memory.max", "memory.current", {"active_file ", "inactive_file "}},
+    {":memory:",
+     "/sys/fs/cgroup/memory",
+     "memory.limit_in_bytes",
+     "memory.usage_in_bytes",
+     {"total_active_file ", "total_inactive_file "}},
 };
 
 static FILE *open_in(const char *root, const char *folder, const char *subfolder, const char *name)
@@ -61,15 +66,31 @@ static void find_group(const char *root, const struct hierarchy *hierarchy, char
     fclose(file);
 }
 
+static uint64_t room_in(const char *root, const struct hierarchy *hierarchy, const char *group)
+{
+    uint64_t limit = read_number(open_in(root, hierarchy->mount, group, hierarchy->limit), "");
+    if (limit == UINT64_MAX)
+        return limit;
+    uint64_t used = read_number(open_in(root, hierarchy->mount, group, hierarchy->usage), "");
+    if (used == UINT64_MAX)
+        return limit;
+    for (size_t i = 0; i < COUNT_OF(hierarchy->cache); i++) {
+        uint64_t cached =
+            read_number(open_in(root, hierarchy->mount, group, "memory.stat"), hierarchy->cache[i]);
+        used -= cached == UINT64_MAX ? 0 : MIN(cached, used);
+    }
+    return limit - MIN(used, limit);
+}
+
 /* A container's limit is at the root of what it sees. Slurm's and systemd's are anywhere on the way there. */
-static uint64_t lowest_limit(const char *root, const struct hierarchy *hierarchy)
+static uint64_t least_room(const char *root, const struct hierarchy *hierarchy)
 {
     char group[PATH_MAX] = "";
     find_group(root, hierarchy, group);
     uint64_t lowest = UINT64_MAX;
     for (;;) {
-        uint64_t limit = read_number(open_in(root, hierarchy->mount, group, hierarchy->limit), "");
-        lowest = MIN(lowest, limit);
+        uint64_t room = room_in(root, hierarchy, group);
+        lowest = MIN(lowest, room);
         char *slash = strrchr(group, '/');
         if (!slash)
             return lowest;
@@ -82,8 +103,8 @@ uint64_t memory_available(const char *root)
     uint64_t kib = read_number(open_in(root, "/proc", "", "meminfo"), "MemAvailable:");
     uint64_t available = kib == UINT64_MAX ? 0 : kib * KIB;
     for (size_t i = 0; i < COUNT_OF(hierarchies); i++) {
-        uint64_t limit = lowest_limit(root, &hierarchies[i]);
-        available = MIN(available, limit);
+        uint64_t room = least_room(root, &hierarchies[i]);
+        available = MIN(available, room);
     }
     return available;
 }

@@ -4,8 +4,9 @@
 
 #include <stdint.h>
 
-/* The least of what the machine has available and the limits of the process's control group and those above
- * it, in bytes; 0 if /proc doesn't say. `root` goes before /proc and /sys, and is "" outside tests. */
+/* The least of what the machine has available and what is left under the limits of the process's control
+ * group and those above it, in bytes; 0 if /proc doesn't say. Cached files count as available. `root` goes
+ * before /proc and /sys, and is "" outside tests. */
 uint64_t memory_available(const char *root);
 
 #endif

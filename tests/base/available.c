@@ -79,6 +79,29 @@ static void a_limit_of_version_1_counts(void **root)
     assert_int_equal(memory_available(*root), MIB);
 }
 
+static void what_a_group_uses_counts_but_for_cached_files(void **root)
+{
+    put(*root, "proc/self/cgroup", "0::/job/step\n");
+    put(*root, "sys/fs/cgroup/job/memory.max", "1000\n");
+    put(*root, "sys/fs/cgroup/job/memory.current", "950\n");
+    put(*root, "sys/fs/cgroup/job/memory.stat", "anon 650\nfile 300\ninactive_file 200\nactive_file 100\n");
+    put(*root, "sys/fs/cgroup/job/step/memory.max", "500\n");
+    put(*root, "sys/fs/cgroup/job/step/memory.current", "10\n");
+    assert_int_equal(memory_available(*root), 350);
+    put(*root, "sys/fs/cgroup/job/step/memory.current", "600\n");
+    assert_int_equal(memory_available(*root), 0);
+}
+
+static void what_a_group_of_version_1_uses_counts(void **root)
+{
+    put(*root, "proc/self/cgroup", "5:memory:/job\n");
+    put(*root, "sys/fs/cgroup/memory/job/memory.limit_in_bytes", "1000\n");
+    put(*root, "sys/fs/cgroup/memory/job/memory.usage_in_bytes", "950\n");
+    put(*root, "sys/fs/cgroup/memory/job/memory.stat",
+        "active_file 1\ntotal_inactive_file 200\ntotal_active_file 100\n");
+    assert_int_equal(memory_available(*root), 350);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -86,6 +109,9 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_containers_limit_counts, make_root, remove_root),
         cmocka_unit_test_setup_teardown(the_limit_of_a_group_above_counts, make_root, remove_root),
         cmocka_unit_test_setup_teardown(a_limit_of_version_1_counts, make_root, remove_root),
+        cmocka_unit_test_setup_teardown(what_a_group_uses_counts_but_for_cached_files, make_root,
+                                        remove_root),
+        cmocka_unit_test_setup_teardown(what_a_group_of_version_1_uses_counts, make_root, remove_root),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
