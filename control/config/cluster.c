@@ -219,6 +219,22 @@ dtf_code config_read_coordinator(dtf_config *config, const json_t *task, dtf_err
     return config->coordinator ? DTF_OK : config_invalid(error, "\"coordinator\": %s", cause.message);
 }
 
+/* An evaluator comes last, since it may start late or never. */
+static bool comes_before(const struct config_job *job, const struct config_job *other)
+{
+    return strcmp(job->name, EVALUATOR) != 0 &&
+           (strcmp(other->name, EVALUATOR) == 0 || strcmp(job->name, other->name) < 0);
+}
+
+const struct config_task *config_default_coordinator(const dtf_config *config)
+{
+    const struct config_job *first = NULL;
+    for (const struct config_job *job = config->jobs; job < config->jobs + config->job_count; job++)
+        if (job->count > 0 && (!first || comes_before(job, first)))
+            first = job;
+    return first ? &first->tasks[0] : NULL;
+}
+
 dtf_code config_read_task(dtf_config *config, json_t *task, dtf_error *error)
 {
     /* Google's training services add the last two. */

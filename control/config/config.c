@@ -89,9 +89,7 @@ bool config_fallback(const dtf_config *config)
 
 const struct config_task *config_coordinator(const dtf_config *config)
 {
-    if (config->coordinator)
-        return config->coordinator;
-    return config->task_count > 0 ? &config->tasks[0] : NULL;
+    return config->coordinator ? config->coordinator : config_default_coordinator(config);
 }
 
 uint32_t config_retries(const dtf_config *config)

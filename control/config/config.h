@@ -56,7 +56,7 @@ const struct router_transport *config_transports(const dtf_config *config, size_
 bool config_fallback(const dtf_config *config);
 
 /* The task that coordinates the cluster and leads its groups: the "coordinator" key, else the first task of
- * the first job that has one, in the order of this config's text. NULL for a cluster without tasks. */
+ * the job whose name sorts first, so that the order of the text doesn't matter. NULL without tasks. */
 const struct config_task *config_coordinator(const dtf_config *config);
 
 /* How often a call that fails with DTF_UNAVAILABLE or DTF_UNKNOWN is made again. */

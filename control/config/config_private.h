@@ -72,6 +72,7 @@ dtf_code config_parse_host(const char *text, char host[CONFIG_MAX_HOST + 1], dtf
 dtf_code config_read_cluster(dtf_config *config, json_t *cluster, dtf_error *error);
 dtf_code config_read_task(dtf_config *config, json_t *task, dtf_error *error);
 dtf_code config_read_coordinator(dtf_config *config, const json_t *task, dtf_error *error);
+const struct config_task *config_default_coordinator(const dtf_config *config);
 dtf_code config_choose_task(dtf_config *config, const char *task, dtf_error *error);
 
 /* credentials.c: the keys "token_file" and "tls" of `root`. */

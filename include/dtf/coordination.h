@@ -1,7 +1,7 @@
 /* Membership of a cluster: connecting, heartbeats, the topology, a key-value store, barriers and shutdown.
  *
  * The members of a session meet at the coordinator, which is the config's "coordinator", or else the first
- * task of its first job. Any node that listens can be one; it needs no member of its own.
+ * task of the job whose name sorts first. Any node that listens can be one; it needs no member of its own.
  *
  * Every function may be called on any thread, and several at once. None but dtf_member_state and
  * dtf_member_session may be called from a callback. A call in the wrong state is DTF_FAILED_PRECONDITION.

@@ -162,12 +162,15 @@ static void each_fault_is_refused_by_name(void **state)
     assert_contains(error.message, "strings take double quotes");
 }
 
-static void the_coordinator_is_the_first_task_unless_named(void **state)
+static void the_coordinator_does_not_depend_on_the_order_of_jobs(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
         {"{" CLUSTER "}", "ps:0"},
-        {"{'cluster': {'worker': ['a:2'], 'ps': ['h:1']}}", "worker:0"},
+        {"{'cluster': {'worker': ['a:2'], 'ps': ['h:1']}}", "ps:0"},
+        {"{'cluster': {'evaluator': ['h:1'], 'worker': ['a:2']}}", "worker:0"},
+        {"{'cluster': {'worker': ['a:2'], 'evaluator': ['h:1']}}", "worker:0"},
+        {"{'cluster': {'evaluator': ['h:1']}}", "evaluator:0"},
         {"{'cluster': {'ps': [], 'worker': {'7': 'a:2', '3': 'b:3'}}}", "worker:3"},
         {"{'coordinator': ' worker:1 ', " CLUSTER "}", "worker:1"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -305,7 +308,7 @@ int main(void)
         cmocka_unit_test_teardown(other_spellings_give_the_same_result, free_config),
         cmocka_unit_test_teardown(utf16_is_read_in_either_byte_order, free_config),
         cmocka_unit_test_teardown(each_fault_is_refused_by_name, free_config),
-        cmocka_unit_test_teardown(the_coordinator_is_the_first_task_unless_named, free_config),
+        cmocka_unit_test_teardown(the_coordinator_does_not_depend_on_the_order_of_jobs, free_config),
         cmocka_unit_test_teardown(calls_are_retried_only_if_the_config_says_so, free_config),
         cmocka_unit_test_teardown(ipv6_literals_and_port_zero_work, free_config),
         cmocka_unit_test_teardown(rpc_layer_is_short_for_one_plugin, free_config),
