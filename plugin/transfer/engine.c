@@ -40,8 +40,9 @@ static dtf_code assemble(dtf_plugin *engine, const dtf_plugin_setup *setup, dtf_
     engine->peer_timeout_ns =
         NS_PER_MS * (uint64_t)options_number(&options, "peer_timeout_ms", 100, INT_MAX, 10000);
     bool always_copy = options_choice(&options, "unregistered", (const char *const[]){"auto", "copy", NULL});
+    bool always_poll = options_choice(&options, "busy_cores", (const char *const[]){"sleep", "poll", NULL});
 
-    dtf_code code = loop_create(poll_ns, &engine->loop, error);
+    dtf_code code = loop_create(poll_ns, always_poll, &engine->loop, error);
     if (code != DTF_OK)
         return code;
     code = link_create(engine->loop, &options, setup->address, &engine->link, error);

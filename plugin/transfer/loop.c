@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "plugin/transfer/agenda.h"
+#include "plugin/transfer/contention.h"
 #include "plugin/transfer/patience.h"
 
 #include <errno.h>
@@ -38,6 +39,8 @@ struct loop {
     uint64_t now;
 
     struct patience patience;
+    struct contention contention;
+    bool polls_on_busy_cores;
     bool traffic;
     bool waited; /* A turn has found nothing since the last traffic. */
     uint64_t traffic_at;
@@ -194,19 +197,32 @@ static bool take_turn(struct loop *loop)
     return busy;
 }
 
+static bool should_sleep(const struct loop *loop)
+{
+    return loop->now >= loop->traffic_at + patience_ns(&loop->patience) ||
+           contention_forbids_polling(&loop->contention, loop->now);
+}
+
+static void yield_core(struct loop *loop)
+{
+    sched_yield();
+    if (!loop->polls_on_busy_cores)
+        contention_note_yield(&loop->contention, loop->now, clock_now());
+}
+
 static void *run(void *argument)
 {
     struct loop *loop = argument;
     while (loop->holds > 0 || atomic_load(&loop->inbox)) {
         bool busy = take_turn(loop);
         loop->waited |= !busy;
-        if (!busy && loop->now >= loop->traffic_at + patience_ns(&loop->patience)) {
+        if (!busy && should_sleep(loop)) {
             sleep_until_event(loop);
         } else if (loop->now >= loop->watched_at + WATCH_INTERVAL_NS) {
             collect_events(loop, 0);
             handle_events(loop);
         } else if (!busy) {
-            sched_yield();
+            yield_core(loop);
         }
     }
     /* A thread whose command has run may still be about to write the descriptor. */
@@ -232,13 +248,14 @@ static void release_first_hold(struct loop_command *command)
     loop_release(CONTAINER_OF(command, struct loop, stop));
 }
 
-dtf_code loop_create(uint64_t poll_ns, struct loop **created, dtf_error *error)
+dtf_code loop_create(uint64_t poll_ns, bool polls_on_busy_cores, struct loop **created, dtf_error *error)
 {
     struct loop *loop = calloc(1, sizeof *loop);
     if (!loop)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the progress loop: out of memory");
     agenda_init(&loop->agenda);
     loop->patience.poll_ns = poll_ns;
+    loop->polls_on_busy_cores = polls_on_busy_cores;
     loop->holds = 1;
     loop->stop.run = release_first_hold;
     loop->wake_watch.readable = collect_wakes;

@@ -41,8 +41,9 @@ struct loop_poller {
     void (*arm)(struct loop_poller *poller);
 };
 
-/* `poll_ns` is how long the loop goes on polling after traffic that is likely to be answered. */
-dtf_code loop_create(uint64_t poll_ns, struct loop **loop, dtf_error *error);
+/* `poll_ns` is how long the loop goes on polling after traffic that is likely to be answered. It doesn't
+ * poll while other threads want its core, unless `polls_on_busy_cores`. */
+dtf_code loop_create(uint64_t poll_ns, bool polls_on_busy_cores, struct loop **loop, dtf_error *error);
 dtf_code loop_start(struct loop *loop, const char *name, struct loop_poller *poller, dtf_error *error);
 /* Blocks until the commands submitted so far have run and every hold is released, and ends the thread. */
 void loop_stop(struct loop *loop);

@@ -1,4 +1,5 @@
 /* The parts of the transfer protocol that need no link. */
+#include "plugin/transfer/contention.h"
 #include "plugin/transfer/credits.h"
 #include "plugin/transfer/options.h"
 #include "plugin/transfer/patience.h"
@@ -209,6 +210,34 @@ static void bulk_is_polled_for_only_on_a_fast_device(void **state)
     assert_int_equal(patience_ns(&patience), 200 * NS_PER_US);
 }
 
+/* Polls for ten simulated seconds. Each `every`th yield loses the core for a time slice. Gives the time that
+ * was lost so, and the time in which polling was forbidden. */
+static void poll_with_slices(unsigned every, uint64_t *lost, uint64_t *asleep)
+{
+    struct contention contention = {0};
+    *lost = *asleep = 0;
+    for (uint64_t now = 0, yields = 0; now < 10 * NS_PER_S;) {
+        bool sleeps = contention_forbids_polling(&contention, now);
+        bool slow = !sleeps && ++yields % every == 0;
+        uint64_t took = slow ? 3 * NS_PER_MS : 10 * NS_PER_US;
+        if (!sleeps)
+            contention_note_yield(&contention, now, now + took);
+        *lost += slow ? took : 0;
+        *asleep += sleeps ? took : 0;
+        now += took;
+    }
+}
+
+static void polling_stops_on_a_busy_core_and_not_for_a_rare_visitor(void **state)
+{
+    (void)state;
+    uint64_t lost, asleep;
+    poll_with_slices(3, &lost, &asleep);
+    assert_in_range(lost, 1, NS_PER_S / 10);
+    poll_with_slices(5000, &lost, &asleep);
+    assert_in_range(asleep, 1, NS_PER_S / 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -220,6 +249,7 @@ int main(void)
         cmocka_unit_test(slots_are_bounded_and_their_ids_never_repeat),
         cmocka_unit_test(options_are_read_and_their_faults_named),
         cmocka_unit_test(bulk_is_polled_for_only_on_a_fast_device),
+        cmocka_unit_test(polling_stops_on_a_busy_core_and_not_for_a_rare_visitor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

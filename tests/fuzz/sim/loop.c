@@ -15,9 +15,9 @@ struct loop {
 
 uint64_t sim_now;
 
-dtf_code loop_create(uint64_t poll_ns, struct loop **loop, dtf_error *error)
+dtf_code loop_create(uint64_t poll_ns, bool polls_on_busy_cores, struct loop **loop, dtf_error *error)
 {
-    (void)poll_ns, (void)error;
+    (void)poll_ns, (void)polls_on_busy_cores, (void)error;
     *loop = fuzz_alloc(sizeof **loop);
     (*loop)->last_command = &(*loop)->commands;
     agenda_init(&(*loop)->agenda);
