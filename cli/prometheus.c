@@ -49,6 +49,7 @@ static const struct metric {
     {PEERS, INFO, "path", "peer_path_info", "The latest connection."},
     {PEERS, INFO, "fallback_reason", "peer_fallback_info", "Why payloads go over gRPC."},
     {PEERS, GAUGE, "sessions", "peer_sessions", "Sessions that are up."},
+    {PEERS, AGE, "silent_ms", "peer_silent_seconds", "How long the peer has been silent, from 10 s on."},
     {PEERS, COUNTER, "bytes_sent", "peer_sent_bytes_total", "Payload bytes sent."},
     {PEERS, COUNTER, "bytes_received", "peer_received_bytes_total", "Payload bytes received."},
     {PEERS, COUNTER, "tensors_sent", "peer_sent_tensors_total", "Tensors sent."},

@@ -85,6 +85,9 @@ static void print_peer(const json_t *peer, int width)
     const json_t *rails = json_object_get(peer, "rails");
     for (size_t i = 0; i < json_array_size(rails); i++)
         print_rail(json_array_get(rails, i));
+    if (statistics_count(peer, "silent_ms") > 0)
+        printf("  silent for %" PRIu64 " s: it may be paused, or the link may be down\n",
+               statistics_count(peer, "silent_ms") / 1000);
     if (statistics_count(peer, "losses") > 0)
         printf("  sessions lost: %" PRIu64 "\n", statistics_count(peer, "losses"));
     if (json_object_get(peer, "fallback_reason"))

@@ -8,7 +8,7 @@
 #include "plugin/loader/tensor_wire.h"
 #include "worker.pb-c.h"
 
-#define HANDSHAKE_TIMEOUT_MS 15000
+#include <stdlib.h>
 
 static Tensorflow__Any wrap(dtf_bytes bytes)
 {
@@ -29,29 +29,23 @@ static bool unwrap(const Tensorflow__Any *any, dtf_bytes *bytes)
 static void on_response(void *exchange, const dtf_error *error, void *message)
 {
     static const dtf_error empty = {DTF_UNIMPLEMENTED, "its reply holds no handshake"};
-    static const dtf_error silent = {DTF_UNAVAILABLE, "it did not answer the handshake in time"};
     const Tensorflow__RecvTensorResponse *response = message;
     dtf_bytes answer = {0};
     if (!error && !unwrap(response->transport_options, &answer))
         error = &empty;
-    else if (error && error->code == DTF_DEADLINE_EXCEEDED)
-        error = &silent; /* The deadline was ours, not that of the receives that wait. */
     router_exchanged(exchange, error, answer);
 }
 
-void handshake_exchange(void *context, const char *task, dtf_bytes offer, struct router_exchange *exchange)
+static void call(dtf_node *node, struct call_spec spec, const char *key, dtf_bytes bytes,
+                 struct router_exchange *exchange)
 {
-    dtf_node *node = context;
-    Tensorflow__Any options = wrap(offer);
+    Tensorflow__Any options = wrap(bytes);
     Tensorflow__RecvTensorRequest request = TENSORFLOW__RECV_TENSOR_REQUEST__INIT;
-    request.rendezvous_key = message_text(HANDSHAKE_KEY);
+    request.rendezvous_key = message_text(key);
     request.transport_options = &options;
-
-    struct call_spec spec = {.task = task,
-                             .method = METHOD_RECV_TENSOR,
-                             .response_type = &tensorflow__recv_tensor_response__descriptor,
-                             .deadline_ns = deadline_after(HANDSHAKE_TIMEOUT_MS),
-                             .cause_only = true};
+    spec.method = METHOD_RECV_TENSOR;
+    spec.response_type = &tensorflow__recv_tensor_response__descriptor;
+    spec.cause_only = true;
     dtf_error error;
     if (call_start(node, &spec, &request.base, on_response, exchange, NULL, &error) == DTF_OK)
         return;
@@ -62,6 +56,19 @@ void handshake_exchange(void *context, const char *task, dtf_bytes offer, struct
     router_exchanged(exchange, &error, (dtf_bytes){0});
 }
 
+void handshake_exchange(void *context, const char *task, dtf_bytes offer, struct router_exchange *exchange)
+{
+    struct call_spec spec = {.task = task, .deadline_ns = deadline_after(ROUTER_HANDSHAKE_MS)};
+    call(context, spec, HANDSHAKE_KEY, offer, exchange);
+}
+
+void handshake_open_lifeline(void *context, const char *task, dtf_bytes request,
+                             struct router_exchange *exchange)
+{
+    struct call_spec spec = {.task = task, .one_try = true, .uncounted = true};
+    call(context, spec, LIFELINE_KEY, request, exchange);
+}
+
 static void on_answered(void *call, dtf_bytes answer)
 {
     Tensorflow__Any options = wrap(answer);
@@ -70,12 +77,50 @@ static void on_answered(void *call, dtf_bytes answer)
     server_call_respond(call, &response.base);
 }
 
-void handshake_serve(dtf_node *node, struct server_call *call, const Tensorflow__Any *options)
+struct lifeline_call {
+    struct router *router;
+    struct server_call *call;
+};
+
+static void on_lifeline_cancelled(void *context)
+{
+    struct lifeline_call *lifeline = context;
+    router_lifeline_broke(lifeline->router, lifeline->call);
+}
+
+static void on_lifeline_closed(void *context, bool delivered)
+{
+    (void)delivered;
+    free(context);
+}
+
+static void serve_lifeline(dtf_node *node, struct server_call *call, dtf_bytes request)
+{
+    static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the node is out of memory"};
+    static const struct server_events events = {.on_cancelled = on_lifeline_cancelled,
+                                                .on_closed = on_lifeline_closed};
+    struct lifeline_call *lifeline = malloc(sizeof *lifeline);
+    if (!lifeline) {
+        server_call_finish(call, &no_memory);
+        return;
+    }
+    *lifeline = (struct lifeline_call){node->router, call};
+    server_call_watch(call, &events, lifeline);
+    router_accept_lifeline(node->router, request, on_answered, call);
+}
+
+bool handshake_serve(dtf_node *node, struct server_call *call, const Tensorflow__RecvTensorRequest *request)
 {
     static const dtf_error empty = {DTF_INVALID_ARGUMENT, "transport_options holds no handshake"};
-    dtf_bytes offer;
-    if (unwrap(options, &offer))
-        router_accept(node->router, offer, on_answered, call);
-    else
+    bool is_lifeline = message_text_is(request->rendezvous_key, LIFELINE_KEY);
+    if (!is_lifeline && !message_text_is(request->rendezvous_key, HANDSHAKE_KEY))
+        return false;
+    dtf_bytes bytes;
+    if (!unwrap(request->transport_options, &bytes))
         server_call_finish(call, &empty);
+    else if (is_lifeline)
+        serve_lifeline(node, call, bytes);
+    else
+        router_accept(node->router, bytes, (struct router_caller){0}, on_answered, call);
+    return true;
 }

@@ -91,11 +91,13 @@ static dtf_code create_router(dtf_node *node, dtf_error *error)
                  .on_request_cancelled = plugin_request_cancelled,
                  .on_request_done = plugin_request_done,
                  .log = log_line,
-                 .list_pending = receives_list_pending},
+                 .list_pending = receives_list_pending,
+                 .open_lifeline = handshake_open_lifeline},
         .task = node->name,
         .instance = node->incarnation,
         .listening = node->listening,
         .fallback = config_fallback(node->config),
+        .peer_timeout_ms = config_peer_timeout_ms(node->config),
     };
     setup.transports = config_transports(node->config, &setup.transport_count);
     if (setup.transport_count > 0)

@@ -20,8 +20,8 @@ namespace
 
 constexpr uint64_t kNsPerMs = 1000000;
 constexpr int64_t kMaxTimeoutMs = int64_t{1} << 42; // Over a century, and fits in nanoseconds.
-// A plugin ends a cancelled fetch within its peer timeout, and then may have a connection to close.
-constexpr std::chrono::seconds kCancelWaitMargin{3};
+// A plugin ends a cancelled fetch within 10 s, and then may have a connection to close.
+constexpr std::chrono::seconds kCancelWait{13};
 
 uint64_t monotonic_ns()
 {
@@ -136,8 +136,7 @@ void Fetch::complete_soon(std::function<void()> work) const
 void Fetch::await_plugin()
 {
     std::unique_lock guard(plugin_done_lock_);
-    plugin_done_changed_.wait_for(guard, source_.node.settings().peer_timeout + kCancelWaitMargin,
-                                  [this] { return plugin_done_; });
+    plugin_done_changed_.wait_for(guard, kCancelWait, [this] { return plugin_done_; });
 }
 
 void Fetch::note_plugin_done()

@@ -2,6 +2,7 @@
 
 #include "adapter/src/callbacks.h"
 
+#include "tensorflow/core/distributed_runtime/call_options.h"
 #include "tensorflow/core/distributed_runtime/rpc/grpc_tensor_coding.h"
 #include "tensorflow/core/distributed_runtime/tensor_coding.h"
 #include "tensorflow/core/framework/device_attributes.pb.h"
@@ -13,8 +14,6 @@ namespace dtf
 {
 namespace
 {
-
-constexpr int64_t kHandshakeTimeoutMs = 15000;
 
 void wrap_handshake(dtf_bytes bytes, google::protobuf::Any *any)
 {
@@ -29,15 +28,13 @@ bool holds_handshake(const google::protobuf::Any &any)
 
 dtf_error handshake_failure(const absl::Status &status)
 {
-    // The deadline was ours, not that of the receives that wait.
-    if (absl::IsDeadlineExceeded(status))
-        return {DTF_UNAVAILABLE, "it did not answer the handshake in time"};
     // The lines after the first describe the call, which each fetch that fails does for itself.
     std::string_view message = status.message();
     return error_of(status.code(), message.substr(0, message.find('\n')));
 }
 
 struct Answer {
+    tensorflow::CallOptions *options;
     ::grpc::ByteBuffer *response;
     tensorflow::StatusCallback done;
     tensorflow::RecvTensorResponse message;
@@ -48,6 +45,7 @@ void on_answered(void *context, dtf_bytes bytes)
     auto *answer = static_cast<Answer *>(context);
     wrap_handshake(bytes, answer->message.mutable_transport_options());
     run_soon([answer] {
+        answer->options->ClearCancelCallback();
         tensorflow::grpc::EncodeRecvTensorResponseToByteBuffer(answer->message, answer->response);
         answer->done(absl::OkStatus());
         delete answer;
@@ -90,13 +88,13 @@ struct Handshakes::Call {
     tensorflow::TensorResponse response;
 };
 
-void Handshakes::start(const char *route_name, dtf_bytes offer, router_exchange *exchange)
+void Handshakes::start(const char *key, const char *route_name, dtf_bytes bytes, router_exchange *exchange)
 {
     auto *call = new Call;
     call->exchange = exchange;
     call->route_name = route_name;
-    call->request.set_rendezvous_key(HANDSHAKE_KEY);
-    wrap_handshake(offer, call->request.mutable_transport_options());
+    call->request.set_rendezvous_key(key);
+    wrap_handshake(bytes, call->request.mutable_transport_options());
     run_soon([this, call] { issue(call); });
 }
 
@@ -110,7 +108,7 @@ void Handshakes::issue(Call *call)
         call->worker = call->channel.cache->GetOrCreateWorker(call->channel.target);
     if (!call->worker)
         return done(absl::UnavailableError("it is no longer in the cluster"));
-    call->options.SetTimeout(kHandshakeTimeoutMs);
+    call->options.SetTimeout(is_lifeline(call->request) ? 0 : ROUTER_HANDSHAKE_MS);
     call->response.InitAlloc(&call->device, {});
 
     // Under the lock, since a call can be cancelled only once it is made.
@@ -153,13 +151,24 @@ bool is_handshake(const tensorflow::RecvTensorRequest &request)
     return request.rendezvous_key() == HANDSHAKE_KEY;
 }
 
-void serve_handshake(router *router, const tensorflow::RecvTensorRequest &request,
-                     ::grpc::ByteBuffer *response, tensorflow::StatusCallback done)
+bool is_lifeline(const tensorflow::RecvTensorRequest &request)
+{
+    return request.rendezvous_key() == LIFELINE_KEY;
+}
+
+void serve_handshake(router *router, tensorflow::CallOptions *options,
+                     const tensorflow::RecvTensorRequest &request, ::grpc::ByteBuffer *response,
+                     tensorflow::StatusCallback done)
 {
     if (!holds_handshake(request.transport_options()))
         return done(absl::InvalidArgumentError("transport_options holds no handshake"));
-    router_accept(router, bytes_of(request.transport_options().value()), on_answered,
-                  new Answer{response, std::move(done), {}});
+    dtf_bytes bytes = bytes_of(request.transport_options().value());
+    auto *answer = new Answer{options, response, std::move(done), {}};
+    // Each of a server's clusters may mean another process by the caller's name, so it is never fetched from.
+    if (!is_lifeline(request))
+        return router_accept(router, bytes, router_caller{}, on_answered, answer);
+    options->SetCancelCallback([router, answer] { router_lifeline_broke(router, answer); });
+    router_accept_lifeline(router, bytes, on_answered, answer);
 }
 
 } // namespace dtf

@@ -14,7 +14,8 @@ class ByteBuffer;
 namespace dtf
 {
 
-// The handshake calls that a server is making. The router has at most one for each session.
+// The handshake calls that a server is making. The router has at most one for each session,
+// and one lifeline.
 class Handshakes
 {
   public:
@@ -22,8 +23,8 @@ class Handshakes
     {
     }
 
-    // As router_host's `exchange`.
-    void start(const char *route_name, dtf_bytes offer, router_exchange *exchange);
+    // As router_host's `exchange`, with HANDSHAKE_KEY, or its `open_lifeline`, with LIFELINE_KEY.
+    void start(const char *key, const char *route_name, dtf_bytes bytes, router_exchange *exchange);
 
     // Cancels those that are under way, and all later ones.
     void cancel();
@@ -40,9 +41,12 @@ class Handshakes
 };
 
 bool is_handshake(const tensorflow::RecvTensorRequest &request);
+bool is_lifeline(const tensorflow::RecvTensorRequest &request);
 
-void serve_handshake(router *router, const tensorflow::RecvTensorRequest &request,
-                     ::grpc::ByteBuffer *response, tensorflow::StatusCallback done);
+// Serves either.
+void serve_handshake(router *router, tensorflow::CallOptions *options,
+                     const tensorflow::RecvTensorRequest &request, ::grpc::ByteBuffer *response,
+                     tensorflow::StatusCallback done);
 
 } // namespace dtf
 

@@ -2,6 +2,8 @@
 #ifndef DTF_ADAPTER_HOLDS_H
 #define DTF_ADAPTER_HOLDS_H
 
+#include "base/silence.h"
+
 #include <chrono>
 #include <map>
 
@@ -9,7 +11,7 @@ namespace dtf
 {
 
 constexpr size_t kMaxHolds = 65536;
-constexpr std::chrono::seconds kMaxHoldIdle{60};
+constexpr std::chrono::seconds kMaxHoldIdle{SILENCE_DEFAULT_TIMEOUT_MS / 1000};
 
 // Not thread-safe.
 template <typename Key, typename Value> class Holds

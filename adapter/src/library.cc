@@ -47,7 +47,7 @@ const char *dtf_tensorflow_register(void)
 
 void dtf_tensorflow_configure(bool writable_heap, int peer_timeout_ms)
 {
-    dtf::configure({writable_heap, std::chrono::milliseconds(peer_timeout_ms)});
+    dtf::configure({writable_heap, static_cast<uint32_t>(peer_timeout_ms)});
 }
 
 char *dtf_tensorflow_stats(void)

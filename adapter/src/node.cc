@@ -38,7 +38,10 @@ router_host Node::host()
     callbacks.exchange = [](void *context, const char *task, dtf_bytes offer, router_exchange *exchange) {
         auto *node = static_cast<Node *>(context);
         node->count_grpc_call();
-        node->handshakes_.start(task, offer, exchange);
+        node->handshakes_.start(HANDSHAKE_KEY, task, offer, exchange);
+    };
+    callbacks.open_lifeline = [](void *node, const char *task, dtf_bytes request, router_exchange *exchange) {
+        static_cast<Node *>(node)->handshakes_.start(LIFELINE_KEY, task, request, exchange);
     };
     callbacks.on_request = [](void *context, route *, router_request request, dtf_bytes key) {
         auto *node = static_cast<Node *>(context);
@@ -61,8 +64,6 @@ absl::Status Node::open(const std::string &task, const std::string &host_name)
     if (absl::Status read = read_settings(&settings_); !read.ok())
         return read;
     PluginOptions given = protocol_.options();
-    std::string peer_timeout_ms = std::to_string(settings_.peer_timeout.count());
-    given.options.push_back({"peer_timeout_ms", peer_timeout_ms.c_str()});
     // The plugin would otherwise register each part of a tensor for as long as it is arriving.
     if (!settings_.writable_heap)
         given.options.push_back({"unregistered", "copy"});
@@ -75,6 +76,7 @@ absl::Status Node::open(const std::string &task, const std::string &host_name)
     // be another process's. Each end opens its own, to the address that it knows.
     setup.listening = false;
     setup.fallback = true;
+    setup.peer_timeout_ms = settings_.peer_timeout_ms;
     setup.transports = &transport;
     setup.transport_count = 1;
 

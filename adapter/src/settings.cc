@@ -1,10 +1,8 @@
 #include "adapter/src/settings.h"
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
-#include <climits>
 #include <cstdlib>
 #include <mutex>
 
@@ -12,8 +10,6 @@ namespace dtf
 {
 namespace
 {
-
-constexpr int kMinPeerTimeoutMs = 100; // As the plugins have it.
 
 std::mutex configured_lock;
 Settings configured;
@@ -31,20 +27,6 @@ absl::Status override_switch(const char *variable, bool *setting)
         absl::StrCat("read ", variable, ": \"", value, "\" is neither 0 nor 1"));
 }
 
-absl::Status override_timeout(const char *variable, std::chrono::milliseconds *setting)
-{
-    const char *value = std::getenv(variable);
-    if (!value || !value[0])
-        return absl::OkStatus();
-    int count;
-    if (!absl::SimpleAtoi(value, &count) || count < kMinPeerTimeoutMs)
-        return absl::InvalidArgumentError(absl::StrCat("read ", variable, ": \"", value,
-                                                       "\" is not a whole number from ", kMinPeerTimeoutMs,
-                                                       " to ", INT_MAX));
-    *setting = std::chrono::milliseconds(count);
-    return absl::OkStatus();
-}
-
 } // namespace
 
 void configure(const Settings &settings)
@@ -57,9 +39,7 @@ absl::Status read_settings(Settings *settings)
 {
     std::lock_guard guard(configured_lock);
     *settings = configured;
-    absl::Status status = override_switch("DTF_WRITABLE_HEAP", &settings->writable_heap);
-    status.Update(override_timeout("DTF_PEER_TIMEOUT_MS", &settings->peer_timeout));
-    return status;
+    return override_switch("DTF_WRITABLE_HEAP", &settings->writable_heap);
 }
 
 } // namespace dtf

@@ -4,14 +4,14 @@
 
 #include "absl/status/status.h"
 
-#include <chrono>
+#include <cstdint>
 
 namespace dtf
 {
 
 struct Settings {
     bool writable_heap = true; // If not, payloads land in the plugin's own memory and are copied from there.
-    std::chrono::milliseconds peer_timeout{10000};
+    uint32_t peer_timeout_ms = 0; // As in router_setup.
 };
 
 // For the servers that are created later. Any thread.

@@ -152,9 +152,10 @@ void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
 {
     if (asks_for_statistics(*request))
         return serve_statistics(node_, response, done);
-    node_.count_grpc_call();
-    if (is_handshake(*request))
-        return serve_handshake(node_.router(), *request, response, std::move(done));
+    if (!is_lifeline(*request))
+        node_.count_grpc_call();
+    if (is_handshake(*request) || is_lifeline(*request))
+        return serve_handshake(node_.router(), options, *request, response, std::move(done));
     if (asks_for_piece(*request))
         return serve_piece(node_, *this, options, *request, response, std::move(done));
     Rendezvous::ParsedKey key;

@@ -97,6 +97,11 @@ uint32_t config_retries(const dtf_config *config)
     return config->retries;
 }
 
+uint32_t config_peer_timeout_ms(const dtf_config *config)
+{
+    return config->peer_timeout_ms;
+}
+
 const struct credential_files *config_credentials(const dtf_config *config)
 {
     return &config->credentials;

@@ -62,6 +62,9 @@ const struct config_task *config_coordinator(const dtf_config *config);
 /* How often a call that fails with DTF_UNAVAILABLE or DTF_UNKNOWN is made again. */
 uint32_t config_retries(const dtf_config *config);
 
+/* The key "peer_timeout_ms", or 0. Ready for router_setup. */
+uint32_t config_peer_timeout_ms(const dtf_config *config);
+
 /* The keys "token_file" and "tls". */
 const struct credential_files *config_credentials(const dtf_config *config);
 

@@ -36,6 +36,7 @@ struct dtf_config {
     size_t transport_count;
     bool fallback;
     uint32_t retries;
+    uint32_t peer_timeout_ms;
     struct credential_files credentials;
 };
 

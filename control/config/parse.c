@@ -1,5 +1,6 @@
 /* From a file, the environment or a string to a config. */
 #include "base/macros.h"
+#include "base/silence.h"
 #include "control/config/config_private.h"
 
 #include <errno.h>
@@ -89,20 +90,25 @@ static dtf_code read_listen(dtf_config *config, const json_t *value, dtf_error *
     return config->listen_host ? DTF_OK : config_no_memory(error);
 }
 
-static dtf_code read_retries(dtf_config *config, const json_t *value, dtf_error *error)
+/* Leaves `*number` as it is if the key is absent. */
+static dtf_code read_number(const json_t *root, const char *key, uint32_t least, uint32_t most,
+                            uint32_t *number, dtf_error *error)
 {
-    if (value_to_number(value, CONFIG_MAX_RETRIES, &config->retries))
+    const json_t *value = value_member(root, key);
+    if (!value || (value_to_number(value, most, number) && *number >= least))
         return DTF_OK;
-    char wanted[sizeof "a whole number from 0 to 4294967295"];
-    snprintf(wanted, sizeof wanted, "a whole number from 0 to %d", CONFIG_MAX_RETRIES);
-    return value_wrong_type("\"retries\"", wanted, value, error);
+    char what[64];
+    char wanted[sizeof "a whole number from 4294967295 to 4294967295"];
+    snprintf(what, sizeof what, "\"%s\"", key);
+    snprintf(wanted, sizeof wanted, "a whole number from %u to %u", least, most);
+    return value_wrong_type(what, wanted, value, error);
 }
 
 static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
 {
     static const char *const keys[] = {
         "cluster", "task", "rpc_layer", "transports", "fallback", "listen", "coordinator", "retries",
-        "token_file", "tls",
+        "peer_timeout_ms", "token_file", "tls",
         /* TensorFlow and its launchers set these, and they mean nothing to us. */
         "environment", "session_master", "eval_session_master", "model_dir", "service", "job", "trial",
         "cloud"};
@@ -112,7 +118,6 @@ static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
     json_t *task = value_member(root, "task");
     json_t *listen = value_member(root, "listen");
     json_t *coordinator = value_member(root, "coordinator");
-    json_t *retries = value_member(root, "retries");
     dtf_code code = value_check_keys(root, "", keys, COUNT_OF(keys), error);
     if (code == DTF_OK && cluster)
         code = config_read_cluster(config, cluster, error);
@@ -122,8 +127,11 @@ static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
         code = read_listen(config, listen, error);
     if (code == DTF_OK && coordinator)
         code = config_read_coordinator(config, coordinator, error);
-    if (code == DTF_OK && retries)
-        code = read_retries(config, retries, error);
+    if (code == DTF_OK)
+        code = read_number(root, "retries", 0, CONFIG_MAX_RETRIES, &config->retries, error);
+    if (code == DTF_OK)
+        code = read_number(root, "peer_timeout_ms", SILENCE_LEAST_TIMEOUT_MS, INT32_MAX,
+                           &config->peer_timeout_ms, error);
     if (code == DTF_OK)
         code = config_read_credentials(config, root, error);
     return code == DTF_OK ? config_read_transports(config, root, error) : code;

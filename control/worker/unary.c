@@ -214,10 +214,8 @@ static dtf_code submit(dtf_node *node, struct server_call *call, const struct te
 void unary_serve_recv_tensor(void *context, struct server_call *call, void *message)
 {
     const Tensorflow__RecvTensorRequest *request = message;
-    if (message_text_is(request->rendezvous_key, HANDSHAKE_KEY)) {
-        handshake_serve(context, call, request->transport_options);
+    if (handshake_serve(context, call, request))
         return;
-    }
     struct tensor_key key = {.kind = TENSOR_KEY_RECV_TENSOR,
                              .flags = TENSOR_KEY_FULL_NAME,
                              .step = request->step_id,

@@ -172,6 +172,11 @@ typedef struct dtf_plugin_host {
     /* Runs once, after `reply`. NULL: the peer has the payload. DTF_CANCELLED: the peer is known not to
      * have taken one, which is also how an error reply ends. With any other error, that is unknown. */
     void (*on_request_done)(void *request_context, const dtf_error *error);
+
+    /* Optional, for both. The peer has left a ping unanswered, and nothing has come from it for `silent_ms`,
+     * less the time for which this process was stalled. Runs about each second while that lasts, and with 0
+     * once the peer has been heard again. */
+    void (*on_peer_silent)(void *peer_context, uint64_t silent_ms);
 } dtf_plugin_host;
 
 /* A key of the plugin's entry in the config. Numbers and booleans are spelled as in JSON, and the items of a
@@ -188,6 +193,7 @@ typedef struct dtf_plugin_setup {
     const char *address; /* The node's own host name or IP address, without a port; NULL if unknown. */
     const dtf_option *options;
     size_t option_count;
+    uint32_t peer_timeout_ms; /* The silence after which a peer is given up. 0 leaves it to the plugin. */
 } dtf_plugin_setup;
 
 typedef struct dtf_plugin_ops {

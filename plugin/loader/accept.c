@@ -3,15 +3,14 @@
 #include "base/error.h"
 #include "plugin/loader/router_private.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* An offer that arrives this soon after our own session came up was sent before the peer knew of that one. A
  * later offer means that the peer has lost it. */
 #define CROSSING_WINDOW_NS NS_PER_S
 
-typedef void (*answer_fn)(void *context, dtf_bytes answer);
-
-static void send_envelope(const struct handshake *envelope, answer_fn answer, void *context)
+static void send_envelope(const struct handshake *envelope, router_answer_fn answer, void *context)
 {
     uint8_t data[ROUTER_MAX_HANDSHAKE];
     size_t size = handshake_encode(envelope, data);
@@ -19,7 +18,7 @@ static void send_envelope(const struct handshake *envelope, answer_fn answer, vo
 }
 
 static void send_failure(const struct router *router, enum handshake_kind kind, const dtf_error *why,
-                         answer_fn answer, void *context)
+                         router_answer_fn answer, void *context)
 {
     dtf_bytes message = {why->message, strnlen(why->message, sizeof why->message)};
     struct handshake envelope = router_envelope(router, kind, "", message);
@@ -41,7 +40,7 @@ static bool crosses_our_offer(const struct route *route, const struct handshake 
 
 /* Returns HANDSHAKE_ANSWER if the plugin has taken the offer, else what to answer, with `why`. */
 static enum handshake_kind hand_to_plugin(struct route *route, const struct handshake *offer,
-                                          answer_fn answer, void *context, dtf_error *why)
+                                          router_answer_fn answer, void *context, dtf_error *why)
 {
     struct router *router = route->router;
     struct transport *transport = transports_find(&router->transports, offer->transport);
@@ -67,7 +66,7 @@ static enum handshake_kind hand_to_plugin(struct route *route, const struct hand
     session->peer_instance = offer->instance;
     session->peer_listening = offer->flags & HANDSHAKE_LISTENING;
     session->peer_probing = offer->flags & HANDSHAKE_PROBE;
-    memcpy(session->caller, offer->task, sizeof session->caller);
+    session->peer_serial = offer->session;
     session->answer = answer;
     session->answer_context = context;
     why->code = session_ops(session)->accept(transport->plugin, route->task, session, offer->body, why);
@@ -77,8 +76,8 @@ static enum handshake_kind hand_to_plugin(struct route *route, const struct hand
     return HANDSHAKE_PLUGIN_ERROR;
 }
 
-static enum handshake_kind take_offer(struct router *router, const struct handshake *offer, answer_fn answer,
-                                      void *context, dtf_error *why)
+static enum handshake_kind take_offer(struct router *router, const struct handshake *offer,
+                                      router_answer_fn answer, void *context, dtf_error *why)
 {
     if (router->stopping) {
         error_format(why, DTF_UNAVAILABLE, "%s is stopping", router->task);
@@ -100,7 +99,8 @@ static enum handshake_kind take_offer(struct router *router, const struct handsh
     return kind;
 }
 
-void router_accept(struct router *router, dtf_bytes offer, answer_fn answered, void *context)
+void router_accept(struct router *router, dtf_bytes offer, struct router_caller caller,
+                   router_answer_fn answered, void *context)
 {
     struct handshake envelope;
     dtf_error why = {0};
@@ -109,6 +109,10 @@ void router_accept(struct router *router, dtf_bytes offer, answer_fn answered, v
     if (code == DTF_OK && envelope.kind != HANDSHAKE_OFFER)
         code = error_set(&why, DTF_FAILED_PRECONDITION, "got a handshake that is no offer");
     if (code == DTF_OK) {
+        if (!caller.is_at_address)
+            envelope.flags &= ~(unsigned)HANDSHAKE_LISTENING;
+        if (caller.alias)
+            snprintf(envelope.task, sizeof envelope.task, "%s", caller.alias);
         pthread_mutex_lock(&router->lock);
         kind = take_offer(router, &envelope, answered, context, &why);
         pthread_mutex_unlock(&router->lock);

@@ -12,10 +12,6 @@
 /* A peer may keep saying that its own offer is on the way, if it can't reach us. Then ours insists. */
 #define MAX_CROSSINGS 6
 
-struct router_exchange {
-    struct session *session;
-};
-
 static void restart_search(struct dial *dial)
 {
     dial->next_transport = 0;
@@ -30,6 +26,8 @@ static void reset(struct route *route)
     deadlines_remove(&route->router->retries, &dial->retry);
     dial->retries = 0;
     dial->crossings = 0;
+    dial->silences = 0;
+    route_review_silence(route, false);
     dial->unreachable = false;
     dial->probing = false;
     if (!route_uses_grpc(route))
@@ -94,6 +92,19 @@ static void peer_unreachable(struct route *route, const dtf_error *cause)
     route->dial.unreachable = true;
     restart_search(&route->dial);
     fetches_fail_impatient(route);
+    retry_later(route);
+}
+
+/* Calls are counted, not timed, so a stall of this process costs the peer one of them at most. */
+static void peer_silent(struct route *route, const dtf_error *cause)
+{
+    struct dial *dial = &route->dial;
+    uint64_t silent_ms = (uint64_t)++dial->silences * ROUTER_HANDSHAKE_MS;
+    if (dial->probing || (dial->silences > 1 && silent_ms >= route->router->peer_timeout_ms)) {
+        peer_unreachable(route, cause);
+        return;
+    }
+    route_review_silence(route, false);
     retry_later(route);
 }
 
@@ -221,6 +232,7 @@ void dial_retry_due(struct router *router, uint64_t now)
 
 enum verdict {
     VERDICT_UNREACHABLE,
+    VERDICT_SILENT,
     VERDICT_CROSSED,
     VERDICT_TRY_NEXT,
     VERDICT_NO_PLUGINS,
@@ -236,7 +248,12 @@ static void end_attempt(struct session *attempt, enum verdict verdict, const dtf
     if (route->current)
         return;
     route->dial.unreachable = false;
+    if (verdict != VERDICT_SILENT)
+        route->dial.silences = 0;
     switch (verdict) {
+    case VERDICT_SILENT:
+        peer_silent(route, cause);
+        break;
     case VERDICT_UNREACHABLE:
         peer_unreachable(route, cause);
         break;
@@ -272,6 +289,7 @@ static struct router_exchange *begin_exchange(struct session *session, dtf_bytes
         return NULL;
     struct handshake envelope =
         router_envelope(route->router, HANDSHAKE_OFFER, session_ops(session)->name, offer);
+    envelope.session = session->serial;
     if (session->offered || session->accepted || route->dial.crossings >= MAX_CROSSINGS)
         envelope.flags |= HANDSHAKE_INSIST;
     if (route->dial.probing)
@@ -292,7 +310,7 @@ static struct router_exchange *begin_exchange(struct session *session, dtf_bytes
     }
     router_log(route->router, DTF_LOG_DEBUG, "%s offers %s to %s", route->router->task,
                session_ops(session)->name, route->task);
-    exchange->session = session;
+    *exchange = (struct router_exchange){.session = session};
     session->exchanges++;
     session->offered = true;
     return exchange;
@@ -330,8 +348,13 @@ static void call_failed(struct session *session, const dtf_error *error)
     dtf_error cause;
     switch (error->code) {
     case DTF_UNAVAILABLE:
-    case DTF_DEADLINE_EXCEEDED:
         exchange_failed(session, VERDICT_UNREACHABLE, error);
+        break;
+    case DTF_DEADLINE_EXCEEDED:
+        exchange_failed(
+            session, VERDICT_SILENT,
+            &(dtf_error){DTF_DEADLINE_EXCEEDED,
+                         "it does not answer the handshake; it is frozen, or the network is down"});
         break;
     case DTF_INVALID_ARGUMENT:
     case DTF_UNIMPLEMENTED:
@@ -367,6 +390,8 @@ static void call_answered(struct session *session, dtf_bytes bytes)
 {
     session->answered = true;
     session->route->dial.unreachable = false;
+    session->route->dial.silences = 0;
+    route_review_silence(session->route, true);
     struct handshake answer;
     dtf_error cause;
     if (handshake_decode(bytes, &answer, &cause) != DTF_OK) {
@@ -381,8 +406,6 @@ static void call_answered(struct session *session, dtf_bytes bytes)
     case HANDSHAKE_ANSWER:
         if (session->state == SESSION_OPENING)
             session->peer_instance = answer.instance;
-        if (session->caller[0] == '\0')
-            memcpy(session->caller, answer.task, sizeof session->caller);
         session_ops(session)->finish(session->peer, NULL, answer.body);
         break;
     case HANDSHAKE_PLUGIN_ERROR:
@@ -412,12 +435,15 @@ void router_exchanged(struct router_exchange *exchange, const dtf_error *error, 
     struct session *session = exchange->session;
     struct route *route = session->route;
     struct router *router = route->router;
+    bool is_lifeline = exchange->is_lifeline;
     free(exchange);
 
     pthread_mutex_lock(&router->lock);
     session->exchanges--;
     if (session->state == SESSION_CLOSED) {
         session_finish(session);
+    } else if (session->peer && is_lifeline) {
+        lifeline_call_ended(session);
     } else if (session->peer) {
         if (error && error->code != DTF_OK)
             call_failed(session, error);

@@ -18,6 +18,7 @@ size_t handshake_encode(const struct handshake *handshake, uint8_t data[ROUTER_M
     write_u8(&writer, (uint8_t)handshake->kind);
     write_u8(&writer, (uint8_t)handshake->flags);
     write_u64(&writer, handshake->instance);
+    write_u64(&writer, handshake->session);
     write_u32(&writer, handshake->code);
     write_field(&writer, handshake->task, strlen(handshake->task));
     write_field(&writer, handshake->transport, strlen(handshake->transport));
@@ -51,6 +52,7 @@ dtf_code handshake_decode(dtf_bytes bytes, struct handshake *handshake, dtf_erro
     unsigned kind = read_u8(&reader);
     handshake->flags = read_u8(&reader);
     handshake->instance = read_u64(&reader);
+    handshake->session = read_u64(&reader);
     uint32_t code = read_u32(&reader);
     read_string(&reader, handshake->task, sizeof handshake->task);
     read_string(&reader, handshake->transport, sizeof handshake->transport);

@@ -1,6 +1,6 @@
 /* The envelope around a plugin's handshake bytes, the same in a call and in its answer. Little-endian.
  *
- *   u16 version, u8 kind, u8 flags, u64 instance, u32 code,
+ *   u16 version, u8 kind, u8 flags, u64 instance, u64 session, u32 code,
  *   then task, transport and body, each as u16 size and bytes. What follows them is ignored, so it can grow.
  */
 #ifndef DTF_LOADER_HANDSHAKE_H
@@ -9,7 +9,7 @@
 #include "plugin/loader/library.h"
 #include "plugin/loader/router.h"
 
-#define HANDSHAKE_VERSION 1
+#define HANDSHAKE_VERSION 2
 
 enum handshake_kind {
     HANDSHAKE_OFFER = 1,        /* The body is the plugin's. */
@@ -20,7 +20,7 @@ enum handshake_kind {
 };
 
 enum handshake_flag {
-    HANDSHAKE_LISTENING = 1, /* The sender is the task that it names, and may be fetched from. */
+    HANDSHAKE_LISTENING = 1, /* The sender serves fetches. */
     HANDSHAKE_INSIST = 2,    /* This offer must not be answered with HANDSHAKE_CROSSED. */
     HANDSHAKE_PROBE = 4      /* It is from a route that fell back, and may well fail: don't wait for it. */
 };
@@ -29,7 +29,9 @@ struct handshake {
     enum handshake_kind kind;
     unsigned flags;    /* handshake_flag bits; unknown ones are ignored. */
     uint64_t instance; /* Random for each router, so it changes when a task restarts. */
-    dtf_code code;     /* Of an error or a refusal, where it is never DTF_OK. */
+    uint64_t
+        session;   /* Of an offer: the dialling end's number for the session, which its lifeline repeats. */
+    dtf_code code; /* Of an error or a refusal, where it is never DTF_OK. */
     char task[ROUTER_MAX_TASK + 1];
     char transport[LIBRARY_MAX_NAME + 1];
     dtf_bytes body;

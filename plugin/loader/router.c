@@ -3,10 +3,12 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/silence.h"
 #include "base/thread.h"
 #include "plugin/loader/log.h"
 #include "plugin/loader/router_private.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,7 +64,8 @@ static void sleep_until_work(struct router *router)
 {
     uint64_t fetch_due = deadlines_next(&router->fetch_deadlines);
     uint64_t retry_due = deadlines_next(&router->retries);
-    uint64_t due = MIN(fetch_due, retry_due);
+    uint64_t lifeline_due = deadlines_next(&router->lifelines_due);
+    uint64_t due = MIN(MIN(fetch_due, retry_due), lifeline_due);
     if (due == CLOCK_NEVER) {
         pthread_cond_wait(&router->work, &router->lock);
     } else {
@@ -80,7 +83,7 @@ static void *run(void *argument)
         fetches_expire(router, now);
         dial_retry_due(router, now);
         /* The log first, so that the user reads of a fallback before its fetches complete. */
-        if (deliver_line(router) || fetches_deliver_one(router))
+        if (deliver_line(router) || fetches_deliver_one(router) || lifelines_run_one(router, now))
             continue;
         if (router->stopping)
             break;
@@ -124,9 +127,11 @@ static void initialise(struct router *router, const struct router_setup *setup, 
                                             .on_fetch_done = fetch_on_done,
                                             .on_request = session_on_request,
                                             .on_request_cancelled = setup->host.on_request_cancelled,
-                                            .on_request_done = setup->host.on_request_done};
+                                            .on_request_done = setup->host.on_request_done,
+                                            .on_peer_silent = session_on_silent};
     snprintf(router->task, sizeof router->task, "%s", task);
     router->listening = setup->listening;
+    router->peer_timeout_ms = setup->peer_timeout_ms;
     router->instance = setup->instance != 0 ? setup->instance : new_instance_id();
     TAILQ_INIT(&router->routes);
     TAILQ_INIT(&router->idle_routes);
@@ -148,6 +153,7 @@ static void release(struct router *router)
     routes_free(router);
     deadlines_free(&router->fetch_deadlines);
     deadlines_free(&router->retries);
+    deadlines_free(&router->lifelines_due);
     pthread_cond_destroy(&router->work);
     pthread_cond_destroy(&router->drained);
     pthread_mutex_destroy(&router->lock);
@@ -170,14 +176,33 @@ static void log_transports(struct router *router)
     pthread_mutex_unlock(&router->lock);
 }
 
-dtf_code router_create(const struct router_setup *setup, struct router **created, dtf_error *error)
+static dtf_code read_peer_timeout(uint32_t *timeout_ms, dtf_error *error)
 {
+    const char *value = getenv("DTF_PEER_TIMEOUT_MS");
+    if (!value || !value[0]) {
+        *timeout_ms = *timeout_ms ? *timeout_ms : SILENCE_DEFAULT_TIMEOUT_MS;
+        return DTF_OK;
+    }
+    char *end;
+    long long number = strtoll(value, &end, 10);
+    if (end[strspn(end, " \t\r\n")] || number < SILENCE_LEAST_TIMEOUT_MS || number > INT_MAX)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "read DTF_PEER_TIMEOUT_MS: \"%.100s\" is not a whole number from %d to %d", value,
+                         SILENCE_LEAST_TIMEOUT_MS, INT_MAX);
+    *timeout_ms = (uint32_t)number;
+    return DTF_OK;
+}
+
+dtf_code router_create(const struct router_setup *given, struct router **created, dtf_error *error)
+{
+    struct router_setup copy = *given;
+    const struct router_setup *setup = &copy;
     const char *task = setup->task && setup->task[0] ? setup->task : ANONYMOUS_TASK;
     if (strlen(task) > ROUTER_MAX_TASK)
         return error_set(error, DTF_INVALID_ARGUMENT, "create node %.100s...: its name is over %d bytes long",
                          task, ROUTER_MAX_TASK);
     dtf_code code = log_read_level(error);
-    if (code != DTF_OK)
+    if (code != DTF_OK || (code = read_peer_timeout(&copy.peer_timeout_ms, error)) != DTF_OK)
         return code;
     struct router *router = calloc(1, sizeof *router);
     if (!router)
@@ -247,6 +272,11 @@ void router_destroy(struct router *router)
     registrations_destroy(router->registrations);
     transports_close(&router->transports);
     release(router);
+}
+
+uint32_t router_peer_timeout_ms(const struct router *router)
+{
+    return router->peer_timeout_ms;
 }
 
 bool router_allows_grpc(const struct router *router)

@@ -25,7 +25,8 @@ extern "C" {
 /* Routes that are kept only for their statistics. Older ones are summed up under ROUTER_DEPARTED_TASK. */
 #define ROUTER_MAX_IDLE_ROUTES 1024
 #define ROUTER_DEPARTED_TASK "(departed)"
-#define ROUTER_MAX_RETRY_MS 250 /* Between handshakes with a peer that isn't up. */
+#define ROUTER_HANDSHAKE_MS 10000 /* The timeout of one handshake call. */
+#define ROUTER_MAX_RETRY_MS 250   /* Between handshakes with a peer that isn't up. */
 /* A route that fell back for a cause that may pass is tried again, at intervals that double. */
 #define ROUTER_FIRST_PROBE_MS 1000
 #define ROUTER_MAX_PROBE_MS 60000
@@ -43,14 +44,14 @@ struct router_exchange; /* One handshake call that the host is carrying. */
 struct router_request {
     dtf_request *request;
     const dtf_plugin_ops *ops;
-    /* The task that the peer says it is, also where this node dialled it as "HOST:PORT". */
+    /* The name of its route: the one that this node dialled, or that router_accept gave it. */
     const char *caller;
 };
 
 struct router_host {
     void *context;
-    /* Makes the fail-fast handshake call to `task`, with a bounded timeout, and then calls router_exchanged
-     * once, on any thread, also from within. `offer` is valid until this returns. */
+    /* Makes the fail-fast handshake call to `task`, with a timeout of ROUTER_HANDSHAKE_MS, and then calls
+     * router_exchanged once, on any thread, also from within. `offer` is valid until this returns. */
     void (*exchange)(void *context, const char *task, dtf_bytes offer, struct router_exchange *exchange);
     /* As in dtf_plugin_host. Keep the `request` value, and give it to router_reply. `from` is valid until
      * on_request_done. */
@@ -62,6 +63,10 @@ struct router_host {
     void (*log)(void *context, dtf_log_level level, const char *line);
     /* Fills a zeroed struct, within router_stats_json. May be NULL, as may `log`. */
     void (*list_pending)(void *context, struct pending *pending);
+    /* As `exchange`, for a call to router_accept_lifeline. It has no timeout, so the host must cancel it
+     * before router_stop. With NULL, a peer that dies is taken for one that is silent. */
+    void (*open_lifeline)(void *context, const char *task, dtf_bytes request,
+                          struct router_exchange *exchange);
 };
 
 struct router_transport {
@@ -78,6 +83,7 @@ struct router_setup {
     uint64_t instance;   /* Names this run of the task to its peers. With 0 the router picks one. */
     bool listening;      /* If not, peers never fetch from it over the sessions that it opens. */
     bool fallback;
+    uint32_t peer_timeout_ms;                  /* 0 is the default. DTF_PEER_TIMEOUT_MS replaces it. */
     bool is_trial;                             /* DTF_DEVICES and DTF_FALLBACK are not applied. */
     const struct router_transport *transports; /* In order of preference. */
     size_t transport_count;
@@ -100,6 +106,16 @@ const char *route_task(const struct route *route);
 /* For a task that has moved or left: closes its sessions, fails its fetches with `why`, and forgets that it
  * fell back to gRPC. Sessions with the instance `successor`, if that is not 0, are kept. */
 void router_disconnect(struct router *router, const char *task, uint64_t successor, const dtf_error *why);
+
+/* For a task whose address is known to be that of the process `instance`: closes its sessions with others. */
+void router_close_rivals(struct router *router, const char *task, uint64_t instance, const dtf_error *why);
+
+/* The silence after which a peer is given up. */
+uint32_t router_peer_timeout_ms(const struct router *router);
+
+/* For the log and the statistics: the host's calls to or from `task` have met with silence for this long.
+ * With 0 they no longer do, because it was `heard` or because they have ended. */
+void router_note_silence(struct router *router, const char *task, uint64_t silent_ms, bool heard);
 
 /* Whether payloads may go over gRPC when no plugin works. Always true for a router without transports. */
 bool router_allows_grpc(const struct router *router);
@@ -153,12 +169,32 @@ static inline void router_reply(struct router_request request, const dtf_reply *
     request.ops->reply(request.request, reply);
 }
 
-/* The end of a handshake call. DTF_INVALID_ARGUMENT or DTF_UNIMPLEMENTED means a peer without plugins. */
+/* The end of a handshake call. DTF_INVALID_ARGUMENT or DTF_UNIMPLEMENTED means a peer without plugins,
+ * and DTF_DEADLINE_EXCEEDED one that is silent. */
 void router_exchanged(struct router_exchange *exchange, const dtf_error *error, dtf_bytes answer);
 
+/* What the host has found out about a caller. With all zeros it has the name that it claims, and is never
+ * fetched from. */
+struct router_caller {
+    /* It is the process at its task's address, and has called this node by name. So its session can carry
+     * this node's fetches from that task. */
+    bool is_at_address;
+    /* For one that is not the task that it claims to be: the name that it has here instead. */
+    const char *alias;
+};
+
+typedef void (*router_answer_fn)(void *context, dtf_bytes answer);
+
 /* Serves a handshake call. `answered` runs once, perhaps before this returns. A refusal is an answer too. */
-void router_accept(struct router *router, dtf_bytes offer, void (*answered)(void *context, dtf_bytes answer),
-                   void *context);
+void router_accept(struct router *router, dtf_bytes offer, struct router_caller caller,
+                   router_answer_fn answered, void *context);
+
+/* Serves a lifeline: a call that stays open as long as a session, so that each end's kernel tells the other
+ * if its process ends. `answered` runs once, perhaps before this returns. If the call is cancelled before
+ * that, say so with the same `context`. */
+void router_accept_lifeline(struct router *router, dtf_bytes request, router_answer_fn answered,
+                            void *context);
+void router_lifeline_broke(struct router *router, void *context);
 
 /* With every plugin, as dtf_plugin_ops describes. Blocks. False if one of them refused. */
 bool router_register_memory(struct router *router, const dtf_buffer *region);

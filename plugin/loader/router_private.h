@@ -40,7 +40,8 @@ struct session {
     dtf_peer *peer;
     uint64_t up_since;
     uint64_t peer_instance;
-    bool peer_listening; /* The other end is the route's task itself, not a puller that uses its name. */
+    uint64_t peer_serial; /* Of an accepted session: the dialling end's. */
+    bool peer_listening;  /* The other end is the process at the route's address, and may be fetched from. */
     bool peer_probing;
     bool offered;
     bool answered;
@@ -48,12 +49,23 @@ struct session {
     dtf_peer_counters counters; /* While it is closing, as they last stood. */
 
     /* Of an accepted session, until on_answer. */
-    void (*answer)(void *context, dtf_bytes answer);
+    router_answer_fn answer;
     void *answer_context;
 
-    /* The peer's own name for itself. Set before the plugin can deliver a request, and never again. */
-    char caller[ROUTER_MAX_TASK + 1];
+    /* See lifelines.c. */
+    uint64_t silent_ms;
+    bool lifeline_is_broken;
+    struct lifeline *lifeline;    /* Of an accepted session: the call that it holds, or NULL. */
+    struct deadline lifeline_due; /* Of a dialled one: when to make that call. */
 };
+
+struct router_exchange {
+    struct session *session;
+    bool is_lifeline;
+};
+
+struct lifeline;
+LIST_HEAD(lifelines, lifeline);
 
 struct fetch_state;
 TAILQ_HEAD(fetch_queue, fetch_state);
@@ -66,9 +78,10 @@ struct dial {
     struct deadline retry;
     unsigned retries;
     unsigned crossings;
-    bool unreachable; /* The last handshake call did not reach the peer. */
-    bool may_pass;    /* One of the causes may. */
-    bool probing;     /* The route uses gRPC meanwhile, so no fetch waits for this search. */
+    unsigned silences; /* Handshake calls in a row that timed out. */
+    bool unreachable;  /* The last handshake call did not reach the peer. */
+    bool may_pass;     /* One of the causes may. */
+    bool probing;      /* The route uses gRPC meanwhile, so no fetch waits for this search. */
     unsigned probe_delay_ms;
     enum route_fault fault;
 };
@@ -110,6 +123,8 @@ struct route {
     bool warned;
     bool fell_back; /* Since a session last came up. */
     bool was_up;
+    uint64_t grpc_silent_ms;
+    bool reported_silent;
 
     struct route_totals totals;
     const char *transport; /* The latest in use, or NULL. */
@@ -132,6 +147,7 @@ struct router {
     char task[ROUTER_MAX_TASK + 1];
     bool listening;
     uint64_t instance;
+    uint32_t peer_timeout_ms;
     struct transports transports;
     struct registrations *registrations;
     pthread_t thread;
@@ -159,6 +175,8 @@ struct router {
     struct fetch_queue finished; /* Their `done` is for the router's thread to call. */
     struct deadlines fetch_deadlines;
     struct deadlines retries;
+    struct deadlines lifelines_due;
+    struct lifelines held_lifelines, ended_lifelines;
     STAILQ_HEAD(, log_line) lines;
     size_t line_count;
     size_t dropped_lines;
@@ -223,6 +241,24 @@ void dial_warn_if_unusable(struct router *router);
 /* accept.c */
 
 void accept_on_answer(void *context, const dtf_error *error, dtf_bytes answer, dtf_peer *peer);
+
+/* lifelines.c */
+
+/* For a session that has come up, or that is closing. */
+void lifeline_begin(struct session *session);
+void lifeline_end(struct session *session);
+/* The call that this end made has ended. */
+void lifeline_call_ended(struct session *session);
+/* Makes or answers one call, if any is due, and drops the lock meanwhile. */
+bool lifelines_run_one(struct router *router, uint64_t now);
+void session_on_silent(void *context, uint64_t silent_ms);
+
+/* silence.c */
+
+/* 0 unless it is long enough to be reported. */
+uint64_t route_silent_ms(const struct route *route);
+/* Logs the beginning of a silence, and its end if the peer was `heard`. */
+void route_review_silence(struct route *route, bool heard);
 
 /* fetches.c */
 

@@ -169,6 +169,20 @@ void router_disconnect(struct router *router, const char *task, uint64_t success
     pthread_mutex_unlock(&router->lock);
 }
 
+void router_close_rivals(struct router *router, const char *task, uint64_t instance, const dtf_error *why)
+{
+    pthread_mutex_lock(&router->lock);
+    struct route *route = route_find(router, task);
+    if (route) {
+        struct session *session;
+        TAILQ_FOREACH(session, &route->sessions, link)
+            if (session != route->dial.attempt && session->peer_instance != instance)
+                session_close(session, why);
+        dial_advance(route);
+    }
+    pthread_mutex_unlock(&router->lock);
+}
+
 const char *route_task(const struct route *route)
 {
     return route->task;

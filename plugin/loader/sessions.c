@@ -64,6 +64,8 @@ void session_close(struct session *session, const dtf_error *why)
     session->state = SESSION_CLOSING;
     if (route->dial.attempt == session)
         route->dial.attempt = NULL;
+    lifeline_end(session);
+    route_review_silence(route, false);
     if (route->current == session)
         route_use(route, route->router->stopping ? NULL : find_spare(route));
 
@@ -122,6 +124,8 @@ void session_on_up(void *context, const char *path)
         route->transport = session_ops(session)->name;
         snprintf(route->path, sizeof route->path, "%s", path ? path : "");
         log_up(session, route->path);
+        if (session->state == SESSION_OPENING)
+            lifeline_begin(session);
         session->state = SESSION_UP;
         route->was_up = true;
         route->fell_back = false;
@@ -170,5 +174,6 @@ void *session_on_request(void *context, dtf_request *request, dtf_bytes key)
     }
     const struct router_host *host = &session->route->router->host;
     return host->on_request(host->context, session->route,
-                            (struct router_request){request, session_ops(session), session->caller}, key);
+                            (struct router_request){request, session_ops(session), session->route->task},
+                            key);
 }

@@ -81,7 +81,7 @@ static uint64_t add_live_sessions(const struct route *route, struct route_totals
     return up;
 }
 
-/* NULL for a task that was never reached, and from which no receive has failed. */
+/* NULL for a task that was never reached, is not silent, and from which no receive has failed. */
 static const char *transport_of(const struct route *route)
 {
     const struct grpc_counters *grpc = &route->totals.grpc;
@@ -89,7 +89,7 @@ static const char *transport_of(const struct route *route)
         return route->transport;
     if (grpc->bytes_sent | grpc->bytes_received | grpc->tensors_sent | grpc->tensors_received)
         return GRPC_TRANSPORT;
-    if (route->totals.errors > 0)
+    if (route->totals.errors > 0 || route->reported_silent)
         return route_uses_grpc(route) ? GRPC_TRANSPORT : NO_TRANSPORT;
     return NULL;
 }
@@ -112,6 +112,7 @@ static bool write_route(FILE *out, const char *separator, const struct route *ro
     if (route->last_error)
         json_write_text(out, "last_error", route->last_error);
     json_write_count(out, "sessions", sessions);
+    json_write_count(out, "silent_ms", route_silent_ms(route));
     write_totals(out, &totals);
     fputc('}', out);
     rails_free(&totals.rails);
@@ -130,6 +131,7 @@ static void write_peers(FILE *out, const struct router *router)
         json_write_text(out, "transport", NO_TRANSPORT);
         json_write_text(out, "path", "");
         json_write_count(out, "sessions", 0);
+        json_write_count(out, "silent_ms", 0);
         write_totals(out, &router->departed);
         fputc('}', out);
     }

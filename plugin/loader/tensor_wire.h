@@ -21,6 +21,8 @@ extern "C" {
  * both ways. The key does not parse, so a stock TensorFlow answers INVALID_ARGUMENT instead of waiting. */
 #define HANDSHAKE_KEY "dtf.handshake"
 #define HANDSHAKE_TYPE_URL "type.googleapis.com/dtf.Handshake"
+/* A session's lifeline is the same call with this key. */
+#define LIFELINE_KEY "dtf.lifeline"
 
 /* A TensorFlow server is asked for its statistics in the same way. The reply's Any holds their JSON. */
 #define STATS_KEY "dtf.stats"

@@ -50,7 +50,7 @@ dtf_code transport_survey(const struct router_transport *transport, const char *
         return code;
     dtf_plugin_ops ops;
     sized_read(&ops, sizeof ops, library.ops);
-    dtf_plugin_setup setup = {sizeof setup, NULL, address, transport->options, transport->option_count};
+    dtf_plugin_setup setup = {sizeof setup, NULL, address, transport->options, transport->option_count, 0};
     *json = NULL;
     if (strcmp(ops.name, name) == 0 && !(ops.survey && (*json = ops.survey(&setup))))
         code =
@@ -70,7 +70,8 @@ static dtf_code create_instance(struct transport *transport, const struct router
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "load plugin %s: out of memory", wanted->plugin);
     bool overridden = !node->is_trial && devices_override();
     struct router_transport used = overridden ? transport_with_environment(wanted, options) : *wanted;
-    dtf_plugin_setup setup = {sizeof setup, host, node->address, used.options, used.option_count};
+    dtf_plugin_setup setup = {sizeof setup,         host, node->address, used.options, used.option_count,
+                              node->peer_timeout_ms};
     dtf_error cause = {0};
     dtf_code code = transport->library.ops->create(&setup, &transport->plugin, &cause);
     free(options);

@@ -11,7 +11,7 @@ static struct connection *connection_of(struct link_events *events)
 
 static uint64_t now(const struct connection *connection)
 {
-    return loop_now(connection->side->engine->loop);
+    return loop_awake_time(connection->side->engine->loop);
 }
 
 static void enter(struct connection *connection, enum connection_state state)

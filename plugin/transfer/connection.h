@@ -63,6 +63,7 @@ struct connection {
     lane_set debts[DEBT_COUNT];
     struct blob carried; /* The payload of DEBT_HANDSHAKE. */
 
+    /* These times are on loop_awake_time's clock. */
     uint64_t first_greeted_at;
     uint64_t heard_at; /* The last frame after the START, or 0. */
     uint64_t lane_alive_at[WIRE_MAX_LANES];

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/silence.h"
 #include "base/sized.h"
 #include "plugin/transfer/buffers.h"
 #include "plugin/transfer/peer.h"
@@ -12,6 +13,8 @@
 
 #include <limits.h>
 #include <stdlib.h>
+
+#define LINK_TIMEOUT_NS (10 * NS_PER_S)
 
 static void destroy(dtf_plugin *engine)
 {
@@ -37,8 +40,12 @@ static dtf_code assemble(dtf_plugin *engine, const dtf_plugin_setup *setup, dtf_
     uint64_t poll_ns = NS_PER_US * (uint64_t)options_number(&options, "poll_us", 0, INT_MAX, 1000);
     engine->cancel_grace_ns =
         NS_PER_MS * (uint64_t)options_number(&options, "cancel_grace_ms", 1, INT_MAX, 1000);
+    int usual_ms =
+        setup->peer_timeout_ms ? (int)MIN(setup->peer_timeout_ms, INT_MAX) : SILENCE_DEFAULT_TIMEOUT_MS;
     engine->peer_timeout_ns =
-        NS_PER_MS * (uint64_t)options_number(&options, "peer_timeout_ms", 100, INT_MAX, 10000);
+        NS_PER_MS *
+        (uint64_t)options_number(&options, "peer_timeout_ms", SILENCE_LEAST_TIMEOUT_MS, INT_MAX, usual_ms);
+    engine->link_timeout_ns = MIN(engine->peer_timeout_ns, LINK_TIMEOUT_NS);
     bool always_copy = options_choice(&options, "unregistered", (const char *const[]){"auto", "copy", NULL});
     bool always_poll = options_choice(&options, "busy_cores", (const char *const[]){"sleep", "poll", NULL});
 

@@ -13,6 +13,7 @@ struct dtf_plugin {
     struct staging *receive_staging;
     uint64_t cancel_grace_ns;
     uint64_t peer_timeout_ns;
+    uint64_t link_timeout_ns;       /* Paces pings, failover and set-up. Never above the peer's. */
     LIST_HEAD(, dtf_peer) accepted; /* The loop's. */
 };
 

@@ -177,7 +177,7 @@ static void end_grace(struct fetch *fetch)
 {
     dtf_plugin *engine = fetch->fetcher->side->engine;
     uint64_t until = MIN(fetch->fetcher->heard_at + engine->cancel_grace_ns,
-                         fetch->abandoned_at + engine->peer_timeout_ns);
+                         fetch->abandoned_at + engine->link_timeout_ns);
     if (until > loop_now(engine->loop))
         loop_set_timer(engine->loop, &fetch->timer, until);
     else

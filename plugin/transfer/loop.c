@@ -20,6 +20,8 @@
 /* How often a loop that never sleeps looks at its descriptors. */
 #define WATCH_INTERVAL_NS (5 * NS_PER_MS)
 #define MAX_EVENTS 16
+/* A turn that comes this much later than it was due counts as a stall. */
+#define STALL_NS (100 * NS_PER_MS)
 
 struct loop {
     /* A stack, newest first. It holds &asleep while the thread sleeps, and whoever replaces that wakes it. */
@@ -37,6 +39,7 @@ struct loop {
     struct agenda agenda;
     struct loop_poller *poller;
     uint64_t now;
+    uint64_t stalled_ns;
 
     struct patience patience;
     struct contention contention;
@@ -95,6 +98,21 @@ uint64_t loop_now(const struct loop *loop)
     return loop->now;
 }
 
+uint64_t loop_stalled_ns(const struct loop *loop)
+{
+    return loop->stalled_ns;
+}
+
+/* `slept_ns` is how long the thread meant to be away. */
+static void read_clock(struct loop *loop, uint64_t slept_ns)
+{
+    uint64_t now = clock_now();
+    uint64_t gap = now - loop->now;
+    if (gap > STALL_NS && gap - STALL_NS > slept_ns)
+        loop->stalled_ns += gap - slept_ns;
+    loop->now = now;
+}
+
 bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
 {
     return deadlines_set(&loop->agenda.timers, &timer->deadline, at);
@@ -123,7 +141,8 @@ void loop_unwatch(struct loop *loop, int fd)
 static void collect_events(struct loop *loop, int timeout_ms)
 {
     loop->event_count = epoll_wait(loop->epoll_fd, loop->events, MAX_EVENTS, timeout_ms);
-    loop->watched_at = loop->now = clock_now();
+    read_clock(loop, timeout_ms < 0 ? CLOCK_NEVER : (uint64_t)timeout_ms * NS_PER_MS);
+    loop->watched_at = loop->now;
 }
 
 static void handle_events(struct loop *loop)
@@ -182,7 +201,7 @@ void loop_note_payload(struct loop *loop, bool small)
 
 static bool take_turn(struct loop *loop)
 {
-    loop->now = clock_now();
+    read_clock(loop, 0);
     /* Arrivals come before timers, so that a stall of this thread isn't taken for a peer's silence. Commands
      * come after them, so that those that their callbacks submit go out in this turn. */
     bool busy = loop->poller->poll(loop->poller);
@@ -256,6 +275,7 @@ dtf_code loop_create(uint64_t poll_ns, bool polls_on_busy_cores, struct loop **c
     agenda_init(&loop->agenda);
     loop->patience.poll_ns = poll_ns;
     loop->polls_on_busy_cores = polls_on_busy_cores;
+    loop->now = clock_now();
     loop->holds = 1;
     loop->stop.run = release_first_hold;
     loop->wake_watch.readable = collect_wakes;

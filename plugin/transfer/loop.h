@@ -60,6 +60,13 @@ void loop_unschedule(struct loop *loop, struct loop_work *work);
 
 /* The time at which this turn began. */
 uint64_t loop_now(const struct loop *loop);
+/* How long the thread has been kept from its turns in all, as while its process was suspended. */
+uint64_t loop_stalled_ns(const struct loop *loop);
+/* The clock for a peer's silence, which stands still during those stalls. */
+static inline uint64_t loop_awake_time(const struct loop *loop)
+{
+    return loop_now(loop) - loop_stalled_ns(loop);
+}
 /* False if memory ran out, which can't happen to a timer that is set or has just fired. */
 bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at);
 void loop_clear_timer(struct loop *loop, struct loop_timer *timer);

@@ -20,13 +20,14 @@ enum peer_state {
     PEER_DOWN
 };
 
-/* See peer_recovery.c. */
+/* See peer_recovery.c. Its times are on loop_awake_time's clock. */
 struct recovery {
     uint64_t wake_at;
     uint64_t heard_at; /* 0 while an opening offer waits for its answer. */
     uint64_t pinged_at;
-    dtf_error fault;     /* Why it has no connection. */
-    uint64_t hung_up_at; /* If that is the reason, until an offer or an answer comes; else 0. */
+    dtf_error fault; /* Why it has no connection. */
+    bool hung_up;    /* That is the reason, and no answer has come since. */
+    bool is_silent;  /* As the host was last told. */
 
     /* The offering end's. */
     uint64_t offer_at;

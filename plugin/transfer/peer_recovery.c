@@ -13,6 +13,8 @@
 #define OFFER_INTERVAL_NS (250 * NS_PER_MS)
 /* How long the other lanes have once the first has been found to work. */
 #define GREETING_GRACE_NS (500 * NS_PER_MS)
+/* How long a ping may go unanswered before the host is told, and how often it is told again. */
+#define SILENCE_NOTICE_NS NS_PER_S
 #define FIRST_PROBE_NS NS_PER_S
 #define LOST_RAIL_PROBE_NS (4 * NS_PER_S)
 #define UNKNOWN_RAIL_PROBE_NS (300 * NS_PER_S)
@@ -24,12 +26,12 @@ static const dtf_error silent_peer = {DTF_UNAVAILABLE, "it may be frozen or dead
 
 static uint64_t now(const dtf_peer *peer)
 {
-    return loop_now(loop_of(peer));
+    return loop_awake_time(loop_of(peer));
 }
 
 static uint64_t timeout(const dtf_peer *peer)
 {
-    return peer->side.engine->peer_timeout_ns;
+    return peer->side.engine->link_timeout_ns;
 }
 
 /* For each of a later offer's answer, greeting and START. The first offer has all of the timeout. */
@@ -65,7 +67,7 @@ void peer_reset(struct side *side, const dtf_error *cause)
         peer_drop_candidate(peer);
     recovery->fault = *cause;
     recovery->heard_at = MAX(recovery->heard_at, current->heard_at);
-    recovery->hung_up_at = current->hung_up && !peer->candidate ? now(peer) : 0;
+    recovery->hung_up = current->hung_up && !peer->candidate;
     connection_close(current);
 }
 
@@ -110,11 +112,13 @@ static void end_attempt(dtf_peer *peer)
 void peer_offer_failed(dtf_peer *peer, const dtf_error *cause)
 {
     struct recovery *recovery = &peer->recovery;
-    bool may_pass = cause->code == DTF_UNAVAILABLE || cause->code == DTF_DEADLINE_EXCEEDED ||
-                    cause->code == DTF_RESOURCE_EXHAUSTED;
+    /* A peer that has hung up and can't be called is dead. One that only doesn't answer may be paused. */
+    bool may_pass =
+        cause->code == DTF_DEADLINE_EXCEEDED ||
+        (!recovery->hung_up && (cause->code == DTF_UNAVAILABLE || cause->code == DTF_RESOURCE_EXHAUSTED));
     if (peer->state == PEER_OPENING) {
         peer_fail(&peer->side, cause);
-    } else if (live_connection(peer) || (may_pass && !recovery->hung_up_at)) {
+    } else if (live_connection(peer) || may_pass) {
         end_attempt(peer);
     } else {
         dtf_error error;
@@ -274,21 +278,30 @@ static void offer_if_needed(dtf_peer *peer)
     }
 }
 
+static void report_silence(dtf_peer *peer)
+{
+    struct recovery *recovery = &peer->recovery;
+    if (peer->state != PEER_UP || !host_of(peer)->on_peer_silent)
+        return;
+    bool was_silent = recovery->is_silent;
+    recovery->is_silent =
+        is_due(peer, recovery->heard_at + timeout(peer) / PINGS_PER_TIMEOUT + SILENCE_NOTICE_NS);
+    uint64_t silence = recovery->is_silent ? now(peer) - recovery->heard_at : 0;
+    if (recovery->is_silent)
+        is_due(peer, now(peer) + SILENCE_NOTICE_NS - silence % SILENCE_NOTICE_NS);
+    if (recovery->is_silent || was_silent)
+        host_of(peer)->on_peer_silent(peer->side.host_context, silence / NS_PER_MS);
+}
+
 /* A card answers for a frozen process, so only a frame shows that the peer is alive. */
 static void judge_silence(dtf_peer *peer)
 {
     const struct recovery *recovery = &peer->recovery;
-    double seconds = (double)timeout(peer) / NS_PER_S;
-    /* An end that hangs up and lives makes its offer at once. */
-    if (recovery->hung_up_at && !peer->offered_by_us &&
-        is_due(peer, recovery->hung_up_at + timeout(peer) / PINGS_PER_TIMEOUT)) {
-        peer_fail(&peer->side, &recovery->fault);
-        return;
-    }
-    if (!recovery->heard_at || !is_due(peer, recovery->heard_at + timeout(peer)))
+    uint64_t limit = peer->state == PEER_UP ? peer->side.engine->peer_timeout_ns : timeout(peer);
+    if (!recovery->heard_at || !is_due(peer, recovery->heard_at + limit))
         return;
     dtf_error cause;
-    error_format(&cause, DTF_UNAVAILABLE, "nothing came from it for %g s; %s", seconds,
+    error_format(&cause, DTF_UNAVAILABLE, "nothing came from it for %g s; %s", (double)limit / NS_PER_S,
                  peer->state == PEER_OPENING ? CHECK_THE_FABRIC
                  : recovery->fault.code      ? recovery->fault.message
                                              : silent_peer.message);
@@ -299,9 +312,10 @@ uint64_t peer_recover(dtf_peer *peer)
 {
     static void (*const steps[])(dtf_peer *) = {peer_take_carried, watch_lanes,       judge_current,
                                                 judge_candidate,   promote_candidate, judge_silence,
-                                                offer_if_needed};
+                                                report_silence,    offer_if_needed};
     peer->recovery.wake_at = CLOCK_NEVER;
     for (size_t i = 0; i < COUNT_OF(steps) && peer->state <= PEER_UP; i++)
         steps[i](peer);
-    return peer->recovery.wake_at;
+    uint64_t wake_at = peer->recovery.wake_at;
+    return wake_at == CLOCK_NEVER ? wake_at : wake_at + loop_stalled_ns(loop_of(peer));
 }

@@ -65,7 +65,6 @@ static dtf_code answer_offer(dtf_peer *peer, const struct wire_handshake *theirs
     if (peer->state == PEER_UP && (int16_t)(theirs->epoch - peer->handshake.epoch) <= 0)
         return error_set(error, DTF_UNAVAILABLE, "the offer has been overtaken by a later one");
     peer->handshake.epoch = theirs->epoch;
-    peer->recovery.hung_up_at = 0;
     peer_drop_candidate(peer);
     struct connection *candidate;
     dtf_code code = connection_accept(&peer->side, &peer_as_owner, theirs, offer, answer, &candidate, error);
@@ -128,7 +127,7 @@ static void take_answer(dtf_peer *peer, const struct wire_handshake *theirs, str
 {
     dtf_error error;
     loop_schedule(loop_of(peer), &peer->review);
-    peer->recovery.hung_up_at = 0;
+    peer->recovery.hung_up = false;
     if (connection_finish(peer->candidate, theirs, answer, &error) != DTF_OK) {
         peer_offer_failed(peer, &error);
         return;

@@ -14,7 +14,8 @@ static void check_envelope(const uint8_t *data, size_t size)
     uint8_t copy[ROUTER_MAX_HANDSHAKE];
     require(handshake_decode((dtf_bytes){copy, handshake_encode(&first, copy)}, &second, &error) == DTF_OK);
     require(first.kind == second.kind && first.flags == second.flags && first.code == second.code &&
-            first.instance == second.instance && same_bytes(first.body, second.body));
+            first.instance == second.instance && first.session == second.session &&
+            same_bytes(first.body, second.body));
     require(strcmp(first.task, second.task) == 0 && strcmp(first.transport, second.transport) == 0);
 }
 

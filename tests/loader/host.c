@@ -35,7 +35,8 @@ static void carry(const char *task, dtf_bytes offer, struct router_exchange *exc
         if (nodes[i] && !nodes[i]->spec.puller && strcmp(nodes[i]->spec.task, task) == 0)
             callee = nodes[i];
     if (callee)
-        router_accept(callee->router, offer, on_answered, exchange);
+        router_accept(callee->router, offer, (struct router_caller){.is_at_address = true}, on_answered,
+                      exchange);
     else
         router_exchanged(exchange, &(dtf_error){DTF_UNAVAILABLE, "connection refused"}, (dtf_bytes){0});
     pthread_rwlock_unlock(&nodes_lock);
@@ -134,7 +135,7 @@ dtf_code node_try(struct node_spec spec, struct node **created, dtf_error *error
     struct router_transport transports[] = {{spec.plugins[0], &spec.option, spec.option.key != NULL},
                                             {spec.plugins[1], NULL, 0}};
     struct router_setup setup = {
-        .host = {node, on_exchange, on_request, on_request_cancelled, on_request_done, on_line, NULL},
+        .host = {node, on_exchange, on_request, on_request_cancelled, on_request_done, on_line, NULL, NULL},
         .task = spec.task,
         .listening = !spec.puller,
         .fallback = spec.fallback,

@@ -241,7 +241,7 @@ static void a_broken_offer_is_refused(void **state)
     size_t size = handshake_encode(&offer, bytes);
     for (size_t cut = 0; cut <= size; cut++) {
         struct handshake answer = {0};
-        router_accept(a->router, (dtf_bytes){bytes, cut}, keep_answer, &answer);
+        router_accept(a->router, (dtf_bytes){bytes, cut}, (struct router_caller){0}, keep_answer, &answer);
         assert_int_equal(answer.kind, cut < size ? HANDSHAKE_REFUSAL : HANDSHAKE_PLUGIN_ERROR);
     }
     bytes[0] = 9;

@@ -18,14 +18,14 @@ from dtf import _adapter, _publications, _stats
 __all__ = ["configure", "publish", "publish_all", "stats", "unpublish"]
 
 _MIN_PEER_TIMEOUT_MS, _MAX_PEER_TIMEOUT_MS = 100, 2**31 - 1
-_settings: dict[str, int] = {"writable_heap": True, "peer_timeout_ms": 10_000}
+_settings: dict[str, int] = {"writable_heap": True, "peer_timeout_ms": 0}  # 0 is the default.
 
 
 def configure(*, writable_heap: bool | None = None, peer_timeout_ms: int | None = None) -> None:
     """Changes the settings that are given. Raises RuntimeError once the process has a server of dtf's.
 
     With `writable_heap=False`, no memory of TensorFlow's is registered for peers to write to, and what
-    arrives over RDMA is copied. `peer_timeout_ms` is the silence after which a peer is taken for dead.
+    arrives over RDMA is copied. `peer_timeout_ms` is the silence after which a peer is given up.
     DTF_WRITABLE_HEAP and DTF_PEER_TIMEOUT_MS override them.
     """
     if writable_heap is not None and not isinstance(writable_heap, bool):

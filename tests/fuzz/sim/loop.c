@@ -79,6 +79,12 @@ uint64_t loop_now(const struct loop *loop)
     return sim_now;
 }
 
+uint64_t loop_stalled_ns(const struct loop *loop)
+{
+    (void)loop;
+    return 0;
+}
+
 bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
 {
     return deadlines_set(&loop->agenda.timers, &timer->deadline, at);
