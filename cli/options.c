@@ -13,7 +13,8 @@
 #define STATUS_TIMEOUT_MS 10000
 #define DOCTOR_TIMEOUT_MS 30000
 
-#define CREDENTIALS_USAGE "[--token-file FILE] [--tls-ca FILE --tls-cert FILE --tls-key FILE]"
+#define CREDENTIALS_USAGE                                                                                    \
+    "[--admit anyone] [--token-file FILE] [--tls-ca FILE --tls-cert FILE --tls-key FILE]"
 
 #define SERVE (1U << COMMAND_SERVE)
 #define PULL (1U << COMMAND_PULL)
@@ -28,10 +29,11 @@ static const struct {
 } commands[] = {
     [COMMAND_SERVE] = {"serve",
                        "Publish a safetensors file or a checkpoint's folder, until SIGTERM or SIGINT",
-                       "[--config FILE] [--task JOB:INDEX] [--listen HOST:PORT] [--publish MODEL]"},
+                       "[--config FILE] [--task JOB:INDEX] [--listen HOST:PORT] [--publish MODEL]\n"
+                       "                 [--transport NAME]"},
     [COMMAND_PULL] =
         {"pull", "Copy what a server publishes; the copy appears whole or not at all",
-         "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY\n"
+         "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY [--transport NAME]\n"
          "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--reconnect SECONDS] [--json]"},
     [COMMAND_STATUS] = {"status", "Show what a running node has moved, which way, and what it waits for",
                         "[--config FILE] --of SERVER [--timeout SECONDS] [--json | --prometheus]"},
@@ -53,6 +55,8 @@ enum flag {
     RECONNECT,
     JSON,
     PROMETHEUS,
+    TRANSPORT,
+    ADMIT,
     TOKEN_FILE,
     TLS_CA,
     TLS_CERT,
@@ -83,7 +87,11 @@ static const struct {
                    "wait so long for a lost server to come back (default: 10)"},
     [JSON] = {"--json", NULL, PULL | STATUS | DOCTOR, 0, "print the result as one JSON object"},
     [PROMETHEUS] = {"--prometheus", NULL, STATUS, 0, "print the result in Prometheus' text format"},
-    [TOKEN_FILE] = {"--token-file", "FILE", ALL, 0, "the token that both ends must have"},
+    [TRANSPORT] = {"--transport", "NAME", SERVE | PULL, 0,
+                   "without a config: rdma (default), shm or grpc (default with TLS)"},
+    [ADMIT] = {"--admit", "anyone", ALL, 0, "use no token, as is needed with a TensorFlow task"},
+    [TOKEN_FILE] = {"--token-file", "FILE", ALL, 0,
+                    "the token that both ends must have (default: ~/.config/dtf/token)"},
     [TLS_CA] = {"--tls-ca", "FILE", ALL, 0, "use TLS, with peers that this CA has signed"},
     [TLS_CERT] = {"--tls-cert", "FILE", ALL, 0, "this node's certificate"},
     [TLS_KEY] = {"--tls-key", "FILE", ALL, 0, "its private key"},
@@ -190,6 +198,14 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
         return FAIL(error, DTF_INVALID_ARGUMENT, "TLS needs all of --tls-ca, --tls-cert and --tls-key");
     if (values[JSON] && values[PROMETHEUS])
         return FAIL(error, DTF_INVALID_ARGUMENT, "give --json or --prometheus, not both");
+    if (values[ADMIT] && strcmp(values[ADMIT], "anyone") != 0)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "--admit takes only anyone");
+    const char *transport = options->transport = values[TRANSPORT];
+    if (transport && strcmp(transport, "rdma") != 0 && strcmp(transport, "shm") != 0 &&
+        strcmp(transport, "grpc") != 0)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "--transport takes rdma, shm or grpc, not " QUOTED,
+                    transport);
+    options->admit_anyone = values[ADMIT] != NULL;
     options->token_file = values[TOKEN_FILE];
     options->tls = (dtf_tls_options){sizeof options->tls, values[TLS_CA], values[TLS_CERT], values[TLS_KEY],
                                      values[TLS_NAME]};

@@ -27,6 +27,8 @@ struct options {
     const char *publish;
     const char *peer; /* --from, --of or --peer */
     const char *out;
+    const char *transport;
+    bool admit_anyone;
     const char *token_file;
     dtf_tls_options tls;
     bool recv_buf;

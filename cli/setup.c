@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DEFAULT_RPC_LAYER "grpc+rdma"
 #define LISTEN_JOB "server"
 #define FIRST_UNPRIVILEGED_PORT 1024
 #define MAX_PORT 65535
@@ -39,11 +38,22 @@ static dtf_code parse_json(json_t *root, dtf_config **config, dtf_error *error)
     return code;
 }
 
-static dtf_code config_for_listening(const char *address, dtf_config **config, dtf_error *error)
+/* RDMA is not encrypted, so one who asks for TLS gets it only by name. The doctor moves none of the user's
+ * data. */
+static json_t *rpc_layer(const struct options *options)
 {
+    const char *transport = options->transport;
+    if (!transport)
+        transport = options->tls.ca && options->command != COMMAND_DOCTOR ? "grpc" : "rdma";
+    return strcmp(transport, "grpc") == 0 ? json_string(transport) : json_sprintf("grpc+%s", transport);
+}
+
+static dtf_code config_for_listening(const struct options *options, dtf_config **config, dtf_error *error)
+{
+    const char *address = options->listen;
     if (port_of(address) < 0)
         return FAIL(error, DTF_INVALID_ARGUMENT, "--listen takes HOST:PORT, not " QUOTED, address);
-    return parse_json(json_pack("{s:s, s:{s:[s]}, s:{s:s, s:i}}", "rpc_layer", DEFAULT_RPC_LAYER, "cluster",
+    return parse_json(json_pack("{s:o, s:{s:[s]}, s:{s:s, s:i}}", "rpc_layer", rpc_layer(options), "cluster",
                                 LISTEN_JOB, address, "task", "type", LISTEN_JOB, "index", 0),
                       config, error);
 }
@@ -54,9 +64,14 @@ static dtf_code load_config(const struct options *options, dtf_config **config, 
         return FAIL(error, DTF_INVALID_ARGUMENT, "the server must be JOB:INDEX or HOST:PORT, not " QUOTED,
                     options->peer);
     if (options->listen)
-        return config_for_listening(options->listen, config, error);
+        return config_for_listening(options, config, error);
     const char *inherited = getenv("TF_CONFIG");
-    if (options->config || (inherited && inherited[0]))
+    bool has_config = options->config || (inherited && inherited[0]);
+    if (has_config && options->transport)
+        return FAIL(
+            error, DTF_INVALID_ARGUMENT,
+            "--transport can't go with --config or TF_CONFIG; name the transport in its \"rpc_layer\"");
+    if (has_config)
         return dtf_config_read(options->config, config, error);
 
     if (options->command == COMMAND_SERVE)
@@ -67,7 +82,7 @@ static dtf_code load_config(const struct options *options, dtf_config **config, 
         return FAIL(error, DTF_INVALID_ARGUMENT,
                     "the task %s needs a cluster; give --config FILE or set TF_CONFIG, or use only HOST:PORT",
                     options->task ? options->task : options->peer);
-    return parse_json(json_pack("{s:s}", "rpc_layer", DEFAULT_RPC_LAYER), config, error);
+    return parse_json(json_pack("{s:o}", "rpc_layer", rpc_layer(options)), config, error);
 }
 
 dtf_code setup_config(const struct options *options, dtf_config **config, dtf_error *error)
@@ -76,6 +91,8 @@ dtf_code setup_config(const struct options *options, dtf_config **config, dtf_er
     dtf_code code = load_config(options, config, error);
     if (code == DTF_OK && options->task)
         code = dtf_config_set_task(*config, options->task, error);
+    if (code == DTF_OK && options->admit_anyone)
+        dtf_config_admit_anyone(*config);
     if (code == DTF_OK && options->token_file)
         code = dtf_config_set_token_file(*config, options->token_file, error);
     if (code == DTF_OK && options->tls.ca)

@@ -22,11 +22,11 @@ set(DTF_PYTHON "${python}" CACHE STRING "The Python that runs the tests, with py
 #   package          installs the Python package with pip; runs on the host
 #   install          installs the plain build or compares its ABI; runs on the host
 #   debian           installs the .deb in a clean Debian root; needs root, and runs on request
-# Exit status 77 is a skip.
+# Exit status 77 is a skip. DTF_TOKEN keeps a test away from the user's own token.
 function(dtf_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
   set(environment "DTF_BUILD=${PROJECT_BINARY_DIR}" "DTF_TENSORFLOW_PYTHON=${DTF_TENSORFLOW_PYTHON}"
-                  PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+                  PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 DTF_TOKEN=the-token-of-the-tests)
   set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 300
                        ENVIRONMENT "${environment}")
 endfunction()

@@ -65,7 +65,7 @@ uint32_t config_retries(const dtf_config *config);
 /* The key "peer_timeout_ms", or 0. Ready for router_setup. */
 uint32_t config_peer_timeout_ms(const dtf_config *config);
 
-/* The keys "token_file" and "tls". */
+/* The keys "admit", "token_file" and "tls". */
 const struct credential_files *config_credentials(const dtf_config *config);
 
 struct config_address {

@@ -76,7 +76,7 @@ dtf_code config_read_coordinator(dtf_config *config, const json_t *task, dtf_err
 const struct config_task *config_default_coordinator(const dtf_config *config);
 dtf_code config_choose_task(dtf_config *config, const char *task, dtf_error *error);
 
-/* credentials.c: the keys "token_file" and "tls" of `root`. */
+/* credentials.c: the keys "admit", "token_file" and "tls" of `root`. */
 dtf_code config_read_credentials(dtf_config *config, json_t *root, dtf_error *error);
 dtf_code config_copy_credentials(const dtf_config *config, dtf_config *copy, dtf_error *error);
 

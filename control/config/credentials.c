@@ -30,7 +30,8 @@ static dtf_code keep_server_name(dtf_config *config, const char *name, const cha
 
 static dtf_code keep_tls(dtf_config *config, const dtf_tls_options *tls, dtf_error *error)
 {
-    struct credential_files files = {.token = config->credentials.token};
+    struct credential_files files = {.token = config->credentials.token,
+                                     .admit_anyone = config->credentials.admit_anyone};
     dtf_code code = keep_path(config, "\"ca\" in \"tls\"", tls->ca, &files.ca, error);
     if (code == DTF_OK)
         code = keep_path(config, "\"certificate\" in \"tls\"", tls->certificate, &files.certificate, error);
@@ -66,6 +67,11 @@ dtf_code config_read_credentials(dtf_config *config, json_t *root, dtf_error *er
 {
     const json_t *token = value_member(root, "token_file");
     json_t *tls = value_member(root, "tls");
+    const json_t *admit = value_member(root, "admit");
+    if (admit && !(json_is_string(admit) && span_is(span_of(json_string_value(admit)), "anyone")))
+        return config_invalid(
+            error, "\"admit\" can only be \"anyone\"; leave it out to admit those who have the token");
+    config->credentials.admit_anyone = admit != NULL;
     if (token && !json_is_string(token))
         return config_invalid(error, "\"token_file\" must be the path of a file");
     dtf_code code = DTF_OK;
@@ -78,9 +84,15 @@ dtf_code config_read_credentials(dtf_config *config, json_t *root, dtf_error *er
 dtf_code config_copy_credentials(const dtf_config *config, dtf_config *copy, dtf_error *error)
 {
     const struct credential_files *files = &config->credentials;
+    copy->credentials.admit_anyone = files->admit_anyone;
     dtf_code code = files->token ? dtf_config_set_token_file(copy, files->token, error) : DTF_OK;
     dtf_tls_options tls = {sizeof tls, files->ca, files->certificate, files->key, files->server_name};
     return code == DTF_OK && files->ca ? keep_tls(copy, &tls, error) : code;
+}
+
+void dtf_config_admit_anyone(dtf_config *config)
+{
+    config->credentials.admit_anyone = true;
 }
 
 dtf_code dtf_config_set_token_file(dtf_config *config, const char *path, dtf_error *error)

@@ -108,7 +108,7 @@ static dtf_code read_root(dtf_config *config, json_t *root, dtf_error *error)
 {
     static const char *const keys[] = {
         "cluster", "task", "rpc_layer", "transports", "fallback", "listen", "coordinator", "retries",
-        "peer_timeout_ms", "token_file", "tls",
+        "peer_timeout_ms", "admit", "token_file", "tls",
         /* TensorFlow and its launchers set these, and they mean nothing to us. */
         "environment", "session_master", "eval_session_master", "model_dir", "service", "job", "trial",
         "cloud"};

@@ -60,8 +60,9 @@ static void try_starting(struct examination *examination)
                          "sudo dmesg | tail  # the driver may say more");
 }
 
-/* Without transports, and without a port, which the node itself may have. */
-static dtf_code create_caller(const dtf_config *config, dtf_node **node, dtf_error *error)
+/* Without transports, and without a port, which the node itself may have. With no peer to call, it needs no
+ * token. */
+static dtf_code create_caller(const dtf_config *config, const char *peer, dtf_node **node, dtf_error *error)
 {
     dtf_config *bare;
     dtf_code code = config_copy(config, &bare, error);
@@ -69,6 +70,8 @@ static dtf_code create_caller(const dtf_config *config, dtf_node **node, dtf_err
         return code;
     dtf_config_set_listening(bare, false);
     dtf_config_clear_transports(bare);
+    if (!peer)
+        dtf_config_admit_anyone(bare);
     code = dtf_node_create(bare, node, error);
     dtf_config_free(bare);
     return code == DTF_OK ? dtf_node_start(*node, error) : code;
@@ -99,7 +102,7 @@ dtf_code dtf_diagnose_json(const dtf_config *config, const char *peer, uint64_t 
         return error_set(error, DTF_INVALID_ARGUMENT, "diagnose: the config or the result is NULL");
     struct examination examination = {.timeout_ms = timeout_ms != 0 ? timeout_ms : DEFAULT_TIMEOUT_MS};
     char address[CONFIG_MAX_HOST + 1];
-    dtf_code code = create_caller(config, &examination.node, error);
+    dtf_code code = create_caller(config, peer, &examination.node, error);
     if (code == DTF_OK) {
         examination.address = node_own_address(examination.node, address, sizeof address);
         code = examine(&examination, config, peer, json, error);

@@ -28,6 +28,20 @@ static void report_fault(struct examination *examination, bool fatal, const stru
     examination_find(examination, fatal, fault->id, fault->problem.message, fault->remedy.message);
 }
 
+static void explain_refusal(const char *peer, const char *cause, struct fault *fault)
+{
+    if (strstr(cause, "has another token"))
+        SAY(fault->remedy, "mkdir -p ~/.config/dtf && scp PEER_HOST:.config/dtf/token ~/.config/dtf/token  # "
+                           "or set DTF_TOKEN to the same value at both ends");
+    else if (strstr(cause, "--admit anyone"))
+        SAY(fault->remedy, "dtf doctor --peer %s --admit anyone  # if you trust whoever has that port", peer);
+    else
+        SAY(fault->remedy,
+            "dtf doctor --peer %s --token-file FILE --tls-ca FILE --tls-cert FILE --tls-key FILE  # with "
+            "those that the peer uses",
+            peer);
+}
+
 /* GetStatus, since TensorFlow answers that too. */
 static bool answers_calls(const struct examination *examination, const char *peer, struct fault *fault)
 {
@@ -43,10 +57,7 @@ static bool answers_calls(const struct examination *examination, const char *pee
     if (cause.code == DTF_UNAUTHENTICATED || cause.code == DTF_PERMISSION_DENIED) {
         fault->id = "credentials_refused";
         SAY(fault->problem, "the credentials don't match those of %s: %s", peer, cause.message);
-        SAY(fault->remedy,
-            "dtf doctor --peer %s --token-file FILE --tls-ca FILE --tls-cert FILE --tls-key FILE  # with "
-            "those that the peer uses",
-            peer);
+        explain_refusal(peer, cause.message, fault);
     } else {
         fault->id = "grpc_unreachable";
         SAY(fault->problem, "gRPC does not reach %s: %s", peer, cause.message);

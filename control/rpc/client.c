@@ -51,6 +51,7 @@ struct client_call {
     struct rpc_tag sent_tag, read_tag, last_tag, status_tag;
     grpc_byte_buffer *request, *incoming, *last;
     bool request_sent, wants_last_write; /* These and what follows are the RPC thread's. */
+    bool has_message, server_is_stranger;
     struct lookout *lookout;
     grpc_metadata_array headers, trailers;
     grpc_status_code status;
@@ -176,10 +177,7 @@ uint64_t client_call_count(struct client *client)
 
 static bool node_wrote_status(const struct client_call *call)
 {
-    for (size_t i = 0; i < call->trailers.count; i++)
-        if (grpc_slice_str_cmp(call->trailers.metadata[i].key, RPC_OWN_STATUS_KEY) == 0)
-            return true;
-    return false;
+    return rpc_header(&call->trailers, RPC_OWN_STATUS_KEY).data != NULL;
 }
 
 /* Recent releases of gRPC wrap the cause of a failure that they detect themselves. */
@@ -222,12 +220,26 @@ static void describe_failure(const struct client_call *call, dtf_error *error)
                      cause);
 }
 
+static dtf_code check_server(const struct client_call *call, dtf_error *error)
+{
+    return credentials_check_proof(call->client->credentials, TOKEN_SERVER, call->grpc, &call->headers,
+                                   error);
+}
+
+/* False if the call succeeded. */
+static bool has_failed(const struct client_call *call, dtf_error *error)
+{
+    if (call->server_is_stranger || (call->status == GRPC_STATUS_OK && !call->has_message))
+        return check_server(call, error) != DTF_OK;
+    if (call->status != GRPC_STATUS_OK)
+        describe_failure(call, error);
+    return call->status != GRPC_STATUS_OK;
+}
+
 static void close_call(struct client_call *call)
 {
     dtf_error error;
-    if (call->status != GRPC_STATUS_OK)
-        describe_failure(call, &error);
-    call->events->on_closed(call->context, call->status == GRPC_STATUS_OK ? NULL : &error);
+    call->events->on_closed(call->context, has_failed(call, &error) ? &error : NULL);
 
     grpc_slice_unref(call->details);
     grpc_metadata_array_destroy(&call->headers);
@@ -283,7 +295,13 @@ static void on_read(struct rpc_tag *tag, bool ok)
     struct client_call *call = CONTAINER_OF(tag, struct client_call, read_tag);
     grpc_byte_buffer *message = call->incoming;
     call->incoming = NULL;
-    if (ok && message)
+    if (ok && message && !call->has_message) {
+        call->has_message = true;
+        call->server_is_stranger = check_server(call, NULL) != DTF_OK;
+    }
+    if (call->server_is_stranger)
+        client_call_cancel(call);
+    else if (ok && message)
         call->events->on_message(call->context, call, message);
     grpc_byte_buffer_destroy(message);
     end_batch(call);
@@ -331,8 +349,8 @@ static void start_batches(struct client_call *call, bool wait_for_peer, bool una
         {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->request},
         {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
     };
-    send[0].data.send_initial_metadata.metadata =
-        credentials_metadata(call->client->credentials, &send[0].data.send_initial_metadata.count);
+    send[0].data.send_initial_metadata.metadata = credentials_proof(call->client->credentials, TOKEN_CALLER);
+    send[0].data.send_initial_metadata.count = send[0].data.send_initial_metadata.metadata != NULL;
     grpc_op read[] = {
         {.op = GRPC_OP_RECV_INITIAL_METADATA,
          .data.recv_initial_metadata.recv_initial_metadata = &call->headers},

@@ -1,6 +1,8 @@
 #include "control/rpc/credential_files.h"
 
 #include "base/error.h"
+#include "control/rpc/default_token.h"
+#include "control/rpc/token.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,9 +19,12 @@
 #define MAX_TOKEN_FILE (CREDENTIALS_MAX_TOKEN + sizeof UTF8_MARK "\r\n")
 
 #define TOKEN "the token file"
+#define TOKEN_VARIABLE "DTF_TOKEN"
 #define CA "the TLS CA file"
 #define CERTIFICATE "the TLS certificate"
 #define KEY "the TLS key"
+
+static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "read the credentials: out of memory"};
 
 static dtf_code refuse(const char *what, const char *path, const char *cause, dtf_error *error)
 {
@@ -76,21 +81,65 @@ static dtf_code read_text(const char *what, const char *path, size_t limit, char
     return code;
 }
 
-static dtf_code read_token(const char *path, char **token, dtf_error *error)
+static dtf_code check_token(const char *what, const char *origin, struct credential_texts *texts,
+                            dtf_error *error)
 {
-    dtf_code code = read_text(TOKEN, path, MAX_TOKEN_FILE, token, error);
-    if (code != DTF_OK)
-        return code;
     size_t length = 0;
-    for (const unsigned char *c = (const unsigned char *)*token; *c; c++, length++)
+    for (const unsigned char *c = (const unsigned char *)texts->token; *c; c++, length++)
         if (*c < ' ' || *c > '~')
-            return refuse(TOKEN, path,
+            return refuse(what, origin,
                           "a token is one line of printable ASCII; make one with `openssl rand -hex 32`",
                           error);
+    if (length == 0)
+        return refuse(what, origin, "it is empty", error);
     if (length > CREDENTIALS_MAX_TOKEN)
         return error_set(error, DTF_INVALID_ARGUMENT, "read %s %.300s: it is too large; the limit is %d KiB",
-                         TOKEN, path, CREDENTIALS_MAX_TOKEN >> 10);
-    return DTF_OK;
+                         what, origin, CREDENTIALS_MAX_TOKEN >> 10);
+    return (texts->token_origin = strdup(origin)) ? DTF_OK : error_copy(error, &no_memory);
+}
+
+static dtf_code read_token_file(const char *path, struct credential_texts *texts, dtf_error *error)
+{
+    dtf_code code = read_text(TOKEN, path, MAX_TOKEN_FILE, &texts->token, error);
+    return code == DTF_OK ? check_token(TOKEN, path, texts, error) : code;
+}
+
+static dtf_code read_token(const struct credential_files *files, struct credential_texts *texts,
+                           dtf_error *error)
+{
+    const char *admit = getenv("DTF_ADMIT");
+    bool admit_is_set = admit && admit[0];
+    if (admit_is_set && strcasecmp(admit, "anyone") != 0)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "read DTF_ADMIT: its only value is anyone; set that, or unset it");
+    if (files->token)
+        return read_token_file(files->token, texts, error);
+    if (files->admit_anyone || admit_is_set)
+        return DTF_OK;
+    const char *token = getenv(TOKEN_VARIABLE);
+    if (token && token[0])
+        return (texts->token = copy_trimmed(token))
+                   ? check_token("the variable", TOKEN_VARIABLE, texts, error)
+                   : error_copy(error, &no_memory);
+    if (files->ca)
+        return DTF_OK;
+    char path[PATH_MAX];
+    dtf_code code = default_token_path(path, error);
+    return code == DTF_OK ? read_token_file(path, texts, error) : code;
+}
+
+/* Of whichever isn't NULL. NULL if memory ran out. */
+static char *pem_of(X509 *certificate, EVP_PKEY *key)
+{
+    BIO *sink = BIO_new(BIO_s_secmem());
+    bool written =
+        sink && (certificate ? PEM_write_bio_X509(sink, certificate)
+                             : PEM_write_bio_PrivateKey(sink, key, NULL, NULL, 0, NULL, NULL)) == 1;
+    char *data = NULL;
+    long size = written ? BIO_get_mem_data(sink, &data) : 0;
+    char *text = size > 0 ? strndup(data, (size_t)size) : NULL;
+    BIO_free(sink);
+    return text;
 }
 
 /* Without this, OpenSSL would ask at the terminal. */
@@ -162,6 +211,8 @@ static dtf_code check_tls(const struct credential_files *files, struct credentia
     else if (!make_identity(certificate, key, chain, &texts->identity))
         code = refuse(CERTIFICATE, files->certificate,
                       "OpenSSL refuses its key or digest as too weak; issue a new one", error);
+    else if (!(texts->own_certificate = pem_of(certificate, NULL)))
+        code = error_copy(error, &no_memory);
     EVP_PKEY_free(key);
     X509_free(certificate);
     sk_X509_pop_free(chain, X509_free);
@@ -170,13 +221,35 @@ static dtf_code check_tls(const struct credential_files *files, struct credentia
     return code;
 }
 
+static dtf_code derive_tls(struct credential_texts *texts, dtf_error *error)
+{
+    X509 *certificate;
+    EVP_PKEY *key;
+    texts->derived = token_derive_identity(texts->token, &certificate, &key) &&
+                     make_identity(certificate, key, NULL, &texts->identity) &&
+                     (texts->ca = pem_of(certificate, NULL)) && (texts->certificate = strdup(texts->ca)) &&
+                     (texts->key = pem_of(NULL, key));
+    const char *cause = ERR_reason_error_string(ERR_peek_last_error());
+    EVP_PKEY_free(key);
+    X509_free(certificate);
+    ERR_clear_error();
+    if (!texts->derived)
+        return error_set(
+            error, DTF_FAILED_PRECONDITION,
+            "derive an Ed25519 key from the token: %s; if OpenSSL's policy forbids those, use \"tls\"",
+            cause ? cause : "out of memory");
+    return DTF_OK;
+}
+
 dtf_code credential_files_read(const struct credential_files *files, struct credential_texts *texts,
                                dtf_error *error)
 {
     *texts = (struct credential_texts){0};
-    dtf_code code = files->token ? read_token(files->token, &texts->token, error) : DTF_OK;
-    if (code != DTF_OK || !files->ca)
+    dtf_code code = read_token(files, texts, error);
+    if (code != DTF_OK)
         return code;
+    if (!files->ca)
+        return texts->token ? derive_tls(texts, error) : DTF_OK;
     code = read_text(CA, files->ca, CREDENTIALS_MAX_PEM, &texts->ca, error);
     if (code == DTF_OK)
         code = read_text(CERTIFICATE, files->certificate, CREDENTIALS_MAX_PEM, &texts->certificate, error);
@@ -198,5 +271,7 @@ void credential_texts_free(struct credential_texts *texts)
     wipe(texts->ca);
     wipe(texts->certificate);
     wipe(texts->key);
+    free(texts->token_origin);
+    free(texts->own_certificate);
     SSL_CTX_free(texts->identity);
 }

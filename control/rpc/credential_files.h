@@ -5,7 +5,9 @@
 
 #include <dtf/error.h>
 
-#define CREDENTIALS_MAX_TOKEN 4096 /* Half of the metadata that gRPC accepts. */
+#include <stdbool.h>
+
+#define CREDENTIALS_MAX_TOKEN 4096
 #define CREDENTIALS_MAX_PEM (1u << 20)
 
 /* Paths. Each may be NULL, but those of TLS come together. */
@@ -13,16 +15,21 @@ struct credential_files {
     const char *token;
     const char *ca, *certificate, *key;
     const char *server_name; /* No path: what peers' certificates must name, instead of their hosts. */
+    bool admit_anyone;       /* Use no token but `token`. DTF_ADMIT can set it too. */
 };
 
-/* Their contents, likewise. */
+/* Their contents, likewise. With a token and no files for TLS, the rest is derived from the token. */
 struct credential_texts {
     char *token;
+    char *token_origin; /* For messages: its file's path, or its variable. */
+    bool derived;
     char *ca, *certificate, *key;
-    struct ssl_ctx_st *identity; /* The last two, as OpenSSL's SSL_CTX. */
+    char *own_certificate;       /* The first of `certificate`, as a peer's OpenSSL would write it. */
+    struct ssl_ctx_st *identity; /* The certificate and the key, as OpenSSL's SSL_CTX. */
 };
 
-/* Blocks. The caller frees the texts even on failure. */
+/* Also reads DTF_ADMIT and DTF_TOKEN, and the user's own token where nothing else is set. Blocks. The caller
+ * frees the texts even on failure. */
 dtf_code credential_files_read(const struct credential_files *files, struct credential_texts *texts,
                                dtf_error *error);
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/rpc/rpc.h"
 #include "control/rpc/tls_probe.h"
 
 #include <grpc/grpc_security.h>
@@ -16,8 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define TOKEN_KEY "authorization"
-#define TOKEN_SCHEME "Bearer "
+#define PROOF_KEY "dtf-proof-bin"
 #define NO_CONNECTION "failed to connect"
 #define PROBE_LIFETIME_NS (100 * NS_PER_MS)
 
@@ -29,42 +29,37 @@ struct last_probe {
     enum tls_answer answer;
 };
 
-/* What a call shows. Padded with zeros, so that comparing takes the same time whatever the token's length. */
-struct pass {
-    size_t size;
-    char text[sizeof TOKEN_SCHEME + CREDENTIALS_MAX_TOKEN];
+struct proof {
+    struct token_proof_key key;
+    grpc_metadata header;
 };
 
 struct credentials {
     SSL_CTX *identity; /* NULL without TLS. */
+    bool derived;      /* The identity comes from the token, not from the user's certificate. */
     grpc_channel_credentials *as_client;
     grpc_server_credentials *as_server;
     char *server_name;
-    struct pass pass;
-    grpc_metadata *metadata; /* NULL without a token. */
+    char *token_origin;   /* NULL without a token. */
+    struct proof *proofs; /* One for each role, or NULL. */
     struct last_probe *last_probe;
 };
 
-/* gRPC's traces print every call's metadata. */
-static void stop_tracing(void)
+static bool use_proofs(struct credentials *credentials, const struct credential_texts *texts)
 {
-    if (getenv("GRPC_TRACE"))
-        grpc_tracer_set_enabled("all", 0);
-}
-
-static bool use_token(struct credentials *credentials, const char *token)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, stop_tracing);
-    struct pass *pass = &credentials->pass;
-    pass->size = (size_t)snprintf(pass->text, sizeof pass->text, TOKEN_SCHEME "%s", token);
-    credentials->metadata = calloc(1, sizeof *credentials->metadata);
-    if (!credentials->metadata)
-        return false;
-    credentials->metadata->key = grpc_slice_from_static_string(TOKEN_KEY);
-    /* Counted, since a connection's table of headers may outlast the credentials. */
-    credentials->metadata->value = grpc_slice_from_copied_buffer(pass->text, pass->size);
-    return true;
+    dtf_bytes certificate = {texts->own_certificate, strlen(texts->own_certificate)};
+    credentials->proofs = calloc(TOKEN_SERVER + 1, sizeof *credentials->proofs);
+    for (enum token_role role = TOKEN_CALLER; credentials->proofs && role <= TOKEN_SERVER; role++) {
+        struct proof *proof = &credentials->proofs[role];
+        unsigned char bytes[TOKEN_PROOF_SIZE];
+        if (!token_derive_proof_key(texts->token, role, &proof->key) ||
+            !token_prove(&proof->key, certificate, bytes))
+            return false;
+        proof->header.key = grpc_slice_from_static_string(PROOF_KEY);
+        /* Counted, since a connection's table of headers may outlast the credentials. */
+        proof->header.value = grpc_slice_from_copied_buffer((const char *)bytes, sizeof bytes);
+    }
+    return credentials->proofs != NULL;
 }
 
 static bool use_tls(struct credentials *credentials, const struct credential_texts *texts,
@@ -97,8 +92,10 @@ static struct credentials *create(const struct credential_texts *texts, const ch
         credentials->as_client = grpc_insecure_credentials_create();
         credentials->as_server = grpc_insecure_server_credentials_create();
     }
-    if ((texts->token && !use_token(credentials, texts->token)) ||
-        (texts->ca && !use_tls(credentials, texts, server_name))) {
+    credentials->derived = texts->derived;
+    if ((texts->token && !(credentials->token_origin = strdup(texts->token_origin))) ||
+        (texts->token && !texts->derived && !use_proofs(credentials, texts)) ||
+        (texts->ca && !use_tls(credentials, texts, texts->derived ? TOKEN_CERTIFICATE_NAME : server_name))) {
         credentials_free(credentials);
         return NULL;
     }
@@ -108,7 +105,7 @@ static struct credentials *create(const struct credential_texts *texts, const ch
 dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
                           dtf_error *error)
 {
-    static const struct credential_files none;
+    static const struct credential_files none = {.admit_anyone = true};
     if (!files)
         files = &none;
     struct credential_texts texts;
@@ -127,13 +124,15 @@ void credentials_free(struct credentials *credentials)
         grpc_channel_credentials_release(credentials->as_client);
     if (credentials->as_server)
         grpc_server_credentials_release(credentials->as_server);
-    if (credentials->metadata)
-        grpc_slice_unref(credentials->metadata->value);
+    for (enum token_role role = TOKEN_CALLER; credentials->proofs && role <= TOKEN_SERVER; role++) {
+        grpc_slice_unref(credentials->proofs[role].header.value);
+        explicit_bzero(&credentials->proofs[role].key, sizeof(struct token_proof_key));
+    }
     pthread_mutex_destroy(&credentials->last_probe->lock);
-    explicit_bzero(&credentials->pass, sizeof credentials->pass);
     SSL_CTX_free(credentials->identity);
     free(credentials->last_probe);
-    free(credentials->metadata);
+    free(credentials->proofs);
+    free(credentials->token_origin);
     free(credentials->server_name);
     free(credentials);
 }
@@ -157,36 +156,47 @@ int credentials_bind(const struct credentials *credentials, grpc_server *server,
     return grpc_server_add_http2_port(server, address, credentials->as_server);
 }
 
-grpc_metadata *credentials_metadata(const struct credentials *credentials, size_t *count)
+bool credentials_are_required(const struct credentials *credentials)
 {
-    *count = credentials->metadata ? 1 : 0;
-    return credentials->metadata;
+    return credentials->identity != NULL;
 }
 
-static bool is_pass(const struct pass *pass, grpc_slice shown)
+grpc_metadata *credentials_proof(const struct credentials *credentials, enum token_role role)
 {
-    size_t size = GRPC_SLICE_LENGTH(shown);
-    if (size > sizeof pass->text)
+    return credentials->proofs ? &credentials->proofs[role].header : NULL;
+}
+
+static bool proves(const struct proof *proof, grpc_call *call, dtf_bytes shown)
+{
+    grpc_auth_context *context = grpc_call_auth_context(call);
+    if (!context)
         return false;
-    int difference = CRYPTO_memcmp(pass->text, GRPC_SLICE_START_PTR(shown), size);
-    return (difference | (size != pass->size)) == 0;
+    grpc_auth_property_iterator found =
+        grpc_auth_context_find_properties_by_name(context, GRPC_X509_PEM_CERT_PROPERTY_NAME);
+    const grpc_auth_property *certificate = grpc_auth_property_iterator_next(&found);
+    unsigned char wanted[TOKEN_PROOF_SIZE];
+    bool proven =
+        certificate && shown.size == sizeof wanted &&
+        token_prove(&proof->key, (dtf_bytes){certificate->value, certificate->value_length}, wanted) &&
+        CRYPTO_memcmp(wanted, shown.data, sizeof wanted) == 0;
+    grpc_auth_context_release(context);
+    return proven;
 }
 
-dtf_code credentials_admit(const struct credentials *credentials, const grpc_metadata_array *metadata,
-                           dtf_error *error)
+dtf_code credentials_check_proof(const struct credentials *credentials, enum token_role role, grpc_call *call,
+                                 const grpc_metadata_array *headers, dtf_error *error)
 {
-    if (!credentials->metadata)
+    if (!credentials->proofs)
         return DTF_OK;
-    for (size_t i = 0; i < metadata->count; i++) {
-        if (!grpc_slice_eq(metadata->metadata[i].key, credentials->metadata->key))
-            continue;
-        if (is_pass(&credentials->pass, metadata->metadata[i].value))
-            return DTF_OK;
-        return error_set(error, DTF_UNAUTHENTICATED,
-                         "the caller's token is wrong; give both nodes the same \"token_file\"");
-    }
+    dtf_bytes shown = rpc_header(headers, PROOF_KEY);
+    if (proves(&credentials->proofs[role], call, shown))
+        return DTF_OK;
+    const char *fault = role == TOKEN_SERVER ? "the server can't prove that it has this node's token"
+                        : shown.data         ? "the caller's token is wrong"
+                                             : "the node wants a token, and the caller has none";
     return error_set(error, DTF_UNAUTHENTICATED,
-                     "the node wants a token, and the caller has none; give it the same \"token_file\"");
+                     "%s; with \"tls\", give both nodes the same \"token_file\" or DTF_TOKEN, or neither",
+                     fault);
 }
 
 static enum tls_answer probe(const struct credentials *credentials, const char *address)
@@ -216,8 +226,54 @@ static bool ended_at_once(const char *message)
     return false;
 }
 
+#define WANTS_TLS "wants TLS, and this node has none; give it \"tls\" too"
+
+/* These three say what is wrong for a node of their kind, or give NULL. `distrusted` is that this node
+ * refused the server's certificate. */
+static const char *mismatch_without_credentials(enum tls_answer answer)
+{
+    if (answer == TLS_ANSWER_TOKEN)
+        return "wants a token, and this node shows none, as it admits anyone; drop \"admit\", --admit or "
+               "DTF_ADMIT here, or set it at both ends";
+    return answer == TLS_ANSWER_NONE || answer == TLS_ANSWER_PLAIN ? NULL : WANTS_TLS;
+}
+
+static const char *mismatch_with_token(const char *origin, enum tls_answer answer, bool distrusted,
+                                       dtf_error *room)
+{
+    if (answer == TLS_ANSWER_PLAIN)
+        return "can't prove that it has this node's token, so it may be a stranger. If it is a TensorFlow "
+               "task or "
+               "admits anyone, allow that here with \"admit\": \"anyone\", --admit anyone or "
+               "DTF_ADMIT=anyone, "
+               "and no \"token_file\"";
+    if (answer == TLS_ANSWER_REFUSED || answer == TLS_ANSWER_ADMITTED)
+        return WANTS_TLS;
+    if (!distrusted)
+        return NULL;
+    error_format(
+        room, DTF_UNAUTHENTICATED,
+        "has another token than this node, whose token is in %.300s. If it is yours, copy its token file "
+        "(by default ~/.config/dtf/token) to this host, or set DTF_TOKEN to the same value at both ends",
+        origin);
+    return room->message;
+}
+
+static const char *mismatch_with_tls(enum tls_answer answer, bool distrusted)
+{
+    if (answer == TLS_ANSWER_PLAIN || answer == TLS_ANSWER_TOKEN)
+        return "does not use TLS, and this node does; give both \"tls\", or neither";
+    if (distrusted)
+        return "has a TLS certificate that this node does not trust; check that this node's \"ca\" signed "
+               "it, and that it has not expired";
+    if (answer == TLS_ANSWER_REFUSED)
+        return "refused this node's TLS certificate; check that its \"ca\" signed it, and that it has not "
+               "expired";
+    return NULL;
+}
+
 static const char *find_mismatch(const struct credentials *credentials, const char *address,
-                                 const char *message)
+                                 const char *message, dtf_error *room)
 {
     if (strstr(message, "is not in peer certificate"))
         return credentials->server_name
@@ -225,20 +281,14 @@ static const char *find_mismatch(const struct credentials *credentials, const ch
                    : "has a TLS certificate that does not name that host; add it to its subjectAltName, as "
                      "IP:ADDRESS or DNS:NAME, or set \"server_name\" in \"tls\"";
     /* As OpenSSL and BoringSSL spell it. */
-    if (strstr(message, "certificate verify failed") || strstr(message, "CERTIFICATE_VERIFY_FAILED"))
-        return "has a TLS certificate that this node does not trust; check that this node's \"ca\" signed "
-               "it, and that it has not expired";
-    enum tls_answer answer = ended_at_once(message) ? probe(credentials, address) : TLS_ANSWER_NONE;
-    if (answer == TLS_ANSWER_NONE)
-        return NULL;
+    bool distrusted =
+        strstr(message, "certificate verify failed") || strstr(message, "CERTIFICATE_VERIFY_FAILED");
+    enum tls_answer answer =
+        distrusted || ended_at_once(message) ? probe(credentials, address) : TLS_ANSWER_NONE;
     if (!credentials->identity)
-        return answer == TLS_ANSWER_PLAIN ? NULL : "wants TLS, and this node has none; give it \"tls\" too";
-    if (answer == TLS_ANSWER_PLAIN)
-        return "does not use TLS, and this node does; give both \"tls\", or neither";
-    if (answer == TLS_ANSWER_REFUSED)
-        return "refused this node's TLS certificate; check that its \"ca\" signed it, and that it has not "
-               "expired";
-    return NULL;
+        return mismatch_without_credentials(answer);
+    return credentials->derived ? mismatch_with_token(credentials->token_origin, answer, distrusted, room)
+                                : mismatch_with_tls(answer, distrusted);
 }
 
 bool credentials_explain(const struct credentials *credentials, const char *address, dtf_error *error)
@@ -246,7 +296,8 @@ bool credentials_explain(const struct credentials *credentials, const char *addr
     /* At the start only, as a peer's own error may quote one about another node. */
     if (error->code != DTF_UNAVAILABLE || strncmp(error->message, NO_CONNECTION, strlen(NO_CONNECTION)) != 0)
         return false;
-    const char *mismatch = find_mismatch(credentials, address, error->message);
+    dtf_error room;
+    const char *mismatch = find_mismatch(credentials, address, error->message, &room);
     if (mismatch)
         error_format(error, DTF_UNAUTHENTICATED, "%s %s", address, mismatch);
     return mismatch != NULL;

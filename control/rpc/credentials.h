@@ -3,6 +3,7 @@
 #define DTF_CONTROL_RPC_CREDENTIALS_H
 
 #include "control/rpc/credential_files.h"
+#include "control/rpc/token.h"
 
 #include <dtf/error.h>
 
@@ -11,7 +12,7 @@
 
 struct credentials;
 
-/* Reads the files, after rpc_create. With `files` NULL there are none. Blocks. */
+/* Reads the files, after rpc_create. With `files` NULL the node admits anyone. Blocks. */
 dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
                           dtf_error *error);
 void credentials_free(struct credentials *credentials);
@@ -22,12 +23,17 @@ grpc_channel *credentials_open_channel(const struct credentials *credentials, co
 /* The port that was bound, or 0. */
 int credentials_bind(const struct credentials *credentials, grpc_server *server, const char *address);
 
-/* What every call sends. It lasts as long as the credentials. */
-grpc_metadata *credentials_metadata(const struct credentials *credentials, size_t *count);
+/* Whether only those who hold a token or a certificate are admitted. */
+bool credentials_are_required(const struct credentials *credentials);
 
-/* Whether to serve a call that came with this metadata. Fails with DTF_UNAUTHENTICATED. */
-dtf_code credentials_admit(const struct credentials *credentials, const grpc_metadata_array *metadata,
-                           dtf_error *error);
+/* TLS itself checks a token, unless the node has the user's certificates too. Then the headers of every call
+ * and of every reply prove it. This gives the header of the end that has `role`, or NULL if there is none. It
+ * lasts as long as the credentials. */
+grpc_metadata *credentials_proof(const struct credentials *credentials, enum token_role role);
+
+/* Checks the headers that came from the other end, which has `role`. Fails with DTF_UNAUTHENTICATED. */
+dtf_code credentials_check_proof(const struct credentials *credentials, enum token_role role, grpc_call *call,
+                                 const grpc_metadata_array *headers, dtf_error *error);
 
 /* If gRPC's own error for a call to `address` comes from credentials that don't match, rewrites it to say so,
  * as DTF_UNAUTHENTICATED, and returns true. Where the peer hung up on a new connection, blocks for tls_probe.

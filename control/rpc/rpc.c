@@ -213,3 +213,13 @@ void rpc_seat_return(struct rpc_queue *seat)
 {
     seat->calls--;
 }
+
+dtf_bytes rpc_header(const grpc_metadata_array *headers, const char *key)
+{
+    for (size_t i = 0; i < headers->count; i++) {
+        const grpc_metadata *header = &headers->metadata[i];
+        if (grpc_slice_str_cmp(header->key, key) == 0)
+            return (dtf_bytes){GRPC_SLICE_START_PTR(header->value), GRPC_SLICE_LENGTH(header->value)};
+    }
+    return (dtf_bytes){0};
+}

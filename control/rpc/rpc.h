@@ -7,7 +7,7 @@
 #ifndef DTF_CONTROL_RPC_RPC_H
 #define DTF_CONTROL_RPC_RPC_H
 
-#include <dtf/error.h>
+#include <dtf/plugin.h>
 
 #include <grpc/grpc.h>
 #include <stdatomic.h>
@@ -43,6 +43,9 @@ grpc_completion_queue *rpc_queue(struct rpc *rpc);
 /* The queue for one more call, which returns its seat when it has ended. Never fails. */
 grpc_completion_queue *rpc_seat_take(struct rpc *rpc, struct rpc_queue **seat);
 void rpc_seat_return(struct rpc_queue *seat);
+
+/* The value of the first header with that key. Its `data` is NULL if there is none. */
+dtf_bytes rpc_header(const grpc_metadata_array *headers, const char *key);
 
 /* The settings of both ends of a connection. */
 enum rpc_role {

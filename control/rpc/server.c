@@ -55,6 +55,7 @@ struct server_call {
     grpc_byte_buffer *incoming, *outgoing;
     grpc_slice details;
     grpc_metadata trailer;
+    grpc_metadata *proof; /* Of our token, for a caller that has proved its own; or NULL. */
     bool serving, is_stream, headers_sent, status_sent;
     int cancelled;
 };
@@ -98,7 +99,9 @@ static size_t add_outgoing(struct server_call *call, grpc_byte_buffer *message, 
 {
     size_t count = 0;
     if (!call->headers_sent)
-        ops[count++].op = GRPC_OP_SEND_INITIAL_METADATA;
+        ops[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA,
+                      .data.send_initial_metadata = {.count = call->proof != NULL, .metadata = call->proof}};
     if (message)
         ops[count++] = (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = message};
     call->headers_sent = true;
@@ -251,12 +254,14 @@ static const struct server_method *find_method(const struct server *server, grpc
     return NULL;
 }
 
-static dtf_code admit(const struct server_call *call, size_t calls, grpc_slice name,
+static dtf_code admit(struct server_call *call, size_t calls, grpc_slice name,
                       const grpc_metadata_array *metadata, dtf_error *error)
 {
-    dtf_code code = credentials_admit(call->server->setup.credentials, metadata, error);
+    const struct credentials *credentials = call->server->setup.credentials;
+    dtf_code code = credentials_check_proof(credentials, TOKEN_CALLER, call->grpc, metadata, error);
     if (code != DTF_OK)
         return code;
+    call->proof = credentials_proof(credentials, TOKEN_SERVER);
     if (!call->method)
         return error_set(error, DTF_UNIMPLEMENTED, "%.*s is not served by a C node, which only moves tensors",
                          (int)MIN(GRPC_SLICE_LENGTH(name), MAX_METHOD_IN_MESSAGE),

@@ -1,6 +1,7 @@
 #include "control/rpc/tls_probe.h"
 
 #include "base/clock.h"
+#include "control/rpc/token.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -91,6 +92,9 @@ static enum tls_answer visit(const struct addrinfo *server, SSL_CTX *context, ui
             SSL_set_alpn_protos(ssl, (const unsigned char *)HTTP2_PROTOCOL, strlen(HTTP2_PROTOCOL)) == 0 &&
             (connect(fd, server->ai_addr, server->ai_addrlen) == 0 || errno == EINPROGRESS))
             answer = converse(ssl, fd, deadline_ns);
+        X509 *certificate = sk_X509_value(SSL_get_peer_cert_chain(ssl), 0);
+        if (certificate && token_made_certificate(certificate))
+            answer = TLS_ANSWER_TOKEN;
     }
     SSL_free(ssl);
     close(fd);

@@ -11,6 +11,7 @@
 enum tls_answer {
     TLS_ANSWER_NONE,
     TLS_ANSWER_PLAIN,   /* It speaks something else. */
+    TLS_ANSWER_TOKEN,   /* Its certificate is derived from a token. */
     TLS_ANSWER_REFUSED, /* It began a handshake, and hung up. */
     TLS_ANSWER_ADMITTED
 };

@@ -14,7 +14,7 @@ extern "C" {
 
 typedef struct dtf_config dtf_config;
 
-/* When a node is created, DTF_DEVICES and DTF_FALLBACK in the environment override what the text says. */
+/* When a node is created, variables such as DTF_DEVICES and DTF_FALLBACK override what the text says. */
 DTF_EXPORT dtf_code dtf_config_parse(const char *json, size_t size, dtf_config **config, dtf_error *error);
 
 /* With `path` NULL, reads the TF_CONFIG environment variable. */
@@ -29,6 +29,10 @@ DTF_EXPORT void dtf_config_set_listening(dtf_config *config, bool listening);
 
 /* Drops the config's transports, for a node that only asks others for their statistics. */
 DTF_EXPORT void dtf_config_clear_transports(dtf_config *config);
+
+/* As "admit": "anyone". The node then uses neither the user's own token nor DTF_TOKEN, so it serves and
+ * trusts whoever is at the other end, as it must beside TensorFlow. A token file and TLS stay in force. */
+DTF_EXPORT void dtf_config_admit_anyone(dtf_config *config);
 
 /* The paths of PEM files. */
 typedef struct dtf_tls_options {

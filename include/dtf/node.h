@@ -14,8 +14,9 @@ extern "C" {
 
 typedef struct dtf_node dtf_node;
 
-/* Loads the config's plugins and opens their devices. The config is copied. DTF_INVALID_ARGUMENT means that
- * the config is at fault, which includes a plugin that can't be loaded. */
+/* Loads the config's plugins, opens their devices and reads the credentials. Makes the user's token if that
+ * is needed and missing. The config is copied. DTF_INVALID_ARGUMENT means that the config is at fault, which
+ * includes a plugin that can't be loaded. */
 DTF_EXPORT dtf_code dtf_node_create(const dtf_config *config, dtf_node **node, dtf_error *error);
 
 /* Binds the node's address and serves. Harmless on a started node; an error on a stopped one. */
