@@ -22,8 +22,8 @@ add_subdirectory(config)
 add_subdirectory(memory)
 add_subdirectory(proto)
 
-add_library(dtf SHARED hop.c calls.c cluster.c cluster_update.c executor.c handshake.c node.c peers.c pool.c
-                       stats.c table.c)
+add_library(dtf SHARED hop.c callers.c calls.c cluster.c cluster_update.c executor.c handshake.c introduction.c
+                       node.c peers.c pool.c stats.c table.c)
 foreach(part collective coordination doctor fallback rpc tensorflow transfer worker)
   add_subdirectory(${part})
 endforeach()

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "control/executor.h"
 #include "control/operation.h"
@@ -234,6 +235,7 @@ static dtf_code launch(const struct call *wanted, dtf_operation *operation, dtf_
     *call = *wanted;
     call->pooled = pooled;
     call->task = memcpy(pooled.room, wanted->task, task_size);
+    call->target.task = wanted->target.task ? call->task : NULL;
     call->target.address = memcpy((char *)pooled.room + task_size, wanted->target.address, address_size);
     if (operation)
         *operation = operation_name(OPERATION_CALL, &call->pooled);
@@ -246,6 +248,8 @@ static dtf_code launch(const struct call *wanted, dtf_operation *operation, dtf_
 static dtf_code start(struct call *wanted, const struct call_spec *spec, const ProtobufCMessage *request,
                       dtf_operation *operation, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("call a peer", error);
     dtf_node *node = wanted->node;
     struct peer_meaning callee;
     wanted->task = spec->task;
@@ -258,10 +262,13 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
                                .method = spec->method,
                                .deadline_ns = spec->deadline_ns,
                                .wait_for_peer = !spec->one_try && call_waits(node, spec->wait_for_peer),
-                               .uncounted = spec->uncounted};
+                               .background = spec->background,
+                               .redial = spec->redial,
+                               .uncounted = spec->uncounted || spec->background};
     dtf_code code = peers_locate(node, spec->task, &callee, error);
     if (code == DTF_OK && callee.task[0] != '\0')
-        wanted->task = callee.task; /* The spelling by which a lost task's calls are found. */
+        wanted->target.task = wanted->task =
+            callee.task; /* The spelling by which a lost task's calls are found. */
     if (code == DTF_OK && protobuf_c_message_get_packed_size(request) > RPC_MAX_RECEIVED_MESSAGE)
         code = error_set(error, DTF_RESOURCE_EXHAUSTED, "the request is above the limit of %d bytes",
                          RPC_MAX_RECEIVED_MESSAGE);
@@ -273,7 +280,7 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
         pthread_mutex_unlock(&node->lock);
     }
     wanted->task = spec->task;
-    wanted->target.address = NULL;
+    wanted->target.address = wanted->target.task = NULL;
     if (code != DTF_OK) {
         grpc_byte_buffer_destroy(wanted->request);
         add_context(error, wanted);

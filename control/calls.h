@@ -18,8 +18,10 @@ struct call_spec {
     uint64_t deadline_ns; /* Over all attempts; 0 is none. */
     bool wait_for_peer;   /* Unless GRPC_FAIL_FAST says otherwise. */
     bool one_try;         /* Never waits and is never retried, whatever is set: its failure is the news. */
-    bool uncounted;       /* Left out of the statistics' grpc_calls. */
-    bool cause_only;      /* Errors don't name the method and the task, for a caller that does so itself. */
+    bool background;      /* These two are as in client_target. A background call is not counted. */
+    bool redial;
+    bool uncounted;  /* Left out of the statistics' grpc_calls. */
+    bool cause_only; /* Errors don't name the method and the task, for a caller that does so itself. */
 };
 
 /* Runs on a thread of the node's, outside any lock, and must not block. `response` is NULL with an error, and

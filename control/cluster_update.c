@@ -1,7 +1,9 @@
 /* Changing the cluster of a live node: ask the newcomers, switch, and let go of those who left. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/sized.h"
+#include "control/callers.h"
 #include "control/calls.h"
 #include "control/cluster.h"
 #include "control/executor.h"
@@ -186,6 +188,9 @@ static void let_go(const struct update *update)
         router_disconnect(update->node->router, task->name,
                           moved ? update->incarnations[moved - new_tasks] : 0, &cause);
     }
+    for (size_t i = 0; i < new_count; i++)
+        if (!stays(&new_tasks[i], update->old) && !is_own(update->node, &new_tasks[i]))
+            callers_review(update->node, &new_tasks[i], update->incarnations[i]);
     forget_addresses(update->node, update->old, update->new);
 }
 
@@ -235,6 +240,8 @@ static void end_turn(dtf_node *node)
 dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const dtf_update_args *args,
                                  dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("update the cluster", error);
     if (!node || !config)
         return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: the node or the config is NULL");
     if (args && args->struct_size == 0)

@@ -1,6 +1,7 @@
 /* The handshake is a RecvTensor call, because that is the one that TensorFlow lets a transport answer. */
 #include "control/handshake.h"
 #include "base/error.h"
+#include "control/callers.h"
 #include "control/calls.h"
 #include "control/executor.h"
 #include "control/rpc/message.h"
@@ -58,14 +59,15 @@ static void call(dtf_node *node, struct call_spec spec, const char *key, dtf_byt
 
 void handshake_exchange(void *context, const char *task, dtf_bytes offer, struct router_exchange *exchange)
 {
-    struct call_spec spec = {.task = task, .deadline_ns = deadline_after(ROUTER_HANDSHAKE_MS)};
+    struct call_spec spec = {
+        .task = task, .deadline_ns = deadline_after(ROUTER_HANDSHAKE_MS), .redial = true};
     call(context, spec, HANDSHAKE_KEY, offer, exchange);
 }
 
 void handshake_open_lifeline(void *context, const char *task, dtf_bytes request,
                              struct router_exchange *exchange)
 {
-    struct call_spec spec = {.task = task, .one_try = true, .uncounted = true};
+    struct call_spec spec = {.task = task, .one_try = true, .background = true};
     call(context, spec, LIFELINE_KEY, request, exchange);
 }
 
@@ -121,6 +123,6 @@ bool handshake_serve(dtf_node *node, struct server_call *call, const Tensorflow_
     else if (is_lifeline)
         serve_lifeline(node, call, bytes);
     else
-        router_accept(node->router, bytes, (struct router_caller){0}, on_answered, call);
+        router_accept(node->router, bytes, caller_of(call), on_answered, call);
     return true;
 }

@@ -2,12 +2,15 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
+#include "control/callers.h"
 #include "control/calls.h"
 #include "control/cluster.h"
 #include "control/collective/collective.h"
 #include "control/executor.h"
 #include "control/handshake.h"
+#include "control/introduction.h"
 #include "control/memory/arena.h"
 #include "control/operation.h"
 #include "control/part.h"
@@ -31,9 +34,9 @@
 
 #define MAX_ROUTE_PROBES 4
 
-static const struct part *const parts[] = {&calls_part,     &stats_part,      &fallback_part,
-                                           &worker_part,    &tensorflow_part, &coordination_part,
-                                           &collective_part};
+static const struct part *const parts[] = {&calls_part,        &callers_part,   &stats_part,
+                                           &fallback_part,     &worker_part,    &tensorflow_part,
+                                           &coordination_part, &collective_part};
 
 static uint64_t random_incarnation(void)
 {
@@ -54,11 +57,12 @@ static void choose_name(dtf_node *node)
     snprintf(node->name, sizeof node->name, "%s/%d-%08x", host, (int)getpid(), (unsigned)node->incarnation);
 }
 
-/* A task's own is no use if it is a wildcard, or
- * another machine's, as it is for a node that only receives and shares its config. */
+/* A task's own is no use if it is a wildcard, a name that only leads to loopback, or another machine's, as it
+ * is for a node that only receives and shares its config. */
 const char *node_own_address(const dtf_node *node, char *found, size_t size)
 {
-    if (node->self && node->self->host && address_is_own(node->self->host))
+    if (node->self && node->self->host && address_is_own(node->self->host) &&
+        !address_hides_machine(node->self->host))
         return node->self->host;
     size_t count;
     const struct config_task *tasks = config_tasks(node->config, &count);
@@ -120,6 +124,16 @@ static void unregister_region(void *router, void *data)
     router_unregister_memory(router, data);
 }
 
+static void note_silence(void *router, const char *task, uint64_t silent_ms, bool heard)
+{
+    router_note_silence(router, task, silent_ms, heard);
+}
+
+struct quiet_policy node_quiet_policy(const dtf_node *node)
+{
+    return (struct quiet_policy){router_peer_timeout_ms(node->router), note_silence, node->router};
+}
+
 static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error *error)
 {
     dtf_code code = config_copy(config, &node->config, error);
@@ -147,9 +161,11 @@ static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error
         (code = rpc_create(&node->rpc, error)) != DTF_OK ||
         (code = credentials_load(config_credentials(node->config), &node->credentials, error)) != DTF_OK)
         return code;
-    node->client = client_create(node->rpc, node->credentials);
+    struct quiet_policy policy = node_quiet_policy(node);
+    node->client = client_create(node->rpc, node->credentials, &policy);
     if (!node->client)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    introduction_update(node);
     for (size_t i = 0; i < COUNT_OF(parts) && code == DTF_OK; i++)
         if (parts[i]->create)
             code = parts[i]->create(node, error);
@@ -158,11 +174,14 @@ static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error
 
 dtf_code dtf_node_create(const dtf_config *config, dtf_node **created, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("create a node", error);
     if (!config || !created)
         return error_set(error, DTF_INVALID_ARGUMENT, "create a node: the config or the result is NULL");
     dtf_code code = config_check(config, error);
     if (code != DTF_OK)
         return code;
+    fork_watch();
     dtf_node *node = calloc(1, sizeof *node);
     if (!node)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
@@ -189,12 +208,52 @@ static void set_state(dtf_node *node, enum node_state state)
     pthread_mutex_unlock(&node->lock);
 }
 
+static bool has_other_hosts(const dtf_node *node)
+{
+    size_t count, probes = 0;
+    const struct config_task *tasks = config_tasks(node->config, &count);
+    for (size_t i = 0; i < count && probes < MAX_ROUTE_PROBES; i++) {
+        if (strcmp(tasks[i].host, node->self->host) == 0 ||
+            (i > 0 && strcmp(tasks[i].host, tasks[i - 1].host) == 0))
+            continue;
+        if (!address_is_loopback(tasks[i].host))
+            return true;
+        probes++;
+    }
+    return false;
+}
+
+/* Debian gives a machine's own name the address 127.0.1.1, which is not what the name means to other
+ * machines. */
+static const char *host_to_bind(dtf_node *node)
+{
+    const char *host = config_listen_host(node->config);
+    if (config_names_listen_host(node->config) || !address_hides_machine(host))
+        return host;
+    size_t count;
+    config_tasks(node->config, &count);
+    bool is_needed = has_other_hosts(node);
+    if (is_needed && credentials_are_required(node->credentials)) {
+        router_note(node->router, DTF_LOG_INFO,
+                    "%s listens on every address, since %s resolves only to loopback here", node->name, host);
+        return "0.0.0.0";
+    }
+    if (is_needed || count == 1)
+        router_note(node->router, DTF_LOG_WARNING,
+                    "other hosts can't reach %s, since %s resolves only to loopback here; correct "
+                    "/etc/hosts, or listen on this machine's IP address",
+                    node->name, host);
+    return host;
+}
+
 static dtf_code listen_for_calls(dtf_node *node, dtf_error *error)
 {
     const struct server_method *services[COUNT_OF(parts)];
-    struct server_setup setup = {.host = config_listen_host(node->config),
+    struct server_setup setup = {.host = host_to_bind(node),
                                  .port = node->self->port,
                                  .credentials = node->credentials,
+                                 .peer_timeout_ms = router_peer_timeout_ms(node->router),
+                                 .gate = &callers_gate,
                                  .services = services,
                                  .context = node};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
@@ -206,11 +265,14 @@ static dtf_code listen_for_calls(dtf_node *node, dtf_error *error)
         return code;
     config_format_address(node->self->host, server_port(server), node->address);
     node->server = server;
+    introduction_update(node);
     return DTF_OK;
 }
 
 dtf_code dtf_node_start(dtf_node *node, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("start a node", error);
     dtf_code code = DTF_OK;
     pthread_mutex_lock(&node->lifecycle);
     if (node->state == NODE_STOPPED)
@@ -269,6 +331,8 @@ static void stop(dtf_node *node)
 
 void dtf_node_stop(dtf_node *node)
 {
+    if (fork_is_child)
+        return;
     if (!node)
         return;
     pthread_mutex_lock(&node->lifecycle);
@@ -278,6 +342,8 @@ void dtf_node_stop(dtf_node *node)
 
 void dtf_node_join(dtf_node *node)
 {
+    if (fork_is_child)
+        return;
     if (!node)
         return;
     pthread_mutex_lock(&node->lifecycle);
@@ -293,6 +359,8 @@ void dtf_node_join(dtf_node *node)
 
 void dtf_node_destroy(dtf_node *node)
 {
+    if (fork_is_child)
+        return;
     if (!node)
         return;
     pthread_mutex_lock(&node->lifecycle);
@@ -362,21 +430,29 @@ const char *dtf_version(void)
 
 void dtf_set_log(dtf_log_fn log, void *context)
 {
+    if (fork_is_child)
+        return;
     log_set_sink(log, context);
 }
 
 dtf_code dtf_alloc(dtf_node *node, size_t size, void **memory, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("allocate", error);
     return arena_alloc(node->arena, size, memory, error);
 }
 
 void dtf_free(dtf_node *node, void *memory)
 {
+    if (fork_is_child)
+        return;
     arena_free(node->arena, memory);
 }
 
 void dtf_cancel(dtf_node *node, dtf_operation operation)
 {
+    if (fork_is_child)
+        return;
     static void (*const cancel[])(dtf_node *, uint64_t) = {[OPERATION_RECEIVE] = receive_cancel,
                                                            [OPERATION_SEND] = send_cancel,
                                                            [OPERATION_CALL] = call_cancel,

@@ -34,6 +34,7 @@ struct dtf_node {
     struct client *client;
     /* Each part's own. */
     struct calls *calls;
+    struct callers *callers;
     struct fallback *fallback;
     struct worker *worker;
     struct eager *eager;
@@ -85,6 +86,9 @@ void node_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
 
 /* The address by which a plugin picks its port, which may be written to `found`; or NULL. */
 const char *node_own_address(const dtf_node *node, char *found, size_t size);
+
+/* When a peer that is silent over gRPC is given up, and where that is reported. */
+struct quiet_policy node_quiet_policy(const dtf_node *node);
 
 /* gRPC calls made and served, but for those that ask for statistics. */
 uint64_t node_call_count(dtf_node *node);

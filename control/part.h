@@ -27,7 +27,7 @@ struct part {
     void (*lose_task)(dtf_node *node, const char *task, const dtf_error *cause);
 };
 
-extern const struct part calls_part, stats_part, fallback_part, worker_part, tensorflow_part,
+extern const struct part calls_part, callers_part, stats_part, fallback_part, worker_part, tensorflow_part,
     coordination_part, collective_part;
 
 #endif

@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "control/calls.h"
 #include "control/executor.h"
@@ -88,6 +89,8 @@ static dtf_code ask(dtf_node *node, const char *of, uint64_t timeout_ms, char **
 
 dtf_code dtf_stats_json(dtf_node *node, const char *of, uint64_t timeout_ms, char **json, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("get the statistics", error);
     if (!of || (node->listening && strcmp(of, node->name) == 0)) {
         *json = own_stats(node);
         return *json ? DTF_OK : error_copy(error, &no_memory);
@@ -98,7 +101,10 @@ dtf_code dtf_stats_json(dtf_node *node, const char *of, uint64_t timeout_ms, cha
     return code;
 }
 
-static const struct server_method methods[] = {
-    {METHOD_GET_STATS, &dtf__get_stats_request__descriptor, serve_get_stats, true}, {0}};
+static const struct server_method methods[] = {{.name = METHOD_GET_STATS,
+                                                .request_type = &dtf__get_stats_request__descriptor,
+                                                .serve = serve_get_stats,
+                                                .uncounted = true},
+                                               {0}};
 
 const struct part stats_part = {.methods = methods};

@@ -5,6 +5,7 @@
 #include "adapter/src/publications.h"
 #include "adapter/src/server.h"
 #include "adapter/src/settings.h"
+#include "base/fork.h"
 
 #include <cstdlib>
 #include <cstring>
@@ -52,10 +53,11 @@ void dtf_tensorflow_configure(bool writable_heap, int peer_timeout_ms)
 
 char *dtf_tensorflow_stats(void)
 {
+    // A forked child has its parent's servers, but none of their threads.
+    if (fork_is_child)
+        return strdup("[]");
     std::string json = "[";
     for (const dtf::Node *node : dtf::all_nodes()) {
-        if (!node->in_this_process())
-            continue;
         std::string object = node->statistics();
         if (object.empty())
             return nullptr;
@@ -71,6 +73,8 @@ void dtf_tensorflow_free(char *text)
 
 dtf_code dtf_tensorflow_publish(const dtf_tensorflow_publication *list, size_t count, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("publish", error);
     dtf::PublishedByName tensors;
     absl::Status status;
     for (const auto *given = list; given != list + count; given++) {
@@ -89,7 +93,7 @@ dtf_code dtf_tensorflow_publish(const dtf_tensorflow_publication *list, size_t c
 
 bool dtf_tensorflow_unpublish(const char *name, size_t name_size)
 {
-    return dtf::publications().unpublish({name, name_size});
+    return !fork_is_child && dtf::publications().unpublish({name, name_size});
 }
 
 uint64_t dtf_tensorflow_next_released(void)

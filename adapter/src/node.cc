@@ -2,10 +2,9 @@
 
 #include "adapter/src/heap.h"
 #include "adapter/src/request.h"
+#include "base/fork.h"
 
 #include "absl/strings/str_cat.h"
-
-#include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -21,7 +20,7 @@ constexpr std::chrono::milliseconds kLingerPoll{1};
 
 } // namespace
 
-Node::Node(const Protocol &protocol) : protocol_(protocol), process_(getpid())
+Node::Node(const Protocol &protocol) : protocol_(protocol)
 {
 }
 
@@ -100,18 +99,13 @@ void Node::await_replies() const
 
 void Node::stop()
 {
-    if (!router_ || !in_this_process())
+    if (!router_ || fork_is_child)
         return;
     await_replies();
     stopping_ = true;
     heap_detach(router_);
     handshakes_.cancel();
     router_stop(router_);
-}
-
-bool Node::in_this_process() const
-{
-    return getpid() == process_;
 }
 
 std::string Node::statistics() const

@@ -9,8 +9,6 @@
 #include "adapter/src/protocols.h"
 #include "adapter/src/settings.h"
 
-#include <sys/types.h>
-
 namespace dtf
 {
 
@@ -38,9 +36,6 @@ class Node
     {
         return stopping_;
     }
-
-    // False in a forked child, which has the node's memory but none of its threads.
-    bool in_this_process() const;
 
     // A JSON object; empty if memory ran out.
     std::string statistics() const;
@@ -95,7 +90,6 @@ class Node
     void await_replies() const;
 
     const Protocol &protocol_;
-    const pid_t process_;
     std::string task_;
     Settings settings_;
     struct router *router_ = nullptr;

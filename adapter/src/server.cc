@@ -4,6 +4,7 @@
 #include "adapter/src/node.h"
 #include "adapter/src/worker.h"
 #include "adapter/src/worker_cache.h"
+#include "base/fork.h"
 
 #include "tensorflow/core/distributed_runtime/rpc/grpc_server_lib.h"
 #include "tensorflow/core/distributed_runtime/server_lib.h"
@@ -43,6 +44,8 @@ class Server final : public tensorflow::GrpcServer
     ~Server() override
     {
         node_.stop();
+        if (!fork_is_child)
+            fork_close_in_child(&port_, {}, false);
     }
 
     absl::Status open(tensorflow::DeviceMgr *devices)
@@ -65,7 +68,9 @@ class Server final : public tensorflow::GrpcServer
             node_.serve_with(worker.get());
             return worker;
         };
-        return Init(options);
+        TF_RETURN_IF_ERROR(Init(options));
+        fork_close_in_child(&port_, {in6addr_any, static_cast<uint16_t>(bound_port())}, false);
+        return absl::OkStatus();
     }
 
   private:
@@ -81,6 +86,7 @@ class Server final : public tensorflow::GrpcServer
     }
 
     Node &node_;
+    fork_sockets port_{};
 };
 
 class ServerFactory final : public tensorflow::ServerFactory
@@ -94,6 +100,10 @@ class ServerFactory final : public tensorflow::ServerFactory
     absl::Status NewServer(const tensorflow::ServerDef &definition, const Options &options,
                            std::unique_ptr<tensorflow::ServerInterface> *created) override
     {
+        dtf_error refusal;
+        if (fork_is_child && fork_refuse("start a server", &refusal) != DTF_OK)
+            return status_of(refusal);
+        fork_watch();
         auto node = std::make_unique<Node>(*find_protocol(definition.protocol()));
         auto server = std::make_unique<Server>(definition, *node);
         TF_RETURN_IF_ERROR(server->open(options.local_device_mgr));

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/sized.h"
 #include "control/calls.h"
 #include "control/cluster.h"
@@ -241,6 +242,8 @@ static void end_call(struct collectives *collectives)
 dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options, dtf_group **created,
                           dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("create a group", error);
     if (!node || !created || (their_options && their_options->struct_size == 0))
         return error_set(
             error, DTF_INVALID_ARGUMENT,
@@ -269,6 +272,8 @@ dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options
 
 void dtf_group_destroy(dtf_group *group)
 {
+    if (fork_is_child)
+        return;
     if (!group)
         return;
     struct collectives *collectives = group->node->collectives;

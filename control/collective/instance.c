@@ -3,6 +3,7 @@
  * that disagree hear nothing from each other, and ask the leader after a moment. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/sized.h"
 #include "control/calls.h"
 #include "control/collective/group.h"
@@ -375,6 +376,8 @@ static dtf_code complete_order(const dtf_group *group, const dtf_tensor *theirs,
 static dtf_code submit(dtf_group *group, struct order *order, const dtf_tensor *tensor,
                        const dtf_executor *executor, dtf_operation *operation, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("start a collective", error);
     if (!group || !order->done)
         return error_set(error, DTF_INVALID_ARGUMENT, "%s: the group or the callback is NULL",
                          signature_operation(&order->signature));

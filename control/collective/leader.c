@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/callers.h"
 #include "control/collective/signature.h"
 #include "control/collective/wire.h"
 #include "control/rpc/message.h"
@@ -417,7 +418,9 @@ static void end_serving(dtf_node *node, struct server_call *call, bool failed, c
 void leader_complete_group(void *context, struct server_call *call, void *request)
 {
     dtf_error error;
-    end_serving(context, call, begin_serving(context, &error) || join(context, call, request, &error),
+    end_serving(context, call,
+                begin_serving(context, &error) || caller_check_task(call, &error) ||
+                    join(context, call, request, &error),
                 &error);
 }
 

@@ -65,7 +65,8 @@ static void lose_task(dtf_node *node, const char *task, const dtf_error *cause)
 static const struct server_method methods[] = {
     {.name = METHOD_COMPLETE_GROUP,
      .request_type = &collective__complete_group_request__descriptor,
-     .serve = leader_complete_group},
+     .serve = leader_complete_group,
+     .needs_task = true},
     {.name = METHOD_COMPLETE_INSTANCE,
      .request_type = &collective__complete_instance_request__descriptor,
      .serve = leader_complete_instance},

@@ -76,6 +76,11 @@ const char *config_listen_host(const dtf_config *config)
     return config->self ? config->self->host : NULL;
 }
 
+bool config_names_listen_host(const dtf_config *config)
+{
+    return config->listen_host != NULL;
+}
+
 const struct router_transport *config_transports(const dtf_config *config, size_t *count)
 {
     *count = config->transport_count;

@@ -50,6 +50,7 @@ bool config_listening(const dtf_config *config);
 
 /* The host to bind, without brackets: the "listen" key, else the host of this node's task, else NULL. */
 const char *config_listen_host(const dtf_config *config);
+bool config_names_listen_host(const dtf_config *config);
 
 /* Ready for router_setup. The router applies DTF_DEVICES and DTF_FALLBACK. */
 const struct router_transport *config_transports(const dtf_config *config, size_t *count);

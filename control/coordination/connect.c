@@ -78,6 +78,7 @@ static dtf_code take_seat(struct held *held, struct session *session, const Dtf_
     seat->has_come = true;
     seat->incarnation = request->incarnation;
     seat->member = request->member;
+    seat->interval_ms = request->heartbeat_interval_ms;
     seat->patience_ms = request->heartbeat_interval_ms * ((uint64_t)request->max_missed_heartbeats + 1);
     session->shortest_interval_ms = MIN(session->shortest_interval_ms, request->heartbeat_interval_ms);
     session->longest_interval_ms = MAX(session->longest_interval_ms, request->heartbeat_interval_ms);

@@ -10,6 +10,9 @@
 #define COORDINATION_METHOD(name) "/dtf.Coordination/" name
 #define COORDINATION_VERSION ((uint32_t)DTF__COORDINATION_VERSION__COORDINATION_VERSION_CURRENT)
 
+/* How long a peer whose connection has closed has to show that it is alive after all: this, or two
+ * heartbeats. */
+#define DEATH_GRACE_MS 3000
 /* How long a coordinator's own shutdown waits for the others to confirm theirs. */
 #define SHUTDOWN_LINGER_MS 5000
 

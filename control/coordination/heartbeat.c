@@ -3,6 +3,7 @@
 #include "base/macros.h"
 #include "control/calls.h"
 #include "control/coordination/member.h"
+#include "control/rpc/client.h"
 
 #include <inttypes.h>
 
@@ -82,8 +83,12 @@ static void tick(struct timer *timer)
     dtf_member *member = CONTAINER_OF(timer, dtf_member, tick);
     member->missed = member->answered ? 0 : member->missed + 1;
     member->answered = false;
-    if (member->missed > member->options.max_missed_heartbeats && member->state == DTF_MEMBER_CONNECTED &&
-        strcmp(member->coordinator, member->node->name) != 0) {
+    member->refused =
+        member->missed > 0 && client_error_shows_death(&member->last_miss) ? member->refused + 1 : 0;
+    bool is_dead =
+        member->refused >= 2 && member->refused * member->options.heartbeat_interval_ms >= DEATH_GRACE_MS;
+    if ((is_dead || member->missed > member->options.max_missed_heartbeats) &&
+        member->state == DTF_MEMBER_CONNECTED && strcmp(member->coordinator, member->node->name) != 0) {
         dtf_error cause;
         error_format(
             &cause, DTF_UNAVAILABLE, "the coordinator %s has missed %" PRIu64 " heartbeats in a row: %s",

@@ -1,6 +1,7 @@
 #include "control/coordination/member.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/calls.h"
@@ -10,7 +11,7 @@
 #include <stdlib.h>
 
 #define DEFAULT_INTERVAL_MS 1000
-#define DEFAULT_MISSED_HEARTBEATS 8
+#define LEAST_DEFAULT_MISSES 8
 #define DEFAULT_TIMEOUT_MS (5 * 60 * 1000)
 #define LEAVE_TIMEOUT_MS 2000
 
@@ -36,7 +37,9 @@ static dtf_code read_options(dtf_member *member, const dtf_member_options *given
     if (options->heartbeat_interval_ms == 0)
         options->heartbeat_interval_ms = DEFAULT_INTERVAL_MS;
     if (options->max_missed_heartbeats == 0)
-        options->max_missed_heartbeats = DEFAULT_MISSED_HEARTBEATS;
+        options->max_missed_heartbeats =
+            MAX(router_peer_timeout_ms(member->node->router) / options->heartbeat_interval_ms,
+                LEAST_DEFAULT_MISSES);
     if (options->connect_timeout_ms == 0)
         options->connect_timeout_ms = DEFAULT_TIMEOUT_MS;
     if (options->shutdown_timeout_ms == 0)
@@ -67,6 +70,8 @@ static dtf_code enlist(dtf_member *member, dtf_error *error)
 dtf_code dtf_member_create(dtf_node *node, const dtf_member_options *options, dtf_member **created,
                            dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("create a member", error);
     if (!node || !created)
         return error_set(error, DTF_INVALID_ARGUMENT, "create a member: the node or the result is NULL");
     if (!node->self)
@@ -309,6 +314,8 @@ static dtf_code join_session(dtf_member *member, dtf_error *error)
 
 dtf_code dtf_member_connect(dtf_member *member, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("connect", error);
     if (!member)
         return error_set(error, DTF_INVALID_ARGUMENT, "connect: the member is NULL");
     dtf_node *node = member->node;
@@ -373,6 +380,8 @@ static dtf_code shut_down(dtf_member *member, dtf_error *error)
 
 dtf_code dtf_member_shutdown(dtf_member *member, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("shut down", error);
     if (!member)
         return error_set(error, DTF_INVALID_ARGUMENT, "shut down: the member is NULL");
     dtf_node *node = member->node;
@@ -387,6 +396,8 @@ dtf_code dtf_member_shutdown(dtf_member *member, dtf_error *error)
 
 void dtf_member_destroy(dtf_member *member)
 {
+    if (fork_is_child)
+        return;
     static const dtf_error destroyed = {DTF_CANCELLED, "the member has been destroyed"};
     if (!member)
         return;
@@ -411,6 +422,8 @@ void dtf_member_destroy(dtf_member *member)
 
 dtf_membership dtf_member_state(const dtf_member *member)
 {
+    if (fork_is_child)
+        return DTF_MEMBER_CLOSED;
     pthread_mutex_lock(&member->node->lock);
     dtf_membership state = member->state;
     pthread_mutex_unlock(&member->node->lock);
@@ -419,6 +432,8 @@ dtf_membership dtf_member_state(const dtf_member *member)
 
 uint64_t dtf_member_session(const dtf_member *member)
 {
+    if (fork_is_child)
+        return member->session;
     pthread_mutex_lock(&member->node->lock);
     uint64_t session = member->session;
     pthread_mutex_unlock(&member->node->lock);

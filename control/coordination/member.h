@@ -45,6 +45,7 @@ struct dtf_member {
     struct job beat;
     bool beat_posted, beating, watching, answered;
     uint64_t missed;
+    uint64_t refused; /* The latest of those, at which nothing listened at the coordinator's address. */
     dtf_error last_miss;
     dtf_operation heartbeat, watch; /* Only the executor's thread uses these. */
 

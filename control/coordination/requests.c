@@ -1,5 +1,6 @@
 /* What a connected member asks of its coordinator: the topology, the store and barriers. */
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "control/coordination/devices.h"
 #include "control/coordination/member.h"
@@ -16,6 +17,8 @@ _Static_assert(DEVICE_NAME_SIZE <= DTF_MAX_DEVICE_NAME, "a node's own device can
 static dtf_code ask(dtf_member *member, Dtf__CoordinationRequest *request, struct question *question,
                     dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("ask the coordinator", error);
     dtf_node *node = member->node;
     pthread_mutex_lock(&node->lock);
     dtf_code code = member_enter(member, DTF_MEMBER_CONNECTED, error);
@@ -145,6 +148,8 @@ static dtf_code wait_in_lane(dtf_member *member, const char *name, uint64_t time
 
 dtf_code dtf_member_barrier(dtf_member *member, const char *name, uint64_t timeout_ms, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("barrier", error);
     if (!member || !name)
         return error_set(error, DTF_INVALID_ARGUMENT, "barrier: the member or the name is NULL");
     dtf_node *node = member->node;

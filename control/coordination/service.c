@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/callers.h"
 #include "control/coordination/session.h"
 
 #include <inttypes.h>
@@ -22,7 +23,8 @@ static void on_connect(void *context, struct server_call *call, void *request)
         return;
     dtf_error error;
     pthread_mutex_lock(&node->lock);
-    if (check_running(node, &error) != DTF_OK || serve_connect(held, request, &error) != DTF_OK)
+    if (check_running(node, &error) != DTF_OK || caller_check_task(call, &error) != DTF_OK ||
+        serve_connect(held, request, &error) != DTF_OK)
         held_refuse(held, &error);
     pthread_mutex_unlock(&node->lock);
 }
@@ -85,9 +87,10 @@ DISPATCHER(leave)
 const struct server_method coordination_methods[] = {
     {.name = COORDINATION_METHOD("Connect"),
      .request_type = &dtf__connect_request__descriptor,
-     .serve = on_connect},
+     .serve = on_connect,
+     .needs_task = true},
     {METHOD("Heartbeat", on_heartbeat), .uncounted = true},
-    {METHOD("Watch", on_watch), .uncounted = true},
+    {METHOD("Watch", on_watch), .uncounted = true, .patient = true},
     {METHOD("Topology", on_topology)},
     {METHOD("Set", on_set)},
     {METHOD("Get", on_get)},

@@ -94,7 +94,8 @@ static const struct seat *seat_at(const void *session, uint32_t rank)
 static bool is_overdue(const void *session, uint32_t rank)
 {
     const struct seat *seat = seat_at(session, rank);
-    return !seat->has_shut_down && seat->silent_ms > seat->patience_ms;
+    bool is_dead = seat->cut_off && seat->cut_off_ms > MAX(DEATH_GRACE_MS, 2 * (uint64_t)seat->interval_ms);
+    return !seat->has_shut_down && (is_dead || seat->silent_ms > seat->patience_ms);
 }
 
 static bool is_cut_off(const void *session, uint32_t rank)
@@ -129,9 +130,10 @@ static void look_for_silence(struct timer *timer)
     uint32_t period_ms = session->shortest_interval_ms;
     bool hearing = session->silent_ms < session->longest_interval_ms;
     session->silent_ms += period_ms;
-    for (uint32_t rank = 0; rank < session->roster.count; rank++)
-        if (hearing || session->seats[rank].cut_off)
-            session->seats[rank].silent_ms += period_ms;
+    for (struct seat *seat = session->seats; seat < session->seats + session->roster.count; seat++) {
+        seat->silent_ms += hearing || seat->cut_off ? period_ms : 0;
+        seat->cut_off_ms = seat->cut_off ? seat->cut_off_ms + period_ms : 0;
+    }
 
     dtf_error error;
     char list[ROSTER_LIST_SIZE];
@@ -159,7 +161,7 @@ dtf_code serve_heartbeat(struct held *held, const Dtf__CoordinationRequest *requ
     (void)request;
     (void)error;
     held->session->silent_ms = 0;
-    seat_of(held)->silent_ms = 0;
+    seat_of(held)->silent_ms = seat_of(held)->cut_off_ms = 0;
     seat_of(held)->outlived_rival = true;
     held_answer(held, NULL);
     return DTF_OK;

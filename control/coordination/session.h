@@ -20,7 +20,9 @@ struct seat {
     bool has_shut_down, has_left;
 
     uint64_t patience_ms, silent_ms;
-    bool cut_off; /* Its Watch broke, as it does when its process ends. */
+    bool cut_off;        /* Its Watch broke, as it does when its process ends. */
+    uint64_t cut_off_ms; /* Since then, or since its last heartbeat. */
+    uint32_t interval_ms;
     /* Another node that says it is this task, and whether the member has been heard since. */
     uint64_t rival;
     bool outlived_rival;

@@ -66,8 +66,10 @@ static struct lane *lane_to(dtf_node *node, const char *address)
             return lane;
     }
     size_t size = strlen(address) + 1;
-    struct client_target target = {
-        .address = address, .method = METHOD_READ_CHUNKS, .wait_for_peer = call_waits(node, true)};
+    struct client_target target = {.address = address,
+                                   .method = METHOD_READ_CHUNKS,
+                                   .wait_for_peer = call_waits(node, true),
+                                   .background = true};
     struct lane *lane = calloc(1, sizeof *lane + size);
     if (!lane || !(lane->stream = stream_create(node->client, &target))) {
         free(lane);
@@ -269,6 +271,7 @@ static dtf_code attempt(struct fetch *fetch, dtf_error *error)
     request.task = message_text(receive->node->name);
     request.key = message_bytes(receive->key.data, receive->key.size);
     struct client_target target = {.address = receive->peer->address.text,
+                                   .task = receive->peer->is_task ? receive->peer->task.data : NULL,
                                    .method = METHOD_FETCH,
                                    .wait_for_peer = call_waits(receive->node, receive->wait_for_peer)};
     dtf_code code =

@@ -2,6 +2,7 @@
  * chunk in gRPC's hands at a time, so HTTP/2's flow control paces the reading. All but on_reply runs on the
  * RPC thread. */
 #include "base/error.h"
+#include "control/callers.h"
 #include "control/fallback/fallback.h"
 #include "control/fallback/state.h"
 #include "control/rpc/message.h"
@@ -134,18 +135,19 @@ static void on_closed(void *context, bool delivered)
     free(delivery);
 }
 
-static dtf_code create_delivery(dtf_node *node, const Dtf__FetchRequest *fetch, struct delivery **created,
-                                dtf_error *error)
+static dtf_code create_delivery(dtf_node *node, const Dtf__FetchRequest *fetch, const char *alias,
+                                struct delivery **created, dtf_error *error)
 {
-    size_t task_size = fetch->task.len;
-    if (task_size == 0 || task_size > ROUTER_MAX_TASK || memchr(fetch->task.data, 0, task_size) ||
+    dtf_bytes task = alias ? bytes_of(alias) : message_view(fetch->task);
+    size_t task_size = task.size;
+    if (task_size == 0 || task_size > ROUTER_MAX_TASK || memchr(task.data, 0, task_size) ||
         fetch->key.len == 0 || fetch->key.len > DTF_PLUGIN_MAX_KEY)
         return error_set(error, DTF_INVALID_ARGUMENT, "the request's task or key is missing or too long");
     struct delivery *delivery = calloc(1, sizeof *delivery + task_size + 1 + fetch->key.len);
     if (!delivery)
         return error_copy(error, &no_memory);
     char *names = delivery->names;
-    dtf_bytes task = {memcpy(names, fetch->task.data, task_size), task_size};
+    task.data = memcpy(names, task.data, task_size);
     dtf_bytes key = {memcpy(names + task_size + 1, fetch->key.data, fetch->key.len), fetch->key.len};
     delivery->request = (struct request){.node = node, .reply = on_reply, .receiver = task};
     dtf_code code = request_decode(&delivery->request, key, error);
@@ -163,7 +165,7 @@ static void serve_fetch(void *context, struct server_call *call, void *message)
     struct delivery *delivery = NULL;
     dtf_error error;
     if (fallback_check_allowed(node, &error) == DTF_OK)
-        create_delivery(node, message, &delivery, &error);
+        create_delivery(node, message, caller_of(call).alias, &delivery, &error);
     if (!delivery) {
         server_call_finish(call, &error);
         return;
@@ -207,6 +209,9 @@ static void serve_chunk(void *context, struct server_call *call, void *message)
 }
 
 const struct server_method fallback_methods[] = {
-    {METHOD_FETCH, &dtf__fetch_request__descriptor, serve_fetch, false},
-    {METHOD_READ_CHUNKS, &dtf__chunk_request__descriptor, serve_chunk, false},
+    {.name = METHOD_FETCH,
+     .request_type = &dtf__fetch_request__descriptor,
+     .serve = serve_fetch,
+     .needs_task = true},
+    {.name = METHOD_READ_CHUNKS, .request_type = &dtf__chunk_request__descriptor, .serve = serve_chunk},
     {0}};

@@ -10,4 +10,4 @@ if(HAVE_GPR_SET_LOG_FUNCTION)
   target_compile_definitions(dtf_rpc PRIVATE HAVE_GPR_SET_LOG_FUNCTION)
 endif()
 
-target_sources(dtf PRIVATE address.c server.c)
+target_sources(dtf PRIVATE address.c listener.c server.c)

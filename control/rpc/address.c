@@ -85,6 +85,42 @@ bool address_is_own(const char *host)
     return own;
 }
 
+bool address_is_numeric(const char *host)
+{
+    struct addrinfo *list;
+    if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &list) != 0)
+        return false;
+    freeaddrinfo(list);
+    return true;
+}
+
+static bool is_loopback(const struct addrinfo *address)
+{
+    if (address->ai_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)(void *)address->ai_addr)->sin6_addr);
+    return ntohl(((const struct sockaddr_in *)(void *)address->ai_addr)->sin_addr.s_addr) >>
+               IN_CLASSA_NSHIFT ==
+           IN_LOOPBACKNET;
+}
+
+bool address_is_loopback(const char *host)
+{
+    struct addrinfo *list;
+    if (resolve(host, 0, SOCK_STREAM, &list) != 0)
+        return false;
+    bool loopback = true;
+    for (struct addrinfo *address = list; address; address = address->ai_next)
+        loopback = loopback && is_loopback(address);
+    freeaddrinfo(list);
+    return loopback;
+}
+
+bool address_hides_machine(const char *host)
+{
+    return !address_is_numeric(host) && !strcasestr(host, "localhost") && !strcasestr(host, "loopback") &&
+           address_is_loopback(host);
+}
+
 bool address_towards(const char *host, char *own, size_t size)
 {
     struct addrinfo *list;

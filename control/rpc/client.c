@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/lookout.h"
@@ -19,22 +20,40 @@
 #define TARGET_SCHEME "dns:///"
 #define CONNECT_GRACE_NS (500 * NS_PER_MS)
 #define CONNECT_POLL_NS 250000
+#define STUCK_WRITE_NS (200 * NS_PER_MS)
+#define MAX_HEADERS 4
+#define MAX_PEER_NAME 256
+#define DIED "the node has stopped or died"
 
+/* Under the client's lock. */
 struct channel {
     UT_hash_handle hh;
+    LIST_ENTRY(channel) link;
     grpc_channel *grpc;
     size_t references; /* Its calls, and the table while it is the current one for its address. */
+    bool is_current;
+    LIST_HEAD(, client_call) calls;
+    size_t watched_calls;
+    struct quiet quiet;
+    bool has_spoken; /* Since the last tick. */
+    bool is_pinging;
+    struct fork_sockets sockets; /* Those to the peer, once a call has shown its IP address. */
+    char peer[MAX_PEER_NAME];    /* Its task if that is known, else its address. */
     char target[];
 };
 
 struct client {
     struct rpc *rpc;
     const struct credentials *credentials;
+    struct quiet_policy policy;
+    struct rpc_ticker ticker;
     pthread_mutex_t lock;
     pthread_cond_t idle;
     bool stopped;
-    struct channel *channels;
-    LIST_HEAD(, client_call) calls;
+    grpc_slice introduction;
+    struct channel *channels; /* The current ones, by address. */
+    LIST_HEAD(, channel) all_channels;
+    size_t open_calls;
     atomic_uint_fast64_t call_count;
 };
 
@@ -48,39 +67,65 @@ struct client_call {
     void *context;
     atomic_uint batches; /* Outstanding. */
     atomic_bool idle, forgotten;
+    bool is_ping, is_watched, waits_for_peer;
+    grpc_metadata own_headers[MAX_HEADERS];
+    size_t own_header_count;
     struct rpc_tag sent_tag, read_tag, last_tag, status_tag;
     grpc_byte_buffer *request, *incoming, *last;
     bool request_sent, wants_last_write; /* These and what follows are the RPC thread's. */
     bool has_message, server_is_stranger;
+    uint64_t given_up_after_ms; /* Of silence; else 0. */
     struct lookout *lookout;
     grpc_metadata_array headers, trailers;
     grpc_status_code status;
     grpc_slice details;
 };
 
-struct client *client_create(struct rpc *rpc, const struct credentials *credentials)
+static void tick(struct rpc_ticker *ticker);
+
+struct client *client_create(struct rpc *rpc, const struct credentials *credentials,
+                             const struct quiet_policy *policy)
 {
     struct client *client = calloc(1, sizeof *client);
     if (!client)
         return NULL;
     client->rpc = rpc;
     client->credentials = credentials;
+    client->policy = policy ? *policy : (struct quiet_policy){.timeout_ms = SILENCE_DEFAULT_TIMEOUT_MS};
+    client->introduction = grpc_empty_slice();
     pthread_mutex_init(&client->lock, NULL);
     pthread_cond_init(&client->idle, NULL);
+    rpc_add_ticker(rpc, &client->ticker, tick);
     return client;
+}
+
+void client_introduce(struct client *client, dtf_bytes caller)
+{
+    pthread_mutex_lock(&client->lock);
+    grpc_slice_unref(client->introduction);
+    client->introduction = grpc_slice_from_copied_buffer(caller.data, caller.size);
+    pthread_mutex_unlock(&client->lock);
+}
+
+static const char *address_of(const struct channel *channel)
+{
+    return channel->target + strlen(TARGET_SCHEME);
 }
 
 static void channel_release(struct channel *channel)
 {
     if (--channel->references > 0)
         return;
+    LIST_REMOVE(channel, link);
     grpc_channel_destroy(channel->grpc);
+    fork_close_in_child(&channel->sockets, (struct socket_end){0}, true);
     free(channel);
 }
 
 static void channel_retire(struct client *client, struct channel *channel)
 {
     HASH_DEL(client->channels, channel);
+    channel->is_current = false;
     channel_release(channel);
 }
 
@@ -91,7 +136,7 @@ static struct channel *channel_open(struct client *client, const char *address)
     if (!channel)
         return NULL;
     snprintf(channel->target, size, TARGET_SCHEME "%s", address);
-    HASH_ADD_KEYPTR(hh, client->channels, channel->target + strlen(TARGET_SCHEME), strlen(address), channel);
+    HASH_ADD_KEYPTR(hh, client->channels, address_of(channel), strlen(address), channel);
     if (!channel->hh.tbl) {
         free(channel);
         return NULL;
@@ -99,6 +144,9 @@ static struct channel *channel_open(struct client *client, const char *address)
     grpc_channel_args args = rpc_channel_args(RPC_CLIENT);
     channel->grpc = credentials_open_channel(client->credentials, channel->target, &args);
     channel->references = 1;
+    channel->is_current = true;
+    snprintf(channel->peer, sizeof channel->peer, "%s", address);
+    LIST_INSERT_HEAD(&client->all_channels, channel, link);
     return channel;
 }
 
@@ -107,12 +155,19 @@ static struct channel *channel_for(struct client *client, const struct client_ta
     struct channel *channel;
     HASH_FIND_STR(client->channels, target->address, channel);
     /* A channel that is backing off fails a call without trying, though the peer may be up by now. */
-    if (channel && !target->wait_for_peer &&
-        grpc_channel_check_connectivity_state(channel->grpc, 0) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    bool backs_off =
+        channel && !target->wait_for_peer &&
+        grpc_channel_check_connectivity_state(channel->grpc, 0) == GRPC_CHANNEL_TRANSIENT_FAILURE;
+    if (backs_off || (channel && target->redial && channel->quiet.ms >= QUIET_OVERDUE_MS)) {
         channel_retire(client, channel);
         channel = NULL;
     }
-    return channel ? channel : channel_open(client, target->address);
+    if (!channel)
+        channel = channel_open(client, target->address);
+    if (channel && target->task && channel->quiet.ms < SILENCE_REPORT_MS &&
+        strcmp(channel->peer, target->task) != 0)
+        snprintf(channel->peer, sizeof channel->peer, "%s", target->task);
+    return channel;
 }
 
 /* gRPC does not abort a connection that is waiting for the peer's first frame, nor all of a name's lookup.
@@ -124,29 +179,54 @@ static void let_connect(const struct channel *channel, uint64_t until)
         nanosleep(&(struct timespec){.tv_nsec = CONNECT_POLL_NS}, NULL);
 }
 
+static void break_stuck_writes(const struct channel *channel)
+{
+    struct socket_end peer =
+        channel->sockets.end.port != 0 ? channel->sockets.end : rpc_peer(LIST_FIRST(&channel->calls)->grpc);
+    sockets_break_stuck(NULL, &peer);
+}
+
+/* With the lock held. */
+static void cancel_all(struct client *client)
+{
+    struct channel *channel;
+    struct client_call *call;
+    LIST_FOREACH(channel, &client->all_channels, link)
+        LIST_FOREACH(call, &channel->calls, link)
+            grpc_call_cancel(call->grpc, NULL);
+    while (client->open_calls > 0) {
+        struct timespec until = clock_timespec(clock_now() + STUCK_WRITE_NS);
+        if (pthread_cond_clockwait(&client->idle, &client->lock, CLOCK_MONOTONIC, &until) == 0)
+            continue;
+        LIST_FOREACH(channel, &client->all_channels, link)
+            if (!LIST_EMPTY(&channel->calls))
+                break_stuck_writes(channel);
+    }
+}
+
 void client_stop(struct client *client)
 {
+    rpc_remove_ticker(client->rpc, &client->ticker);
     pthread_mutex_lock(&client->lock);
     client->stopped = true;
-    struct client_call *call;
-    LIST_FOREACH(call, &client->calls, link)
-        grpc_call_cancel(call->grpc, NULL);
-    while (!LIST_EMPTY(&client->calls))
-        pthread_cond_wait(&client->idle, &client->lock);
+    cancel_all(client);
+    uint64_t until = clock_now() + CONNECT_GRACE_NS;
     struct channel *channel = client->channels;
     HASH_CLEAR(hh, client->channels);
     pthread_mutex_unlock(&client->lock);
-    uint64_t until = clock_now() + CONNECT_GRACE_NS;
     while (channel) {
         struct channel *next = channel->hh.next;
         let_connect(channel, until);
+        pthread_mutex_lock(&client->lock);
         channel_release(channel);
+        pthread_mutex_unlock(&client->lock);
         channel = next;
     }
 }
 
 void client_destroy(struct client *client)
 {
+    grpc_slice_unref(client->introduction);
     pthread_cond_destroy(&client->idle);
     pthread_mutex_destroy(&client->lock);
     free(client);
@@ -160,12 +240,14 @@ void client_forget(struct client *client, const char *address)
     if (channel)
         channel_retire(client, channel);
     struct client_call *call;
-    LIST_FOREACH(call, &client->calls, link) {
-        if (strcmp(call->channel->target + strlen(TARGET_SCHEME), address) != 0)
+    LIST_FOREACH(channel, &client->all_channels, link) {
+        if (strcmp(address_of(channel), address) != 0)
             continue;
-        call->forgotten = true;
-        if (call->idle)
-            grpc_call_cancel(call->grpc, NULL);
+        LIST_FOREACH(call, &channel->calls, link) {
+            call->forgotten = true;
+            if (call->idle)
+                grpc_call_cancel(call->grpc, NULL);
+        }
     }
     pthread_mutex_unlock(&client->lock);
 }
@@ -199,9 +281,15 @@ static void read_status(const struct client_call *call, dtf_error *error)
 /* gRPC's text for a broken connection is a chain of its internals, which ends with the cause. */
 static void describe_failure(const struct client_call *call, dtf_error *error)
 {
+    const char *address = address_of(call->channel);
+    if (call->given_up_after_ms > 0) {
+        error_format(error, DTF_UNAVAILABLE,
+                     "%s has been silent for %g s; it is frozen, or the network is down", address,
+                     (double)call->given_up_after_ms / 1000);
+        return;
+    }
     read_status(call, error);
     dtf_code code = error->code;
-    const char *address = call->channel->target + strlen(TARGET_SCHEME);
     if (credentials_explain(call->client->credentials, address, error) || code != DTF_UNAVAILABLE ||
         node_wrote_status(call))
         return;
@@ -209,15 +297,17 @@ static void describe_failure(const struct client_call *call, dtf_error *error)
     const char *cause = last_part && last_part[1] == ' ' ? last_part + 2 : error->message;
     if (strstr(error->message, "DNS resolution failed"))
         error_format(error, code, "the host of %s can't be resolved (%s); check the address", address, cause);
-    else if (strstr(error->message, "keepalive") || strstr(error->message, "ping timeout"))
-        error_format(error, code, "%s has been silent for %d s; it is frozen, or the network is down",
-                     address, (RPC_KEEPALIVE_MS + RPC_KEEPALIVE_TIMEOUT_MS) / 1000);
     else if (strstr(error->message, "failed to connect"))
         error_format(error, code, "can't connect to %s (%s); check that the node is running there", address,
                      cause);
     else
-        error_format(error, code, "lost the connection to %s (%s); the node has stopped or died", address,
-                     cause);
+        error_format(error, code, "lost the connection to %s (%s); " DIED, address, cause);
+}
+
+bool client_error_shows_death(const dtf_error *error)
+{
+    return error->code == DTF_UNAVAILABLE &&
+           (strstr(error->message, "Connection refused") || strstr(error->message, DIED));
 }
 
 static dtf_code check_server(const struct client_call *call, dtf_error *error)
@@ -236,21 +326,45 @@ static bool has_failed(const struct client_call *call, dtf_error *error)
     return call->status != GRPC_STATUS_OK;
 }
 
+static void note_heard(const struct client_call *call)
+{
+    struct channel *channel = call->channel;
+    pthread_mutex_lock(&call->client->lock);
+    /* Once a tick, since a name may lead to another host after a new connection. */
+    struct socket_end peer = channel->quiet.heard && channel->sockets.end.port != 0 ? (struct socket_end){0}
+                                                                                    : rpc_peer(call->grpc);
+    if (peer.port != 0)
+        fork_close_in_child(&channel->sockets, peer, true);
+    channel->quiet.heard = true;
+    pthread_mutex_unlock(&call->client->lock);
+}
+
 static void close_call(struct client_call *call)
 {
     dtf_error error;
-    call->events->on_closed(call->context, has_failed(call, &error) ? &error : NULL);
+    if (!call->is_ping)
+        call->events->on_closed(call->context, has_failed(call, &error) ? &error : NULL);
+    /* An end that this node didn't cause came from the peer, or from its host. */
+    if (call->status != GRPC_STATUS_CANCELLED && call->status != GRPC_STATUS_DEADLINE_EXCEEDED)
+        note_heard(call);
 
     grpc_slice_unref(call->details);
     grpc_metadata_array_destroy(&call->headers);
     grpc_metadata_array_destroy(&call->trailers);
+    for (size_t i = 0; i < call->own_header_count; i++)
+        grpc_slice_unref(call->own_headers[i].value);
     struct client *client = call->client;
+    struct channel *channel = call->channel;
     pthread_mutex_lock(&client->lock);
     grpc_call_unref(call->grpc);
     rpc_seat_return(call->seat);
-    channel_release(call->channel);
     LIST_REMOVE(call, link);
-    if (LIST_EMPTY(&client->calls))
+    channel->is_pinging &= !call->is_ping;
+    channel->watched_calls -= call->is_watched;
+    if (channel->references == 1)
+        quiet_reset(&channel->quiet, &client->policy, channel->peer);
+    channel_release(channel);
+    if (--client->open_calls == 0)
         pthread_cond_broadcast(&client->idle);
     pthread_mutex_unlock(&client->lock);
     free(call);
@@ -295,13 +409,15 @@ static void on_read(struct rpc_tag *tag, bool ok)
     struct client_call *call = CONTAINER_OF(tag, struct client_call, read_tag);
     grpc_byte_buffer *message = call->incoming;
     call->incoming = NULL;
+    if (ok && message)
+        note_heard(call);
     if (ok && message && !call->has_message) {
         call->has_message = true;
         call->server_is_stranger = check_server(call, NULL) != DTF_OK;
     }
     if (call->server_is_stranger)
         client_call_cancel(call);
-    else if (ok && message)
+    else if (ok && message && call->events->on_message)
         call->events->on_message(call->context, call, message);
     grpc_byte_buffer_destroy(message);
     end_batch(call);
@@ -329,7 +445,7 @@ static void start_lookout(struct client_call *call)
     struct lookout_setup setup = {.rpc = call->client->rpc,
                                   .credentials = call->client->credentials,
                                   .target = call->channel->target,
-                                  .address = call->channel->target + strlen(TARGET_SCHEME),
+                                  .address = address_of(call->channel),
                                   .channel = call->channel->grpc,
                                   .call = call->grpc,
                                   .on_ended = on_lookout_ended,
@@ -340,8 +456,9 @@ static void start_lookout(struct client_call *call)
 }
 
 /* gRPC refuses a batch only for a misuse, such as two reads at once. */
-static void start_batches(struct client_call *call, bool wait_for_peer, bool unary)
+static void start_batches(struct client_call *call, bool unary)
 {
+    bool wait_for_peer = call->waits_for_peer;
     grpc_op send[] = {
         {.op = GRPC_OP_SEND_INITIAL_METADATA,
          .flags = GRPC_INITIAL_METADATA_WAIT_FOR_READY_EXPLICITLY_SET |
@@ -349,8 +466,8 @@ static void start_batches(struct client_call *call, bool wait_for_peer, bool una
         {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->request},
         {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
     };
-    send[0].data.send_initial_metadata.metadata = credentials_proof(call->client->credentials, TOKEN_CALLER);
-    send[0].data.send_initial_metadata.count = send[0].data.send_initial_metadata.metadata != NULL;
+    send[0].data.send_initial_metadata.metadata = call->own_headers;
+    send[0].data.send_initial_metadata.count = call->own_header_count;
     grpc_op read[] = {
         {.op = GRPC_OP_RECV_INITIAL_METADATA,
          .data.recv_initial_metadata.recv_initial_metadata = &call->headers},
@@ -376,6 +493,119 @@ static gpr_timespec grpc_deadline(uint64_t deadline_ns)
     return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos((int64_t)left, GPR_TIMESPAN));
 }
 
+/* Takes the value. */
+static void add_header(struct client_call *call, grpc_slice key, grpc_slice value)
+{
+    call->own_headers[call->own_header_count++] = (grpc_metadata){.key = key, .value = value};
+}
+
+static void add_headers(struct client_call *call, const struct client_target *target)
+{
+    const struct client *client = call->client;
+    const grpc_metadata *proof = credentials_proof(client->credentials, TOKEN_CALLER);
+    if (proof)
+        add_header(call, proof->key, grpc_slice_ref(proof->value));
+    if (GRPC_SLICE_LENGTH(client->introduction) > 0)
+        add_header(call, grpc_slice_from_static_string(RPC_CALLER_KEY), grpc_slice_ref(client->introduction));
+    if (target->task)
+        add_header(call, grpc_slice_from_static_string(RPC_CALLEE_KEY),
+                   grpc_slice_from_copied_string(target->task));
+    if (target->background)
+        add_header(call, grpc_slice_from_static_string(RPC_BACKGROUND_KEY),
+                   grpc_slice_from_static_string("1"));
+}
+
+/* With the lock held. The call has its client, channel, request and events. */
+static void launch(struct client_call *call, const struct client_target *target, bool unary)
+{
+    struct client *client = call->client;
+    struct channel *channel = call->channel;
+    call->is_watched = !target->background;
+    call->waits_for_peer = target->wait_for_peer;
+    call->grpc = grpc_channel_create_call(
+        channel->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, rpc_seat_take(client->rpc, &call->seat),
+        grpc_slice_from_static_string(target->method), NULL, grpc_deadline(target->deadline_ns), NULL);
+    add_headers(call, target);
+    LIST_INSERT_HEAD(&channel->calls, call, link);
+    channel->references++;
+    channel->watched_calls += call->is_watched;
+    channel->has_spoken = true;
+    client->open_calls++;
+    if (!target->uncounted)
+        atomic_fetch_add_explicit(&client->call_count, 1, memory_order_relaxed);
+    start_batches(call, unary);
+}
+
+/* With the lock held. Without memory, the next tick tries again. */
+static void ping(struct client *client, struct channel *channel)
+{
+    static const struct client_events no_events;
+    static const struct client_target target = {
+        .method = RPC_PING_METHOD, .background = true, .uncounted = true};
+    void *nothing;
+    struct client_call *call = calloc(1, sizeof *call);
+    if (!call || !(call->request = message_create(0, &nothing))) {
+        free(call);
+        return;
+    }
+    call->client = client;
+    call->channel = channel;
+    call->events = &no_events;
+    call->is_ping = channel->is_pinging = true;
+    launch(call, &target, true);
+}
+
+/* With the lock held. A call that waits for its peer to come up goes on waiting. */
+static void give_up(struct client *client, struct channel *channel)
+{
+    struct client_call *call;
+    LIST_FOREACH(call, &channel->calls, link) {
+        if (call->is_ping || (call->is_watched && (call->request_sent || !call->waits_for_peer))) {
+            call->given_up_after_ms = channel->quiet.ms;
+            grpc_call_cancel(call->grpc, NULL);
+        }
+    }
+    break_stuck_writes(channel);
+    quiet_reset(&channel->quiet, &client->policy, channel->peer);
+    if (channel->is_current)
+        channel_retire(client, channel);
+}
+
+/* With the lock held. */
+static void watch(struct client *client, struct channel *channel)
+{
+    bool is_conversing = channel->quiet.heard && channel->has_spoken;
+    channel->has_spoken = false;
+    if (quiet_tick(&channel->quiet, &client->policy, channel->peer))
+        give_up(client, channel);
+    else if (!is_conversing && !channel->is_pinging)
+        ping(client, channel);
+}
+
+/* With the lock held. A ping that is never answered would keep a retired channel open. */
+static void stop_watching(struct client *client, struct channel *channel)
+{
+    quiet_reset(&channel->quiet, &client->policy, channel->peer);
+    struct client_call *call;
+    LIST_FOREACH(call, &channel->calls, link)
+        if (call->is_ping)
+            grpc_call_cancel(call->grpc, NULL);
+}
+
+static void tick(struct rpc_ticker *ticker)
+{
+    struct client *client = CONTAINER_OF(ticker, struct client, ticker);
+    struct channel *channel;
+    pthread_mutex_lock(&client->lock);
+    LIST_FOREACH(channel, &client->all_channels, link) {
+        if (channel->watched_calls > 0)
+            watch(client, channel);
+        else
+            stop_watching(client, channel);
+    }
+    pthread_mutex_unlock(&client->lock);
+}
+
 /* Takes the request, which is NULL if memory ran out. */
 static dtf_code start_call(struct client *client, const struct client_target *target,
                            grpc_byte_buffer *request, bool unary, const struct client_events *events,
@@ -398,16 +628,9 @@ static dtf_code start_call(struct client *client, const struct client_target *ta
     call->client = client;
     call->events = events;
     call->context = context;
-    call->channel->references++;
-    call->grpc = grpc_channel_create_call(
-        call->channel->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, rpc_seat_take(client->rpc, &call->seat),
-        grpc_slice_from_static_string(target->method), NULL, grpc_deadline(target->deadline_ns), NULL);
-    LIST_INSERT_HEAD(&client->calls, call, link);
-    if (!target->uncounted)
-        atomic_fetch_add_explicit(&client->call_count, 1, memory_order_relaxed);
     if (started)
         *started = call;
-    start_batches(call, target->wait_for_peer, unary);
+    launch(call, target, unary);
     pthread_mutex_unlock(&client->lock);
     return DTF_OK;
 }

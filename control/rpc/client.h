@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_RPC_CLIENT_H
 #define DTF_CONTROL_RPC_CLIENT_H
 
-#include "control/rpc/rpc.h"
+#include "control/rpc/quiet.h"
 
 #include <protobuf-c/protobuf-c.h>
 #include <stdint.h>
@@ -13,10 +13,13 @@ struct client_call; /* Valid until its on_closed returns. */
 
 struct client_target {
     const char *address;  /* "HOST:PORT" */
+    const char *task;     /* Who is to answer there, or NULL for anyone. */
     const char *method;   /* "/package.Service/Method", in static storage. */
     uint64_t deadline_ns; /* 0 is none. */
     bool wait_for_peer;   /* Otherwise a peer that is down fails the call at once. */
-    bool uncounted;       /* Left out of client_call_count. */
+    bool background;      /* It stays open for long, and the peer is not watched for its sake. */
+    bool redial;    /* It takes a new connection if the present one is silent, as TCP backs off for long. */
+    bool uncounted; /* Left out of client_call_count. */
 };
 
 struct client_events {
@@ -28,8 +31,16 @@ struct client_events {
     void (*on_closed)(void *context, const dtf_error *error);
 };
 
-/* NULL if memory ran out. */
-struct client *client_create(struct rpc *rpc, const struct credentials *credentials);
+/* Calls to a peer that stays silent fail with DTF_UNAVAILABLE. `policy` may be NULL for the defaults. NULL if
+ * memory ran out. Not from a callback. */
+struct client *client_create(struct rpc *rpc, const struct credentials *credentials,
+                             const struct quiet_policy *policy);
+
+/* Sets what later calls carry under RPC_CALLER_KEY. */
+void client_introduce(struct client *client, dtf_bytes caller);
+
+/* Whether a call's error shows that the peer's host is there, and its process is not. */
+bool client_error_shows_death(const dtf_error *error);
 
 /* Refuses new calls, cancels the others, and blocks until they have closed. Gives connections that are still
  * opening a moment to do so. */

@@ -4,12 +4,18 @@
 #include "base/macros.h"
 #include "base/thread.h"
 
+#include <grpc/support/alloc.h>
 #include <grpc/support/log.h>
+#include <limits.h>
 #include <openssl/crypto.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define CONNECT_TIMEOUT_MS 10000
+/* A peer that is slow to answer may be paused, or we may have been. The client's own count of silence
+ * decides. */
+#define CONNECT_TIMEOUT_MS (24 * 60 * 60 * 1000)
 #define FIRST_RECONNECT_MS 100
 #define LONGEST_RECONNECT_MS 1000
 
@@ -28,8 +34,9 @@ struct rpc_queue {
 };
 
 struct rpc {
-    pthread_mutex_t turn; /* Held around each callback. */
-    pthread_mutex_t lock; /* For choosing and adding queues. */
+    pthread_mutex_t turn;            /* Held around each callback. */
+    LIST_HEAD(, rpc_ticker) tickers; /* Under that lock. */
+    pthread_mutex_t lock;            /* For choosing and adding queues. */
     size_t queue_count;
     struct rpc_queue queues[MAX_QUEUES];
 };
@@ -39,16 +46,16 @@ struct rpc {
         .type = GRPC_ARG_INTEGER, .key = (name), .value.integer = (number)                                   \
     }
 
-/* Recent releases wait this long for a ping's answer, a minute by default, whatever the keepalive's timeout.
- * No header of theirs names it, and older ones ignore it. */
+/* Recent releases hang up when a ping that sizes the window goes unanswered for this long, a minute by
+ * default. No header of theirs names it, and older ones ignore it. */
 #define PING_TIMEOUT_KEY "grpc.http2.ping_timeout_ms"
 
+/* gRPC's keepalive is off, and with it the TCP timeout that it sets: both take a stall of this process for
+ * the peer's silence. A TensorFlow server would also hang up on its pings. */
 #define BOTH_ENDS                                                                                            \
     INTEGER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MAX_RECEIVED_MESSAGE),                                  \
-        INTEGER(GRPC_ARG_KEEPALIVE_TIME_MS, RPC_KEEPALIVE_MS),                                               \
-        INTEGER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, RPC_KEEPALIVE_TIMEOUT_MS),                                    \
-        INTEGER(PING_TIMEOUT_KEY, RPC_KEEPALIVE_TIMEOUT_MS),                                                 \
-        INTEGER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0), INTEGER(GRPC_ARG_ENABLE_CHANNELZ, 0)
+        INTEGER(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX), INTEGER(PING_TIMEOUT_KEY, INT_MAX),                    \
+        INTEGER(GRPC_ARG_ENABLE_CHANNELZ, 0)
 
 static grpc_arg client_args[] = {
     BOTH_ENDS,
@@ -66,8 +73,6 @@ static grpc_arg client_args[] = {
 static grpc_arg server_args[] = {
     BOTH_ENDS,
     INTEGER(GRPC_ARG_ALLOW_REUSEPORT, 0),
-    /* A receive may wait for hours with nothing but pings on its connection. */
-    INTEGER(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, RPC_KEEPALIVE_MS / 2),
     INTEGER(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
 };
 
@@ -78,25 +83,39 @@ grpc_channel_args rpc_channel_args(enum rpc_role role)
     return (grpc_channel_args){COUNT_OF(server_args), server_args};
 }
 
-#ifdef HAVE_GPR_SET_LOG_FUNCTION
-static void drop_log_line(gpr_log_func_args *line)
+static atomic_uint listener_failures;
+
+unsigned rpc_listener_failures(void)
 {
-    (void)line;
+    return listener_failures;
+}
+
+/* The releases that lack this hook also lack the fault: their listeners try again. */
+#ifdef HAVE_GPR_SET_LOG_FUNCTION
+static bool shows_log;
+
+/* Every failure reaches the caller as one error, which gRPC's own lines would only repeat. */
+static void take_log_line(gpr_log_func_args *line)
+{
+    listener_failures += strstr(line->message, "Failed accept4") != NULL;
+    if (shows_log)
+        fprintf(stderr, "grpc: %s:%d: %s\n", line->file, line->line, line->message);
 }
 #endif
 
-/* Every failure reaches the caller as one error, which gRPC's own lines would only repeat. */
-static void silence_grpc(void)
+/* gRPC's own resolver asks DNS and /etc/hosts alone, and so misses the names that Slurm or LDAP give through
+ * NSS. It can be chosen only by this variable, which is best set before the program has threads. */
+__attribute__((constructor)) static void choose_resolver(void)
 {
-#ifdef HAVE_GPR_SET_LOG_FUNCTION
-    if (!getenv("GRPC_VERBOSITY") && !getenv("GRPC_TRACE"))
-        gpr_set_log_function(drop_log_line);
-#endif
+    setenv("GRPC_DNS_RESOLVER", "native", 0);
 }
 
 static void prepare_process(void)
 {
-    silence_grpc();
+#ifdef HAVE_GPR_SET_LOG_FUNCTION
+    shows_log = getenv("GRPC_VERBOSITY") || getenv("GRPC_TRACE");
+    gpr_set_log_function(take_log_line);
+#endif
     /* gRPC may finish a TLS handshake on its own threads after the last node has gone, and would crash if the
      * process were exiting and OpenSSL had freed its state. This holds only if OpenSSL is not yet in use. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
@@ -119,11 +138,26 @@ static void start_grpc(void)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static void tick(struct rpc *rpc)
+{
+    struct rpc_ticker *ticker;
+    pthread_mutex_lock(&rpc->turn);
+    LIST_FOREACH(ticker, &rpc->tickers, link)
+        ticker->tick(ticker);
+    pthread_mutex_unlock(&rpc->turn);
+}
+
+static gpr_timespec next_tick(void)
+{
+    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(RPC_TICK_MS, GPR_TIMESPAN));
+}
+
 static void *run_queue(void *argument)
 {
     struct rpc_queue *queue = argument;
+    gpr_timespec tick_at = queue == queue->rpc->queues ? next_tick() : gpr_inf_future(GPR_CLOCK_MONOTONIC);
     for (;;) {
-        grpc_event event = grpc_completion_queue_next(queue->grpc, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+        grpc_event event = grpc_completion_queue_next(queue->grpc, tick_at, NULL);
         if (event.type == GRPC_QUEUE_SHUTDOWN)
             return NULL;
         if (event.type == GRPC_OP_COMPLETE) {
@@ -133,7 +167,26 @@ static void *run_queue(void *argument)
             run(tag, event.success != 0);
             pthread_mutex_unlock(&queue->rpc->turn);
         }
+        if (gpr_time_cmp(gpr_now(GPR_CLOCK_MONOTONIC), tick_at) >= 0) {
+            tick(queue->rpc);
+            tick_at = next_tick();
+        }
     }
+}
+
+void rpc_add_ticker(struct rpc *rpc, struct rpc_ticker *ticker, void (*run)(struct rpc_ticker *ticker))
+{
+    pthread_mutex_lock(&rpc->turn);
+    ticker->tick = run;
+    LIST_INSERT_HEAD(&rpc->tickers, ticker, link);
+    pthread_mutex_unlock(&rpc->turn);
+}
+
+void rpc_remove_ticker(struct rpc *rpc, struct rpc_ticker *ticker)
+{
+    pthread_mutex_lock(&rpc->turn);
+    LIST_REMOVE(ticker, link);
+    pthread_mutex_unlock(&rpc->turn);
 }
 
 static dtf_code add_queue(struct rpc *rpc, dtf_error *error)
@@ -222,4 +275,12 @@ dtf_bytes rpc_header(const grpc_metadata_array *headers, const char *key)
             return (dtf_bytes){GRPC_SLICE_START_PTR(header->value), GRPC_SLICE_LENGTH(header->value)};
     }
     return (dtf_bytes){0};
+}
+
+struct socket_end rpc_peer(grpc_call *call)
+{
+    char *text = grpc_call_get_peer(call);
+    struct socket_end end = socket_end_parse(text);
+    gpr_free(text);
+    return end;
 }

@@ -3,51 +3,35 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/config/config.h"
-#include "control/rpc/address.h"
 #include "control/rpc/credentials.h"
+#include "control/rpc/listener.h"
 #include "control/rpc/message.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#define ACCEPTORS 16
 #define STOP_GRACE_NS (200 * NS_PER_MS)
 #define MAX_METHOD_IN_MESSAGE 200
 
-/* A standing request for the next call. */
-struct acceptor {
-    struct rpc_tag tag;
-    struct server *server;
-    grpc_call *call;
-    struct rpc_queue *seat;
-    grpc_call_details details;
-    grpc_metadata_array metadata;
-};
-
 struct server {
-    struct rpc *rpc;
     struct server_setup setup;
     const struct server_method *services[SERVER_MAX_SERVICES];
-    grpc_server *grpc;
+    struct listener *listener; /* Until it has stopped. */
     uint16_t port;
     atomic_uint_fast64_t call_count;
-    struct rpc_tag shutdown_tag;
-    struct acceptor acceptors[ACCEPTORS];
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    bool stopping, shut_down;
-    size_t accepting, calls;
+    size_t calls;
     size_t streams; /* Calls that last as long as their callers like. */
 };
 
 struct server_call {
     struct server *server;
     const struct server_method *method;
-    grpc_call *grpc;
-    struct rpc_queue *seat;
+    struct listener_call taken;
+    void *ticket; /* The gate's. */
     const struct server_events *events;
     void *context;
     atomic_uint batches; /* Outstanding. The finish counts from the beginning. */
@@ -62,7 +46,6 @@ struct server_call {
 
 static const struct server_events no_events;
 
-static void on_accepted(struct rpc_tag *tag, bool ok);
 static void on_read(struct rpc_tag *tag, bool ok);
 static void on_written(struct rpc_tag *tag, bool ok);
 static void on_finished(struct rpc_tag *tag, bool ok);
@@ -74,22 +57,22 @@ static void end_batch(struct server_call *call)
     if (call->events->on_closed)
         call->events->on_closed(call->context, call->status_sent && !call->cancelled);
     struct server *server = call->server;
-    bool is_stream = call->is_stream;
-    grpc_call_unref(call->grpc);
-    rpc_seat_return(call->seat);
-    free(call);
+    if (call->ticket)
+        server->setup.gate->on_closed(call->ticket);
     pthread_mutex_lock(&server->lock);
-    server->streams -= is_stream;
+    server->streams -= call->is_stream;
     if (--server->calls == server->streams)
         pthread_cond_broadcast(&server->changed);
     pthread_mutex_unlock(&server->lock);
+    listener_release(call->taken);
+    free(call);
 }
 
 /* gRPC refuses a batch only for a misuse, such as two reads at once. */
 static void start_batch(struct server_call *call, const grpc_op *ops, size_t count, struct rpc_tag *tag,
                         rpc_event_fn run)
 {
-    grpc_call *grpc = call->grpc;
+    grpc_call *grpc = call->taken.grpc;
     if (tag != &call->finish_tag)
         atomic_fetch_add(&call->batches, 1);
     grpc_call_start_batch(grpc, ops, count, rpc_tag(tag, run), NULL);
@@ -254,11 +237,11 @@ static const struct server_method *find_method(const struct server *server, grpc
     return NULL;
 }
 
-static dtf_code admit(struct server_call *call, size_t calls, grpc_slice name,
-                      const grpc_metadata_array *metadata, dtf_error *error)
+static dtf_code check_call(struct server_call *call, size_t calls, grpc_slice name,
+                           const grpc_metadata_array *metadata, dtf_error *error)
 {
     const struct credentials *credentials = call->server->setup.credentials;
-    dtf_code code = credentials_check_proof(credentials, TOKEN_CALLER, call->grpc, metadata, error);
+    dtf_code code = credentials_check_proof(credentials, TOKEN_CALLER, call->taken.grpc, metadata, error);
     if (code != DTF_OK)
         return code;
     call->proof = credentials_proof(credentials, TOKEN_SERVER);
@@ -272,118 +255,86 @@ static dtf_code admit(struct server_call *call, size_t calls, grpc_slice name,
     return DTF_OK;
 }
 
-static void begin_call(const struct acceptor *acceptor)
+void server_call_admit(struct server_call *call, void *ticket, const dtf_error *refusal)
 {
-    struct server *server = acceptor->server;
-    grpc_call *grpc = acceptor->call;
-    grpc_slice name = acceptor->details.method;
+    call->ticket = ticket;
+    if (!refusal) {
+        server_call_read(call);
+        return;
+    }
+    watch_close(call);
+    server_call_finish(call, refusal);
+}
+
+void *server_call_ticket(const struct server_call *call)
+{
+    return call->ticket;
+}
+
+void server_call_drop(struct server_call *call, const dtf_error *why)
+{
+    grpc_call_cancel_with_status(call->taken.grpc, (grpc_status_code)why->code, why->message, NULL);
+}
+
+void server_call_break_if_stuck(struct server_call *call)
+{
+    struct socket_end caller = rpc_peer(call->taken.grpc);
+    listener_break_stuck(call->server->listener, &caller);
+}
+
+static void begin_call(void *context, struct listener_call taken, grpc_slice name,
+                       const grpc_metadata_array *headers)
+{
+    struct server *server = context;
     struct server_call *call = calloc(1, sizeof *call);
     if (!call) {
-        grpc_call_cancel_with_status(grpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "the node is out of memory", NULL);
-        grpc_call_unref(grpc);
-        rpc_seat_return(acceptor->seat);
+        grpc_call_cancel_with_status(taken.grpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "the node is out of memory",
+                                     NULL);
+        listener_release(taken);
         return;
     }
     call->server = server;
     call->method = find_method(server, name);
-    call->grpc = grpc;
-    call->seat = acceptor->seat;
+    call->taken = taken;
     call->events = &no_events;
     atomic_init(&call->batches, 1);
     pthread_mutex_lock(&server->lock);
     size_t calls = ++server->calls;
     pthread_mutex_unlock(&server->lock);
-    if (!call->method || !call->method->uncounted)
+    struct server_arrival arrival = {call->method, rpc_header(headers, RPC_CALLER_KEY),
+                                     rpc_header(headers, RPC_CALLEE_KEY),
+                                     rpc_header(headers, RPC_BACKGROUND_KEY).data != NULL};
+    if (!arrival.background && (!call->method || !call->method->uncounted))
         atomic_fetch_add_explicit(&server->call_count, 1, memory_order_relaxed);
 
     dtf_error error;
-    if (admit(call, calls, name, &acceptor->metadata, &error) == DTF_OK) {
-        server_call_read(call);
-        return;
-    }
-    watch_close(call);
-    server_call_finish(call, &error);
-}
-
-/* With the lock held. */
-static void request_call(struct acceptor *acceptor)
-{
-    struct server *server = acceptor->server;
-    grpc_completion_queue *queue = rpc_seat_take(server->rpc, &acceptor->seat);
-    grpc_call_details_init(&acceptor->details);
-    grpc_metadata_array_init(&acceptor->metadata);
-    if (grpc_server_request_call(server->grpc, &acceptor->call, &acceptor->details, &acceptor->metadata,
-                                 queue, rpc_queue(server->rpc),
-                                 rpc_tag(&acceptor->tag, on_accepted)) == GRPC_CALL_OK)
-        server->accepting++;
+    if (check_call(call, calls, name, headers, &error) != DTF_OK)
+        server_call_admit(call, NULL, &error);
+    else if (server->setup.gate)
+        server->setup.gate->on_arrival(server->setup.context, call, &arrival);
     else
-        rpc_seat_return(acceptor->seat);
-}
-
-static void on_accepted(struct rpc_tag *tag, bool ok)
-{
-    struct acceptor *acceptor = CONTAINER_OF(tag, struct acceptor, tag);
-    struct server *server = acceptor->server;
-    if (ok)
-        begin_call(acceptor);
-    else
-        rpc_seat_return(acceptor->seat);
-    grpc_call_details_destroy(&acceptor->details);
-    grpc_metadata_array_destroy(&acceptor->metadata);
-    pthread_mutex_lock(&server->lock);
-    server->accepting--;
-    if (server->stopping)
-        pthread_cond_broadcast(&server->changed);
-    else
-        request_call(acceptor);
-    pthread_mutex_unlock(&server->lock);
-}
-
-static void on_shut_down(struct rpc_tag *tag, bool ok)
-{
-    (void)ok;
-    struct server *server = CONTAINER_OF(tag, struct server, shutdown_tag);
-    pthread_mutex_lock(&server->lock);
-    server->shut_down = true;
-    pthread_cond_broadcast(&server->changed);
-    pthread_mutex_unlock(&server->lock);
+        server_call_admit(call, NULL, NULL);
 }
 
 dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct server **started,
                       dtf_error *error)
 {
-    char address[CONFIG_ADDRESS_SIZE];
-    config_format_address(setup->host, setup->port, address);
-    dtf_code code = address_check_free(setup->host, setup->port, error);
-    if (code != DTF_OK)
-        return code;
     struct server *server = calloc(1, sizeof *server);
     if (!server)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "listen on %s: out of memory", address);
-
-    grpc_channel_args args = rpc_channel_args(RPC_SERVER);
-    server->grpc = grpc_server_create(&args, NULL);
-    grpc_server_register_completion_queue(server->grpc, rpc_queue(rpc), NULL);
-    server->port = (uint16_t)credentials_bind(setup->credentials, server->grpc, address);
-    if (server->port == 0) {
-        grpc_server_destroy(server->grpc);
-        free(server);
-        return error_set(error, DTF_UNAVAILABLE,
-                         "listen on %s: gRPC can't bind it; GRPC_VERBOSITY=ERROR shows its reason", address);
-    }
-    server->rpc = rpc;
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "listen on %s: out of memory", setup->host);
     server->setup = *setup;
     for (size_t i = 0; i < setup->service_count; i++)
         server->services[i] = setup->services[i];
     pthread_mutex_init(&server->lock, NULL);
     pthread_cond_init(&server->changed, NULL);
-    grpc_server_start(server->grpc);
-    pthread_mutex_lock(&server->lock);
-    for (size_t i = 0; i < ACCEPTORS; i++) {
-        server->acceptors[i] = (struct acceptor){.server = server};
-        request_call(&server->acceptors[i]);
+    struct listener_setup port = {setup->host, setup->port, setup->credentials, setup->peer_timeout_ms,
+                                  begin_call,  server};
+    dtf_code code = listener_start(rpc, &port, &server->listener, error);
+    if (code != DTF_OK) {
+        server_destroy(server);
+        return code;
     }
-    pthread_mutex_unlock(&server->lock);
+    server->port = listener_port(server->listener);
     *started = server;
     return DTF_OK;
 }
@@ -391,20 +342,14 @@ dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct 
 void server_stop(struct server *server)
 {
     struct timespec grace = clock_timespec(clock_now() + STOP_GRACE_NS);
-    pthread_mutex_lock(&server->lock);
-    server->stopping = true;
-    grpc_server_shutdown_and_notify(server->grpc, rpc_queue(server->rpc),
-                                    rpc_tag(&server->shutdown_tag, on_shut_down));
+    listener_close(server->listener);
     /* Calls that have been finished get to tell their callers why. */
+    pthread_mutex_lock(&server->lock);
     while (server->calls > server->streams &&
            pthread_cond_clockwait(&server->changed, &server->lock, CLOCK_MONOTONIC, &grace) == 0)
         continue;
-    grpc_server_cancel_all_calls(server->grpc);
-    while (!server->shut_down || server->accepting > 0 || server->calls > 0)
-        pthread_cond_wait(&server->changed, &server->lock);
     pthread_mutex_unlock(&server->lock);
-    grpc_server_destroy(server->grpc);
-    server->grpc = NULL;
+    listener_destroy(server->listener);
 }
 
 void server_destroy(struct server *server)

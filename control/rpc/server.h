@@ -19,7 +19,25 @@ struct server_method {
     const ProtobufCMessageDescriptor *request_type;
     /* Gets the first message, which is valid until this returns. Finishes the call, now or later. */
     void (*serve)(void *context, struct server_call *call, void *request);
-    bool uncounted; /* Left out of server_call_count. */
+    bool uncounted; /* Left out of server_call_count, as background calls are. */
+    /* These two are for the gate. */
+    bool needs_task; /* It matters which task the caller is. */
+    bool patient;    /* The service itself decides when a silent caller is given up. */
+};
+
+/* What a call's headers say. The bytes are empty where it has none, as TensorFlow's haven't. */
+struct server_arrival {
+    const struct server_method *method;
+    dtf_bytes caller, callee;
+    bool background;
+};
+
+/* Sees each call before its request is read. */
+struct server_gate {
+    /* Leads to server_call_admit, now or later and on any thread. `arrival` is valid until this returns. */
+    void (*on_arrival)(void *context, struct server_call *call, const struct server_arrival *arrival);
+    /* Runs last, for a call that was admitted with a ticket. */
+    void (*on_closed)(void *ticket);
 };
 
 /* All are optional. */
@@ -33,9 +51,11 @@ struct server_events {
 };
 
 struct server_setup {
-    const char *host; /* Without brackets. */
+    const char *host; /* Without brackets. It must outlive the server. */
     uint16_t port;    /* 0 is any. */
     const struct credentials *credentials;
+    uint32_t peer_timeout_ms;
+    const struct server_gate *gate; /* May be NULL. */
     /* Each ends with a method that has no name, and outlives the server. The list is copied. */
     const struct server_method *const *services;
     size_t service_count; /* At most SERVER_MAX_SERVICES. */
@@ -52,6 +72,16 @@ void server_destroy(struct server *server);
 
 uint16_t server_port(const struct server *server);
 uint64_t server_call_count(struct server *server);
+
+/* For the gate. With a `refusal` the call fails; without, it is served. */
+void server_call_admit(struct server_call *call, void *ticket, const dtf_error *refusal);
+void *server_call_ticket(const struct server_call *call);
+
+/* Ends a call as if its caller had cancelled it, and tells that caller why. Its ticket must not close
+ * meanwhile. */
+void server_call_drop(struct server_call *call, const dtf_error *why);
+/* Then this breaks its connection, if that is full and would keep the call from ending. */
+void server_call_break_if_stuck(struct server_call *call);
 
 /* From `serve` only. */
 void server_call_watch(struct server_call *call, const struct server_events *events, void *context);

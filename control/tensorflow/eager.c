@@ -143,18 +143,21 @@ static void destroy(dtf_node *node)
     free(node->eager);
 }
 
+#define METHOD(method, request, function)                                                                    \
+    {                                                                                                        \
+        .name = SERVICE method, .request_type = &tensorflow__eager__##request##__descriptor,                 \
+        .serve = (function)                                                                                  \
+    }
+
 static const struct server_method methods[] = {
-    {SERVICE "CreateContext", &tensorflow__eager__create_context_request__descriptor, serve_create_context,
-     false},
-    {SERVICE "UpdateContext", &tensorflow__eager__update_context_request__descriptor, serve_update_context,
-     false},
-    {SERVICE "KeepAlive", &tensorflow__eager__keep_alive_request__descriptor, serve_keep_alive, false},
-    {SERVICE "CloseContext", &tensorflow__eager__close_context_request__descriptor, serve_close_context,
-     false},
-    {SERVICE "Enqueue", &tensorflow__eager__enqueue_request__descriptor, serve_enqueue, false},
-    {SERVICE "StreamingEnqueue", &tensorflow__eager__enqueue_request__descriptor, serve_enqueue, false},
-    {SERVICE "WaitQueueDone", &tensorflow__eager__unread__descriptor, serve_nothing, false},
-    {SERVICE "RunComponentFunction", &tensorflow__eager__unread__descriptor, refuse_to_run, false},
+    METHOD("CreateContext", create_context_request, serve_create_context),
+    METHOD("UpdateContext", update_context_request, serve_update_context),
+    METHOD("KeepAlive", keep_alive_request, serve_keep_alive),
+    METHOD("CloseContext", close_context_request, serve_close_context),
+    METHOD("Enqueue", enqueue_request, serve_enqueue),
+    METHOD("StreamingEnqueue", enqueue_request, serve_enqueue),
+    METHOD("WaitQueueDone", unread, serve_nothing),
+    METHOD("RunComponentFunction", unread, refuse_to_run),
     {0}};
 
 const struct part tensorflow_part = {.methods = methods, .destroy = destroy};

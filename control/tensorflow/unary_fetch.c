@@ -126,6 +126,7 @@ static dtf_code request_piece(struct receive *receive, dtf_error *error)
     request.rendezvous_key = message_text(UNARY_KEY);
     request.transport_options = &options;
     struct client_target target = {.address = receive->peer->address.text,
+                                   .task = receive->peer->is_task ? receive->peer->task.data : NULL,
                                    .method = METHOD_RECV_TENSOR,
                                    .wait_for_peer = receive->wait_for_peer && pieces->position == 0};
     grpc_byte_buffer *packed = message_pack(&request.base);

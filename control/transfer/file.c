@@ -2,6 +2,7 @@
 
 #include "base/available.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/read_at.h"
 
 #include <errno.h>
@@ -77,6 +78,8 @@ static void try_to_pin(dtf_file *file)
 
 dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **opened, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("open a file", error);
     if (!name)
         name = "the file";
     struct stat status;
@@ -130,6 +133,8 @@ void file_retain(dtf_file *file)
 
 void dtf_file_close(dtf_file *file)
 {
+    if (fork_is_child)
+        return;
     if (file && atomic_fetch_sub(&file->references, 1) == 1)
         release(file);
 }

@@ -1,6 +1,7 @@
 #include "control/transfer/publish.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "control/transfer/file.h"
 #include "control/transfer/rendezvous.h"
@@ -28,6 +29,8 @@ static dtf_code check_room(dtf_node *node, dtf_bytes name, dtf_error *error)
 static dtf_code add_publication(dtf_node *node, struct source source, const dtf_tensor *tensor,
                                 dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("publish", error);
     struct publication *publication =
         malloc(sizeof *publication + TENSOR_METADATA_SIZE(tensor->rank) + source.name.size);
     if (!publication)
@@ -100,6 +103,8 @@ static void free_publication(struct publication *publication)
 
 dtf_code dtf_unpublish(dtf_node *node, const char *text, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("unpublish", error);
     dtf_bytes name = {0};
     dtf_code code = name_check(text, &name, error);
     if (code != DTF_OK)

@@ -1,6 +1,7 @@
 #include "control/transfer/receive.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/calls.h"
@@ -519,6 +520,8 @@ OUT_OF_LINE static dtf_code check_range(const dtf_recv_args *args, dtf_error *er
 static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, struct delivery *delivery,
                                 dtf_operation *id, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("receive", error);
     dtf_recv_args copy;
     const dtf_recv_args *args = theirs ? sized_view(&copy, sizeof copy, theirs) : NULL;
     if (!args || !args->from || (!delivery->tensor_done && !delivery->buffer_done))

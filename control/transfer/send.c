@@ -1,8 +1,10 @@
 #include "control/transfer/send.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
+#include "control/callers.h"
 #include "control/executor.h"
 #include "control/hop.h"
 #include "control/operation.h"
@@ -16,6 +18,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define OVERDUE_CHECK_MS 250
 
 /* Its metadata and name are in its room. */
 struct send {
@@ -88,11 +92,26 @@ static void complete_revoked(struct job *job)
     complete(CONTAINER_OF(job, struct send, job), false, NULL);
 }
 
+/* A tensor that is on its way can't be taken back, so only the loss of a silent receiver ends the send. */
+static void check_receiver(struct timer *timer)
+{
+    struct send *send = CONTAINER_OF(timer, struct send, timer);
+    dtf_node *node = send->node;
+    router_give_up_if_silent(node->router, send->offer.to.data);
+    callers_give_up_if_silent(node, send->offer.to.data);
+    executor_arm(node->executor, timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
+}
+
 /* With the lock held. */
 static void revoke_send(struct send *send)
 {
+    struct executor *executor = send->node->executor;
+    if (send->offer.revoked)
+        return;
     if (offer_revoke(send->node, &send->offer))
-        executor_post(send->node->executor, &send->job, complete_revoked);
+        executor_post(executor, &send->job, complete_revoked);
+    else
+        executor_arm(executor, &send->timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
 }
 
 static void on_timeout(struct timer *timer)
@@ -190,6 +209,8 @@ HOT_PATH dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args
                                  const dtf_tensor *their_tensor, dtf_done_fn done, void *context,
                                  dtf_operation *operation, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("send", error);
     dtf_send_args copy;
     const dtf_send_args *args = their_args ? sized_view(&copy, sizeof copy, their_args) : NULL;
     if (!args || !args->to || !done)

@@ -1,6 +1,7 @@
 #include "control/transfer/tensor.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/memory/arena.h"
@@ -57,6 +58,8 @@ void tensors_init(dtf_node *node)
 
 void dtf_tensor_free(dtf_tensor *tensor)
 {
+    if (fork_is_child)
+        return;
     if (!tensor)
         return;
     struct received *received = CONTAINER_OF(tensor, struct received, tensor);

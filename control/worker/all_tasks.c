@@ -1,4 +1,5 @@
 /* The calls of <dtf/worker.h> that end a step on every task. */
+#include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/calls.h"
@@ -123,6 +124,8 @@ static bool let_go(struct round *round)
 static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf_error *cause,
                             dtf_done_fn done, void *context, dtf_error *error)
 {
+    if (fork_is_child)
+        return fork_refuse("end a step", error);
     const char *verb = cause ? "abort" : "clean up";
     if (args->struct_size == 0 || !done)
         return error_set(error, DTF_INVALID_ARGUMENT,

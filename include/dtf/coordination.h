@@ -54,7 +54,9 @@ typedef void (*dtf_failure_fn)(void *context, const dtf_error *error, bool repor
 typedef struct dtf_member_options {
     uint32_t struct_size;
     uint32_t heartbeat_interval_ms; /* 1000 */
-    uint32_t max_missed_heartbeats; /* 8. One more in a row fails the session. */
+    /* As many as fit in the config's "peer_timeout_ms", and at least 8. One more in a row fails the session.
+     * A process that has died is noticed sooner. */
+    uint32_t max_missed_heartbeats;
     bool shutdown_on_destroy;
     uint64_t connect_timeout_ms;  /* 5 minutes */
     uint64_t shutdown_timeout_ms; /* 5 minutes */

@@ -6,7 +6,6 @@
  * made again.
  */
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/macros.h"
 #include "plugin/loader/router_private.h"
 
@@ -22,19 +21,10 @@ struct lifeline {
     void *context;
 };
 
-/* May close the session. */
 static void judge(struct session *session)
 {
-    if (!session->lifeline_is_broken || session->silent_ms == 0 || session->state != SESSION_UP)
-        return;
-    struct route *route = session->route;
-    dtf_error why;
-    error_format(&why, DTF_UNAVAILABLE, "lost %s over %s (%s): it has stopped or died", route->task,
-                 session_ops(session)->name, route->path);
-    route->totals.plugins.losses++;
-    router_log(route->router, DTF_LOG_INFO, "%s: %s", route->router->task, why.message);
-    session_close(session, &why);
-    dial_advance(route);
+    if (session->lifeline_is_broken && session->silent_ms > 0 && session->state == SESSION_UP)
+        session_lose(session, "it has stopped or died");
 }
 
 void session_on_silent(void *context, uint64_t silent_ms)

@@ -18,15 +18,13 @@
 
 #define ANONYMOUS_TASK "(anonymous)"
 
-void router_log(struct router *router, dtf_log_level level, const char *format, ...)
+__attribute__((format(printf, 3, 0))) static void queue_line(struct router *router, dtf_log_level level,
+                                                             const char *format, va_list arguments)
 {
     if (!log_wants(level) || !router->host.log || router->stopping)
         return;
     char text[DTF_ERROR_MESSAGE_SIZE] = "";
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
     size_t size = strlen(text) + 1;
     struct log_line *line = router->line_count < ROUTER_MAX_QUEUED_LINES ? malloc(sizeof *line + size) : NULL;
     if (!line) {
@@ -38,6 +36,24 @@ void router_log(struct router *router, dtf_log_level level, const char *format, 
     STAILQ_INSERT_TAIL(&router->lines, line, link);
     router->line_count++;
     pthread_cond_signal(&router->work);
+}
+
+void router_log(struct router *router, dtf_log_level level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    queue_line(router, level, format, arguments);
+    va_end(arguments);
+}
+
+void router_note(struct router *router, dtf_log_level level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    pthread_mutex_lock(&router->lock);
+    queue_line(router, level, format, arguments);
+    pthread_mutex_unlock(&router->lock);
+    va_end(arguments);
 }
 
 static bool deliver_line(struct router *router)

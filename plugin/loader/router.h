@@ -110,6 +110,14 @@ void router_disconnect(struct router *router, const char *task, uint64_t success
 /* For a task whose address is known to be that of the process `instance`: closes its sessions with others. */
 void router_close_rivals(struct router *router, const char *task, uint64_t instance, const dtf_error *why);
 
+/* Closes those sessions with `task` in which a ping has gone unanswered, for a caller that can wait no
+ * longer. */
+void router_give_up_if_silent(struct router *router, const char *task);
+
+/* Adds a line to the log, by way of the router's thread. */
+void router_note(struct router *router, dtf_log_level level, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 /* The silence after which a peer is given up. */
 uint32_t router_peer_timeout_ms(const struct router *router);
 

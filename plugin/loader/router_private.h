@@ -194,6 +194,8 @@ struct handshake router_envelope(const struct router *router, enum handshake_kin
 
 /* routes.c */
 
+/* NULL if there is none. */
+struct route *route_find(struct router *router, const char *task);
 /* Finds or adds a route, or returns NULL. Unless it is then pinned or given a session, call route_settle. */
 struct route *route_get(struct router *router, const char *task);
 /* Lets the route be dropped if nothing holds it any longer. */
@@ -212,6 +214,8 @@ dtf_code session_create(struct route *route, struct transport *transport, bool a
                         struct session **session, dtf_error *error);
 /* Harmless for one that is closing. An accepted one that has no handle yet is left to on_answer. */
 void session_close(struct session *session, const dtf_error *why);
+/* Closes one that is up, and counts it as lost. */
+void session_lose(struct session *session, const char *cause);
 /* For a session of which the plugin will say no more. May free it, and its route. */
 void session_finish(struct session *session);
 void session_on_up(void *context, const char *path);

@@ -68,7 +68,7 @@ static struct route *route_add(struct router *router, const char *task)
     return route;
 }
 
-static struct route *route_find(struct router *router, const char *task)
+struct route *route_find(struct router *router, const char *task)
 {
     struct route *route;
     LIST_FOREACH(route, &router->buckets[bucket_of(task)], bucket_link)

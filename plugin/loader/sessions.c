@@ -77,6 +77,18 @@ void session_close(struct session *session, const dtf_error *why)
     session->peer = NULL;
 }
 
+void session_lose(struct session *session, const char *cause)
+{
+    struct route *route = session->route;
+    dtf_error why;
+    error_format(&why, DTF_UNAVAILABLE, "lost %s over %s (%s): %s", route->task, session_ops(session)->name,
+                 route->path, cause);
+    route->totals.plugins.losses++;
+    router_log(route->router, DTF_LOG_INFO, "%s: %s", route->router->task, why.message);
+    session_close(session, &why);
+    dial_advance(route);
+}
+
 void session_finish(struct session *session)
 {
     session->state = SESSION_CLOSED;

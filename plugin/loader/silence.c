@@ -1,4 +1,5 @@
-/* Reporting a peer that is silent, once, whether its sessions, a handshake or the host's calls show it. */
+/* A peer that is silent, whether its sessions, a handshake or the host's calls show it. It is reported once.
+ */
 #include "base/silence.h"
 #include "base/macros.h"
 #include "plugin/loader/router_private.h"
@@ -36,5 +37,16 @@ void router_note_silence(struct router *router, const char *task, uint64_t silen
         route_review_silence(route, heard);
         route_settle(route);
     }
+    pthread_mutex_unlock(&router->lock);
+}
+
+void router_give_up_if_silent(struct router *router, const char *task)
+{
+    pthread_mutex_lock(&router->lock);
+    struct route *route = route_find(router, task);
+    struct session *session = route ? TAILQ_FIRST(&route->sessions) : NULL;
+    for (; session; session = TAILQ_NEXT(session, link))
+        if (session->state == SESSION_UP && session->silent_ms > 0)
+            session_lose(session, "it is silent, and a send to it has timed out or been cancelled");
     pthread_mutex_unlock(&router->lock);
 }

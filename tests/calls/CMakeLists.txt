@@ -1,5 +1,5 @@
 set(rpc ${PROJECT_SOURCE_DIR}/control/rpc)
-add_library(calls_mock STATIC mock.c ${rpc}/address.c ${rpc}/server.c ${rpc}/stream.c)
+add_library(calls_mock STATIC mock.c ${rpc}/address.c ${rpc}/listener.c ${rpc}/server.c ${rpc}/stream.c)
 target_link_libraries(calls_mock PUBLIC control_fixture control_unary dtf_config dtf_loader dtf_proto)
 
 dtf_add_c_test(calls native SOURCES calls.c LIBRARIES calls_mock)

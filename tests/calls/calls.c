@@ -346,8 +346,8 @@ static void any_other_grpc_fail_fast_is_refused(void **state)
 static int start_mock(void **state)
 {
     static const struct server_method methods[] = {
-        {METHOD_GET_STATS, &dtf__get_stats_request__descriptor, serve_stats, false},
-        {METHOD_FETCH, &dtf__fetch_request__descriptor, serve_fetch, false},
+        {.name = METHOD_GET_STATS, .request_type = &dtf__get_stats_request__descriptor, .serve = serve_stats},
+        {.name = METHOD_FETCH, .request_type = &dtf__fetch_request__descriptor, .serve = serve_fetch},
         {0}};
     *state = mock_start(methods);
     return 0;

@@ -224,8 +224,8 @@ static void a_chunk_that_is_too_long_writes_nothing_past_the_buffer(void **state
 static int set_up(void **state)
 {
     static const struct server_method methods[] = {
-        {METHOD_FETCH, &dtf__fetch_request__descriptor, serve_fetch, false},
-        {METHOD_READ_CHUNKS, &dtf__chunk_request__descriptor, serve_chunk, false},
+        {.name = METHOD_FETCH, .request_type = &dtf__fetch_request__descriptor, .serve = serve_fetch},
+        {.name = METHOD_READ_CHUNKS, .request_type = &dtf__chunk_request__descriptor, .serve = serve_chunk},
         {0}};
     static struct bench bench;
     chunks_asked = 0;

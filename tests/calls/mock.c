@@ -17,7 +17,7 @@ struct mock *mock_start(const struct server_method *methods)
                                  .context = mock};
     assert_ok(server_start(mock->rpc, &setup, &mock->server, &error));
     snprintf(mock->address, sizeof mock->address, "127.0.0.1:%u", server_port(mock->server));
-    mock->client = client_create(mock->rpc, mock->credentials);
+    mock->client = client_create(mock->rpc, mock->credentials, NULL);
     return mock;
 }
 

@@ -164,8 +164,8 @@ static void a_send_just_after_its_address_is_forgotten_opens_a_new_stream(void *
 
 static int set_up(void **state)
 {
-    static const struct server_method methods[] = {{METHOD, &dtf__chunk_request__descriptor, serve, false},
-                                                   {0}};
+    static const struct server_method methods[] = {
+        {.name = METHOD, .request_type = &dtf__chunk_request__descriptor, .serve = serve}, {0}};
     static struct bench bench;
     served = answered = streams_closed = 0;
     bench.mock = mock_start(methods);

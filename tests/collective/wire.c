@@ -82,7 +82,7 @@ static int setup(void **state)
     party_start(1, 1);
     assert_ok(rpc_create(&rpc, &error));
     assert_ok(credentials_load(NULL, &credentials, &error));
-    client = client_create(rpc, credentials);
+    client = client_create(rpc, credentials, NULL);
     return 0;
 }
 

@@ -296,7 +296,7 @@ static int open_client(void **state)
 {
     assert_ok(rpc_create(&rpc, &error));
     assert_ok(credentials_load(NULL, &credentials, &error));
-    client = client_create(rpc, credentials);
+    client = client_create(rpc, credentials, NULL);
     assert_non_null(client);
     return crew_setup(state);
 }

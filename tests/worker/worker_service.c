@@ -331,7 +331,7 @@ static void what_a_node_does_not_understand_is_refused(void **state)
 int main(void)
 {
     if (rpc_create(&rpc, NULL) != DTF_OK || credentials_load(NULL, &credentials, NULL) != DTF_OK ||
-        !(client = client_create(rpc, credentials)))
+        !(client = client_create(rpc, credentials, NULL)))
         return EXIT_FAILURE;
     const struct CMUnitTest tests[] = {
         TEST(recv_tensor_gives_a_tensor_proto),
