@@ -14,5 +14,8 @@ add_dependencies(dtf-perf dtf_quick_fill)
 add_executable(dtf-scale scale/main.c scale/member.c)
 target_link_libraries(dtf-scale PRIVATE dtf)
 
+add_executable(dtf-reduce reduce/main.c failure.c)
+target_link_libraries(dtf-reduce PRIVATE dtf)
+
 add_executable(dtf-cost cost/main.c cost/workload.c failure.c)
 target_link_libraries(dtf-cost PRIVATE dtf PkgConfig::PERF_JANSSON Threads::Threads)

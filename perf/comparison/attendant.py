@@ -9,11 +9,18 @@ import threading
 
 from .errors import ComparisonError
 from .hosts import QUESTIONS, tell
+from .lifetime import end_with_parent
 
 
-def _attend(command: list[str]) -> int:
+def _attend(command: list[str], environment: dict[str, str]) -> int:
     try:
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            env=os.environ | environment,
+            preexec_fn=end_with_parent(),
+        )
     except OSError as error:
         raise ComparisonError(f"start {command[0]}: {error.strerror}") from None
 
@@ -42,7 +49,7 @@ def main() -> int:
         sys.exit("compare-attendant: no request came; the launcher must pass standard input on")
     try:
         if "run" in request:
-            return _attend(request["run"])
+            return _attend(request["run"], request["environment"])
         print(json.dumps(QUESTIONS[request["ask"]](*request["arguments"])))
     except ComparisonError as error:
         sys.exit(f"compare-attendant: {error}")

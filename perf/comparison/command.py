@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import re
+import secrets
 import shlex
 import sys
 import tempfile
@@ -15,11 +16,11 @@ from pathlib import Path
 from .ends import End, find_end
 from .errors import ComparisonError
 from .groups import OnThisHost, OverDevices, Plan
-from .hosts import Host
+from .hosts import TOKEN, Host
 from .invocation import MEASURE_HERE, exit_status, in_guest, install, positive, run_with_rdma
 from .link import Link, link_from_environment
 from .plot import format_svg
-from .prerequisites import default_ucx, find_dtf_perf, provide_adapter, provide_ucx
+from .prerequisites import default_ucx, find_program, provide_adapter, provide_ucx
 from .rails import GUEST_SECOND_DEVICES, with_second_rail
 from .report import format_markdown, format_rows, format_text
 from .results import Result, load, merge, to_json
@@ -139,7 +140,11 @@ def _measure(
 
 def _plan(arguments: argparse.Namespace) -> Plan:
     return Plan(
-        arguments.rounds, arguments.bytes, find_dtf_perf(), arguments.dtf_args, arguments.ucx.absolute()
+        arguments.rounds,
+        arguments.bytes,
+        find_program("dtf-perf"),
+        arguments.dtf_args,
+        arguments.ucx.absolute(),
     )
 
 
@@ -217,6 +222,7 @@ def _measure_all(arguments: argparse.Namespace, keep: Keep) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    os.environ[TOKEN] = os.environ.get(TOKEN) or secrets.token_hex()
     if arguments.measure_here:
         return _measure_here(arguments, select_targets(arguments.only, arguments.sizes))
     results: list[Result] = []

@@ -8,15 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .all_reduce import AllReduce
+from .busy_cores import busy_cores
 from .contenders import DTF, LATENCY_EVENTS, UCX_EVENTS, DtfPerf, Perftest, Ucx
 from .errors import ComparisonError
+from .hosts import Host
 from .invocation import build_folder, describe_host, describe_link, in_guest
 from .link import LOOPBACK, Link
 from .rails import SHAPED, shaped_guest_rails
 from .results import Result, result_of
 from .rounds import MIB, Reading, Work, plan_work, run_rounds
 from .steps.workers import NATIVE_WORK, Workers, find_python, start_beside_grpc
-from .targets import LARGE, MESSAGES, RESNET, TWO_RAILS, UCX, UNREGISTERED, Target
+from .targets import LARGE, MESSAGES, REDUCE, REDUCE_GRPC, RESNET, TWO_RAILS, UCX, UNREGISTERED, Target
 
 RESNET_SIZES = Path(__file__).with_name("resnet50.sizes")
 PEER_ATTEMPTS = 5
@@ -82,6 +85,16 @@ def _ucx_trial(name: str, ucx: Ucx, work: Work) -> Trial:
     return _peer_trial(name, work, functools.partial(ucx.run, name))
 
 
+def _all_reduce_trials(cleanup: contextlib.ExitStack, link: Link, target: Target) -> list[Trial]:
+    """The row against gRPC is the one on busy cores. A run lasts a fixed time, so its work has no count."""
+    if REDUCE_GRPC in target.peer_modes:
+        for host in {Host(), link.sender_host}:
+            cleanup.enter_context(busy_cores(host))
+    return [
+        Trial(name, Work(target.size, 0), AllReduce(cleanup, name, link).run) for name in _names([target])
+    ]
+
+
 class OverDevices:
     """The rows that need RDMA. Programs that can wait for more work are kept from one group to the next."""
 
@@ -143,6 +156,8 @@ class OverDevices:
                 where += f", {SHAPED}" if in_guest() else ""
             elif first.kind == "latency":
                 trials = self._latency(cleanup, first)
+            elif first.ours == REDUCE:
+                trials = _all_reduce_trials(cleanup, self._link, first)
             else:
                 trials = [self._bandwidth(cleanup, name, first) for name in _names(targets)]
             return _compete(self._plan, targets, trials, where, describe_link(self._link))
@@ -169,7 +184,10 @@ class OnThisHost:
             return _compete(plan, targets, trials, self.WHERE, f"TensorFlow {version} on {describe_host()}")
         with contextlib.ExitStack() as cleanup:
             link = Link(LOOPBACK, LOOPBACK)
-            work = plan_work(target.size, plan.run_bytes or SHM_RUN_BYTES, software=False)
-            dtf, ucx = DtfPerf(cleanup, plan.dtf_perf, link, ["bw"]), Ucx(cleanup, plan.ucx, link)
-            trials = [Trial(DTF, work, dtf.run), *(_ucx_trial(name, ucx, work) for name in UCX)]
+            if target.ours == REDUCE:
+                trials = _all_reduce_trials(cleanup, link, target)
+            else:
+                work = plan_work(target.size, plan.run_bytes or SHM_RUN_BYTES, software=False)
+                dtf, ucx = DtfPerf(cleanup, plan.dtf_perf, link, ["bw"]), Ucx(cleanup, plan.ucx, link)
+                trials = [Trial(DTF, work, dtf.run), *(_ucx_trial(name, ucx, work) for name in UCX)]
             return _compete(plan, targets, trials, self.WHERE, f"Shared memory on {describe_host()}")

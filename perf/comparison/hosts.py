@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import shlex
 import socket
 import subprocess
@@ -13,11 +14,13 @@ from typing import IO, Any
 
 from .ends import find_end
 from .errors import ComparisonError
+from .lifetime import end_with_parent
 
 ATTENDANT = Path(__file__).resolve().parents[1] / "compare-attendant"
 ANSWER_SECONDS = 60
 END_SECONDS = 5
 TCP_LISTEN = "0A"
+TOKEN = "DTF_TOKEN"
 
 
 def free_tcp_port(address: str) -> int:
@@ -42,6 +45,7 @@ def is_listening(tcp_port: int) -> bool:
 QUESTIONS: dict[str, Callable[..., Any]] = {
     "free_tcp_port": free_tcp_port,
     "is_listening": is_listening,
+    "cores": lambda: sorted(os.sched_getaffinity(0)),
     "end": lambda device, address: dataclasses.asdict(find_end(device, address)),
 }
 
@@ -75,12 +79,17 @@ class Host:
         self, command: Sequence[str], output: int | IO[bytes], log: IO[bytes]
     ) -> subprocess.Popen[bytes]:
         words = [*self.launcher, str(ATTENDANT)] if self.launcher else command
+        tie = None if self.launcher else end_with_parent()
         try:
-            process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=output, stderr=log, bufsize=0)
+            process = subprocess.Popen(
+                words, stdin=subprocess.PIPE, stdout=output, stderr=log, bufsize=0, preexec_fn=tie
+            )
         except OSError as error:
             raise ComparisonError(f"start {words[0]}: {error.strerror}") from None
         if self.launcher:
-            tell(process, json.dumps({"run": command}))
+            # On a command line, `ps` would show the token to other users.
+            environment = {TOKEN: os.environ[TOKEN]} if TOKEN in os.environ else {}
+            tell(process, json.dumps({"run": command, "environment": environment}))
         return process
 
     def end(self, process: subprocess.Popen[bytes]) -> None:

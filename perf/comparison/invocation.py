@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .errors import ComparisonError
+from .lifetime import end_with_parent
 from .link import Link
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -26,6 +28,8 @@ def positive(text: str) -> int:
 
 
 def exit_status(program: str, run: Callable[[], int]) -> int:
+    """SIGTERM unwinds as Ctrl-C does, which ends the programs that were started."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return run()
     except ComparisonError as error:
@@ -64,7 +68,15 @@ def run_with_rdma(program: str, flags: Sequence[str], guest: bool, seconds: int,
     wrapper = [str(ROOT / "scripts" / "with-rdma"), *(["--guest"] if guest else [])]
     again = [sys.executable, str(ROOT / "perf" / program), MEASURE_HERE, *sys.argv[1:], *flags]
     environment = {"GUEST_SECONDS": str(seconds), "GUEST_RAILS": "2", **os.environ, "GUEST_OUT": str(out)}
-    return subprocess.call(wrapper + again, env=environment, stdout=sys.stderr)
+    process = subprocess.Popen(
+        wrapper + again, env=environment, stdout=sys.stderr, preexec_fn=end_with_parent(signal.SIGTERM)
+    )
+    try:
+        return process.wait()
+    finally:
+        # subprocess.call would kill the wrapper, and leave its guest running.
+        process.terminate()
+        process.wait()
 
 
 def measure_with_rdma(program: str, guest: bool, seconds: int) -> int:

@@ -20,8 +20,8 @@ def default_ucx() -> Path:
     return _cache() / "ucx" / "bin" / "ucx_perftest"
 
 
-def find_dtf_perf() -> Path:
-    program = build_folder() / "bin" / "dtf-perf"
+def find_program(name: str) -> Path:
+    program = build_folder() / "bin" / name
     if not program.is_file():
         raise ComparisonError(f"{program} is missing; build it with `cmake -B build && cmake --build build`")
     return program

@@ -22,14 +22,29 @@ SMALL = 256
 LARGE = 16 * MIB
 SIZES = (SMALL, 4 * KIB, 64 * KIB, MIB, LARGE)
 LATENCY_SIZES = (4, 4 * KIB, 256 * KIB)
+REDUCE_SIZE = 4000  # dtf-reduce's tensor
 
-DEVICE_KINDS = ("send", "write", "pairs", "ucx", "latency", "unregistered", "resnet", "rails")
-NATIVE_KINDS = ("shm", "tensorflow")
+DEVICE_KINDS = (
+    "send",
+    "write",
+    "pairs",
+    "ucx",
+    "latency",
+    "unregistered",
+    "resnet",
+    "rails",
+    "busy-rdma",
+    "idle-rdma",
+)
+NATIVE_KINDS = ("shm", "busy-shm", "idle-shm", "tensorflow")
 KINDS = DEVICE_KINDS + NATIVE_KINDS
 
 UNREGISTERED = "dtf-perf --unregistered"
 RESNET = "dtf-perf --mix"
 TWO_RAILS = "dtf-perf on two rails"
+REDUCE = "dtf-reduce"
+REDUCE_GRPC = "dtf-reduce over grpc"
+REDUCE_POLLING = "dtf-reduce, always polling"
 SEND = (SEND_POLLING, SEND_EVENTS)
 UCX = (UCX_POLLING, UCX_EVENTS)
 
@@ -77,6 +92,14 @@ def _latency(size: int) -> Target:
     return Target("latency", work, size, work, "twice ib_send_lat", DTF, modes, ratio, MICROSECONDS, True)
 
 
+def _all_reduces(transport: str) -> list[Target]:
+    def row(cores: str, against: str, peer: str, ratio: float) -> Target:
+        kind, work = f"{cores}-{transport}", f"4 KB all-reduce, {cores} cores"
+        return Target(kind, kind, REDUCE_SIZE, work, against, REDUCE, (peer,), ratio, MESSAGES)
+
+    return [row("busy", "plain grpc", REDUCE_GRPC, 1.3), row("idle", "always polling", REDUCE_POLLING, 0.9)]
+
+
 def _tensorflow(operation: str, work: str, ratio: float) -> Target:
     return Target(
         "tensorflow", operation, LARGE, work, "plain grpc", "grpc+shm", ("grpc",), ratio, MILLISECONDS
@@ -95,7 +118,9 @@ def select_targets(kinds: Collection[str], sizes: Sequence[int] | None) -> list[
         Target("pairs", mib, MIB, mib, "ib_send_bw on two queue pairs", DTF, (SEND_TWO_PAIRS,), None),
         Target("resnet", mib, MIB, "ResNet-50's tensors", f"ib_send_bw at {mib}", RESNET, SEND, 0.9),
         Target("rails", "rails", LARGE, f"{large} on two rails", "one rail", TWO_RAILS, (DTF,), 1.8),
+        *_all_reduces("rdma"),
         Target("shm", "shm", LARGE, large, "UCX tag_bw", DTF, UCX, 1.0),
+        *_all_reduces("shm"),
         _tensorflow("RecvTensor", f"TensorFlow, {large} step", 3.5),
         _tensorflow("all-reduce", f"TensorFlow, {large} all-reduce", 4),
     ]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -173,6 +174,15 @@ def test_dtf_perfs_sender_starts_through_the_launcher():
         first, second = dtf.run(Work(4096, 8)), dtf.run(Work(65536, 8))
     assert first.mib_per_s > 0 and first.path == second.path
     assert has_ended(first.path.removeprefix("process ").partition(",")[0])
+
+
+def test_the_token_reaches_a_peer_that_has_another(monkeypatch):
+    monkeypatch.setenv("DTF_TOKEN", "our 'secret'")
+    far = Host(("env", "DTF_TOKEN=theirs", sys.executable))
+    process = far.start(["printenv", "DTF_TOKEN"], subprocess.PIPE, sys.stderr)
+    said = process.stdout.read()
+    far.end(process)
+    assert said == b"our 'secret'\n" and "secret" not in " ".join(process.args)
 
 
 def test_the_peers_refusal_is_quoted():

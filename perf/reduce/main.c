@@ -1,0 +1,100 @@
+/* dtf-reduce: one task of the small all-reduces. It has no timeouts, since perf/compare bounds each run. */
+#include "../failure.h"
+
+#include <dtf/dtf.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define LENGTH 1000
+#define WARM_UP_SHARE 10
+
+static const char usage[] =
+    "usage: dtf-reduce CONFIG_JSON\n"
+    "\n"
+    "Joins a group of the whole cluster. For each line of standard input, a number of seconds,\n"
+    "it makes all-reduces of 4 KB for that long, and prints their rate as JSON.\n";
+
+static double now_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* Rank 0 keeps the time and signals the end in the first element, so all ranks make the same number. */
+static dtf_code reduce_for(dtf_group *group, uint32_t *values, double seconds, double *per_second,
+                           dtf_error *error)
+{
+    dtf_tensor tensor = {sizeof tensor,          DTF_INT32, 1, false, (int64_t[]){LENGTH}, values,
+                         LENGTH * sizeof *values};
+    double start = now_seconds();
+    uint32_t count = 0;
+    do {
+        values[0] = dtf_group_rank(group) == 0 && now_seconds() - start >= seconds;
+        values[LENGTH - 1] = ++count;
+        dtf_code code = dtf_all_reduce(group, NULL, &tensor, error);
+        if (code != DTF_OK)
+            return code;
+        if (values[LENGTH - 1] != count * dtf_group_size(group))
+            return failure(error, DTF_DATA_LOSS, "all-reduce %" PRIu32 " gave a wrong sum", count);
+    } while (!values[0]);
+    *per_second = count / (now_seconds() - start);
+    return DTF_OK;
+}
+
+static dtf_code measure(dtf_node *node, dtf_group *group, uint32_t *values, double seconds, dtf_error *error)
+{
+    double per_second = 0;
+    char *stats = NULL;
+    dtf_code code;
+    if ((code = reduce_for(group, values, seconds / WARM_UP_SHARE, &per_second, error)) != DTF_OK ||
+        (code = reduce_for(group, values, seconds, &per_second, error)) != DTF_OK ||
+        (code = dtf_stats_json(node, NULL, 0, &stats, error)) != DTF_OK)
+        return code;
+    printf("{\"per_s\": %.3f, \"stats\": %s}\n", per_second, stats);
+    fflush(stdout);
+    free(stats);
+    return DTF_OK;
+}
+
+static dtf_code run_batch(dtf_node *node, dtf_error *error)
+{
+    dtf_group *group = NULL;
+    uint32_t *values = NULL;
+    dtf_code code;
+    if ((code = dtf_group_create(node, NULL, &group, error)) == DTF_OK &&
+        (code = dtf_alloc(node, LENGTH * sizeof *values, (void **)&values, error)) == DTF_OK)
+        memset(values, 0, LENGTH * sizeof *values);
+    for (char line[64]; code == DTF_OK && fgets(line, sizeof line, stdin);) {
+        double seconds = strtod(line, NULL);
+        code = seconds > 0
+                   ? measure(node, group, values, seconds, error)
+                   : failure(error, DTF_INVALID_ARGUMENT, "a line must be a number of seconds above 0");
+    }
+    dtf_free(node, values);
+    dtf_group_destroy(group);
+    return code;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2 || argv[1][0] != '{') {
+        fputs(usage, stderr);
+        return 2;
+    }
+    dtf_error error;
+    dtf_config *config = NULL;
+    dtf_node *node = NULL;
+    bool failed = dtf_config_parse(argv[1], strlen(argv[1]), &config, &error) ||
+                  dtf_node_create(config, &node, &error) || dtf_node_start(node, &error) ||
+                  run_batch(node, &error);
+    if (failed)
+        fprintf(stderr, "dtf-reduce: %s\n", error.message);
+    dtf_node_destroy(node);
+    dtf_config_free(config);
+    return failed;
+}
