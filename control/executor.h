@@ -4,18 +4,13 @@
 #define DTF_CONTROL_EXECUTOR_H
 
 #include "base/deadlines.h"
+#include "base/job.h"
 
 #include <dtf/error.h>
 
 #include <pthread.h>
-#include <sys/queue.h>
 
 struct executor;
-
-struct job {
-    STAILQ_ENTRY(job) link;
-    void (*run)(struct job *job); /* Without the lock. */
-};
 
 struct timer {
     struct deadline deadline;

@@ -1,6 +1,7 @@
 #include "control/node.h"
 
 #include "base/clock.h"
+#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
@@ -148,8 +149,10 @@ static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error
     tensors_init(node);
     plugin_requests_init(node);
     node->expectations = expectations_create();
-    if (!node->expectations || !table_init(&node->peers) || !table_init(&node->offers) ||
-        !table_init(&node->waiters) || !table_init(&node->watchers) || !table_init(&node->publications))
+    node->disk_threads = disk_threads_create();
+    if (!node->expectations || !node->disk_threads || !table_init(&node->peers) ||
+        !table_init(&node->offers) || !table_init(&node->waiters) || !table_init(&node->watchers) ||
+        !table_init(&node->publications))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
 
     if ((code = create_router(node, error)) != DTF_OK)
@@ -309,6 +312,8 @@ static void drain(dtf_node *node)
     for (size_t i = COUNT_OF(parts); i-- > 0;)
         if (parts[i]->drain)
             parts[i]->drain(node);
+    if (node->disk_threads)
+        disk_threads_stop(node->disk_threads);
     credentials_free(node->credentials);
     node->credentials = NULL;
     if (node->rpc)
@@ -373,6 +378,7 @@ void dtf_node_destroy(dtf_node *node)
             parts[i]->destroy(node);
     publications_free(node);
     files_free(node);
+    disk_threads_destroy(node->disk_threads);
     arena_destroy(node->arena);
     if (node->router)
         router_destroy(node->router);

@@ -30,6 +30,7 @@ struct dtf_node {
     uint64_t incarnation;           /* Random, so it also seeds the hashes of what peers choose. */
     struct router *router;
     struct arena *arena;
+    struct disk_threads *disk_threads;
     struct credentials *credentials;
     struct client *client;
     /* Each part's own. */

@@ -153,9 +153,9 @@ static dtf_code advance(struct fetch *fetch, size_t size, dtf_error *error)
     return DTF_OK;
 }
 
-static dtf_code take_bytes(struct fetch *fetch, grpc_byte_buffer *message, uint64_t expected,
-                           dtf_error *error)
+static dtf_code take_bytes(struct fetch *fetch, grpc_byte_buffer *message, dtf_error *error)
 {
+    uint64_t expected = MIN(fetch->size - fetch->position, CHUNK_SIZE);
     size_t size;
     if (!message_copy(message, fetch->data + fetch->position, (size_t)expected, &size) || size != expected)
         return error_set(error, DTF_INTERNAL, "the reply's bytes don't match its header");
@@ -175,7 +175,7 @@ static void on_chunk(void *context, const dtf_error *error, grpc_byte_buffer *re
     } else if (grpc_byte_buffer_length(reply) == 0) {
         fetch->state = FETCH_REFUSED;
         client_call_write_last(fetch->call, NULL);
-    } else if (take_bytes(fetch, reply, MIN(fetch->size - fetch->position, CHUNK_SIZE), &failure) != DTF_OK) {
+    } else if (take_bytes(fetch, reply, &failure) != DTF_OK) {
         fail(fetch, &failure);
     }
 }
@@ -212,7 +212,7 @@ static void on_message(void *context, struct client_call *call, grpc_byte_buffer
     if (fetch->state == FETCH_WAITING)
         code = take_header(fetch, message, &error);
     else if (fetch->state == FETCH_READING && !fetch->lane)
-        code = take_bytes(fetch, message, fetch->size, &error);
+        code = take_bytes(fetch, message, &error);
     else
         code = error_set(&error, DTF_INTERNAL, "the reply has more bytes than its header said");
     if (code == DTF_OK)

@@ -1,6 +1,7 @@
 /* The sender's end of /dtf.Node/Fetch and /dtf.Node/ReadChunks, which node.proto describes. A stream has one
- * chunk in gRPC's hands at a time, so HTTP/2's flow control paces the reading. All but on_reply runs on the
- * RPC thread. */
+ * chunk in gRPC's hands at a time, so HTTP/2's flow control paces the reading. All but on_reply, and
+ * write_inline for a file, runs on the RPC thread. */
+#include "base/disk_threads.h"
 #include "base/error.h"
 #include "control/callers.h"
 #include "control/fallback/fallback.h"
@@ -16,6 +17,7 @@ struct delivery {
     struct request request;
     struct server_call *call;
     struct turn turn;
+    struct job job;
     grpc_byte_buffer *header; /* While it waits for its turn. */
     atomic_bool has_ticket;   /* The request is answered, and its payload is to be read in chunks. */
     uint64_t position;
@@ -29,9 +31,10 @@ static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the sender is out o
 
 static void finish(struct delivery *delivery, const dtf_error *error)
 {
-    if (!delivery->finished)
-        server_call_finish(delivery->call, error);
+    if (delivery->finished)
+        return;
     delivery->finished = true;
+    server_call_finish(delivery->call, error);
 }
 
 static void on_reply(struct request *request, const dtf_error *error)
@@ -41,7 +44,9 @@ static void on_reply(struct request *request, const dtf_error *error)
     header.metadata = message_bytes(request->metadata.data, request->metadata.size);
     header.size = request->payload.size;
     header.wants_receipt = request->offer != NULL;
-    header.ticket = header.size > MAX_INLINE_PAYLOAD ? delivery->link.hash : 0;
+    /* On the shared stream, a read that stalls would hold up the receiver's other payloads. */
+    header.ticket =
+        header.size > MAX_INLINE_PAYLOAD && !request_reads_disk(request) ? delivery->link.hash : 0;
     grpc_byte_buffer *message = error ? NULL : message_pack(&header.base);
     if (!message) {
         server_call_finish(delivery->call, error ? error : &no_memory);
@@ -75,10 +80,12 @@ static grpc_byte_buffer *read_payload(struct delivery *delivery, size_t size, dt
     return bytes;
 }
 
-static void write_inline(struct delivery *delivery)
+static void write_inline(struct job *job)
 {
+    struct delivery *delivery = CONTAINER_OF(job, struct delivery, job);
     dtf_error error;
-    grpc_byte_buffer *payload = read_payload(delivery, (size_t)delivery->request.payload.size, &error);
+    size_t size = (size_t)MIN(delivery->request.payload.size - delivery->position, CHUNK_SIZE);
+    grpc_byte_buffer *payload = read_payload(delivery, size, &error);
     if (payload)
         server_call_write(delivery->call, payload);
     else
@@ -92,10 +99,13 @@ static void on_written(void *context, bool ok)
     delivery->header_written = true;
     if (ok && request->payload.size == 0)
         router_count_grpc(request->node->router, delivery->names, true, 0, 1);
+    bool has_more = !delivery->has_ticket && delivery->position < request->payload.size;
     if (!ok || delivery->failure)
         finish(delivery, ok ? delivery->failure : &gone);
-    else if (!delivery->has_ticket && delivery->position < request->payload.size)
-        write_inline(delivery);
+    else if (has_more && request_reads_disk(request))
+        disk_threads_post(request->node->disk_threads, &delivery->job, write_inline);
+    else if (has_more)
+        write_inline(&delivery->job);
     else if (delivery->has_ticket || request->offer)
         server_call_read(delivery->call);
     else

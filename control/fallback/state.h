@@ -7,7 +7,8 @@
 #include "control/node.h"
 #include "control/rpc/server.h"
 
-/* A payload up to this size follows its header. A larger one gets a ticket, and is read in chunks. */
+/* A payload up to this size follows its header. So does a file. Any other gets a ticket, and is read in
+ * chunks. */
 #define MAX_INLINE_PAYLOAD (256 * KIB)
 #define CHUNK_SIZE (256 * KIB)
 

@@ -1,16 +1,20 @@
 #include "control/transfer/file.h"
 
 #include "base/available.h"
+#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/macros.h"
 #include "base/read_at.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 /* Pinned pages can't be reclaimed, so all files together get at most this part of the memory that is left. */
@@ -21,6 +25,7 @@ struct dtf_file {
     dtf_node *node;
     atomic_size_t references;
     int fd;
+    bool is_local;
     uint64_t size;
     struct timespec modified, status_changed;
     void *mapping; /* Registered, or NULL. Only a card reads it. */
@@ -76,6 +81,20 @@ static void try_to_pin(dtf_file *file)
         unpin(file);
 }
 
+/* These keep an open file's attributes in memory. Others may have to ask a server. */
+static bool is_on_local_file_system(int fd)
+{
+    static const uint32_t local[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC,
+                                     OVERLAYFS_SUPER_MAGIC};
+    struct statfs system;
+    if (fstatfs(fd, &system) != 0)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(local); i++)
+        if ((uint32_t)system.f_type == local[i])
+            return true;
+    return false;
+}
+
 dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **opened, dtf_error *error)
 {
     if (fork_is_child)
@@ -90,6 +109,9 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
     if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
         return error_set(error, DTF_INVALID_ARGUMENT, "open %s: the descriptor is not open for reading",
                          name);
+    dtf_code code = disk_threads_prepare(node->disk_threads, error);
+    if (code != DTF_OK)
+        return code;
     size_t name_size = strlen(name) + 1;
     dtf_file *file = calloc(1, sizeof *file + name_size);
     if (!file)
@@ -102,6 +124,7 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
         return DTF_RESOURCE_EXHAUSTED;
     }
     file->node = node;
+    file->is_local = is_on_local_file_system(fd);
     atomic_init(&file->references, 1);
     file->size = (uint64_t)status.st_size;
     file->modified = status.st_mtim;
@@ -169,6 +192,11 @@ static dtf_code changed(const dtf_file *file, const char *how, dtf_error *error)
 static bool same_time(struct timespec a, struct timespec b)
 {
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+bool file_check_may_block(const dtf_file *file)
+{
+    return !file->is_local;
 }
 
 dtf_code file_check(const dtf_file *file, dtf_error *error)

@@ -13,7 +13,9 @@ void file_retain(dtf_file *file);
 
 /* Fails with DTF_DATA_LOSS once the file has been truncated or rewritten. */
 dtf_code file_check(const dtf_file *file, dtf_error *error);
+bool file_check_may_block(const dtf_file *file);
 
+/* Blocks. */
 dtf_code file_read(const dtf_file *file, uint64_t offset, void *to, size_t size, dtf_error *error);
 
 /* Releases the files that are still open. */

@@ -1,5 +1,6 @@
 #include "control/transfer/local.h"
 
+#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/transfer/plugin_requests.h"
@@ -25,6 +26,8 @@ static void fail(struct job *job)
     free(failure);
 }
 
+static void proceed(struct job *job);
+
 static void copy_step(struct job *job)
 {
     struct receive *receive = CONTAINER_OF(job, struct receive, local.job);
@@ -47,8 +50,18 @@ static void copy_step(struct job *job)
     }
     dtf_node *node = receive->node;
     pthread_mutex_lock(&node->lock);
-    executor_post(node->executor, job, receive->abandoned ? fail : copy_step);
+    executor_post(node->executor, job, receive->abandoned ? fail : proceed);
     pthread_mutex_unlock(&node->lock);
+}
+
+/* By way of the node's thread even for a file, so that the receive outlasts `submit`. */
+static void proceed(struct job *job)
+{
+    struct receive *receive = CONTAINER_OF(job, struct receive, local.job);
+    if (request_reads_disk(&receive->local.request))
+        disk_threads_post(receive->node->disk_threads, job, copy_step);
+    else
+        copy_step(job);
 }
 
 static void on_reply(struct request *request, const dtf_error *error)
@@ -58,7 +71,7 @@ static void on_reply(struct request *request, const dtf_error *error)
         *receive->local.failure = *error;
     dtf_node *node = receive->node;
     pthread_mutex_lock(&node->lock);
-    executor_post(node->executor, &receive->local.job, error || receive->abandoned ? fail : copy_step);
+    executor_post(node->executor, &receive->local.job, error || receive->abandoned ? fail : proceed);
     pthread_mutex_unlock(&node->lock);
 }
 
@@ -68,7 +81,8 @@ static void interrupt(struct receive *receive)
         executor_post(receive->node->executor, &receive->local.job, fail);
 }
 
-/* On the node's thread, where the receive also completes, so it is still there after the submission. */
+/* On the node's thread, which any completion has to pass, so the receive is still there after the submission.
+ */
 static void submit(struct job *job)
 {
     struct receive *receive = CONTAINER_OF(job, struct receive, local.job);

@@ -1,5 +1,6 @@
 #include "control/transfer/rendezvous.h"
 
+#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/rpc/server.h"
@@ -88,13 +89,23 @@ static dtf_code fill_reply(struct request *request, dtf_error *error)
     return source->file ? file_check(source->file, error) : DTF_OK;
 }
 
+static void answer(struct job *job)
+{
+    struct request *request = CONTAINER_OF(job, struct request, answer);
+    dtf_error error;
+    request->reply(request, fill_reply(request, &error) == DTF_OK ? NULL : &error);
+}
+
 void rendezvous_answer(struct request *ready)
 {
     while (ready) {
         struct request *request = ready;
         ready = request->next_ready;
-        dtf_error error;
-        request->reply(request, fill_reply(request, &error) == DTF_OK ? NULL : &error);
+        const dtf_file *file = request->publication ? request->publication->source.file : NULL;
+        if (file && file_check_may_block(file))
+            disk_threads_post(request->node->disk_threads, &request->answer, answer);
+        else
+            answer(&request->answer);
     }
 }
 
@@ -209,7 +220,7 @@ dtf_code request_read(const struct request *request, uint64_t position, void *to
     const dtf_buffer *payload = &request->payload;
     if (size == 0)
         return DTF_OK;
-    if (payload->kind != DTF_MEMORY_FILE) {
+    if (!request_reads_disk(request)) {
         memcpy(to, (const char *)payload->data + position, size);
         return DTF_OK;
     }

@@ -4,6 +4,7 @@
 #ifndef DTF_CONTROL_TRANSFER_RENDEZVOUS_H
 #define DTF_CONTROL_TRANSFER_RENDEZVOUS_H
 
+#include "base/job.h"
 #include "control/node.h"
 #include "control/transfer/sweep.h"
 
@@ -77,6 +78,7 @@ struct request {
     struct publication *publication;
     struct link by_key, by_name;
     struct request *next_ready;
+    struct job answer;
     bool waiting;
 };
 
@@ -108,7 +110,13 @@ void request_cancel(struct request *request, const dtf_error *why);
 /* With the lock held. True if the request still waited; then it gets no reply, and needs no request_done. */
 bool request_withdraw(struct request *request);
 
-/* Copies part of the payload, which may lie in a file. */
+/* Whether the payload lies in a file. Then only one of the node's disk threads may read it. */
+static inline bool request_reads_disk(const struct request *request)
+{
+    return request->payload.kind == DTF_MEMORY_FILE;
+}
+
+/* Copies part of the payload. */
 dtf_code request_read(const struct request *request, uint64_t position, void *to, size_t size,
                       dtf_error *error);
 

@@ -1,5 +1,6 @@
 #include "control/worker/unary.h"
 
+#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/executor.h"
@@ -49,6 +50,16 @@ static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the sender is out o
 static void pack(struct job *job);
 
 /* With the lock held. */
+static void pack_soon(struct unary *unary)
+{
+    dtf_node *node = unary->request.node;
+    if (request_reads_disk(&unary->request))
+        disk_threads_post(node->disk_threads, &unary->job, pack);
+    else
+        executor_post(node->executor, &unary->job, pack);
+}
+
+/* With the lock held. */
 static void admit_queued(dtf_node *node)
 {
     struct worker *worker = node->worker;
@@ -58,7 +69,7 @@ static void admit_queued(dtf_node *node)
         unary->queued = false;
         unary->has_room = true;
         worker->answered_bytes += unary->request.payload.size;
-        executor_post(node->executor, &unary->job, pack);
+        pack_soon(unary);
     }
 }
 
@@ -104,7 +115,7 @@ static void pack(struct job *job)
     pthread_mutex_lock(&node->lock);
     bool cancelled = unary->cancelled;
     if (!cancelled)
-        executor_post(node->executor, job, pack);
+        pack_soon(unary);
     pthread_mutex_unlock(&node->lock);
     if (cancelled)
         finish(unary, &gone);
@@ -133,7 +144,7 @@ static void on_reply(struct request *request, const dtf_error *refusal)
         finish(unary, refusal ? refusal : &error);
         return;
     }
-    if (request->payload.size <= MAX_PROMPT_PAYLOAD && request->payload.kind != DTF_MEMORY_FILE) {
+    if (request->payload.size <= MAX_PROMPT_PAYLOAD && !request_reads_disk(request)) {
         pack_some(unary);
         return;
     }

@@ -7,7 +7,4 @@
 /* Checks that the buffer can be used for `access`. */
 dtf_code buffer_check(const dtf_buffer *buffer, dtf_access access, dtf_error *error);
 
-/* Copies bytes out of a source. A file that has shrunk is DTF_DATA_LOSS. */
-dtf_code buffer_read(const dtf_buffer *source, uint64_t offset, void *to, size_t length, dtf_error *error);
-
 #endif

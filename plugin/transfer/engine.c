@@ -2,6 +2,7 @@
 #include "plugin/transfer/engine.h"
 
 #include "base/clock.h"
+#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/silence.h"
 #include "base/sized.h"
@@ -20,6 +21,7 @@ static void destroy(dtf_plugin *engine)
 {
     if (engine->loop)
         loop_stop(engine->loop);
+    disk_threads_destroy(engine->disk_threads);
     if (engine->receive_staging)
         staging_destroy(engine->receive_staging);
     if (engine->send_staging)
@@ -56,7 +58,8 @@ static dtf_code assemble(dtf_plugin *engine, const dtf_plugin_setup *setup, dtf_
     if (code != DTF_OK)
         return code;
     engine->regions = regions_create(engine->link);
-    if (!engine->regions)
+    engine->disk_threads = disk_threads_create();
+    if (!engine->regions || !engine->disk_threads)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the plugin: out of memory");
     bool in_place = !always_copy && link_traits(engine->link)->registers_briefly;
     code =

@@ -9,6 +9,7 @@ struct dtf_plugin {
     struct loop *loop;
     struct link *link;
     struct regions *regions;
+    struct disk_threads *disk_threads;
     struct staging *send_staging;
     struct staging *receive_staging;
     uint64_t cancel_grace_ns;

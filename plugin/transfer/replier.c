@@ -5,6 +5,7 @@
 #include "base/sized.h"
 #include "plugin/transfer/blob.h"
 #include "plugin/transfer/buffers.h"
+#include "plugin/transfer/file_read.h"
 #include "plugin/transfer/regions.h"
 #include "plugin/transfer/staging.h"
 
@@ -15,6 +16,8 @@
 #define SPARE_PERIOD_NS (30 * NS_PER_S)
 /* A write that itself breaks each connection, such as one to memory that is gone, must not go on for ever. */
 #define MAX_SETBACKS 16
+/* Of files, for one peer. Each holds up to a slice's worth of memory. */
+#define MAX_READS 16
 
 enum request_state {
     REQUEST_AT_HOST,
@@ -40,7 +43,8 @@ struct dtf_request {
     struct request_queue *queue;
     TAILQ_ENTRY(dtf_request) entry;
 
-    /* It is done when it has been replied to and settled, is in no queue, and has no chunk in flight. */
+    /* It is done when it has been replied to and settled, is in no queue, and has no chunk in flight nor read
+     * under way. */
     bool replied;
     bool settled;
     const dtf_error *outcome;
@@ -59,6 +63,11 @@ struct dtf_request {
     unsigned first_grant;
     unsigned grant_count;
     const struct link_memory *memory; /* The source's registration, if it has one. */
+
+    /* The next bytes of a file that the kernel didn't have at hand. It is in no queue while they are read. */
+    struct file_read *read;
+    uint32_t read_length;
+    bool reading;
 
     /* From on_request until the command runs, these are the replying thread's. */
     struct loop_command reply;
@@ -80,6 +89,8 @@ struct replier {
     /* Apart, so that a wait for a slice doesn't hold up a source that needs none. */
     struct request_queue direct;
     struct request_queue staged;
+    struct request_queue to_read; /* They wait until there are fewer reads. */
+    size_t reads;
     bool staged_first;
     size_t chunks;      /* Of all requests. */
     bool suspect_wrote; /* The one chunk in flight is a suspect's. */
@@ -156,7 +167,7 @@ static void end_spare_period(struct loop_timer *timer)
 static void finish_if_done(dtf_request *request)
 {
     struct replier *replier = request->replier;
-    if (!request->replied || !request->settled || request->queue || request->chunks > 0)
+    if (!request->replied || !request->settled || request->queue || request->chunks > 0 || request->reading)
         return;
     replier->side->engine->host.on_request_done(request->context, request->outcome);
     TAILQ_INSERT_HEAD(&replier->spare, request, entry);
@@ -166,6 +177,16 @@ static void finish_if_done(dtf_request *request)
         side_wake(replier->side);
 }
 
+/* One that is under way is dropped when it ends. */
+static void drop_read(dtf_request *request)
+{
+    if (!request->read || request->reading)
+        return;
+    free(request->read);
+    request->read = NULL;
+    request->replier->reads--;
+}
+
 static void settle(dtf_request *request, const dtf_error *outcome, enum request_state state)
 {
     struct replier *replier = request->replier;
@@ -173,6 +194,7 @@ static void settle(dtf_request *request, const dtf_error *outcome, enum request_
     request->settled = true;
     request->parked = false;
     request->outcome = outcome;
+    drop_read(request);
     enter(request, state);
     if (!request->replied)
         replier->side->engine->host.on_request_cancelled(request->context, outcome);
@@ -393,21 +415,73 @@ void replier_put_endings(struct replier *replier, struct channel *channel)
     }
 }
 
-/* Copies out of the source. False if that failed the request. */
-OUT_OF_LINE static bool read_source(dtf_request *request, void *to, size_t length)
+static void fail_reading(dtf_request *request, const dtf_error *error)
 {
-    dtf_error error;
-    if (buffer_read(&request->source, request->written, to, length, &error) == DTF_OK)
-        return true;
-    set_failure(request, &error);
+    set_failure(request, error);
+    drop_read(request);
     enter(request, REQUEST_ENDING);
     side_wake(request->replier->side);
+}
+
+static void on_read(struct loop_command *command)
+{
+    dtf_request *request = CONTAINER_OF(command, struct file_read, done)->owner;
+    request->reading = false;
+    enter(request, request->state);
+    /* If it can't be sent now, it must not keep another from reading. */
+    if (!request->queue || request->state == REQUEST_ENDING)
+        drop_read(request);
+    side_wake(request->replier->side);
+    finish_if_done(request);
+}
+
+OUT_OF_LINE static void start_reads(struct replier *replier)
+{
+    for (dtf_request *request; replier->reads < MAX_READS && (request = TAILQ_FIRST(&replier->to_read));) {
+        dtf_error error;
+        move_to(request, NULL);
+        request->reading =
+            file_read_start(replier->side->engine, &request->source, request->written, request->read_length,
+                            on_read, request, &request->read, &error) == DTF_OK;
+        replier->reads += request->reading;
+        if (!request->reading)
+            fail_reading(request, &error);
+    }
+}
+
+/* Copies the next bytes out of the source. False if the request has failed instead, or waits for the disk. */
+OUT_OF_LINE static bool read_source(dtf_request *request, void *to, uint32_t length)
+{
+    const dtf_buffer *source = &request->source;
+    const struct file_read *read = request->read;
+    if (source->kind == DTF_MEMORY_HOST) {
+        memcpy(to, (const char *)source->data + request->written, length);
+        return true;
+    }
+    if (request->reading) {
+        move_to(request, NULL);
+        return false;
+    }
+    if (read && read->start == source->offset + request->written && read->length >= length) {
+        if (read->error.code != DTF_OK) {
+            fail_reading(request, &read->error);
+            return false;
+        }
+        memcpy(to, read->data, length);
+        return true;
+    }
+    drop_read(request);
+    if (length == 0 || file_read_cached(source, request->written, to, length))
+        return true;
+    request->read_length = length;
+    move_to(request, &request->replier->to_read);
     return false;
 }
 
 ALWAYS_INLINE void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
 {
     struct tally *tally = &request->replier->side->tally;
+    drop_read(request);
     request->written += bytes;
     if (request->written > request->counted) {
         counter_add(&tally->bytes_sent, request->written - request->counted);
@@ -430,7 +504,7 @@ static bool put_inline(dtf_request *request, struct channel *channel)
                                  .payload = {source->data, source->size}};
     char from_file[WIRE_MAX_PAYLOAD];
     if (source->kind == DTF_MEMORY_FILE) {
-        if (!read_source(request, from_file, source->size))
+        if (!read_source(request, from_file, (uint32_t)source->size))
             return true;
         record.payload.data = from_file;
     }
@@ -453,6 +527,7 @@ static bool put_offer(dtf_request *request, struct channel *channel)
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
     loop_note_payload(request->replier->side->engine->loop, false);
+    drop_read(request);
     request->written = 0;
     enter(request, REQUEST_WRITING);
     return true;
@@ -564,6 +639,8 @@ HOT_PATH void replier_put_replies(struct replier *replier, struct channel *chann
         more = !TAILQ_EMPTY(&replier->ready) && put_reply(TAILQ_FIRST(&replier->ready), channel);
         more |= write_in_turn(replier, channel);
     }
+    if (!TAILQ_EMPTY(&replier->to_read))
+        start_reads(replier);
 }
 
 void replier_retire(struct replier *replier, const struct chunk *chunk, bool sent)
@@ -596,6 +673,7 @@ void replier_suspend(struct replier *replier)
         dtf_request *request = replier->by_slot[slot];
         if (request) {
             request->parked = true;
+            drop_read(request);
             request->granted = request->grant_count = 0;
             move_to(request, NULL);
         }
@@ -630,6 +708,7 @@ struct replier *replier_create(struct side *side)
     TAILQ_INIT(&replier->ready);
     TAILQ_INIT(&replier->direct);
     TAILQ_INIT(&replier->staged);
+    TAILQ_INIT(&replier->to_read);
     TAILQ_INIT(&replier->spare);
     replier->spare_timer.fire = end_spare_period;
     replier->staging.wake = &side->pump;

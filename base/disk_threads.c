@@ -1,0 +1,100 @@
+#include "base/disk_threads.h"
+
+#include "base/thread.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+struct disk_threads {
+    pthread_mutex_t lock;
+    pthread_cond_t work;
+    STAILQ_HEAD(, job) jobs;
+    size_t unfinished; /* Jobs that wait or run. */
+    bool stopping;
+    size_t count;
+    pthread_t items[DISK_MAX_THREADS];
+};
+
+static void *run_jobs(void *argument)
+{
+    struct disk_threads *threads = argument;
+    pthread_mutex_lock(&threads->lock);
+    for (;;) {
+        struct job *job = STAILQ_FIRST(&threads->jobs);
+        if (job) {
+            STAILQ_REMOVE_HEAD(&threads->jobs, link);
+            pthread_mutex_unlock(&threads->lock);
+            job->run(job);
+            pthread_mutex_lock(&threads->lock);
+            threads->unfinished--;
+        } else if (threads->stopping) {
+            break;
+        } else {
+            pthread_cond_wait(&threads->work, &threads->lock);
+        }
+    }
+    pthread_mutex_unlock(&threads->lock);
+    return NULL;
+}
+
+/* With the lock held. */
+static dtf_code add_thread(struct disk_threads *threads, dtf_error *error)
+{
+    dtf_code code = thread_start(&threads->items[threads->count], "dtf-disk", run_jobs, threads, error);
+    threads->count += code == DTF_OK;
+    return code;
+}
+
+struct disk_threads *disk_threads_create(void)
+{
+    struct disk_threads *threads = calloc(1, sizeof *threads);
+    if (!threads)
+        return NULL;
+    pthread_mutex_init(&threads->lock, NULL);
+    pthread_cond_init(&threads->work, NULL);
+    STAILQ_INIT(&threads->jobs);
+    return threads;
+}
+
+dtf_code disk_threads_prepare(struct disk_threads *threads, dtf_error *error)
+{
+    pthread_mutex_lock(&threads->lock);
+    dtf_code code = threads->count > 0 ? DTF_OK : add_thread(threads, error);
+    pthread_mutex_unlock(&threads->lock);
+    return code;
+}
+
+void disk_threads_post(struct disk_threads *threads, struct job *job, void (*run)(struct job *job))
+{
+    job->run = run;
+    pthread_mutex_lock(&threads->lock);
+    STAILQ_INSERT_TAIL(&threads->jobs, job, link);
+    if (++threads->unfinished > threads->count && threads->count < DISK_MAX_THREADS)
+        add_thread(threads, NULL);
+    pthread_cond_signal(&threads->work);
+    pthread_mutex_unlock(&threads->lock);
+}
+
+void disk_threads_stop(struct disk_threads *threads)
+{
+    pthread_mutex_lock(&threads->lock);
+    threads->stopping = true;
+    pthread_cond_broadcast(&threads->work);
+    while (threads->count > 0) {
+        pthread_t thread = threads->items[--threads->count];
+        pthread_mutex_unlock(&threads->lock);
+        pthread_join(thread, NULL);
+        pthread_mutex_lock(&threads->lock);
+    }
+    pthread_mutex_unlock(&threads->lock);
+}
+
+void disk_threads_destroy(struct disk_threads *threads)
+{
+    if (!threads)
+        return;
+    disk_threads_stop(threads);
+    pthread_cond_destroy(&threads->work);
+    pthread_mutex_destroy(&threads->lock);
+    free(threads);
+}
