@@ -11,4 +11,12 @@
 dtf_code thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                       dtf_error *error);
 
+/* Whether that many more threads could run now, with `spare` bytes of address space left. `name` is as above.
+ */
+dtf_code threads_check_room(const char *name, unsigned count, size_t spare, dtf_error *error);
+
+/* glibc reserves 64 MiB of address space for each thread that allocates. Under `ulimit -v`, this has the
+ * process's threads share so few heaps that they take a small part of the limit. */
+void threads_fit_address_limit(void);
+
 #endif

@@ -25,6 +25,7 @@
 /* The node's own deadline for connecting comes first by this much, since its error names the cause. */
 #define CONNECT_GRACE_MS 2000
 #define RECONNECT_PAUSE_MS 100
+#define WAIT_STEP_MS 250
 
 _Static_assert(2 * MAX_PIECE_SIZE <= MAX_BYTES_IN_FLIGHT, "an empty window must have room for any piece");
 
@@ -109,10 +110,11 @@ static void on_buffer(void *context, const dtf_error *error)
     on_tensor(context, error, NULL);
 }
 
-/* Any piece's arrival restarts the timeout, and any piece's failure ends the wait. */
+/* Any piece's arrival restarts the timeout, and any piece's failure ends the wait. It is counted in steps, so
+ * that the time for which this process is suspended is not held against the server. */
 static dtf_code await(struct fetcher *fetcher, const struct piece *piece, int timeout_ms, dtf_error *error)
 {
-    for (;;) {
+    for (int waited_ms = 0;;) {
         pthread_mutex_lock(&fetcher->lock);
         dtf_code code = fetcher->failure.code;
         if (code)
@@ -125,10 +127,11 @@ static dtf_code await(struct fetcher *fetcher, const struct piece *piece, int ti
 
         struct pollfd events[] = {{.fd = fetcher->wakeup, .events = POLLIN},
                                   {.fd = fetcher->options.signals, .events = POLLIN}};
-        long ready = TEMP_FAILURE_RETRY(poll(events, 2, timeout_ms));
+        long ready = TEMP_FAILURE_RETRY(poll(events, 2, MIN(timeout_ms - waited_ms, WAIT_STEP_MS)));
         if (ready < 0)
             return FAIL(error, DTF_INTERNAL, "poll: %m");
-        if (ready == 0)
+        waited_ms = ready == 0 ? waited_ms + WAIT_STEP_MS : 0;
+        if (waited_ms >= timeout_ms)
             return FAIL(error, DTF_DEADLINE_EXCEEDED,
                         "timed out after %g s without progress; check the server and the network, or raise "
                         "--timeout",

@@ -1,10 +1,12 @@
 /* dtf: publishes checkpoints, pulls them, shows a node's statistics, and finds out why RDMA doesn't work. */
 #include "commands.h"
 #include "message.h"
+#include "units.h"
 
 #include <dtf/node.h>
 
 #include <signal.h>
+#include <string.h>
 #include <sys/resource.h>
 
 /* Every file of a checkpoint is open at once, and the usual soft limit is 1024. */
@@ -15,6 +17,16 @@ static void raise_open_file_limit(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+/* Memory that runs out under this limit would otherwise look like the machine's fault. */
+static void blame_address_limit(dtf_error *error)
+{
+    struct rlimit limit;
+    if (strstr(error->message, "out of memory") && getrlimit(RLIMIT_AS, &limit) == 0 &&
+        limit.rlim_cur != RLIM_INFINITY)
+        message_format(error, error->code, "%s; `ulimit -v` allows only %s", error->message,
+                       units_size(limit.rlim_cur).text);
 }
 
 static enum exit_status run(const struct options *options, dtf_error *error)
@@ -52,7 +64,9 @@ int main(int argc, char **argv)
         status = run(&options, &error);
     if (status == EXIT_STATUS_OK && fflush(stdout) != 0)
         status = exit_status_of(FAIL(&error, DTF_UNKNOWN, "write to standard output: %m"));
-    if (status != EXIT_STATUS_OK)
+    if (status != EXIT_STATUS_OK) {
+        blame_address_limit(&error);
         message_print(stderr, "dtf: %s", error.message);
+    }
     return (int)status;
 }

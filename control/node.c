@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
+#include "base/thread.h"
 #include "control/callers.h"
 #include "control/calls.h"
 #include "control/cluster.h"
@@ -185,6 +186,7 @@ dtf_code dtf_node_create(const dtf_config *config, dtf_node **created, dtf_error
     if (code != DTF_OK)
         return code;
     fork_watch();
+    threads_fit_address_limit();
     dtf_node *node = calloc(1, sizeof *node);
     if (!node)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");

@@ -105,9 +105,6 @@ static struct credentials *create(const struct credential_texts *texts, const ch
 dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
                           dtf_error *error)
 {
-    static const struct credential_files none = {.admit_anyone = true};
-    if (!files)
-        files = &none;
     struct credential_texts texts;
     dtf_code code = credential_files_read(files, &texts, error);
     if (code == DTF_OK && !(*credentials = create(&texts, files->server_name)))

@@ -12,7 +12,7 @@
 
 struct credentials;
 
-/* Reads the files, after rpc_create. With `files` NULL the node admits anyone. Blocks. */
+/* Reads the files, after rpc_create. Blocks. */
 dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
                           dtf_error *error);
 void credentials_free(struct credentials *credentials);

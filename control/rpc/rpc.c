@@ -12,10 +12,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysinfo.h>
 
 /* A peer that is slow to answer may be paused, or we may have been. The client's own count of silence
  * decides. */
 #define CONNECT_TIMEOUT_MS (24 * 60 * 60 * 1000)
+/* What gRPC starts, besides a thread for each core, and the memory that it needs to get going. */
+#define GRPC_THREADS 8
+#define GRPC_MOST_CORES 32
+#define GRPC_MEMORY (32 * MIB)
 #define FIRST_RECONNECT_MS 100
 #define LONGEST_RECONNECT_MS 1000
 
@@ -204,13 +209,18 @@ static dtf_code add_queue(struct rpc *rpc, dtf_error *error)
 
 dtf_code rpc_create(struct rpc **created, dtf_error *error)
 {
+    /* gRPC doesn't notice that it could not start a thread, and waits for it for ever. */
+    unsigned threads = GRPC_THREADS + (unsigned)MIN(get_nprocs(), GRPC_MOST_CORES);
+    dtf_code code = grpc_is_initialized() ? DTF_OK : threads_check_room("grpc", threads, GRPC_MEMORY, error);
+    if (code != DTF_OK)
+        return code;
     struct rpc *rpc = calloc(1, sizeof *rpc);
     if (!rpc)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "start gRPC: out of memory");
     pthread_mutex_init(&rpc->turn, NULL);
     pthread_mutex_init(&rpc->lock, NULL);
     start_grpc();
-    dtf_code code = add_queue(rpc, error);
+    code = add_queue(rpc, error);
     if (code == DTF_OK)
         *created = rpc;
     else

@@ -101,7 +101,6 @@ void route_settle(struct route *route)
 void route_use(struct route *route, struct session *session)
 {
     if (session) {
-        route->totals.plugins.reconnects += route->peer_instance != 0;
         route->peer_instance = session->peer_instance;
         atomic_store(&route->uses_grpc, false);
         dial_succeeded(route);

@@ -136,8 +136,10 @@ void session_on_up(void *context, const char *path)
         route->transport = session_ops(session)->name;
         snprintf(route->path, sizeof route->path, "%s", path ? path : "");
         log_up(session, route->path);
-        if (session->state == SESSION_OPENING)
+        if (session->state == SESSION_OPENING) {
+            route->totals.plugins.reconnects += route->was_up && !has_twin(session);
             lifeline_begin(session);
+        }
         session->state = SESSION_UP;
         route->was_up = true;
         route->fell_back = false;

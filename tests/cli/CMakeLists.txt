@@ -11,12 +11,17 @@ set(pytest ${DTF_PYTHON} -m pytest -q)
 foreach(suite credentials copy doctor interruptions watching)
   dtf_add_test(cli_${suite} native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
-foreach(suite usage bad_input)
+foreach(suite usage bad_input default_token)
   dtf_add_test_except_under(thread cli_${suite} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
 foreach(suite demo_parts promtool)
   dtf_add_test_except_under("address|thread" cli_${suite} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
+
+# The sanitizers need address space and descriptors of their own.
+if(NOT DTF_SANITIZE)
+  dtf_add_test(cli_limits native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_limits.py)
+endif()
 
 set(with_devices ${CMAKE_CURRENT_SOURCE_DIR}/skip-without-devices ${pytest})
 dtf_add_test(cli_rdma rdma ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_rdma.py)

@@ -50,22 +50,38 @@ def test_flags_need_no_config(dtf, keys, model, out):
 def test_flags_override_a_config(dtf, keys, model, out):
     address = dtf.serve(model, config={**GRPC, "token_file": str(keys / "token")}).address
     config = {**GRPC, "token_file": str(keys / "other-token")}
-    dtf.pull(address, out, config=config).fails("token is wrong")
+    dtf.pull(address, out, config=config).fails("has another token")
     dtf.pull(address, out, *token(keys), config=config).succeeds()
 
 
 def test_a_refused_pull_says_why_and_writes_nothing(dtf, keys, model, precious):
     address = serve(dtf, model, *token(keys), *tls(keys, "node")).address
-    dtf.pull(address, precious, *tls(keys, "caller")).fails("wants a token")
+    dtf.pull(address, precious, *tls(keys, "caller"), "--admit", "anyone").fails("wants a token")
     dtf.pull(address, precious, *token(keys)).fails("wants TLS")
     dtf.pull(address, precious, *token(keys), *tls(keys, "stranger")).fails("refused this node's TLS")
     dtf.start("status", "--of", address).fails(address, "wants TLS")
+
+
+def test_tls_takes_an_unencrypted_transport_only_by_name(dtf, keys, model, out):
+    """Where RDMA is tried, an unknown device with fallback off stops the command."""
+    flags = tls(keys, "node")
+    strict = {"env": {"DTF_DEVICES": "absent", "DTF_FALLBACK": "0"}}
+    address = serve(dtf, model, *flags, **strict).address
+    pull = ["pull", "--from", address, "--out", out, "--json", *flags]
+    assert dtf.start(*pull, **strict).result()["transport"] == "grpc"
+    named = dtf.start(*pull, "--transport", "rdma", **strict)
+    assert "rdma" in named.communicate(timeout=PATIENCE_SECONDS)[1] and named.returncode != 0
+    address = serve(dtf, model, *flags, "--transport", "shm").address
+    assert dtf.start(*pull, "--from", address, "--transport", "shm").result()["transport"] == "shm"
 
 
 def test_bad_credentials_are_status_2(dtf, keys):
     listen = ["serve", "--listen", "127.0.0.1:0"]
     dtf.start(*listen, *token(keys, "absent")).fails("absent", "No such file", status=2)
     dtf.start(*listen, *tls(keys, "node")[:4]).fails("--tls-key", status=2)
+    dtf.start(*listen, "--admit", "all").fails("--admit takes only anyone", status=2)
+    dtf.start(*listen, env={"DTF_ADMIT": "all"}).fails("DTF_ADMIT", "anyone", status=2)
+    assert "hush" not in dtf.start(*listen, env={"DTF_TOKEN": "hush\nhush"}).fails("DTF_TOKEN", status=2)
     assert "hush" not in dtf.start(*listen, "--token=hush").fails('unknown option "--token"', status=2)
 
 

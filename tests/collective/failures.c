@@ -277,7 +277,9 @@ static void a_death_is_found_although_calls_wait_and_are_retried(void **state)
 static void a_frozen_member_fails_all(void **state)
 {
     (void)state;
+    setenv("DTF_PEER_TIMEOUT_MS", "4000", 1);
     check_loss_before_the_call(SIGSTOP);
+    unsetenv("DTF_PEER_TIMEOUT_MS");
 }
 
 static dtf_code reduce_until_failure(unsigned index, void *leader, dtf_error *error)
@@ -370,7 +372,7 @@ int main(int argc, char **argv)
                                         {"die_as_leader", die_as_leader},
                                         {"only_lead", only_lead}};
     team_main(argc, argv, roles, COUNT_OF(roles));
-    /* gRPC's keepalive finds it whatever carries the payloads, and takes 10 s, so once is enough. */
+    /* Pings over gRPC find it whatever carries the payloads, and take seconds, so once is enough. */
     if (!strstr(pair_transport(0), "shm"))
         cmocka_set_skip_filter("a_frozen_member_fails_all");
     const struct CMUnitTest tests[] = {

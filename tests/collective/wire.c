@@ -81,7 +81,7 @@ static int setup(void **state)
     (void)state;
     party_start(1, 1);
     assert_ok(rpc_create(&rpc, &error));
-    assert_ok(credentials_load(NULL, &credentials, &error));
+    assert_ok(credentials_load(&(struct credential_files){0}, &credentials, &error));
     client = client_create(rpc, credentials, NULL);
     return 0;
 }

@@ -52,7 +52,7 @@ static void start_waiting_for(struct child *child, dtf_node *node)
 static void dead_and_frozen_peers_are_noticed_and_a_silent_one_is_kept(void **state)
 {
     (void)state;
-    dtf_node *node = started(node_from(false, "{}"));
+    dtf_node *node = started(node_from(false, "{\"peer_timeout_ms\": 4000}"));
     struct child children[3] = {0};
     struct child *silent = &children[0], *killed = &children[1], *frozen = &children[2];
     for (size_t i = 0; i < COUNT_OF(children); i++)
@@ -65,7 +65,7 @@ static void dead_and_frozen_peers_are_noticed_and_a_silent_one_is_kept(void **st
     assert_fails(await(&killed->got, &error), DTF_UNAVAILABLE, "stopped or died");
     assert_fails(await(&frozen->got, &error), DTF_UNAVAILABLE, "frozen");
     assert_in_range(clock_now() - start, 0, NOTICED_WITHIN_NS);
-    sleep_ms(3000);
+    sleep_ms(1500);
     assert_false(has_ended(&silent->got));
 
     dtf_node_destroy(node);

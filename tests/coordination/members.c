@@ -126,14 +126,28 @@ static void a_task_that_connects_twice_is_refused_and_the_session_goes_on(void *
     dtf_member_destroy(second);
     start_double(&crew[2]);
     assert_fails(dtf_member_connect(crew[2].member, &error), DTF_ALREADY_EXISTS,
-                 "worker:1 has connected twice");
+                 "another process is worker:1");
     crew_shut_down(crew, 0, 1);
 }
 
-static void of_two_that_wait_as_one_task_one_is_refused(void **state)
+static void one_that_comes_first_does_not_get_the_seat_of_the_real_task(void **state)
 {
     struct hand *crew = *state;
     crew_start(crew, 2, 0, 1, NULL);
+    start_double(&crew[2]);
+    assert_fails(dtf_member_connect(crew[2].member, &error), DTF_ALREADY_EXISTS,
+                 "another process is worker:1");
+    struct errand *real = errand_start(&crew[1], CONNECT, "");
+    assert_ok(dtf_member_connect(crew[0].member, &error));
+    assert_ok(errand_finish(real, &error));
+}
+
+/* With nobody at the task's address, the first to come is believed. */
+static void of_two_that_wait_as_one_task_one_is_refused(void **state)
+{
+    struct hand *crew = *state;
+    crew_start(crew, 2, 0, 0, NULL);
+    start_double(&crew[1]);
     start_double(&crew[2]);
     struct errand *rivals[] = {errand_start(&crew[1], CONNECT, ""), errand_start(&crew[2], CONNECT, "")};
     while (!has_ended(&rivals[0]->outcome) && !has_ended(&rivals[1]->outcome))
@@ -503,6 +517,7 @@ int main(void)
         crew_test(members_that_disagree_on_who_takes_part_both_fail),
         crew_test(a_task_that_connects_twice_is_refused_and_the_session_goes_on),
         crew_test(of_two_that_wait_as_one_task_one_is_refused),
+        crew_test(one_that_comes_first_does_not_get_the_seat_of_the_real_task),
         crew_test(all_get_the_topology_with_global_ids),
         crew_test(a_get_blocks_until_the_key_is_set),
         crew_test(a_get_times_out),

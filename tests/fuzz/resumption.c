@@ -87,7 +87,7 @@ static void a_rail_fails_as_one_and_its_slower_lane_is_waited_for(void **state)
     sim_fabric.stalled = LANE_BIT(1);
     sim_link_break(sim_ends[0].plugin->link, 0, 0, true);
     sim_link_break(sim_ends[0].plugin->link, 0, 1, true);
-    pass_seconds(2);
+    pass_seconds(1);
     sim_fabric.stalled = 0;
     pass_seconds(10);
     dtf_rail_counters rail = {.struct_size = sizeof rail};

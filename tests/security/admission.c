@@ -93,16 +93,38 @@ static void assert_refused(const char *server_keys, const char *caller_keys, con
 static void a_caller_without_the_token_is_refused(void **state)
 {
     (void)state;
-    assert_refused(TOKEN("token"), "", "wants a token, and the caller has none", TOKEN("token"));
+    assert_refused("", ANYONE, "wants a token, and this node shows none", "");
+    assert_refused("", TOKEN("token"), "copy its token file", TOKEN("dtf/token"));
+}
+
+static void a_server_without_the_token_is_refused(void **state)
+{
+    (void)state;
+    assert_refused(ANYONE, "", "--admit anyone", ANYONE);
+}
+
+static void admitting_anyone_overrides_the_variable_but_no_file(void **state)
+{
+    (void)state;
+    assert_refused(ANYONE TOKEN("token"), ANYONE, "wants a token", TOKEN("token"));
+    assert_refused(ANYONE TLS("ca", "node"), ANYONE, "wants TLS", TLS("ca", "node"));
+    shell("echo from-the-variable >same");
+    setenv("DTF_TOKEN", " from-the-variable\r\n", 1);
+    assert_refused("", TOKEN("dtf/token"), "has another token", TOKEN("same"));
+    assert_refused(ANYONE, "", "may be a stranger", ANYONE);
+    setenv("DTF_ADMIT", "anyone", 1);
+    assert_refused("", TOKEN("same"), "may be a stranger", "");
+    unsetenv("DTF_ADMIT");
+    unsetenv("DTF_TOKEN");
 }
 
 static void a_wrong_token_is_refused(void **state)
 {
     (void)state;
     shell("head -c 63 token >shorter; echo \"$(cat token)0\" >longer");
-    assert_refused(TOKEN("token"), TOKEN("other-token"), "token is wrong", TOKEN("token"));
-    assert_refused(TOKEN("token"), TOKEN("shorter"), "token is wrong", NULL);
-    assert_refused(TOKEN("token"), TOKEN("longer"), "token is wrong", NULL);
+    assert_refused(TOKEN("token"), TOKEN("other-token"), "has another token", TOKEN("token"));
+    assert_refused(TOKEN("token"), TOKEN("shorter"), "has another token", NULL);
+    assert_refused(TOKEN("token"), TOKEN("longer"), "has another token", NULL);
 }
 
 static void a_plain_caller_is_refused_by_tls(void **state)
@@ -115,6 +137,7 @@ static void tls_never_falls_back_to_a_plain_server(void **state)
 {
     (void)state;
     assert_refused("", TLS("ca", "node"), "does not use TLS", "");
+    assert_refused(ANYONE, TLS("ca", "node"), "does not use TLS", NULL);
 }
 
 static void a_caller_of_another_ca_is_refused(void **state)
@@ -144,6 +167,17 @@ static void with_both_on_neither_is_enough(void **state)
     (void)state;
     assert_refused(BOTH, TLS("ca", "node"), "wants a token", BOTH);
     assert_refused(BOTH, TOKEN("token"), "wants TLS", NULL);
+    assert_refused(BOTH, TOKEN("other-token") TLS("ca", "node"), "token is wrong", NULL);
+}
+
+static void a_certificate_does_not_excuse_a_server_from_the_token(void **state)
+{
+    (void)state;
+    dtf_node *server = server_with(TLS("ca", "node"));
+    dtf_node *caller = caller_with(BOTH);
+    assert_fails(fetch(caller, dtf_node_address(server), true, &error), DTF_UNAUTHENTICATED, "can't prove");
+    dtf_node_destroy(caller);
+    dtf_node_destroy(server);
 }
 
 static void a_refusal_is_no_reason_to_fall_back(void **state)
@@ -151,7 +185,8 @@ static void a_refusal_is_no_reason_to_fall_back(void **state)
     (void)state;
     dtf_node *server = server_with(TOKEN("token"));
     dtf_node *caller = started(node_from(false, "{\"rpc_layer\": \"grpc+shm\", \"fallback\": true}"));
-    assert_fails(fetch(caller, dtf_node_address(server), true, &error), DTF_UNAUTHENTICATED, "wants a token");
+    assert_fails(fetch(caller, dtf_node_address(server), true, &error), DTF_UNAUTHENTICATED,
+                 "has another token");
     char *json = NULL;
     assert_ok(dtf_stats_json(caller, NULL, 0, &json, &error));
     assert_null(strstr(json, "fallback_reason"));
@@ -197,7 +232,10 @@ int main(int argc, char **argv)
     fill(weights, sizeof weights, 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_caller_without_the_token_is_refused),
+        cmocka_unit_test(a_server_without_the_token_is_refused),
+        cmocka_unit_test(admitting_anyone_overrides_the_variable_but_no_file),
         cmocka_unit_test(a_wrong_token_is_refused),
+        cmocka_unit_test(a_certificate_does_not_excuse_a_server_from_the_token),
         cmocka_unit_test(a_plain_caller_is_refused_by_tls),
         cmocka_unit_test(tls_never_falls_back_to_a_plain_server),
         cmocka_unit_test(a_caller_of_another_ca_is_refused),

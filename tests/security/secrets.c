@@ -26,6 +26,8 @@ int secrets_setup(void **state)
     (void)state;
     assert_non_null(mkdtemp(folder));
     run((const char *[]){MAKE_CREDENTIALS, folder, pair_host(0), NULL});
+    unsetenv("DTF_TOKEN");
+    setenv("XDG_CONFIG_HOME", folder, 1);
     return chdir(folder);
 }
 

@@ -330,7 +330,8 @@ static void what_a_node_does_not_understand_is_refused(void **state)
 
 int main(void)
 {
-    if (rpc_create(&rpc, NULL) != DTF_OK || credentials_load(NULL, &credentials, NULL) != DTF_OK ||
+    if (rpc_create(&rpc, NULL) != DTF_OK ||
+        credentials_load(&(struct credential_files){0}, &credentials, NULL) != DTF_OK ||
         !(client = client_create(rpc, credentials, NULL)))
         return EXIT_FAILURE;
     const struct CMUnitTest tests[] = {
