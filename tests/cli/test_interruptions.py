@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from checkpoints import MIB, contents, same_bytes, write_model, write_sharded
@@ -37,6 +38,17 @@ def pull_halfway(dtf, valve, out, *arguments):
 def test_the_copy_appears_only_at_the_end(dtf, valve, model, out):
     pull = pull_halfway(dtf, valve, out)
     assert not out.exists()
+    valve.opened.set()
+    pull.succeeds()
+    assert same_bytes(out, model)
+
+
+def test_its_own_suspension_does_not_count_towards_its_timeout(dtf, valve, model, out):
+    pull = pull_halfway(dtf, valve, out, "--timeout", "3")
+    pull.send_signal(signal.SIGSTOP)
+    time.sleep(3.2)
+    pull.send_signal(signal.SIGCONT)
+    time.sleep(0.2)
     valve.opened.set()
     pull.succeeds()
     assert same_bytes(out, model)

@@ -6,6 +6,9 @@ target_link_libraries(control_unary PUBLIC dtf_rpc)
 
 dtf_add_c_test(node native SOURCES node.c LIBRARIES control_fixture)
 dtf_add_c_test(liveness native SOURCES liveness.c LIBRARIES control_fixture)
+dtf_add_c_test(fork native SOURCES fork.c LIBRARIES control_fixture ARGUMENTS shm)
+dtf_add_c_test(names native SOURCES names.c LIBRARIES control_fixture ${CMAKE_DL_LIBS})
+set_target_properties(test_names PROPERTIES ENABLE_EXPORTS ON)
 dtf_add_c_test(walks native
                SOURCES walks.c ${PROJECT_SOURCE_DIR}/control/pool.c ${PROJECT_SOURCE_DIR}/control/table.c)
 

@@ -27,24 +27,32 @@ void puppet_main(int argc, char **argv)
     pair_use_transport(argc, argv);
 }
 
+static void write_transport(struct puppet_spec spec, FILE *out)
+{
+    fprintf(out, ", \"fallback\": %s, \"transports\": [{\"plugin\": \"libdtf_%s.so\"",
+            spec.fallback ? "true" : "false", transport);
+    if (strcmp(transport, "rdma") == 0) {
+        fprintf(out, ", \"devices\": [\"%s\"]",
+                getenv(spec.index % 2 ? "DTF_TEST_DEVICE_B" : "DTF_TEST_DEVICE_A"));
+        /* Once a link of the guest's has flapped, a first connection by librdmacm can take seconds to give
+         * way to a direct one, which a short timeout does not allow. */
+        if (spec.timeout_ms != 0 || spec.without_rdmacm)
+            fputs(", \"connect\": \"direct\"", out);
+    }
+    fputs("}]", out);
+}
+
 static void write_config(struct puppet_spec spec, char *json, size_t size)
 {
     FILE *out = fmemopen(json, size, "w");
     assert_non_null(out);
     fprintf(out, "{\"cluster\": {\"worker\": [\"%s\", \"%s\", \"%s\"]}, \"task\": \"worker:%u\"",
             team_address(0), team_address(1), team_address(2), spec.index);
-    fprintf(out, ", \"fallback\": %s, \"transports\": [{\"plugin\": \"libdtf_%s.so\"",
-            spec.fallback ? "true" : "false", transport);
-    if (strcmp(transport, "rdma") == 0)
-        fprintf(out, ", \"devices\": [\"%s\"]",
-                getenv(spec.index % 2 ? "DTF_TEST_DEVICE_B" : "DTF_TEST_DEVICE_A"));
     if (spec.timeout_ms != 0)
         fprintf(out, ", \"peer_timeout_ms\": %u", spec.timeout_ms);
-    /* Once a link of the guest's has flapped, a first connection by librdmacm can take seconds to give way to
-     * a direct one, which a short timeout does not allow. */
-    if (spec.timeout_ms != 0 && strcmp(transport, "rdma") == 0)
-        fputs(", \"connect\": \"direct\"", out);
-    fputs("}]}", out);
+    if (strcmp(transport, "grpc") != 0)
+        write_transport(spec, out);
+    fputc('}', out);
     fclose(out);
 }
 

@@ -5,6 +5,9 @@
  *   send INDEX SIZE     starts a send of one to that worker
  *   sent                replies with the number of sends that have succeeded
  *   receive INDEX SIZE  receives one from that worker, and verifies it
+ *   give INDEX SIZE     sends one to that worker, with a timeout of a second
+ *   fork                replies with the id of a child that does nothing
+ *   warning             replies with the log's last warning
  *   stats               replies with the statistics */
 #ifndef DTF_TESTS_FAULTS_PUPPET_H
 #define DTF_TESTS_FAULTS_PUPPET_H
@@ -13,9 +16,10 @@
 
 struct puppet_spec {
     unsigned index;
-    unsigned timeout_ms; /* The plugin's peer_timeout_ms; 0 is its default. */
+    unsigned timeout_ms; /* peer_timeout_ms; 0 is its default. */
     unsigned lock_kib;   /* If not 0, it runs as an ordinary user with this `ulimit -l`. */
     bool fallback;
+    bool without_rdmacm;
 };
 
 struct puppet {

@@ -21,6 +21,36 @@
 static const char *const tasks[PUPPETS] = {"worker:0", "worker:1", "worker:2"};
 static dtf_node *node;
 static atomic_uint sent;
+static pthread_mutex_t warning_lock = PTHREAD_MUTEX_INITIALIZER;
+static dtf_error warning;
+
+static void keep_warning(void *context, dtf_log_level level, const char *line)
+{
+    (void)context;
+    fprintf(stderr, "dtf: %s\n", line);
+    pthread_mutex_lock(&warning_lock);
+    if (level == DTF_LOG_WARNING)
+        error_format(&warning, DTF_OK, "%s", line);
+    pthread_mutex_unlock(&warning_lock);
+}
+
+static dtf_code give_warning(dtf_error *reply)
+{
+    pthread_mutex_lock(&warning_lock);
+    *reply = warning;
+    pthread_mutex_unlock(&warning_lock);
+    return DTF_OK;
+}
+
+static dtf_code make_idle_child(dtf_error *reply)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        sleep_ms(PATIENCE_MS);
+        _exit(0);
+    }
+    return error_set(reply, child < 0 ? DTF_INTERNAL : DTF_OK, "%d", (int)child);
+}
 
 /* Root keeps the one right to read the build, which may lie in its home. */
 static bool become_ordinary(size_t lock_kib)
@@ -39,6 +69,7 @@ static dtf_code start(const char *json, size_t lock_kib, dtf_error *error)
     if (lock_kib != 0 && !become_ordinary(lock_kib))
         return error_set(error, DTF_INTERNAL, "become an ordinary user: %s", strerror(errno));
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dtf_set_log(keep_warning, NULL);
     dtf_config *config;
     dtf_code code = dtf_config_parse(json, strlen(json), &config, error);
     if (code != DTF_OK)
@@ -55,7 +86,7 @@ static void count_send(void *context, const dtf_error *error)
 }
 
 /* Publishes it if `to` is NULL. Tensors of one size in a row share their memory. */
-static dtf_code offer(const char *to, const char *name, dtf_error *error)
+static dtf_code offer(const char *to, const char *name, bool waits, dtf_error *error)
 {
     static void *data;
     static int64_t length;
@@ -67,6 +98,8 @@ static dtf_code offer(const char *to, const char *name, dtf_error *error)
         pattern_write(data, (size_t)length);
     }
     dtf_tensor tensor = byte_tensor(data, &length);
+    if (waits)
+        return dtf_send(node, TO(to, .name = name, .timeout_ms = 1000), &tensor, error);
     return to ? dtf_send_async(node, TO(to, .name = name), &tensor, count_send, NULL, NULL, error)
               : dtf_publish(node, name, &tensor, error);
 }
@@ -101,18 +134,24 @@ static dtf_code obey(char *line, dtf_error *reply)
     strsep(&line, " ");
     if (strcmp(verb, "stats") == 0)
         return give_stats(reply);
+    if (strcmp(verb, "warning") == 0)
+        return give_warning(reply);
+    if (strcmp(verb, "fork") == 0)
+        return make_idle_child(reply);
     if (strcmp(verb, "sent") == 0) {
         snprintf(reply->message, sizeof reply->message, "%u", sent);
         return DTF_OK;
     }
     if (line && strcmp(verb, "publish") == 0)
-        return offer(NULL, line, reply);
+        return offer(NULL, line, false, reply);
     const char *index = line;
     strsep(&line, " ");
     if (!index || !line)
         return error_set(reply, DTF_INTERNAL, "the command \"%s\" lacks an argument", verb);
     const char *task = tasks[strtoul(index, NULL, 10) % PUPPETS];
-    return (strcmp(verb, "send") == 0 ? offer : receive)(task, line, reply);
+    if (strcmp(verb, "receive") == 0)
+        return receive(task, line, reply);
+    return offer(task, line, strcmp(verb, "give") == 0, reply);
 }
 
 int puppet_node_run(const char *json, size_t lock_kib)
