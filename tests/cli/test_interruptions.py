@@ -97,6 +97,13 @@ def long_pull(dtf, large):
         yield lambda out, *arguments: (server, valve, pull_halfway(dtf, valve, out, *arguments))
 
 
+def test_a_server_stops_though_its_replies_are_not_being_read(long_pull, precious):
+    server, _, _ = long_pull(precious)
+    time.sleep(0.5)  # For the socket's buffers to fill.
+    server.terminate()
+    server.succeeds()
+
+
 def replace_server(server, valve, successor=None):
     if successor:
         valve.server_address = successor.address

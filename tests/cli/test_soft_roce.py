@@ -100,3 +100,19 @@ def test_a_file_larger_than_the_lock_limit_as_an_ordinary_user(rdma, public_fold
         ).result()
         assert (result["transport"], result["grpc_payload_bytes"]) == ("rdma", 0)
         assert same_bytes(public_folder / via, model)
+
+
+def test_a_server_pins_no_more_than_its_control_group_has_left(rdma, tmp_path, out):
+    group = Path("/sys/fs/cgroup", tmp_path.name)
+    (group.parent / "cgroup.subtree_control").write_text("+memory")
+    group.mkdir()
+    (group / "memory.max").write_text(str(100 * MIB))
+    # Files here are in memory. A sparse one has no pages until they are pinned, at the server's cost.
+    model = write_model(tmp_path / "model", {"weights": ("U8", [45 * MIB])}, sparse=True)
+    ballast = tmp_path / "ballast"
+    script = f'echo $$ >{group}/cgroup.procs && head -c {65 * MIB} /dev/zero >{ballast} && exec "$@"'
+    server = rdma.serve(model, prefix=["sh", "-c", script, "sh"])
+    assert rdma.pull(server.address, out, "--json").result()["transport"] == "rdma"
+    assert same_bytes(out, model)
+    assert server.poll() is None
+    assert "oom_kill 0" in (group / "memory.events").read_text()

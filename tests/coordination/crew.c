@@ -16,18 +16,28 @@ static void on_failure(void *context, const dtf_error *error, bool reported)
     on_done(&hand->failure, error);
 }
 
-void hand_enlist(struct hand *hand, const dtf_member_options *given)
+static void enlist(struct hand *hand, dtf_member_options options)
 {
     dtf_member_destroy(hand->member);
     *hand = (struct hand){.node = hand->node};
+    options.on_failure = on_failure;
+    options.context = hand;
+    assert_ok(dtf_member_create(hand->node, &options, &hand->member, &error));
+}
+
+void hand_enlist_plainly(struct hand *hand)
+{
+    enlist(hand, *OPTIONS());
+}
+
+void hand_enlist(struct hand *hand, const dtf_member_options *given)
+{
     dtf_member_options options = given ? *given : *OPTIONS();
     if (options.heartbeat_interval_ms == 0)
         options.heartbeat_interval_ms = INTERVAL_MS;
     if (options.max_missed_heartbeats == 0)
         options.max_missed_heartbeats = 2 * PATIENCE_MS / options.heartbeat_interval_ms;
-    options.on_failure = on_failure;
-    options.context = hand;
-    assert_ok(dtf_member_create(hand->node, &options, &hand->member, &error));
+    enlist(hand, options);
 }
 
 void crew_start(struct hand *crew, unsigned size, unsigned first, unsigned last,

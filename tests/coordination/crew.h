@@ -22,6 +22,9 @@ struct hand {
  * stall of the machine. */
 void hand_enlist(struct hand *hand, const dtf_member_options *options);
 
+/* Gives the hand a member with the library's own defaults. */
+void hand_enlist_plainly(struct hand *hand);
+
 /* Starts tasks `first` to `last` of a team of `size`, each with a member. */
 void crew_start(struct hand *crew, unsigned size, unsigned first, unsigned last,
                 const dtf_member_options *options);

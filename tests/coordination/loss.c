@@ -110,6 +110,20 @@ static dtf_code play_unmissed(unsigned index, dtf_error *error)
     return work_and_idle(index, NULL, error);
 }
 
+static dtf_code play_plain(unsigned index, dtf_error *error)
+{
+    own.node = team_node(SIZE, index, NULL);
+    hand_enlist_plainly(&own);
+    team_report_ready();
+    dtf_code code = dtf_member_connect(own.member, error);
+    if (code == DTF_OK)
+        code = dtf_member_barrier(own.member, "resumed", PATIENCE_MS, error);
+    while (code == DTF_OK && !has_ended(&own.failure))
+        sleep_ms(1);
+    dtf_node_destroy(own.node);
+    return code;
+}
+
 static dtf_code play_worker(unsigned index, dtf_error *error)
 {
     dtf_code code = join(index, NULL, error);
@@ -266,6 +280,40 @@ static void a_frozen_coordinator_fails_blocked_calls_and_another_can_take_over(v
     team_reap(&child, SIGKILL);
 }
 
+static void start_plainly(struct hand *crew, unsigned index)
+{
+    crew[index].node = team_node(SIZE, index, NULL);
+    hand_enlist_plainly(&crew[index]);
+}
+
+/* The test's patience is far below the default timeout. */
+static void by_default_a_pause_is_outlasted_and_a_death_is_noticed(void **state)
+{
+    struct hand *crew = *state;
+    struct child children[] = {spawn("plain", 0), spawn("plain", 2)};
+    start_plainly(crew, 1);
+    crew_connect(crew, 1, 1);
+    kill(children[1].pid, SIGSTOP);
+    sleep_ms(11000);
+    kill(children[1].pid, SIGCONT);
+    assert_ok(dtf_member_barrier(crew[1].member, "resumed", PATIENCE_MS, &error));
+    team_reap(&children[1], SIGKILL);
+    assert_fails(await(&crew[1].failure, &error), DTF_UNAVAILABLE, "worker:2");
+    team_reap(&children[0], SIGKILL);
+}
+
+static void by_default_the_coordinators_death_is_noticed(void **state)
+{
+    struct hand *crew = *state;
+    struct child child = spawn("plain", 0);
+    start_plainly(crew, 1);
+    start_plainly(crew, 2);
+    crew_connect(crew, 1, 2);
+    team_reap(&child, SIGKILL);
+    for (unsigned i = 1; i < SIZE; i++)
+        assert_fails(await(&crew[i].failure, &error), DTF_UNAVAILABLE, "worker:0");
+}
+
 static void a_restart_is_reported_before_any_heartbeat_is_missed(void **state)
 {
     struct hand *crew = *state;
@@ -380,11 +428,9 @@ static void the_coordinator_may_exit_as_soon_as_it_has_shut_down(void **state)
 
 int main(int argc, char **argv)
 {
-    static const struct role roles[] = {{"victim", play_victim},
-                                        {"unmissed", play_unmissed},
-                                        {"worker", play_worker},
-                                        {"alert", play_alert},
-                                        {"hasty", play_hasty}};
+    static const struct role roles[] = {{"victim", play_victim}, {"unmissed", play_unmissed},
+                                        {"plain", play_plain},   {"worker", play_worker},
+                                        {"alert", play_alert},   {"hasty", play_hasty}};
     if (argc > 1 && strcmp(argv[1], "rdma") == 0)
         interval_ms *= 10;
     team_main(argc, argv, roles, COUNT_OF(roles));
@@ -397,6 +443,8 @@ int main(int argc, char **argv)
         crew_test(a_freeze_fails_blocked_calls_and_the_others_can_go_on),
         crew_test(the_coordinators_death_fails_blocked_calls_and_it_can_restart),
         crew_test(a_frozen_coordinator_fails_blocked_calls_and_another_can_take_over),
+        crew_test(by_default_a_pause_is_outlasted_and_a_death_is_noticed),
+        crew_test(by_default_the_coordinators_death_is_noticed),
         crew_test(a_restart_is_reported_before_any_heartbeat_is_missed),
         crew_test(a_restarted_coordinator_refuses_the_next_heartbeat),
         crew_test(a_death_fails_a_shutdown),

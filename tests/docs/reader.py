@@ -93,6 +93,7 @@ class Reader(contextlib.ExitStack):
         own_host = f"127.2.{os.getpid() // 256 % 256}.{os.getpid() % 256}"
         self.environment = {
             **_clean_environment(),
+            "XDG_CONFIG_HOME": str(folder / ".config"),  # For a token that is not the user's.
             "PATH": f"{BUILD}/bin:{os.environ['PATH']}",
             "CPATH": f"{ROOT}/include",
             "LIBRARY_PATH": f"{BUILD}/lib",

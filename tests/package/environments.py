@@ -12,6 +12,7 @@ COMMAND_SECONDS = 900
 def run(*command, cwd="/", check=True, **variables):
     """Runs a command without the variables that would show it the checkout or another environment."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DTF_", "PYTHON", "GIT_"))}
+    inherited["DTF_TOKEN"] = "the-token-of-the-tests"  # Not the user's own.
     result = subprocess.run(
         [str(word) for word in command],
         cwd=cwd,

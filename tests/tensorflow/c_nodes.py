@@ -135,15 +135,15 @@ class DtfError(Exception):
 
 
 class Receiver:
-    """A node that doesn't listen, and receives from the task `source`."""
+    """A node that receives from the task `source`."""
 
-    def __init__(self, config, source):
+    def __init__(self, config, source, listening=False):
         self.library = ctypes.CDLL(str(C_BUILD / "lib" / "libdtf.so"))
         self.source = source
         self.node, parsed = ctypes.c_void_p(), ctypes.c_void_p()
         text = json.dumps(config).encode()
         self.call("dtf_config_parse", text, ctypes.c_size_t(len(text)), ctypes.byref(parsed))
-        self.library.dtf_config_set_listening(parsed, False)
+        self.library.dtf_config_set_listening(parsed, listening)
         self.call("dtf_node_create", parsed, ctypes.byref(self.node))
         self.library.dtf_config_free(parsed)
         self.call("dtf_node_start", self.node)

@@ -1,7 +1,10 @@
 """A fault ends in the right tensors, or soon in an error that names the peer, the device and the cause."""
 
 import contextlib
+import os
 import re
+import signal
+import socket
 import subprocess
 import time
 
@@ -85,4 +88,22 @@ def test_a_peer_that_is_frozen_or_killed_is_named(new_cluster, protocol):
         assert master.call("graphs.pull", 8 * KIB, 1, source) == [(sum(range(KIB)), KIB - 1)]
         master.call("failures.start_bare_receive", source)
         cluster["ps:0"].kill()
-        assert re.search("it has died|on reconnecting|nothing came from it", lost())
+        assert re.search("has died|stopped or died|on reconnecting", lost())
+
+
+@pytest.mark.slow
+def test_a_death_is_noticed_long_before_the_timeout_and_a_child_keeps_no_port(new_cluster):
+    with new_cluster(worker=1, ps=1) as cluster:
+        master = cluster.serve()
+        master.call("failures.start_bare_receive", device(0, "ps"))
+        child = cluster["ps:0"].call("steps.fork_a_sleeper")
+        try:
+            cluster["ps:0"].kill()
+            host, port = cluster.jobs["ps"][0].split(":")
+            with pytest.raises(ConnectionRefusedError):
+                socket.create_connection((host, int(port)))
+            error = master.call("failures.finish_bare_receive")
+        finally:
+            os.kill(child, signal.SIGKILL)
+        assert error["type"] == "UnavailableError" and "lost ps:0" in error["message"]
+        assert "nothing came from it" not in error["message"]

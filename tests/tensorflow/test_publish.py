@@ -15,6 +15,7 @@ from c_nodes import (
     read_safetensors,
     run_dtf,
     serving,
+    write_safetensors,
 )
 from clusters import KIB, MIB, PLAIN, total
 from processes import TaskError, wait_until
@@ -56,6 +57,36 @@ def config(request, cluster, protocol):
 def receiver(config):
     with contextlib.closing(Receiver(config, "worker:0")) as running:
         yield running
+
+
+@pytest.mark.native
+def test_a_receive_over_grpc_waits_longer_than_tensorflow_puts_up_with_pings(job, cluster):
+    with contextlib.closing(Receiver(config_of(cluster, PLAIN), "worker:0")) as receiver:
+        with failing(DEADLINE_EXCEEDED):
+            receiver.tensor("never", timeout_ms=25_000)
+
+
+@pytest.mark.native
+def test_a_pull_takes_nothing_from_tensorflow_unless_it_admits_anyone(job, cluster, tmp_path):
+    job.call("mixed.publish_bytes", "w", b"abcd")
+    pull = "pull", "--from", cluster.jobs["worker"][0], "--out", tmp_path / "out"
+    status, _, message = run_dtf(None, *pull)
+    assert status == 1 and '"admit": "anyone"' in message
+    assert ask_dtf(None, *pull, "--admit", "anyone")["bytes"] == 4
+
+
+@pytest.mark.native
+def test_a_node_that_takes_a_tasks_name_supplies_nothing(new_cluster, protocol, tmp_path):
+    model = write_safetensors(tmp_path / "model", {"w": ("U8", [4], b"real")})
+    with new_cluster(worker=1, ps=1, other=1) as cluster, serving(cluster, "ps:0", protocol, model):
+        jobs = {job: cluster.jobs[job] for job in ("worker", "ps")}
+        worker = cluster.serve("worker:0", jobs=jobs)
+        worker.call("mixed.publish_bytes", "x", b"x")
+        stray = config_of(cluster, protocol) | {"cluster": jobs | {"ps": cluster.jobs["other"]}}
+        stray["task"] = {"type": "ps", "index": 0}
+        with contextlib.closing(Receiver(stray, "worker:0", listening=True)) as receiver:
+            assert receiver.tensor("x")[2] == b"x"
+            assert worker.call("mixed.read_in_session", {"w": "U8"}) == read_safetensors(model)
 
 
 @pytest.mark.native

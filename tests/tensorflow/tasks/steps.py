@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import tensorflow as tf
@@ -58,3 +59,15 @@ def run_children():
         finally:
             os._exit(1)
     return [os.waitstatus_to_exitcode(status) for status in (os.system("exit 2"), os.waitpid(child, 0)[1])]
+
+
+def fork_a_sleeper():
+    """Gives the id of a child that sleeps, and has been through the handlers of a fork."""
+    heard, told = os.pipe()
+    child = os.fork()
+    if child == 0:
+        os.write(told, b"x")
+        time.sleep(300)
+        os._exit(0)
+    os.read(heard, 1)
+    return child
