@@ -226,7 +226,7 @@ static void yield_core(struct loop *loop)
 {
     sched_yield();
     if (!loop->polls_on_busy_cores)
-        contention_note_yield(&loop->contention, loop->now, clock_now());
+        contention_note_yield(&loop->contention, loop->now, clock_now(), contention_cores_are_crowded);
 }
 
 static void *run(void *argument)

@@ -210,6 +210,13 @@ static void bulk_is_polled_for_only_on_a_fast_device(void **state)
     assert_int_equal(patience_ns(&patience), 200 * NS_PER_US);
 }
 
+static bool crowded;
+
+static bool are_crowded(void)
+{
+    return crowded;
+}
+
 /* Polls for ten simulated seconds. Each `every`th yield loses the core for a time slice. Gives the time that
  * was lost so, and the time in which polling was forbidden. */
 static void poll_with_slices(unsigned every, uint64_t *lost, uint64_t *asleep)
@@ -221,7 +228,7 @@ static void poll_with_slices(unsigned every, uint64_t *lost, uint64_t *asleep)
         bool slow = !sleeps && ++yields % every == 0;
         uint64_t took = slow ? 3 * NS_PER_MS : 10 * NS_PER_US;
         if (!sleeps)
-            contention_note_yield(&contention, now, now + took);
+            contention_note_yield(&contention, now, now + took, are_crowded);
         *lost += slow ? took : 0;
         *asleep += sleeps ? took : 0;
         now += took;
@@ -232,10 +239,14 @@ static void polling_stops_on_a_busy_core_and_not_for_a_rare_visitor(void **state
 {
     (void)state;
     uint64_t lost, asleep;
+    crowded = false;
+    poll_with_slices(3, &lost, &asleep);
+    assert_int_equal(asleep, 0);
+    crowded = true;
     poll_with_slices(3, &lost, &asleep);
     assert_in_range(lost, 1, NS_PER_S / 10);
     poll_with_slices(5000, &lost, &asleep);
-    assert_in_range(asleep, 1, NS_PER_S / 2);
+    assert_int_equal(asleep, 0);
 }
 
 int main(void)
