@@ -4,14 +4,17 @@
 
 #include "base/silence.h"
 
-#include <chrono>
+#include <cstdint>
 #include <map>
 
 namespace dtf
 {
 
 constexpr size_t kMaxHolds = 65536;
-constexpr std::chrono::seconds kMaxHoldIdle{SILENCE_DEFAULT_TIMEOUT_MS / 1000};
+constexpr int64_t kMaxHoldIdleSeconds = SILENCE_DEFAULT_TIMEOUT_MS / 1000;
+
+// A clock that stands still while the process is suspended. The first call starts its thread.
+int64_t awake_seconds();
 
 // Not thread-safe.
 template <typename Key, typename Value> class Holds
@@ -24,7 +27,7 @@ template <typename Key, typename Value> class Holds
             expire();
         if (held_.size() >= kMaxHolds && held_.count(key) == 0)
             return false;
-        held_[key] = {std::move(value), Clock::now()};
+        held_[key] = {std::move(value), awake_seconds()};
         return true;
     }
 
@@ -34,7 +37,7 @@ template <typename Key, typename Value> class Holds
         auto found = held_.find(key);
         if (found == held_.end())
             return nullptr;
-        if (found->second.used >= Clock::now() - kMaxHoldIdle)
+        if (found->second.used >= awake_seconds() - kMaxHoldIdleSeconds)
             return &found->second.value;
         held_.erase(found);
         return nullptr;
@@ -45,7 +48,7 @@ template <typename Key, typename Value> class Holds
         auto found = held_.find(key);
         if (found == held_.end())
             return nullptr;
-        found->second.used = Clock::now();
+        found->second.used = awake_seconds();
         return &found->second.value;
     }
 
@@ -56,16 +59,15 @@ template <typename Key, typename Value> class Holds
 
     void expire()
     {
-        Clock::time_point oldest = Clock::now() - kMaxHoldIdle;
+        int64_t oldest = awake_seconds() - kMaxHoldIdleSeconds;
         for (auto at = held_.begin(); at != held_.end();)
             at = at->second.used < oldest ? held_.erase(at) : std::next(at);
     }
 
   private:
-    using Clock = std::chrono::steady_clock;
     struct Hold {
         Value value;
-        Clock::time_point used;
+        int64_t used;
     };
     std::map<Key, Hold> held_;
 };

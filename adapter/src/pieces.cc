@@ -108,7 +108,7 @@ void serve_piece(Node &node, const Worker &worker, tensorflow::CallOptions *opti
             status =
                 absl::AbortedError(absl::StrCat("the rest of the tensor is gone: the task has restarted, or "
                                                 "the receive stalled for over ",
-                                                kMaxHoldIdle.count(), " s; receive it again"));
+                                                kMaxHoldIdleSeconds, " s; receive it again"));
         return end_piece_call(call, status, std::move(part));
     }
     std::lock_guard guard(call->starting);
