@@ -5,6 +5,9 @@
 
 #include <stdlib.h>
 
+#define TIMEOUT_STEPS 8
+#define LEAST_STEP_MS 500
+
 static void release(struct held *held)
 {
     const struct held_kind *kind = held->kind;
@@ -66,20 +69,30 @@ struct held *held_create(dtf_node *node, struct server_call *call, dtf_bytes nam
     return held;
 }
 
+static void expire(struct timer *timer);
+
+/* A timeout passes in steps, so that a suspension of this process uses up one at most. */
+static bool arm_next_step(struct held *held)
+{
+    uint64_t step_ms = MIN(MAX(held->timeout_ms / TIMEOUT_STEPS, LEAST_STEP_MS), held->left_ms);
+    held->left_ms -= step_ms;
+    return executor_arm(held->node->executor, &held->timer, deadline_after(step_ms), expire);
+}
+
 static void expire(struct timer *timer)
 {
     struct held *held = CONTAINER_OF(timer, struct held, timer);
-    held->kind->expire(held);
+    if (held->left_ms == 0 || !arm_next_step(held))
+        held->kind->expire(held);
 }
 
 dtf_code held_wait(struct held *held, struct held_list *list, const struct held_kind *kind,
                    uint64_t timeout_ms, dtf_error *error)
 {
-    uint64_t deadline = deadline_after(timeout_ms);
-    if (deadline != 0 && !executor_arm(held->node->executor, &held->timer, deadline, expire))
+    held->timeout_ms = held->left_ms = timeout_ms;
+    if (deadline_after(timeout_ms) != 0 && !arm_next_step(held))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
     held->kind = kind;
-    held->timeout_ms = timeout_ms;
     LIST_INSERT_HEAD(list, held, link);
     return DTF_OK;
 }

@@ -27,7 +27,7 @@ struct held {
     const struct held_kind *kind; /* NULL unless it waits. */
     LIST_ENTRY(held) link;
     struct timer timer;
-    uint64_t timeout_ms;
+    uint64_t timeout_ms, left_ms;
 
     /* For its kind. */
     struct session *session;

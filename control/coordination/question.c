@@ -44,6 +44,9 @@ static dtf_code ask_once(dtf_member *member, const struct question *question, ui
                              .response_type = &dtf__coordination_reply__descriptor,
                              .deadline_ns = deadline ? deadline + question->grace_ms * NS_PER_MS : 0};
     if (deadline && question->timeout_field) {
+        /* A frozen coordinator is then found by its silence, which leaves out this process's own pauses. */
+        if (question->timeout_ms > router_peer_timeout_ms(node->router))
+            spec.deadline_ns = 0;
         uint64_t now = clock_now();
         *question->timeout_field = deadline > now ? (deadline - now + NS_PER_MS - 1) / NS_PER_MS : 1;
     }
@@ -92,6 +95,8 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
             return code;
         uint64_t next = deadline_after(pause_ms);
         pause_until(member, deadline ? MIN(next, deadline) : next);
+        if (deadline && next < deadline && member->state != DTF_MEMBER_CLOSED)
+            deadline += MAX(clock_now(), next) - next; /* The time for which this process was stalled. */
         if (deadline && next >= deadline && member->state != DTF_MEMBER_CLOSED)
             return error_set(error, DTF_DEADLINE_EXCEEDED, "timed out waiting for the coordinator: %s",
                              error->message);

@@ -8,6 +8,7 @@
 
 #define SIZE 3
 #define MISSED 10
+#define EARLY_TIMEOUT_MS 5000
 #define TENSOR_SIZE 4096
 
 static unsigned interval_ms = 50;
@@ -122,6 +123,14 @@ static dtf_code play_plain(unsigned index, dtf_error *error)
         sleep_ms(1);
     dtf_node_destroy(own.node);
     return code;
+}
+
+static dtf_code play_early(unsigned index, dtf_error *error)
+{
+    own.node = team_node(SIZE, index, "\"peer_timeout_ms\": 4000");
+    hand_enlist(&own, OPTIONS(.connect_timeout_ms = EARLY_TIMEOUT_MS));
+    team_report_ready();
+    return finish(dtf_member_connect(own.member, error), error);
 }
 
 static dtf_code play_worker(unsigned index, dtf_error *error)
@@ -314,6 +323,21 @@ static void by_default_the_coordinators_death_is_noticed(void **state)
         assert_fails(await(&crew[i].failure, &error), DTF_UNAVAILABLE, "worker:0");
 }
 
+static void a_long_wait_outlasts_a_suspension_that_is_longer_still(void **state)
+{
+    struct hand *crew = *state;
+    struct child child = spawn("early", 0);
+    sleep_ms(500);
+    kill(child.pid, SIGSTOP);
+    crew_start(crew, SIZE, 1, 2, NULL);
+    sleep_ms(2 * EARLY_TIMEOUT_MS);
+    kill(child.pid, SIGCONT);
+    sleep_ms(300);
+    crew_connect(crew, 1, 2);
+    crew_shut_down(crew, 1, 2);
+    assert_int_equal(team_reap(&child, 0), 0);
+}
+
 static void a_restart_is_reported_before_any_heartbeat_is_missed(void **state)
 {
     struct hand *crew = *state;
@@ -428,9 +452,9 @@ static void the_coordinator_may_exit_as_soon_as_it_has_shut_down(void **state)
 
 int main(int argc, char **argv)
 {
-    static const struct role roles[] = {{"victim", play_victim}, {"unmissed", play_unmissed},
-                                        {"plain", play_plain},   {"worker", play_worker},
-                                        {"alert", play_alert},   {"hasty", play_hasty}};
+    static const struct role roles[] = {
+        {"victim", play_victim}, {"unmissed", play_unmissed}, {"plain", play_plain}, {"early", play_early},
+        {"worker", play_worker}, {"alert", play_alert},       {"hasty", play_hasty}};
     if (argc > 1 && strcmp(argv[1], "rdma") == 0)
         interval_ms *= 10;
     team_main(argc, argv, roles, COUNT_OF(roles));
@@ -445,6 +469,7 @@ int main(int argc, char **argv)
         crew_test(a_frozen_coordinator_fails_blocked_calls_and_another_can_take_over),
         crew_test(by_default_a_pause_is_outlasted_and_a_death_is_noticed),
         crew_test(by_default_the_coordinators_death_is_noticed),
+        crew_test(a_long_wait_outlasts_a_suspension_that_is_longer_still),
         crew_test(a_restart_is_reported_before_any_heartbeat_is_missed),
         crew_test(a_restarted_coordinator_refuses_the_next_heartbeat),
         crew_test(a_death_fails_a_shutdown),
