@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,4 +102,25 @@ static void break_if_stuck(int fd, const struct socket_ends *ends, void *wanted)
 void sockets_break_stuck(const struct socket_end *local, const struct socket_end *remote)
 {
     sockets_visit(break_if_stuck, &(struct wanted_ends){local, remote});
+}
+
+struct tally {
+    struct wanted_ends wanted;
+    uint64_t bytes;
+};
+
+static void add_acknowledged(int fd, const struct socket_ends *ends, void *context)
+{
+    struct tally *tally = context;
+    struct tcp_info info = {0};
+    if (is_wanted(&tally->wanted, ends) &&
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0)
+        tally->bytes += info.tcpi_bytes_acked;
+}
+
+uint64_t sockets_bytes_acknowledged(const struct socket_end *local, const struct socket_end *remote)
+{
+    struct tally tally = {{local, remote}, 0};
+    sockets_visit(add_acknowledged, &tally);
+    return tally.bytes;
 }

@@ -32,4 +32,7 @@ void sockets_visit(void (*visit)(int fd, const struct socket_ends *ends, void *c
  * end a call while its write waits for room. */
 void sockets_break_stuck(const struct socket_end *local, const struct socket_end *remote);
 
+/* How many bytes the other end of that connection has acknowledged, or 0 if there is no such connection. */
+uint64_t sockets_bytes_acknowledged(const struct socket_end *local, const struct socket_end *remote);
+
 #endif

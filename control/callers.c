@@ -37,6 +37,7 @@ struct caller {
     struct introduction claim;
     enum standing standing;
     bool has_alias;
+    bool is_provisional; /* Its standing rests on an address that gave no answer. */
     unsigned ticks_since_judged, ticks_unused;
     bool is_being_asked_about, answer_is_outdated;
     LIST_HEAD(, visit) visits;
@@ -168,7 +169,15 @@ static void set_standing(struct caller *caller, enum standing standing)
     if (needs_alias(standing) != caller->has_alias)
         rename_caller(caller, needs_alias(standing));
     caller->standing = standing;
+    caller->is_provisional = false;
     caller->ticks_since_judged = 0;
+}
+
+static void close_rivals(dtf_node *node, const char *task, uint64_t incarnation, const char *address)
+{
+    dtf_error why;
+    error_format(&why, DTF_UNAVAILABLE, "%s has restarted: another process is at %s now", task, address);
+    router_close_rivals(node->router, task, incarnation, &why);
 }
 
 /* The process `incarnation` is at the address of `task`, so no other is that task. */
@@ -179,9 +188,7 @@ static void displace_others(dtf_node *node, const char *task, uint64_t incarnati
         if (caller->claim.incarnation != incarnation && caller->standing != STANDING_UNKNOWN)
             set_standing(caller, STANDING_DISPLACED);
     }
-    dtf_error why;
-    error_format(&why, DTF_UNAVAILABLE, "%s has restarted: another process is at %s now", task, address);
-    router_close_rivals(node->router, task, incarnation, &why);
+    close_rivals(node, task, incarnation, address);
 }
 
 static void admit(struct visit *visit)
@@ -260,10 +267,22 @@ static enum standing read_answer(const struct caller *caller, const dtf_error *e
     if (answer && answer->incarnation == caller->claim.incarnation)
         return STANDING_AT_ADDRESS;
     bool is_tensorflow = error && error->code == DTF_UNIMPLEMENTED;
-    bool may_be_paused = error && error->code == DTF_DEADLINE_EXCEEDED && has_rival(caller, true);
+    /* One that listens may be the task's next run, behind a firewall. */
+    bool may_be_paused = error && error->code == DTF_DEADLINE_EXCEEDED &&
+                         has_rival(caller, caller->claim.flags & INTRODUCTION_LISTENS);
     if (is_tensorflow || may_be_paused || (answer && strcmp(answer->task, caller->claim.name) == 0))
         return STANDING_DISPLACED;
     return has_same_address(caller) ? STANDING_BELIEVED : STANDING_DOUBTED;
+}
+
+static void take_answer(struct caller *caller, const dtf_error *error, const Dtf__PingResponse *answer)
+{
+    enum standing standing = read_answer(caller, error, answer);
+    settle(caller, standing);
+    /* Its sessions may date from when it was believed. */
+    if (answer && standing == STANDING_DISPLACED)
+        close_rivals(caller->node, caller->claim.name, answer->incarnation, caller->task_address);
+    caller->is_provisional = error && error->code != DTF_UNIMPLEMENTED;
 }
 
 static void on_answer(void *context, const dtf_error *error, void *answer);
@@ -286,7 +305,7 @@ static void ask_about(struct caller *caller)
     pthread_mutex_lock(&node->callers->lock);
     if (code != DTF_OK) {
         caller->is_being_asked_about = false;
-        settle(caller, read_answer(caller, &error, NULL));
+        take_answer(caller, &error, NULL);
     }
 }
 
@@ -297,7 +316,7 @@ static void on_answer(void *context, const dtf_error *error, void *answer)
     pthread_mutex_lock(lock);
     caller->is_being_asked_about = false;
     if (!caller->answer_is_outdated)
-        settle(caller, read_answer(caller, error, answer));
+        take_answer(caller, error, answer);
     else if (begin_judging(caller, false))
         ask_about(caller);
     pthread_mutex_unlock(lock);
@@ -310,9 +329,12 @@ static void receive_visit(struct visit *visit)
     LIST_INSERT_HEAD(&caller->visits, visit, link);
     caller->watched_visits += !visit->background;
     caller->ticks_unused = 0;
-    caller->quiet.heard = true;
-    bool is_judged = caller->standing != STANDING_UNKNOWN &&
-                     !(caller->has_alias && caller->ticks_since_judged >= MEMORY_TICKS);
+    /* A node's introduction changes when it starts. */
+    FOR_EACH_CLAIMING(same, caller->node, caller->claim.name)
+        same->quiet.heard |= same->claim.incarnation == caller->claim.incarnation;
+    bool is_judged =
+        caller->standing != STANDING_UNKNOWN &&
+        !((caller->has_alias || caller->is_provisional) && caller->ticks_since_judged >= MEMORY_TICKS);
     visit->waits = visit->method->needs_task && !visit->background && !is_judged;
     if (!visit->waits)
         admit(visit);
@@ -416,15 +438,16 @@ static void give_up(struct caller *caller)
     dtf_error why;
     error_format(&why, DTF_UNAVAILABLE, "%s gave this node up after %g s of silence", caller->node->name,
                  (double)caller->quiet.ms / 1000);
-    struct visit *visit, *dropped = NULL;
+    bool is_first = true;
+    struct visit *visit;
     LIST_FOREACH(visit, &caller->visits, link) {
-        if (!visit->background && !visit->method->patient) {
-            server_call_drop(visit->call, &why);
-            dropped = visit;
-        }
+        if (visit->background || visit->method->patient)
+            continue;
+        if (is_first)
+            server_call_break_if_stuck(visit->call);
+        is_first = false;
+        server_call_drop(visit->call, &why);
     }
-    if (dropped)
-        server_call_break_if_stuck(dropped->call);
 }
 
 void callers_give_up_if_silent(dtf_node *node, const char *name)
@@ -447,6 +470,10 @@ static void tick(struct rpc_ticker *ticker)
             quiet_reset(&caller->quiet, &callers->policy, name_of(caller));
         else if (quiet_tick(&caller->quiet, &callers->policy, name_of(caller)))
             give_up(caller);
+        /* The task may have come up meanwhile. Only this function forgets a caller, so `next` lasts. */
+        if (caller->is_provisional && caller->standing != STANDING_DISPLACED &&
+            !LIST_EMPTY(&caller->visits) && !caller->is_being_asked_about && begin_judging(caller, false))
+            ask_about(caller);
         if (LIST_EMPTY(&caller->visits) && !caller->is_being_asked_about &&
             (++caller->ticks_unused >= MEMORY_TICKS || callers->by_name.count > MAX_REMEMBERED))
             forget(caller);

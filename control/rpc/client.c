@@ -179,11 +179,18 @@ static void let_connect(const struct channel *channel, uint64_t until)
         nanosleep(&(struct timespec){.tv_nsec = CONNECT_POLL_NS}, NULL);
 }
 
+/* For a peer that has never answered. gRPC forgets its address when a call is cancelled. */
+static void note_address(struct channel *channel)
+{
+    const struct client_call *call;
+    LIST_FOREACH(call, &channel->calls, link)
+        if (channel->sockets.end.port == 0)
+            fork_close_in_child(&channel->sockets, rpc_peer(call->grpc), true);
+}
+
 static void break_stuck_writes(const struct channel *channel)
 {
-    struct socket_end peer =
-        channel->sockets.end.port != 0 ? channel->sockets.end : rpc_peer(LIST_FIRST(&channel->calls)->grpc);
-    sockets_break_stuck(NULL, &peer);
+    sockets_break_stuck(NULL, &channel->sockets.end);
 }
 
 /* With the lock held. */
@@ -191,9 +198,11 @@ static void cancel_all(struct client *client)
 {
     struct channel *channel;
     struct client_call *call;
-    LIST_FOREACH(channel, &client->all_channels, link)
+    LIST_FOREACH(channel, &client->all_channels, link) {
+        note_address(channel);
         LIST_FOREACH(call, &channel->calls, link)
             grpc_call_cancel(call->grpc, NULL);
+    }
     while (client->open_calls > 0) {
         struct timespec until = clock_timespec(clock_now() + STUCK_WRITE_NS);
         if (pthread_cond_clockwait(&client->idle, &client->lock, CLOCK_MONOTONIC, &until) == 0)
@@ -558,6 +567,7 @@ static void ping(struct client *client, struct channel *channel)
 /* With the lock held. A call that waits for its peer to come up goes on waiting. */
 static void give_up(struct client *client, struct channel *channel)
 {
+    note_address(channel);
     struct client_call *call;
     LIST_FOREACH(call, &channel->calls, link) {
         if (call->is_ping || (call->is_watched && (call->request_sent || !call->waits_for_peer))) {

@@ -282,6 +282,12 @@ void server_call_break_if_stuck(struct server_call *call)
     listener_break_stuck(call->server->listener, &caller);
 }
 
+uint64_t server_call_bytes_taken(struct server_call *call)
+{
+    struct socket_end own = {.port = call->server->port}, caller = rpc_peer(call->taken.grpc);
+    return sockets_bytes_acknowledged(&own, &caller);
+}
+
 static void begin_call(void *context, struct listener_call taken, grpc_slice name,
                        const grpc_metadata_array *headers)
 {

@@ -80,8 +80,12 @@ void *server_call_ticket(const struct server_call *call);
 /* Ends a call as if its caller had cancelled it, and tells that caller why. Its ticket must not close
  * meanwhile. */
 void server_call_drop(struct server_call *call, const dtf_error *why);
-/* Then this breaks its connection, if that is full and would keep the call from ending. */
+/* Breaks its connection, if that is full and would keep the call from ending. Call it before the drop, with
+ * which gRPC forgets who the caller was. */
 void server_call_break_if_stuck(struct server_call *call);
+/* A count that rises as the caller's host takes bytes from this one. Goes through the process's descriptors.
+ */
+uint64_t server_call_bytes_taken(struct server_call *call);
 
 /* From `serve` only. */
 void server_call_watch(struct server_call *call, const struct server_events *events, void *context);

@@ -11,6 +11,7 @@
 #include "control/peers.h"
 #include "control/transfer/rendezvous.h"
 #include "control/transfer/tensor.h"
+#include "control/worker/answers.h"
 #include "control/worker/sessions.h"
 #include "control/worker/steps.h"
 
@@ -99,6 +100,7 @@ static void check_receiver(struct timer *timer)
     dtf_node *node = send->node;
     router_give_up_if_silent(node->router, send->offer.to.data);
     callers_give_up_if_silent(node, send->offer.to.data);
+    answers_give_up_if_silent(node, send->offer.to.data);
     executor_arm(node->executor, timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
 }
 

@@ -1,9 +1,11 @@
 /* The part that serves TensorFlow's WorkerService. */
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/callers.h"
 #include "control/part.h"
 #include "control/rpc/message.h"
 #include "control/transfer/sweep.h"
+#include "control/worker/answers.h"
 #include "control/worker/device.h"
 #include "control/worker/methods.h"
 #include "control/worker/sessions.h"
@@ -30,8 +32,20 @@ static void serve_get_status(void *node, struct server_call *call, void *message
     server_call_respond(call, &response.base);
 }
 
+/* A process that only has a task's name must not end this job's steps. */
+static bool refuse_impostor(struct server_call *call)
+{
+    dtf_error error;
+    bool refused = caller_check_task(call, &error) != DTF_OK;
+    if (refused)
+        server_call_finish(call, &error);
+    return refused;
+}
+
 static void serve_create_session(void *node, struct server_call *call, void *message)
 {
+    if (refuse_impostor(call))
+        return;
     const Tensorflow__CreateWorkerSessionRequest *request = message;
     dtf_bytes handle = {request->session_handle.data, request->session_handle.len};
     struct session_master master = {{request->master_task.data, request->master_task.len},
@@ -45,6 +59,8 @@ static void serve_create_session(void *node, struct server_call *call, void *mes
 
 static void serve_delete_session(void *node, struct server_call *call, void *message)
 {
+    if (refuse_impostor(call))
+        return;
     const Tensorflow__DeleteWorkerSessionRequest *request = message;
     worker_session_delete(node, message_view(request->session_handle));
     respond_empty(call);
@@ -52,6 +68,8 @@ static void serve_delete_session(void *node, struct server_call *call, void *mes
 
 static void serve_cleanup_graph(void *node, struct server_call *call, void *message)
 {
+    if (refuse_impostor(call))
+        return;
     const Tensorflow__CleanupGraphRequest *request = message;
     step_clean_up(node, request->step_id);
     respond_empty(call);
@@ -67,6 +85,8 @@ static void serve_cleanup_all(void *node, struct server_call *call, void *messag
 
 static void serve_abort_step(void *node, struct server_call *call, void *message)
 {
+    if (refuse_impostor(call))
+        return;
     static const dtf_error no_cause = {DTF_INVALID_ARGUMENT, "the cause's code is not that of an error"};
     const Tensorflow__AbortStepRequest *request = message;
     if (request->code <= DTF_OK || request->code > DTF_UNAUTHENTICATED) {
@@ -89,8 +109,7 @@ static dtf_code create(dtf_node *node, dtf_error *error)
     if (node->self)
         device_name(node->name, worker->device);
     TAILQ_INIT(&worker->aborted);
-    TAILQ_INIT(&worker->unanswered);
-    return DTF_OK;
+    return answers_create(node, error);
 }
 
 static void destroy(dtf_node *node)
@@ -98,6 +117,7 @@ static void destroy(dtf_node *node)
     struct worker *worker = node->worker;
     if (!worker)
         return;
+    answers_destroy(node);
     steps_destroy(worker);
     worker_sessions_destroy(worker);
     free(worker->request_ids);
@@ -131,20 +151,24 @@ static const struct server_method methods[] = {
      .serve = serve_get_status},
     {.name = METHOD_CREATE_WORKER_SESSION,
      .request_type = &tensorflow__create_worker_session_request__descriptor,
-     .serve = serve_create_session},
+     .serve = serve_create_session,
+     .needs_task = true},
     {.name = METHOD_DELETE_WORKER_SESSION,
      .request_type = &tensorflow__delete_worker_session_request__descriptor,
-     .serve = serve_delete_session},
+     .serve = serve_delete_session,
+     .needs_task = true},
     {.name = METHOD_CLEANUP_GRAPH,
      .request_type = &tensorflow__cleanup_graph_request__descriptor,
-     .serve = serve_cleanup_graph},
+     .serve = serve_cleanup_graph,
+     .needs_task = true},
     {.name = METHOD_CLEANUP_ALL,
      .request_type = &tensorflow__empty_message__descriptor,
      .serve = serve_cleanup_all},
     {.name = METHOD_ABORT_STEP,
      .request_type = &tensorflow__abort_step_request__descriptor,
-     .serve = serve_abort_step},
+     .serve = serve_abort_step,
+     .needs_task = true},
     {0}};
 
 const struct part worker_part = {
-    .methods = methods, .create = create, .destroy = destroy, .lose_task = lose_task};
+    .methods = methods, .create = create, .stop = answers_stop, .destroy = destroy, .lose_task = lose_task};

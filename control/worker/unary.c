@@ -8,6 +8,7 @@
 #include "control/handshake.h"
 #include "control/rpc/message.h"
 #include "control/transfer/plugin_requests.h"
+#include "control/worker/answers.h"
 #include "control/worker/device.h"
 #include "control/worker/response.h"
 #include "control/worker/worker.h"
@@ -19,8 +20,6 @@
 
 /* Protobuf's limit of 2 GiB, less room for the other fields. */
 #define MAX_UNARY_PAYLOAD (2 * GIB - 64 * KIB)
-/* No response is begun while those that are being packed or written hold this much. */
-#define MAX_ANSWERED_BYTES (64 * MIB)
 /* Up to this size, a response takes less memory than its call does, and is packed at once. */
 #define MAX_PROMPT_PAYLOAD (4 * KIB)
 /* Timeouts and other work get a turn on the node's thread after this many bytes. */
@@ -30,11 +29,9 @@ struct unary {
     struct request request;
     struct server_call *call;
     uint64_t buffer_size; /* RecvBuf's. */
-    /* These three are under the node's lock. */
+    /* These two are under the node's lock. */
     bool cancelled;
-    bool queued;
-    TAILQ_ENTRY(unary) in_queue;
-    bool has_room; /* It counts among the answered bytes. */
+    struct answer answer;
     struct job job;
     grpc_byte_buffer *response; /* While it is being packed. */
     uint8_t *content;
@@ -50,39 +47,24 @@ static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the sender is out o
 static void pack(struct job *job);
 
 /* With the lock held. */
-static void pack_soon(struct unary *unary)
+static void pack_soon(struct answer *answer)
 {
+    struct unary *unary = CONTAINER_OF(answer, struct unary, answer);
     dtf_node *node = unary->request.node;
+    answer->ticks = 0;
     if (request_reads_disk(&unary->request))
         disk_threads_post(node->disk_threads, &unary->job, pack);
     else
         executor_post(node->executor, &unary->job, pack);
 }
 
-/* With the lock held. */
-static void admit_queued(dtf_node *node)
-{
-    struct worker *worker = node->worker;
-    for (struct unary *unary;
-         worker->answered_bytes < MAX_ANSWERED_BYTES && (unary = TAILQ_FIRST(&worker->unanswered));) {
-        TAILQ_REMOVE(&worker->unanswered, unary, in_queue);
-        unary->queued = false;
-        unary->has_room = true;
-        worker->answered_bytes += unary->request.payload.size;
-        pack_soon(unary);
-    }
-}
-
 static void finish(struct unary *unary, const dtf_error *error)
 {
     dtf_node *node = unary->request.node;
     grpc_byte_buffer_destroy(unary->response);
-    if (unary->has_room) {
-        pthread_mutex_lock(&node->lock);
-        node->worker->answered_bytes -= unary->request.payload.size;
-        admit_queued(node);
-        pthread_mutex_unlock(&node->lock);
-    }
+    pthread_mutex_lock(&node->lock);
+    answer_end(node, &unary->answer);
+    pthread_mutex_unlock(&node->lock);
     server_call_finish(unary->call, error);
 }
 
@@ -102,6 +84,9 @@ static bool pack_some(struct unary *unary)
         return true;
     grpc_byte_buffer *response = unary->response;
     unary->response = NULL;
+    pthread_mutex_lock(&request->node->lock);
+    answer_note_writing(request->node, &unary->answer);
+    pthread_mutex_unlock(&request->node->lock);
     server_call_write(unary->call, response);
     return false;
 }
@@ -115,7 +100,7 @@ static void pack(struct job *job)
     pthread_mutex_lock(&node->lock);
     bool cancelled = unary->cancelled;
     if (!cancelled)
-        pack_soon(unary);
+        pack_soon(&unary->answer);
     pthread_mutex_unlock(&node->lock);
     if (cancelled)
         finish(unary, &gone);
@@ -151,11 +136,9 @@ static void on_reply(struct request *request, const dtf_error *refusal)
     dtf_node *node = request->node;
     pthread_mutex_lock(&node->lock);
     bool cancelled = unary->cancelled;
-    if (!cancelled) {
-        unary->queued = true;
-        TAILQ_INSERT_TAIL(&node->worker->unanswered, unary, in_queue);
-        admit_queued(node);
-    }
+    unary->answer.size = request->payload.size;
+    if (!cancelled)
+        answer_queue(node, &unary->answer);
     pthread_mutex_unlock(&node->lock);
     if (cancelled)
         finish(unary, &gone);
@@ -176,10 +159,10 @@ static void on_cancelled(void *context)
     dtf_node *node = unary->request.node;
     pthread_mutex_lock(&node->lock);
     unary->cancelled = true;
-    bool waited = unary->queued || request_withdraw(&unary->request);
-    if (unary->queued)
-        TAILQ_REMOVE(&node->worker->unanswered, unary, in_queue);
-    unary->queued = false;
+    bool queued = unary->answer.state == ANSWER_QUEUED;
+    bool waited = queued || request_withdraw(&unary->request);
+    if (queued)
+        answer_end(node, &unary->answer);
     pthread_mutex_unlock(&node->lock);
     if (waited)
         finish(unary, &gone);
@@ -215,6 +198,7 @@ static dtf_code submit(dtf_node *node, struct server_call *call, const struct te
     if (!unary)
         return error_copy(error, &no_memory);
     *unary = (struct unary){.request = request, .call = call, .buffer_size = buffer_size};
+    unary->answer = (struct answer){.call = call, .reader = unary->receiver, .begin = pack_soon};
     unary->request.receiver = bytes_of(memcpy(unary->receiver, receiver, sizeof receiver));
     unary->request.name.data = memcpy(unary->name, request.name.data, request.name.size);
     server_call_watch(call, &events, unary);

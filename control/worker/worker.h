@@ -16,8 +16,7 @@ struct worker {
     struct table sessions;
     LIST_HEAD(, worker_session) all_sessions;
     struct request_ids *request_ids; /* NULL until a request has one. */
-    TAILQ_HEAD(, unary) unanswered;  /* Unary calls that have their tensor, and wait for room. */
-    uint64_t answered_bytes;         /* Of the responses that are being packed or written. */
+    struct answers *answers;
 };
 
 #endif

@@ -123,6 +123,58 @@ static void a_receiver_that_does_not_listen_is_its_task_until_one_that_does_come
     assert_takes_what_is_sent(first, real, "worker:0");
 }
 
+static void a_receiver_that_was_believed_is_found_out_though_the_task_never_calls(void **state)
+{
+    (void)state;
+    dtf_node *first = keep(team_node(2, 0, NULL));
+    dtf_node *receiver = second_of(team_address(0), team_address(1), false);
+    struct outcome waiting = {0};
+    assert_ok(
+        dtf_recv_tensor_async(receiver, FROM("worker:0", .name = "sent"), on_tensor, &waiting, NULL, &error));
+    publish(first, "weights", "w");
+    assert_int_equal(letter_from(receiver, "worker:0", "weights"), 'w');
+    dtf_node *real = keep(team_node(2, 1, NULL));
+    assert_fails(await(&waiting, &error), DTF_UNAVAILABLE, "worker:");
+    assert_takes_what_is_sent(first, real, "worker:0");
+}
+
+static void an_impostor_ends_no_step(void **state)
+{
+    (void)state;
+    dtf_node *first = keep(team_node(2, 0, NULL)), *real = keep(team_node(2, 1, NULL));
+    dtf_node *impostor = second_of(team_address(0), team_address(3), true);
+    struct outcome sent = {0};
+    send_to_second(first, &sent);
+    dtf_step_args step = {.struct_size = sizeof step, .timeout_ms = PATIENCE_MS};
+    assert_fails(dtf_cleanup_step(impostor, &step, &error), DTF_ALREADY_EXISTS,
+                 "another process is worker:1");
+    assert_fails(dtf_abort_step(impostor, &step, &(dtf_error){DTF_INTERNAL, "an old run failed"}, &error),
+                 DTF_ALREADY_EXISTS, "another process is worker:1");
+    assert_int_equal(letter_from(real, "worker:0", "sent"), 's');
+    assert_ok(await(&sent, &error));
+}
+
+static void a_receive_that_began_before_its_node_started_is_not_taken_for_silent(void **state)
+{
+    (void)state;
+    dtf_node *first = keep(team_node(2, 0, "\"peer_timeout_ms\": 5000")), *second;
+    dtf_config *config = team_config(2, 1, NULL);
+    assert_ok(dtf_node_create(config, &second, &error));
+    dtf_config_free(config);
+    struct outcome waiting = {0}, sent = {0};
+    assert_ok(dtf_recv_tensor_async(keep(second), FROM("worker:0", .name = "sent"), on_tensor, &waiting, NULL,
+                                    &error));
+    publish(first, "weights", "w");
+    assert_int_equal(letter_from(second, "worker:0", "weights"), 'w');
+    started(second);
+    sleep_ms(6500);
+    assert_false(has_ended(&waiting));
+    send_to_second(first, &sent);
+    assert_ok(await(&sent, &error));
+    assert_ok(await(&waiting, &error));
+    dtf_tensor_free(waiting.tensor);
+}
+
 static void a_task_may_spell_its_own_address_otherwise(void **state)
 {
     (void)state;
@@ -200,6 +252,11 @@ int main(int argc, char **argv)
                                   destroy_nodes),
         cmocka_unit_test_teardown(a_node_that_is_read_by_address_does_not_pass_for_a_task, destroy_nodes),
         cmocka_unit_test_teardown(a_receiver_that_does_not_listen_is_its_task_until_one_that_does_comes,
+                                  destroy_nodes),
+        cmocka_unit_test_teardown(a_receiver_that_was_believed_is_found_out_though_the_task_never_calls,
+                                  destroy_nodes),
+        cmocka_unit_test_teardown(an_impostor_ends_no_step, destroy_nodes),
+        cmocka_unit_test_teardown(a_receive_that_began_before_its_node_started_is_not_taken_for_silent,
                                   destroy_nodes),
         cmocka_unit_test_teardown(a_task_may_spell_its_own_address_otherwise, destroy_nodes),
         cmocka_unit_test_teardown(another_task_at_the_address_is_named_with_the_one_that_was_meant,
