@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/doctor/trial.h"
+#include "control/rpc/credentials.h"
 
 #include <dtf/worker.h>
 
@@ -28,17 +29,24 @@ static void report_fault(struct examination *examination, bool fatal, const stru
     examination_find(examination, fatal, fault->id, fault->problem.message, fault->remedy.message);
 }
 
-static void explain_refusal(const char *peer, const char *cause, struct fault *fault)
+static void explain_refusal(const dtf_node *node, const char *peer, const char *cause, struct fault *fault)
 {
-    if (strstr(cause, "has another token"))
-        SAY(fault->remedy, "mkdir -p ~/.config/dtf && scp PEER_HOST:.config/dtf/token ~/.config/dtf/token  # "
-                           "or set DTF_TOKEN to the same value at both ends");
+    const char *origin = credentials_token_origin(node->credentials);
+    bool tokens_differ = origin && strstr(cause, "has another token");
+    if (tokens_differ && strcmp(origin, "DTF_TOKEN") == 0)
+        SAY(fault->remedy, "export DTF_TOKEN=PEER_TOKEN  # by default it is in ~/.config/dtf/token there");
+    else if (tokens_differ)
+        SAY(fault->remedy,
+            "scp PEER_HOST:.config/dtf/token '%.300s'  # or set DTF_TOKEN to the same value at both ends",
+            origin);
+    else if (strstr(cause, "as it admits anyone"))
+        SAY(fault->remedy, "env -u DTF_ADMIT dtf doctor --peer %s  # without --admit or \"admit\"", peer);
     else if (strstr(cause, "--admit anyone"))
         SAY(fault->remedy, "dtf doctor --peer %s --admit anyone  # if you trust whoever has that port", peer);
     else
         SAY(fault->remedy,
-            "dtf doctor --peer %s --token-file FILE --tls-ca FILE --tls-cert FILE --tls-key FILE  # with "
-            "those that the peer uses",
+            "dtf doctor --peer %s --tls-ca FILE --tls-cert FILE --tls-key FILE --token-file FILE  # with "
+            "only those that the peer uses",
             peer);
 }
 
@@ -57,7 +65,11 @@ static bool answers_calls(const struct examination *examination, const char *pee
     if (cause.code == DTF_UNAUTHENTICATED || cause.code == DTF_PERMISSION_DENIED) {
         fault->id = "credentials_refused";
         SAY(fault->problem, "the credentials don't match those of %s: %s", peer, cause.message);
-        explain_refusal(peer, cause.message, fault);
+        explain_refusal(examination->node, peer, cause.message, fault);
+    } else if (cause.code == DTF_FAILED_PRECONDITION && strstr(cause.message, "answers at the address")) {
+        fault->id = "wrong_task";
+        SAY(fault->problem, "%s", cause.message);
+        SAY(fault->remedy, "$EDITOR CONFIG  # correct the address of %s in \"cluster\"", peer);
     } else {
         fault->id = "grpc_unreachable";
         SAY(fault->problem, "gRPC does not reach %s: %s", peer, cause.message);

@@ -158,6 +158,11 @@ bool credentials_are_required(const struct credentials *credentials)
     return credentials->identity != NULL;
 }
 
+const char *credentials_token_origin(const struct credentials *credentials)
+{
+    return credentials->token_origin;
+}
+
 grpc_metadata *credentials_proof(const struct credentials *credentials, enum token_role role)
 {
     return credentials->proofs ? &credentials->proofs[role].header : NULL;
@@ -192,7 +197,8 @@ dtf_code credentials_check_proof(const struct credentials *credentials, enum tok
                         : shown.data         ? "the caller's token is wrong"
                                              : "the node wants a token, and the caller has none";
     return error_set(error, DTF_UNAUTHENTICATED,
-                     "%s; with \"tls\", give both nodes the same \"token_file\" or DTF_TOKEN, or neither",
+                     "%s; with \"tls\", give both nodes the same \"token_file\" or DTF_TOKEN, or neither, "
+                     "and the same release",
                      fault);
 }
 
@@ -239,11 +245,9 @@ static const char *mismatch_with_token(const char *origin, enum tls_answer answe
                                        dtf_error *room)
 {
     if (answer == TLS_ANSWER_PLAIN)
-        return "can't prove that it has this node's token, so it may be a stranger. If it is a TensorFlow "
-               "task or "
-               "admits anyone, allow that here with \"admit\": \"anyone\", --admit anyone or "
-               "DTF_ADMIT=anyone, "
-               "and no \"token_file\"";
+        return "can't prove that it has this node's token, so it may be a stranger, or run an older release. "
+               "If it is a TensorFlow task or admits anyone, allow that here with \"admit\": \"anyone\", "
+               "--admit anyone or DTF_ADMIT=anyone, and no \"token_file\"";
     if (answer == TLS_ANSWER_REFUSED || answer == TLS_ANSWER_ADMITTED)
         return WANTS_TLS;
     if (!distrusted)
@@ -251,7 +255,7 @@ static const char *mismatch_with_token(const char *origin, enum tls_answer answe
     error_format(
         room, DTF_UNAUTHENTICATED,
         "has another token than this node, whose token is in %.300s. If it is yours, copy its token file "
-        "(by default ~/.config/dtf/token) to this host, or set DTF_TOKEN to the same value at both ends",
+        "(by default ~/.config/dtf/token) there, or set DTF_TOKEN to the same value at both ends",
         origin);
     return room->message;
 }

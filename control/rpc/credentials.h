@@ -26,6 +26,9 @@ int credentials_bind(const struct credentials *credentials, grpc_server *server,
 /* Whether only those who hold a token or a certificate are admitted. */
 bool credentials_are_required(const struct credentials *credentials);
 
+/* The path of the token's file, or "DTF_TOKEN". NULL without a token. */
+const char *credentials_token_origin(const struct credentials *credentials);
+
 /* TLS itself checks a token, unless the node has the user's certificates too. Then the headers of every call
  * and of every reply prove it. This gives the header of the end that has `role`, or NULL if there is none. It
  * lasts as long as the credentials. */

@@ -39,9 +39,9 @@ def test_a_stranger_is_told_what_to_copy_and_gets_in_with_it(dtf, user, tmp_path
     doctor = dtf.start("doctor", "--peer", address, "--json", **user("stranger"))
     findings = json.loads(doctor.communicate(timeout=PATIENCE_SECONDS)[0])["findings"]
     (refusal,) = (finding for finding in findings if finding["id"] == "credentials_refused")
-    assert ".config/dtf/token" in refusal["remedy"] and "DTF_TOKEN" in refusal["remedy"]
-
     copy = tmp_path / "stranger/.config/dtf/token"
+    assert str(copy) in refusal["remedy"] and "DTF_TOKEN" in refusal["remedy"]
+
     copy.write_text((tmp_path / "owner/.config/dtf/token").read_text())
     copy.chmod(0o644)
     pull(dtf, address, out, **user("stranger")).succeeds()
@@ -106,7 +106,9 @@ def test_a_recording_holds_no_token_and_admits_no_one(dtf, user, tmp_path, model
     assert token.encode() not in asked + answered and bytes.fromhex(token) not in asked + answered
 
     def calls():
-        return json.loads(dtf.start("status", "--of", address, "--json", **user("owner")).succeeds())["grpc_calls"]
+        return json.loads(dtf.start("status", "--of", address, "--json", **user("owner")).succeeds())[
+            "grpc_calls"
+        ]
 
     before = calls()
     with connect(address) as replay, contextlib.suppress(ConnectionError):

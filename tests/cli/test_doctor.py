@@ -1,5 +1,6 @@
 """What dtf doctor finds without a device."""
 
+import json
 import os
 
 import pytest
@@ -43,6 +44,13 @@ def test_a_bad_config_or_peer_gives_no_report(dtf):
     doctor(RDMA, "--task", "worker:0").fails("worker", status=2)
     doctor(RDMA, "--peer", "ps:7").fails("ps", status=2)
     dtf.start("doctor", "--peer", "ps:0").fails("needs a cluster", status=2)
+
+
+def test_another_task_at_the_address_is_no_fault_of_the_network(dtf):
+    address = dtf.serve(None).address
+    config = dtf.config(None, RDMA | {"cluster": {"worker": [address]}})
+    output = dtf.start("doctor", "--config", config, "--peer", "worker:0", "--json").communicate()[0]
+    assert "ps:0 answers" in errors(json.loads(output))["wrong_task"]["problem"]
 
 
 def test_an_absent_peer_and_a_refusal_are_told_apart(dtf, tmp_path):
