@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/thread.h"
 
+#include <errno.h>
 #include <grpc/support/alloc.h>
 #include <grpc/support/log.h>
 #include <limits.h>
@@ -12,13 +13,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 /* A peer that is slow to answer may be paused, or we may have been. The client's own count of silence
  * decides. */
 #define CONNECT_TIMEOUT_MS (24 * 60 * 60 * 1000)
 /* What gRPC starts, besides a thread for each core, and the memory that it needs to get going. */
 #define GRPC_THREADS 8
+#define GRPC_DESCRIPTORS 12
 #define GRPC_MOST_CORES 32
 #define GRPC_MEMORY (32 * MIB)
 #define FIRST_RECONNECT_MS 100
@@ -207,11 +211,28 @@ static dtf_code add_queue(struct rpc *rpc, dtf_error *error)
     return code;
 }
 
+/* gRPC aborts if it can't open the descriptors that it starts with. */
+static dtf_code check_descriptors(dtf_error *error)
+{
+    int fds[GRPC_DESCRIPTORS];
+    size_t count = 0;
+    while (count < COUNT_OF(fds) && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    dtf_code code = count == COUNT_OF(fds) ? DTF_OK
+                                           : error_set(error, DTF_RESOURCE_EXHAUSTED,
+                                                       "start gRPC: %s; raise `ulimit -n`", strerror(errno));
+    while (count > 0)
+        close(fds[--count]);
+    return code;
+}
+
 dtf_code rpc_create(struct rpc **created, dtf_error *error)
 {
     /* gRPC doesn't notice that it could not start a thread, and waits for it for ever. */
     unsigned threads = GRPC_THREADS + (unsigned)MIN(get_nprocs(), GRPC_MOST_CORES);
-    dtf_code code = grpc_is_initialized() ? DTF_OK : threads_check_room("grpc", threads, GRPC_MEMORY, error);
+    dtf_code code = DTF_OK;
+    if (!grpc_is_initialized() && (code = check_descriptors(error)) == DTF_OK)
+        code = threads_check_room("grpc", threads, GRPC_MEMORY, error);
     if (code != DTF_OK)
         return code;
     struct rpc *rpc = calloc(1, sizeof *rpc);

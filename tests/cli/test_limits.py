@@ -36,3 +36,13 @@ def test_a_pull_with_little_address_space_works_or_says_why_not(dtf, model, out,
         assert puller.returncode == 0 and same_bytes(out, model), complaints
     else:
         assert puller.returncode == 1 and "ulimit -v" in complaints, complaints
+
+
+def test_a_pull_with_few_descriptors_is_never_aborted(dtf, model, out):
+    server = dtf.serve(model, config=SHM)
+    for limit in range(6, 26):
+        puller = dtf.pull(
+            server.address, out, "--timeout", 1, config=SHM, prefix=["prlimit", f"--nofile={limit}"]
+        )
+        complaints = puller.communicate(timeout=PATIENCE_SECONDS)[1]
+        assert puller.returncode in (0, 1, 2), complaints
