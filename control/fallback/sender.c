@@ -174,7 +174,10 @@ static void serve_fetch(void *context, struct server_call *call, void *message)
     dtf_node *node = context;
     struct delivery *delivery = NULL;
     dtf_error error;
-    if (fallback_check_allowed(node, &error) == DTF_OK)
+    if (!server_call_ticket(call))
+        error_format(&error, DTF_FAILED_PRECONDITION,
+                     "the caller doesn't say who it is; run the same release of dtf on both nodes");
+    else if (fallback_check_allowed(node, &error) == DTF_OK)
         create_delivery(node, message, caller_of(call).alias, &delivery, &error);
     if (!delivery) {
         server_call_finish(call, &error);

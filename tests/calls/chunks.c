@@ -3,6 +3,7 @@
 #include "control/rpc/stream.h"
 #include "plugin/loader/tensor_wire.h"
 #include "tests/calls/mock.h"
+#include "tests/control/unary.h"
 
 #include <stdlib.h>
 
@@ -98,6 +99,7 @@ static void a_sender_gives_only_the_next_chunk_and_keeps_a_half_read_tensor(void
     Dtf__FetchRequest request = DTF__FETCH_REQUEST__INIT;
     request.task = message_text("worker:0");
     request.key = message_bytes(key, tensor_key_encode(&wanted, key, sizeof key));
+    client_introduce(mock->client, TEST_INTRODUCTION);
     struct client_target target = {.address = dtf_node_address(pair->ps), .method = METHOD_FETCH};
     struct raw_fetch fetch = {0};
     struct client_call *call;

@@ -4,6 +4,9 @@
 
 #include "control/rpc/client.h"
 
+/* For client_introduce: the incarnation 1, no flags, a name that is in no cluster, and no address. */
+#define TEST_INTRODUCTION ((dtf_bytes){"\1\0\0\0\0\0\0\0\0test\0", 15})
+
 /* `response` is of the given type, or NULL with an error, and is valid until this returns. */
 typedef void (*client_response_fn)(void *context, const dtf_error *error, void *response);
 

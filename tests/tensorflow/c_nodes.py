@@ -49,7 +49,12 @@ def read_safetensors(path):
 
 def config_of(cluster, protocol, name=None):
     """As for a TensorFlow task, fallback is off. Over RDMA, a node with no name is at end B."""
-    config = {"cluster": cluster.jobs, "rpc_layer": protocol, "fallback": protocol == PLAIN, "admit": "anyone"}
+    config = {
+        "cluster": cluster.jobs,
+        "rpc_layer": protocol,
+        "fallback": protocol == PLAIN,
+        "admit": "anyone",
+    }
     if protocol == RDMA:
         device = cluster.rdma_device(name) if name else os.environ["DTF_TEST_DEVICE_B"]
         config["transports"] = [{"plugin": "libdtf_rdma.so", "devices": [device]}]

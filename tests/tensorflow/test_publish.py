@@ -61,9 +61,9 @@ def receiver(config):
 
 @pytest.mark.native
 def test_a_receive_over_grpc_waits_longer_than_tensorflow_puts_up_with_pings(job, cluster):
-    with contextlib.closing(Receiver(config_of(cluster, PLAIN), "worker:0")) as receiver:
-        with failing(DEADLINE_EXCEEDED):
-            receiver.tensor("never", timeout_ms=25_000)
+    receiver = Receiver(config_of(cluster, PLAIN), "worker:0")
+    with contextlib.closing(receiver), failing(DEADLINE_EXCEEDED):
+        receiver.tensor("never", timeout_ms=25_000)
 
 
 @pytest.mark.native

@@ -313,12 +313,16 @@ static void what_a_node_does_not_understand_is_refused(void **state)
     Dtf__FetchRequest fetch = DTF__FETCH_REQUEST__INIT;
     fetch.task = message_text("worker:0");
     fetch.key = message_text("?");
+    assert_fails(call(state, "/dtf.Node/Fetch", &fetch.base, type, NULL, &error), DTF_FAILED_PRECONDITION,
+                 "same release");
+    client_introduce(client, TEST_INTRODUCTION);
     assert_fails(call(state, "/dtf.Node/Fetch", &fetch.base, type, NULL, &error), DTF_INVALID_ARGUMENT,
                  "key");
     static const char long_key[DTF_PLUGIN_MAX_KEY + 1];
     fetch.key = message_bytes(long_key, sizeof long_key);
     assert_fails(call(state, "/dtf.Node/Fetch", &fetch.base, type, NULL, &error), DTF_INVALID_ARGUMENT,
                  "too long");
+    client_introduce(client, (dtf_bytes){"", 0});
     Tensorflow__AbortStepRequest no_cause = TENSORFLOW__ABORT_STEP_REQUEST__INIT;
     assert_fails(call(state, "/dtf.Worker/AbortStep", &no_cause.base, type, NULL, &error),
                  DTF_INVALID_ARGUMENT, "not that of an error");
