@@ -90,7 +90,7 @@ static struct caller *next_claiming(const dtf_node *node, const char *name, cons
 }
 
 #define FOR_EACH_CLAIMING(item, node, name)                                                                  \
-    for (struct caller *item = next_claiming(node, name, NULL); (item);                                      \
+    for (struct caller * (item) = next_claiming(node, name, NULL); (item);                                   \
          (item) = next_claiming(node, name, item))
 
 static struct caller *find_or_add(dtf_node *node, dtf_bytes bytes, const struct introduction *claim)

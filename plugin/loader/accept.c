@@ -111,7 +111,8 @@ void router_accept(struct router *router, dtf_bytes offer, struct router_caller 
     if (code == DTF_OK) {
         if (!caller.is_at_address)
             envelope.flags &= ~(unsigned)HANDSHAKE_LISTENING;
-        if (caller.alias)
+        /* A name with a slash, such as the doctor's, is no task's as it is. */
+        if (caller.alias && !strchr(envelope.task, '/'))
             snprintf(envelope.task, sizeof envelope.task, "%s", caller.alias);
         pthread_mutex_lock(&router->lock);
         kind = take_offer(router, &envelope, answered, context, &why);

@@ -455,7 +455,8 @@ OUT_OF_LINE static bool read_source(dtf_request *request, void *to, uint32_t len
     const dtf_buffer *source = &request->source;
     const struct file_read *read = request->read;
     if (source->kind == DTF_MEMORY_HOST) {
-        memcpy(to, (const char *)source->data + request->written, length);
+        if (source->data)
+            memcpy(to, (const char *)source->data + request->written, length);
         return true;
     }
     if (request->reading) {
