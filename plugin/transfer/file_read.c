@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "base/read_at.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,9 @@
 bool file_read_cached(const dtf_buffer *source, uint64_t offset, void *to, size_t length)
 {
     struct iovec room = {to, length};
-    return preadv2(source->fd, &room, 1, (off_t)(source->offset + offset), RWF_NOWAIT) == (ssize_t)length;
+    /* Only a file in memory has seals. It has no disk to wait for, and refuses the flag. */
+    int flags = fcntl(source->fd, F_GET_SEALS) >= 0 ? 0 : RWF_NOWAIT;
+    return preadv2(source->fd, &room, 1, (off_t)(source->offset + offset), flags) == (ssize_t)length;
 }
 
 static void run(struct job *job)
