@@ -59,6 +59,25 @@ static void assert_takes_what_is_sent(dtf_node *sender, dtf_node *receiver, cons
     assert_ok(await(&sent, &error));
 }
 
+/* A send that meets a request of a session that is just being closed fails, as for any lost session. */
+static void assert_takes_over(dtf_node *sender, dtf_node *real)
+{
+    struct outcome received = {0};
+    assert_ok(
+        dtf_recv_tensor_async(real, FROM("worker:0", .name = "sent"), on_tensor, &received, NULL, &error));
+    dtf_error failure;
+    dtf_code code = DTF_UNAVAILABLE;
+    for (int tries = 0; tries < 2 && code != DTF_OK; tries++) {
+        struct outcome sent = {0};
+        send_to_second(sender, &sent);
+        if ((code = await(&sent, &failure)) != DTF_OK)
+            print_message("%s\n", failure.message);
+    }
+    assert_int_equal(code, DTF_OK);
+    assert_ok(await(&received, &error));
+    dtf_tensor_free(received.tensor);
+}
+
 /* `from` is how the impostor names worker:0. */
 static void assert_gets_only_what_is_published(dtf_node *first, dtf_node *real, dtf_node *impostor,
                                                const char *from)
@@ -120,7 +139,7 @@ static void a_receiver_that_does_not_listen_is_its_task_until_one_that_does_come
     dtf_node *real = keep(team_node(2, 1, NULL));
     assert_int_equal(letter_from(real, "worker:0", "weights"), 'w');
     assert_fails(await(&waiting, &error), DTF_UNAVAILABLE, "worker:1");
-    assert_takes_what_is_sent(first, real, "worker:0");
+    assert_takes_over(first, real);
 }
 
 static void a_receiver_that_was_believed_is_found_out_though_the_task_never_calls(void **state)
@@ -135,7 +154,7 @@ static void a_receiver_that_was_believed_is_found_out_though_the_task_never_call
     assert_int_equal(letter_from(receiver, "worker:0", "weights"), 'w');
     dtf_node *real = keep(team_node(2, 1, NULL));
     assert_fails(await(&waiting, &error), DTF_UNAVAILABLE, "worker:");
-    assert_takes_what_is_sent(first, real, "worker:0");
+    assert_takes_over(first, real);
 }
 
 static void an_impostor_ends_no_step(void **state)
