@@ -36,7 +36,6 @@ struct caller {
     dtf_node *node;
     struct introduction claim;
     enum standing standing;
-    bool has_alias;
     bool is_provisional; /* Its standing rests on an address that gave no answer. */
     unsigned ticks_since_judged, ticks_unused;
     bool is_being_asked_about, answer_is_outdated;
@@ -73,9 +72,14 @@ static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the node is out of 
 
 /* All functions up to on_answer need the lock. */
 
+static bool needs_alias(enum standing standing)
+{
+    return standing == STANDING_DOUBTED || standing == STANDING_DISPLACED;
+}
+
 static const char *name_of(const struct caller *caller)
 {
-    return caller->has_alias ? caller->alias : caller->claim.name;
+    return needs_alias(caller->standing) ? caller->alias : caller->claim.name;
 }
 
 /* The first with that name, or the one after `after`. */
@@ -128,11 +132,6 @@ static bool has_rival(const struct caller *caller, bool active)
     return false;
 }
 
-static bool needs_alias(enum standing standing)
-{
-    return standing == STANDING_DOUBTED || standing == STANDING_DISPLACED;
-}
-
 static void explain_alias(const struct caller *caller, enum standing standing, dtf_error *error)
 {
     const char *name = caller->claim.name;
@@ -159,14 +158,13 @@ static void rename_caller(struct caller *caller, bool has_alias)
     LIST_FOREACH(visit, &caller->visits, link)
         if (visit->method->needs_task && !visit->background && !visit->waits)
             server_call_drop(visit->call, &why);
-    if (caller->has_alias)
+    if (needs_alias(caller->standing))
         router_close_rivals(node->router, caller->alias, 0, &why);
-    caller->has_alias = has_alias;
 }
 
 static void set_standing(struct caller *caller, enum standing standing)
 {
-    if (needs_alias(standing) != caller->has_alias)
+    if (needs_alias(standing) != needs_alias(caller->standing))
         rename_caller(caller, needs_alias(standing));
     caller->standing = standing;
     caller->is_provisional = false;
@@ -200,7 +198,7 @@ static void admit(struct visit *visit)
 
 static void settle(struct caller *caller, enum standing standing)
 {
-    bool had_alias = caller->has_alias;
+    bool had_alias = needs_alias(caller->standing);
     if (standing == STANDING_AT_ADDRESS) {
         char address[CONFIG_ADDRESS_SIZE];
         displace_others(caller->node, caller->claim.name, caller->claim.incarnation,
@@ -208,7 +206,7 @@ static void settle(struct caller *caller, enum standing standing)
     }
     set_standing(caller, standing);
     /* One that doesn't listen is most often a command that shares a running task's config. */
-    if (caller->has_alias && !had_alias) {
+    if (needs_alias(caller->standing) && !had_alias) {
         dtf_error cause;
         explain_alias(caller, standing, &cause);
         router_note(caller->node->router,
@@ -333,8 +331,8 @@ static void receive_visit(struct visit *visit)
     FOR_EACH_CLAIMING(same, caller->node, caller->claim.name)
         same->quiet.heard |= same->claim.incarnation == caller->claim.incarnation;
     bool is_judged =
-        caller->standing != STANDING_UNKNOWN &&
-        !((caller->has_alias || caller->is_provisional) && caller->ticks_since_judged >= MEMORY_TICKS);
+        caller->standing != STANDING_UNKNOWN && !((needs_alias(caller->standing) || caller->is_provisional) &&
+                                                  caller->ticks_since_judged >= MEMORY_TICKS);
     visit->waits = visit->method->needs_task && !visit->background && !is_judged;
     if (!visit->waits)
         admit(visit);
@@ -454,7 +452,7 @@ void callers_give_up_if_silent(dtf_node *node, const char *name)
 {
     pthread_mutex_lock(&node->callers->lock);
     FOR_EACH_CLAIMING(caller, node, name)
-        if (!caller->has_alias && !caller->quiet.heard && caller->quiet.ms >= QUIET_OVERDUE_MS)
+        if (!needs_alias(caller->standing) && !caller->quiet.heard && caller->quiet.ms >= QUIET_OVERDUE_MS)
             give_up(caller);
     pthread_mutex_unlock(&node->callers->lock);
 }

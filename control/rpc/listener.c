@@ -12,15 +12,15 @@
 #include "control/rpc/credentials.h"
 #include "plugin/loader/log.h"
 
-#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define ACCEPTORS 16
 #define MAX_SOCKETS 8 /* One for each address of the host. */
+/* Enough for a new generation, and for the first few callers. */
+#define SPARE_DESCRIPTORS ((size_t)2 * MAX_SOCKETS)
 #define DEAF_TICKS 2
 #define RETIRING_TICKS 5
 #define STUCK_WRITE_NS (200 * NS_PER_MS)
@@ -266,18 +266,6 @@ static dtf_code add_generation(struct listener *listener, dtf_error *error)
     return DTF_OK;
 }
 
-/* Enough for a new generation, and for the first few callers. */
-static bool has_spare_descriptors(void)
-{
-    int spares[2 * MAX_SOCKETS];
-    size_t count = 0;
-    while (count < COUNT_OF(spares) && (spares[count] = open("/", O_PATH | O_CLOEXEC)) >= 0)
-        count++;
-    for (size_t i = 0; i < count; i++)
-        close(spares[i]);
-    return count == COUNT_OF(spares);
-}
-
 static void report(dtf_log_level level, const struct listener *listener, const char *news)
 {
     dtf_error line;
@@ -298,7 +286,7 @@ static void mend_if_deaf(struct listener *listener)
         report(DTF_LOG_WARNING, listener,
                "stopped taking connections, as the process ran out of descriptors or memory; it goes on once "
                "some are free. Raise `ulimit -n`");
-    if (listener->deaf_ticks < DEAF_TICKS || !has_spare_descriptors())
+    if (listener->deaf_ticks < DEAF_TICKS || !rpc_has_spare_descriptors(SPARE_DESCRIPTORS))
         return;
     for (size_t i = 0; i < sockets->count; i++)
         shutdown(sockets->items[i].fd, SHUT_RD);

@@ -211,19 +211,23 @@ static dtf_code add_queue(struct rpc *rpc, dtf_error *error)
     return code;
 }
 
+bool rpc_has_spare_descriptors(size_t wanted)
+{
+    int fds[wanted];
+    size_t count = 0;
+    while (count < wanted && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    for (size_t i = 0; i < count; i++)
+        close(fds[i]);
+    return count == wanted;
+}
+
 /* gRPC aborts if it can't open the descriptors that it starts with. */
 static dtf_code check_descriptors(dtf_error *error)
 {
-    int fds[GRPC_DESCRIPTORS];
-    size_t count = 0;
-    while (count < COUNT_OF(fds) && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
-        count++;
-    dtf_code code = count == COUNT_OF(fds) ? DTF_OK
-                                           : error_set(error, DTF_RESOURCE_EXHAUSTED,
-                                                       "start gRPC: %s; raise `ulimit -n`", strerror(errno));
-    while (count > 0)
-        close(fds[--count]);
-    return code;
+    if (rpc_has_spare_descriptors(GRPC_DESCRIPTORS))
+        return DTF_OK;
+    return error_set(error, DTF_RESOURCE_EXHAUSTED, "start gRPC: %s; raise `ulimit -n`", strerror(errno));
 }
 
 dtf_code rpc_create(struct rpc **created, dtf_error *error)

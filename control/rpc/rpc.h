@@ -52,6 +52,9 @@ struct rpc_ticker {
 void rpc_add_ticker(struct rpc *rpc, struct rpc_ticker *ticker, void (*run)(struct rpc_ticker *ticker));
 void rpc_remove_ticker(struct rpc *rpc, struct rpc_ticker *ticker);
 
+/* Whether the process could open a few more descriptors now. If not, errno says why. */
+bool rpc_has_spare_descriptors(size_t wanted);
+
 /* How often one of the process's gRPC listeners has failed so that it will never accept again. */
 unsigned rpc_listener_failures(void);
 
