@@ -4,10 +4,8 @@ import contextlib
 import socket
 
 import pytest
-from checkpoints import same_bytes
+from checkpoints import MIB, same_bytes
 from harness import PATIENCE_SECONDS, SHM, wait_until
-
-MIB = 1 << 20
 
 
 def test_a_server_that_ran_out_of_descriptors_says_so_and_accepts_again(dtf, tmp_path, model, out):

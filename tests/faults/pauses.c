@@ -18,9 +18,9 @@ static struct puppet *publisher(struct puppet_spec spec)
     return puppet;
 }
 
-static void await_text(const struct puppet *puppet, const char *command, const char *text, bool present)
+static void await_text(const struct puppet *puppet, const char *command, const char *text)
 {
-    for (unsigned ms = 0; (strstr(puppet_ask(puppet, command), text) != NULL) != present; ms += 100) {
+    for (unsigned ms = 0; !strstr(puppet_ask(puppet, command), text); ms += 100) {
         if (ms >= SOON_MS)
             fail_msg("%s: %s", command, puppet_ask(puppet, command));
         sleep_ms(100);
@@ -55,8 +55,8 @@ static void a_pause_is_reported_and_outlasted_with_or_without_a_session(void **s
     kill(paused->pid, SIGCONT);
     for (size_t i = 0; i < COUNT_OF(waiters); i++) {
         assert_ok(puppet_reply(waiters[i], &error));
-        await_text(waiters[i], "warning", "has heard nothing from worker:1 for 10 s", true);
-        await_text(waiters[i], "stats", "\"silent_ms\": 0,", true);
+        await_text(waiters[i], "warning", "has heard nothing from worker:1 for 10 s");
+        await_text(waiters[i], "stats", "\"silent_ms\": 0,");
     }
 }
 

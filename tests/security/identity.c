@@ -59,6 +59,15 @@ static void assert_takes_what_is_sent(dtf_node *sender, dtf_node *receiver, cons
     assert_ok(await(&sent, &error));
 }
 
+/* Starts a receive of what is sent. The fetch behind it shows that the sender has the request. */
+static void leave_waiting(dtf_node *sender, dtf_node *receiver, struct outcome *waiting)
+{
+    assert_ok(
+        dtf_recv_tensor_async(receiver, FROM("worker:0", .name = "sent"), on_tensor, waiting, NULL, &error));
+    publish(sender, "weights", "w");
+    assert_int_equal(letter_from(receiver, "worker:0", "weights"), 'w');
+}
+
 /* A send that meets a request of a session that is just being closed fails, as for any lost session. */
 static void assert_takes_over(dtf_node *sender, dtf_node *real)
 {
@@ -132,10 +141,7 @@ static void a_receiver_that_does_not_listen_is_its_task_until_one_that_does_come
     assert_takes_what_is_sent(first, receiver, team_address(0));
 
     struct outcome waiting = {0};
-    assert_ok(
-        dtf_recv_tensor_async(receiver, FROM("worker:0", .name = "sent"), on_tensor, &waiting, NULL, &error));
-    publish(first, "weights", "w");
-    assert_int_equal(letter_from(receiver, "worker:0", "weights"), 'w');
+    leave_waiting(first, receiver, &waiting);
     dtf_node *real = keep(team_node(2, 1, NULL));
     assert_int_equal(letter_from(real, "worker:0", "weights"), 'w');
     assert_fails(await(&waiting, &error), DTF_UNAVAILABLE, "worker:1");
@@ -148,10 +154,7 @@ static void a_receiver_that_was_believed_is_found_out_though_the_task_never_call
     dtf_node *first = keep(team_node(2, 0, NULL));
     dtf_node *receiver = second_of(team_address(0), team_address(1), false);
     struct outcome waiting = {0};
-    assert_ok(
-        dtf_recv_tensor_async(receiver, FROM("worker:0", .name = "sent"), on_tensor, &waiting, NULL, &error));
-    publish(first, "weights", "w");
-    assert_int_equal(letter_from(receiver, "worker:0", "weights"), 'w');
+    leave_waiting(first, receiver, &waiting);
     dtf_node *real = keep(team_node(2, 1, NULL));
     assert_fails(await(&waiting, &error), DTF_UNAVAILABLE, "worker:");
     assert_takes_over(first, real);
@@ -181,10 +184,7 @@ static void a_receive_that_began_before_its_node_started_is_not_taken_for_silent
     assert_ok(dtf_node_create(config, &second, &error));
     dtf_config_free(config);
     struct outcome waiting = {0}, sent = {0};
-    assert_ok(dtf_recv_tensor_async(keep(second), FROM("worker:0", .name = "sent"), on_tensor, &waiting, NULL,
-                                    &error));
-    publish(first, "weights", "w");
-    assert_int_equal(letter_from(second, "worker:0", "weights"), 'w');
+    leave_waiting(first, keep(second), &waiting);
     started(second);
     sleep_ms(6500);
     assert_false(has_ended(&waiting));
