@@ -4,6 +4,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 #define READY "300000" /* A tensor that is published. */
 #define LATE "200000"
@@ -115,6 +116,7 @@ static void a_send_that_a_frozen_receiver_has_begun_to_take_ends_at_its_deadline
     puppet_tell(receiver, "receive 0 " LATE);
     assert_false(puppet_replies_within(receiver, 500));
     kill(receiver->pid, SIGSTOP);
+    assert_int_equal(waitpid(receiver->pid, NULL, WUNTRACED), receiver->pid);
     puppet_tell(sender, "give 1 " LATE);
     assert_true(puppet_replies_within(sender, SOON_MS));
     dtf_error error;

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 #define DEVICE "/job:worker/replica:0/task:%u/device:CPU:0"
 
@@ -55,6 +56,7 @@ static struct child freeze_a_reader(dtf_node *sender)
     await_calls_above(sender, 0);
     sleep_ms(500); /* For its request to follow the call's headers. */
     kill(reader.pid, SIGSTOP);
+    assert_int_equal(waitpid(reader.pid, NULL, WUNTRACED), reader.pid);
     return reader;
 }
 
