@@ -2,7 +2,7 @@ find_package(TensorFlow 2.19 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 add_library(dtf_tensorflow MODULE ${sources})
-target_link_libraries(dtf_tensorflow PRIVATE dtf_loader TensorFlow::TensorFlow)
+target_link_libraries(dtf_tensorflow PRIVATE dtf_host TensorFlow::TensorFlow)
 set_target_properties(dtf_tensorflow PROPERTIES CXX_VISIBILITY_PRESET hidden)
 # TensorFlow's headers take most of the compiler's time, so they are read once, and get only line tables.
 set_target_properties(dtf_tensorflow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -124,3 +124,10 @@ uint64_t sockets_bytes_acknowledged(const struct socket_end *local, const struct
     sockets_visit(add_acknowledged, &tally);
     return tally.bytes;
 }
+
+void address_format(const char *host, uint16_t port, char text[ADDRESS_SIZE])
+{
+    bool ipv6 = strchr(host, ':') != NULL;
+    snprintf(text, ADDRESS_SIZE, "%s%.*s%s:%u", ipv6 ? "[" : "", ADDRESS_MAX_HOST, host, ipv6 ? "]" : "",
+             port);
+}

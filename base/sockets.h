@@ -6,6 +6,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define ADDRESS_MAX_HOST 255
+#define ADDRESS_SIZE (ADDRESS_MAX_HOST + sizeof "[]:65535")
+
+/* Writes "HOST:PORT", with brackets around an IPv6 literal. */
+void address_format(const char *host, uint16_t port, char text[ADDRESS_SIZE]);
+
 /* An IPv4 address is mapped into IPv6. With the address all zeros it stands for any, and with port 0 for
  * none. */
 struct socket_end {

@@ -21,16 +21,16 @@ endif()
 add_subdirectory(config)
 add_subdirectory(memory)
 add_subdirectory(proto)
+add_subdirectory(rpc)
 
-add_library(dtf SHARED hop.c callers.c calls.c cluster.c cluster_update.c executor.c handshake.c introduction.c
-                       node.c peers.c pool.c stats.c table.c)
-foreach(part collective coordination doctor fallback rpc tensorflow transfer worker)
-  add_subdirectory(${part})
-endforeach()
-dtf_optimise_together(dtf hop.c executor.c peers.c pool.c table.c transfer/expectations.c
-                      transfer/plugin_requests.c transfer/receive.c transfer/rendezvous.c transfer/send.c
-                      transfer/tensor.c worker/cause.c worker/device.c)
-target_link_libraries(dtf PUBLIC dtf_headers PRIVATE dtf_config dtf_arena dtf_loader dtf_rpc dtf_proto dtf_base)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS collective/*.c coordination/*.c doctor/*.c node/*.c peers/*.c
+     tensorflow/*.c transfer/*.c)
+add_library(dtf SHARED ${sources} memory/file.c)
+# The loops select between floating-point results, which a compiler only vectorises if they can't trap.
+set_source_files_properties(collective/reduce.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
+dtf_optimise_together(dtf peers/device.c transfer/cause.c transfer/peer_cache.c transfer/plugin_requests.c
+                      transfer/receive.c transfer/rendezvous.c transfer/send.c transfer/tensor.c)
+target_link_libraries(dtf PUBLIC dtf_headers PRIVATE dtf_config dtf_arena dtf_host dtf_rpc dtf_proto dtf_base)
 target_compile_definitions(dtf PRIVATE DTF_VERSION="${PROJECT_VERSION}")
 # gRPC keeps a pointer to our log function, so the library must never be unloaded.
 target_link_options(dtf PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libdtf.map LINKER:-z,nodelete)

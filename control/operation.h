@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_OPERATION_H
 #define DTF_CONTROL_OPERATION_H
 
-#include "control/pool.h"
+#include "base/pool.h"
 
 #include <dtf/transfer.h>
 

@@ -1,4 +1,3 @@
-add_subdirectory(loader)
 add_subdirectory(transfer)
 add_subdirectory(rdma)
 add_subdirectory(shm)

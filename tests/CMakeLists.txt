@@ -64,7 +64,7 @@ if(NOT DTF_ADAPTER_ONLY)
   add_subdirectory(guest) # Before any other test that runs there.
   add_subdirectory(base)
   add_subdirectory(plugin)
-  add_subdirectory(loader)
+  add_subdirectory(host)
   add_subdirectory(config)
   add_subdirectory(control)
   foreach(part calls security worker coordination collective)

@@ -2,7 +2,7 @@
 #ifndef DTF_ADAPTER_ENCODING_H
 #define DTF_ADAPTER_ENCODING_H
 
-#include "adapter/src/loader.h"
+#include "adapter/src/host.h"
 
 #include "tensorflow/core/framework/tensor.h"
 

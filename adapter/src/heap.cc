@@ -1,6 +1,6 @@
 #include "adapter/src/heap.h"
 
-#include "adapter/src/loader.h"
+#include "adapter/src/host.h"
 
 #include "tensorflow/core/common_runtime/process_state.h"
 #include "tensorflow/core/util/env_var.h"

@@ -5,7 +5,7 @@
 #ifndef DTF_ADAPTER_PEERS_H
 #define DTF_ADAPTER_PEERS_H
 
-#include "adapter/src/loader.h"
+#include "adapter/src/host.h"
 
 #include "tensorflow/core/distributed_runtime/worker_cache.h"
 

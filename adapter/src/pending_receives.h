@@ -2,7 +2,7 @@
 #ifndef DTF_ADAPTER_PENDING_RECEIVES_H
 #define DTF_ADAPTER_PENDING_RECEIVES_H
 
-#include "adapter/src/loader.h"
+#include "adapter/src/host.h"
 
 #include <sys/queue.h>
 

@@ -3,7 +3,7 @@
 #include "adapter/src/callbacks.h"
 #include "adapter/src/publications.h"
 #include "adapter/src/worker.h"
-#include "control/tensorflow/unary_wire.h"
+#include "host/unary_wire.h"
 
 #include "absl/strings/str_cat.h"
 #include "tensorflow/core/distributed_runtime/call_options.h"

@@ -3,7 +3,7 @@
 #ifndef DTF_ADAPTER_REQUEST_H
 #define DTF_ADAPTER_REQUEST_H
 
-#include "adapter/src/loader.h"
+#include "adapter/src/host.h"
 
 namespace dtf
 {

@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_COLLECTIVE_COLLECTIVE_H
 #define DTF_CONTROL_COLLECTIVE_COLLECTIVE_H
 
-#include "control/node.h"
+#include "control/node/node.h"
 
 struct collectives {
     /* Guards all of this folder's state. It comes before the node's lock. No user's callback runs under it.

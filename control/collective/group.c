@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/sized.h"
-#include "control/calls.h"
-#include "control/cluster.h"
 #include "control/memory/arena.h"
+#include "control/peers/calls.h"
+#include "control/peers/cluster.h"
 #include "control/rpc/message.h"
 
 #include <inttypes.h>

@@ -3,10 +3,10 @@
 #ifndef DTF_CONTROL_COLLECTIVE_GROUP_H
 #define DTF_CONTROL_COLLECTIVE_GROUP_H
 
+#include "base/scheduler.h"
 #include "control/collective/collective.h"
 #include "control/collective/ring.h"
 #include "control/collective/wire.h"
-#include "control/executor.h"
 
 #define GROUP_KNOWN_SIGNATURES 2048
 #define GROUP_NO_LIMIT UINT64_MAX

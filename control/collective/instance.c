@@ -3,15 +3,15 @@
  * that disagree hear nothing from each other, and ask the leader after a moment. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/executor.h"
 #include "base/fork.h"
 #include "base/sized.h"
-#include "control/calls.h"
+#include "base/waiter.h"
 #include "control/collective/group.h"
-#include "control/hop.h"
 #include "control/operation.h"
+#include "control/peers/calls.h"
 #include "control/rpc/message.h"
 #include "control/transfer/tensor.h"
-#include "control/waiter.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -159,7 +159,7 @@ static void finish_first(dtf_group *group)
 static void post_job(dtf_group *group)
 {
     if (!group->job_posted)
-        executor_post(group->node->executor, &group->job, on_job);
+        scheduler_post(group->node->scheduler, &group->job, on_job);
     group->job_posted = true;
 }
 
@@ -175,7 +175,7 @@ static void wake_by(dtf_group *group, uint64_t time)
         return;
     group->wake_at = time;
     pthread_mutex_lock(&group->node->lock);
-    bool armed = executor_arm(group->node->executor, &group->timer, time, on_timer);
+    bool armed = scheduler_arm(group->node->scheduler, &group->timer, time, on_timer);
     pthread_mutex_unlock(&group->node->lock);
     if (!armed) {
         group_give_up(group, DTF_RESOURCE_EXHAUSTED, "is out of memory");
@@ -290,7 +290,7 @@ bool group_is_quiet(dtf_group *group)
 {
     pthread_mutex_lock(&group->node->lock);
     if (group->wake_at != CLOCK_NEVER)
-        executor_disarm(group->node->executor, &group->timer);
+        scheduler_disarm(group->node->scheduler, &group->timer);
     group->wake_at = CLOCK_NEVER;
     bool busy = group->job_posted;
     pthread_mutex_unlock(&group->node->lock);
@@ -383,7 +383,7 @@ static dtf_code submit(dtf_group *group, struct order *order, const dtf_tensor *
                          signature_operation(&order->signature));
     dtf_error cause;
     if (complete_order(group, tensor, order, &cause) != DTF_OK ||
-        hop_redirect(executor, &order->done, &order->context, &cause) != DTF_OK)
+        executor_redirect(executor, &order->done, &order->context, &cause) != DTF_OK)
         return add_context(group, &order->signature, &cause, error);
     struct collectives *collectives = group->node->collectives;
     pthread_mutex_lock(&collectives->lock);

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/callers.h"
 #include "control/collective/signature.h"
 #include "control/collective/wire.h"
+#include "control/peers/callers.h"
 #include "control/rpc/message.h"
 
 #include <inttypes.h>

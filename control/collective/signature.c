@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/table.h"
+#include "base/table.h"
 
 #include <inttypes.h>
 #include <stdio.h>

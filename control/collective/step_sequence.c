@@ -1,8 +1,8 @@
 #include "control/collective/step_sequence.h"
 
 #include "base/error.h"
-#include "control/calls.h"
 #include "control/collective/group.h"
+#include "control/peers/calls.h"
 #include "control/rpc/message.h"
 
 #define MAX_STEP_KEYS 1024

@@ -3,9 +3,9 @@
  * goes round the ring with or without the leader. A call that fails says that its task is gone. */
 #include "base/clock.h"
 #include "base/error.h"
-#include "control/calls.h"
 #include "control/collective/group.h"
 #include "control/collective/leader.h"
+#include "control/peers/calls.h"
 
 #define GRACE_NS (5 * NS_PER_S)
 

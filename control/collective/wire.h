@@ -4,7 +4,7 @@
 
 #include "collective.pb-c.h"
 #include "control/collective/deferred.h"
-#include "control/worker/device.h"
+#include "control/peers/device.h"
 
 #define METHOD_COMPLETE_GROUP "/tensorflow.WorkerService/CompleteGroup"
 #define METHOD_COMPLETE_INSTANCE "/tensorflow.WorkerService/CompleteInstance"

@@ -26,14 +26,14 @@ static bool is_ipv6(const char *host)
 }
 
 /* Returns what is wrong, or NULL. */
-static const char *read_host(struct span text, bool needs_brackets, char host[CONFIG_MAX_HOST + 1])
+static const char *read_host(struct span text, bool needs_brackets, char host[ADDRESS_MAX_HOST + 1])
 {
     bool bracketed = text.length >= 2 && text.start[0] == '[' && text.start[text.length - 1] == ']';
     if (bracketed)
         text = (struct span){text.length - 2, text.start + 1};
     if (text.length == 0)
         return "has no host";
-    if (text.length > CONFIG_MAX_HOST)
+    if (text.length > ADDRESS_MAX_HOST)
         return "has a host name that is too long";
     memcpy(host, text.start, (size_t)text.length);
     host[text.length] = '\0';
@@ -62,21 +62,14 @@ dtf_code config_parse_address(const char *text, struct config_address *address, 
     const char *fault = read_address(span_of(text), address);
     if (fault)
         return config_invalid(error, "address \"%.300s\" %s; write HOST:PORT or [IPV6]:PORT", text, fault);
-    config_format_address(address->host, address->port, address->text);
+    address_format(address->host, address->port, address->text);
     return DTF_OK;
 }
 
-dtf_code config_parse_host(const char *text, char host[CONFIG_MAX_HOST + 1], dtf_error *error)
+dtf_code config_parse_host(const char *text, char host[ADDRESS_MAX_HOST + 1], dtf_error *error)
 {
     if (read_host(span_of(text), false, host))
         return config_invalid(error, "\"%.300s\" is no host; write a name or an IP address, without a port",
                               text);
     return DTF_OK;
-}
-
-void config_format_address(const char *host, uint16_t port, char text[CONFIG_ADDRESS_SIZE])
-{
-    bool ipv6 = strchr(host, ':') != NULL;
-    snprintf(text, CONFIG_ADDRESS_SIZE, "%s%.*s%s:%u", ipv6 ? "[" : "", CONFIG_MAX_HOST, host,
-             ipv6 ? "]" : "", port);
 }

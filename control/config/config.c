@@ -107,7 +107,7 @@ uint32_t config_peer_timeout_ms(const dtf_config *config)
     return config->peer_timeout_ms;
 }
 
-const struct credential_files *config_credentials(const dtf_config *config)
+const struct credential_paths *config_credentials(const dtf_config *config)
 {
     return &config->credentials;
 }

@@ -3,7 +3,9 @@
 #ifndef DTF_CONTROL_CONFIG_H
 #define DTF_CONTROL_CONFIG_H
 
-#include "plugin/loader/router.h"
+#include "base/sockets.h"
+#include "control/credential_paths.h"
+#include "host/router/router.h"
 
 #include <dtf/config.h>
 
@@ -11,14 +13,10 @@
 
 #define CONFIG_MAX_SIZE (16u << 20)
 #define CONFIG_MAX_TASKS 65536
-#define CONFIG_MAX_JOB 128 /* The length of a job's name. */
-#define CONFIG_MAX_HOST 255
+#define CONFIG_MAX_JOB 128    /* The length of a job's name. */
 #define CONFIG_MAX_OPTIONS 64 /* Of one transport. */
 #define CONFIG_MAX_RETRIES 1000
 #define CONFIG_TASK_SIZE (CONFIG_MAX_JOB + sizeof ":2147483647")
-#define CONFIG_ADDRESS_SIZE (CONFIG_MAX_HOST + sizeof "[]:65535")
-
-struct credential_files;
 
 struct config_task {
     const char *name; /* "JOB:INDEX" */
@@ -67,18 +65,15 @@ uint32_t config_retries(const dtf_config *config);
 uint32_t config_peer_timeout_ms(const dtf_config *config);
 
 /* The keys "admit", "token_file" and "tls". */
-const struct credential_files *config_credentials(const dtf_config *config);
+const struct credential_paths *config_credentials(const dtf_config *config);
 
 struct config_address {
-    char text[CONFIG_ADDRESS_SIZE]; /* As config_task's `address`. */
-    char host[CONFIG_MAX_HOST + 1];
+    char text[ADDRESS_SIZE]; /* As config_task's `address`. */
+    char host[ADDRESS_MAX_HOST + 1];
     uint16_t port;
 };
 
 /* Reads "HOST:PORT" or "[IPV6]:PORT", with any spaces around it. Fails with DTF_INVALID_ARGUMENT. */
 dtf_code config_parse_address(const char *text, struct config_address *address, dtf_error *error);
-
-/* Writes "HOST:PORT", with brackets around an IPv6 literal. */
-void config_format_address(const char *host, uint16_t port, char text[CONFIG_ADDRESS_SIZE]);
 
 #endif

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "control/config/config.h"
-#include "control/rpc/credential_files.h"
 
 #include <jansson.h>
 
@@ -37,7 +36,7 @@ struct dtf_config {
     bool fallback;
     uint32_t retries;
     uint32_t peer_timeout_ms;
-    struct credential_files credentials;
+    struct credential_paths credentials;
 };
 
 /* storage.c: memory that lasts as long as the config. NULL if it ran out. */
@@ -67,7 +66,7 @@ dtf_code value_check_keys(json_t *object, const char *where, const char *const *
                           dtf_error *error);
 
 /* address.c: a host without a port, with or without brackets. */
-dtf_code config_parse_host(const char *text, char host[CONFIG_MAX_HOST + 1], dtf_error *error);
+dtf_code config_parse_host(const char *text, char host[ADDRESS_MAX_HOST + 1], dtf_error *error);
 
 /* cluster.c */
 dtf_code config_read_cluster(dtf_config *config, json_t *cluster, dtf_error *error);

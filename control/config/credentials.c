@@ -21,7 +21,7 @@ static dtf_code keep_path(dtf_config *config, const char *what, const char *path
 
 static dtf_code keep_server_name(dtf_config *config, const char *name, const char **kept, dtf_error *error)
 {
-    char host[CONFIG_MAX_HOST + 1];
+    char host[ADDRESS_MAX_HOST + 1];
     if (config_parse_host(name, host, NULL) != DTF_OK)
         return config_invalid(error, "\"server_name\" in \"tls\" must be a host name, without a port");
     *kept = config_print(config, "%s", host);
@@ -30,7 +30,7 @@ static dtf_code keep_server_name(dtf_config *config, const char *name, const cha
 
 static dtf_code keep_tls(dtf_config *config, const dtf_tls_options *tls, dtf_error *error)
 {
-    struct credential_files files = {.token = config->credentials.token,
+    struct credential_paths files = {.token = config->credentials.token,
                                      .admit_anyone = config->credentials.admit_anyone};
     dtf_code code = keep_path(config, "\"ca\" in \"tls\"", tls->ca, &files.ca, error);
     if (code == DTF_OK)
@@ -83,7 +83,7 @@ dtf_code config_read_credentials(dtf_config *config, json_t *root, dtf_error *er
 
 dtf_code config_copy_credentials(const dtf_config *config, dtf_config *copy, dtf_error *error)
 {
-    const struct credential_files *files = &config->credentials;
+    const struct credential_paths *files = &config->credentials;
     copy->credentials.admit_anyone = files->admit_anyone;
     dtf_code code = files->token ? dtf_config_set_token_file(copy, files->token, error) : DTF_OK;
     dtf_tls_options tls = {sizeof tls, files->ca, files->certificate, files->key, files->server_name};

@@ -4,6 +4,7 @@
 #include "control/config/config_private.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,32 +17,33 @@ static bool starts_with(const char *text, size_t size, const char *mark)
     return size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0;
 }
 
-/* What Windows PowerShell's ">" writes. JSON allows other characters than ASCII only inside strings, where an
- * escape means the same. */
-static size_t escape_utf16(const unsigned char *units, size_t count, bool big_endian, char *text)
+/* Gives the size in UTF-8, which is at most half as much again, or -1. */
+static ssize_t from_utf16(const char *units, size_t size, char *text)
 {
-    char *at = text;
-    for (size_t i = 0; i < count; i++) {
-        unsigned unit = units[2 * i + !big_endian] << 8 | units[2 * i + big_endian];
-        if (unit < 0x80)
-            *at++ = (char)unit;
-        else
-            at += snprintf(at, sizeof "\\uffff", "\\u%04x", unit);
-    }
-    return (size_t)(at - text);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if (converter == (iconv_t)-1)
+        return -1;
+    char *end = text;
+    size_t failed = iconv(converter, (char **)&units, &size, &end, &(size_t){2 * size});
+    iconv_close(converter);
+    return failed ? -1 : end - text;
 }
 
 static dtf_code keep_text(dtf_config *config, const char *json, size_t size, dtf_error *error)
 {
     if (size > CONFIG_MAX_SIZE)
         return config_invalid(error, "it is larger than the limit of %u MiB", CONFIG_MAX_SIZE >> 20);
-    bool big_endian = starts_with(json, size, "\xfe\xff");
-    bool utf16 = big_endian || starts_with(json, size, "\xff\xfe");
-    char *text = config_allocate(config, utf16 ? 3 * size : size + 1, 1);
+    /* What Windows PowerShell's ">" writes. A stray last byte is a line end that another tool has added. */
+    bool utf16 = starts_with(json, size, "\xfe\xff") || starts_with(json, size, "\xff\xfe");
+    char *text = config_allocate(config, utf16 ? 2 * size : size + 1, 1);
     if (!text)
         return config_no_memory(error);
     if (utf16) {
-        config->text_size = escape_utf16((const unsigned char *)json + 2, size / 2 - 1, big_endian, text);
+        ssize_t converted = from_utf16(json, size & ~(size_t)1, text);
+        if (converted < 0)
+            return config_invalid(error, "it can't be read as UTF-16 (%s); save it as UTF-8",
+                                  strerror(errno));
+        config->text_size = (size_t)converted;
     } else if (size > 0) {
         size_t mark = starts_with(json, size, UTF8_MARK) ? strlen(UTF8_MARK) : 0;
         config->text_size = size - mark;
@@ -82,7 +84,7 @@ static dtf_code read_listen(dtf_config *config, const json_t *value, dtf_error *
 {
     if (!json_is_string(value))
         return value_wrong_type("\"listen\"", "a host, such as \"0.0.0.0\"", value, error);
-    char host[CONFIG_MAX_HOST + 1];
+    char host[ADDRESS_MAX_HOST + 1];
     dtf_error cause;
     if (config_parse_host(json_string_value(value), host, &cause) != DTF_OK)
         return config_invalid(error, "\"listen\": %s", cause.message);

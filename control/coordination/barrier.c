@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 struct barrier {
-    struct link link;
+    struct table_entry link;
     struct session *session;
     struct held_list waiting;
     uint32_t count;
@@ -15,7 +15,7 @@ struct barrier {
 
 static struct barrier *find(const struct session *session, dtf_bytes name, uint64_t hash)
 {
-    for (struct link *link = table_first(&session->barriers, hash); link;
+    for (struct table_entry *link = table_first(&session->barriers, hash); link;
          link = table_next(&session->barriers, link)) {
         struct barrier *barrier = CONTAINER_OF(link, struct barrier, link);
         if (bytes_equal(LIST_FIRST(&barrier->waiting)->name, name))

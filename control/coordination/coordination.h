@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_COORDINATION_COORDINATION_H
 #define DTF_CONTROL_COORDINATION_COORDINATION_H
 
-#include "control/node.h"
+#include "control/node/node.h"
 #include "coordination.pb-c.h"
 
 #include <dtf/coordination.h>

@@ -1,8 +1,8 @@
 /* A member's heartbeats, and the Watch through which it hears at once that its session has ended. */
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/calls.h"
 #include "control/coordination/member.h"
+#include "control/peers/calls.h"
 #include "control/rpc/client.h"
 
 #include <inttypes.h>
@@ -102,13 +102,13 @@ static void tick(struct timer *timer)
 
 bool heartbeats_start(dtf_member *member)
 {
-    struct executor *executor = member->node->executor;
-    if (!executor_arm(executor, &member->tick, deadline_after(member->options.heartbeat_interval_ms), tick))
+    struct scheduler *scheduler = member->node->scheduler;
+    if (!scheduler_arm(scheduler, &member->tick, deadline_after(member->options.heartbeat_interval_ms), tick))
         return false;
     if (!member->beat_posted) {
         member->beat_posted = true;
         member->users++;
-        executor_post(executor, &member->beat, beat);
+        scheduler_post(scheduler, &member->beat, beat);
     }
     return true;
 }

@@ -15,7 +15,7 @@ static void release(struct held *held)
         return;
     held->kind = NULL;
     LIST_REMOVE(held, link);
-    executor_disarm(held->node->executor, &held->timer);
+    scheduler_disarm(held->node->scheduler, &held->timer);
     if (kind->release)
         kind->release(held);
 }
@@ -76,7 +76,7 @@ static bool arm_next_step(struct held *held)
 {
     uint64_t step_ms = MIN(MAX(held->timeout_ms / TIMEOUT_STEPS, LEAST_STEP_MS), held->left_ms);
     held->left_ms -= step_ms;
-    return executor_arm(held->node->executor, &held->timer, deadline_after(step_ms), expire);
+    return scheduler_arm(held->node->scheduler, &held->timer, deadline_after(step_ms), expire);
 }
 
 static void expire(struct timer *timer)

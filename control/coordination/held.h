@@ -3,8 +3,8 @@
 #ifndef DTF_CONTROL_COORDINATION_HELD_H
 #define DTF_CONTROL_COORDINATION_HELD_H
 
+#include "base/scheduler.h"
 #include "control/coordination/coordination.h"
-#include "control/executor.h"
 #include "control/rpc/server.h"
 
 struct held;
@@ -35,7 +35,7 @@ struct held {
     uint64_t serial;
     struct barrier *barrier;
     LIST_ENTRY(held) barrier_link;
-    struct link key_link;
+    struct table_entry key_link;
     dtf_bytes name;
 };
 

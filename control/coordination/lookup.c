@@ -15,7 +15,7 @@ dtf_code serve_set(struct held *held, const Dtf__CoordinationRequest *request, d
     code = store_set(&session->store, held->name, request->value.len, packed, error);
     if (code == DTF_OK) {
         uint64_t hash = hash_bytes(session->store.seed, held->name);
-        for (struct link *link = table_first(&session->gets, hash), *next; link; link = next) {
+        for (struct table_entry *link = table_first(&session->gets, hash), *next; link; link = next) {
             next = table_next(&session->gets, link);
             struct held *get = CONTAINER_OF(link, struct held, key_link);
             if (bytes_equal(get->name, held->name))

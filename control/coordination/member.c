@@ -4,8 +4,8 @@
 #include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/calls.h"
-#include "control/cluster.h"
+#include "control/peers/calls.h"
+#include "control/peers/cluster.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -155,10 +155,10 @@ static void member_close(dtf_member *member, const dtf_error *cause)
         return;
     member->ending.error = *cause;
     if (member->state != DTF_MEMBER_NOT_CONNECTED) {
-        executor_disarm(member->node->executor, &member->tick);
+        scheduler_disarm(member->node->scheduler, &member->tick);
         member->winding_up = true;
         member->users++;
-        executor_post(member->node->executor, &member->wind_up, wind_up);
+        scheduler_post(member->node->scheduler, &member->wind_up, wind_up);
     }
     member->state = DTF_MEMBER_CLOSED;
     pthread_cond_broadcast(&member->node->coordination->changed);

@@ -2,9 +2,9 @@
 #ifndef DTF_CONTROL_COORDINATION_MEMBER_H
 #define DTF_CONTROL_COORDINATION_MEMBER_H
 
+#include "base/scheduler.h"
 #include "control/coordination/coordination.h"
 #include "control/coordination/roster.h"
-#include "control/executor.h"
 
 #include <dtf/callback.h>
 

@@ -5,8 +5,8 @@
 #include "control/coordination/devices.h"
 #include "control/coordination/member.h"
 #include "control/coordination/store.h"
+#include "control/peers/device.h"
 #include "control/rpc/message.h"
-#include "control/worker/device.h"
 
 #include <stdlib.h>
 

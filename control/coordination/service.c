@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/callers.h"
 #include "control/coordination/session.h"
+#include "control/peers/callers.h"
 
 #include <inttypes.h>
 

@@ -8,7 +8,7 @@
 
 static void session_free(struct session *session)
 {
-    executor_disarm(session->node->executor, &session->timer);
+    scheduler_disarm(session->node->scheduler, &session->timer);
     session->node->coordination->session = NULL;
     for (uint32_t rank = 0; rank < session->roster.count; rank++)
         free(session->seats[rank].devices);
@@ -38,11 +38,9 @@ dtf_code session_form(dtf_node *node, const char *text, struct session **created
     session->own_rank = roster_rank(&roster, node->name);
     session->shortest_interval_ms = UINT32_MAX;
     session->topology = grpc_empty_slice();
-    if (!store_init(&session->store, node->incarnation) || !table_init(&session->gets) ||
-        !table_init(&session->barriers)) {
-        session_free(session);
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
-    }
+    store_init(&session->store, node->incarnation);
+    table_init(&session->gets);
+    table_init(&session->barriers);
     *created = node->coordination->session = session;
     return DTF_OK;
 }
@@ -140,7 +138,7 @@ static void look_for_silence(struct timer *timer)
     if (roster_list(&session->roster, is_overdue, session, list) > 0)
         error_format(&error, DTF_UNAVAILABLE, "heartbeats have stopped from %s: dead, frozen or unreachable",
                      list);
-    else if (executor_arm(session->node->executor, timer, deadline_after(period_ms), look_for_silence))
+    else if (scheduler_arm(session->node->scheduler, timer, deadline_after(period_ms), look_for_silence))
         return;
     else
         error_format(&error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
@@ -149,8 +147,8 @@ static void look_for_silence(struct timer *timer)
 
 dtf_code session_begin(struct session *session, dtf_error *error)
 {
-    if (!executor_arm(session->node->executor, &session->timer, deadline_after(session->shortest_interval_ms),
-                      look_for_silence))
+    if (!scheduler_arm(session->node->scheduler, &session->timer,
+                       deadline_after(session->shortest_interval_ms), look_for_silence))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
     session->phase = SESSION_LIVE;
     return DTF_OK;
@@ -220,13 +218,13 @@ static void start_closing(struct session *session)
         seat->has_left = rank == session->own_rank || seat->cut_off;
         session->left += seat->has_left;
         if (seat->shutdown && rank == session->own_rank)
-            executor_disarm(session->node->executor, &seat->shutdown->timer);
+            scheduler_disarm(session->node->scheduler, &seat->shutdown->timer);
         else if (seat->shutdown)
             held_answer(seat->shutdown, NULL);
     }
     if (session->left == session->roster.count ||
-        !executor_arm(session->node->executor, &session->timer, deadline_after(SHUTDOWN_LINGER_MS),
-                      stop_lingering))
+        !scheduler_arm(session->node->scheduler, &session->timer, deadline_after(SHUTDOWN_LINGER_MS),
+                       stop_lingering))
         finish_closing(session);
 }
 

@@ -8,22 +8,22 @@
 #include <stdlib.h>
 
 struct entry {
-    struct link link;
+    struct table_entry link;
     grpc_slice reply;
     size_t value_size, key_size;
     char key[];
 };
 
-bool store_init(struct store *store, uint64_t seed)
+void store_init(struct store *store, uint64_t seed)
 {
     *store = (struct store){.seed = seed};
-    return table_init(&store->entries);
+    table_init(&store->entries);
 }
 
 void store_free(struct store *store)
 {
     size_t cursor = 0;
-    for (struct link *link; (link = table_any(&store->entries, &cursor));) {
+    for (struct table_entry *link; (link = table_any(&store->entries, &cursor));) {
         struct entry *entry = CONTAINER_OF(link, struct entry, link);
         table_remove(&store->entries, link);
         grpc_slice_unref(entry->reply);
@@ -46,7 +46,7 @@ dtf_code store_check(const char *what, size_t key_size, size_t value_size, dtf_e
 
 static struct entry *find(const struct store *store, dtf_bytes key)
 {
-    for (struct link *link = table_first(&store->entries, hash_bytes(store->seed, key)); link;
+    for (struct table_entry *link = table_first(&store->entries, hash_bytes(store->seed, key)); link;
          link = table_next(&store->entries, link)) {
         struct entry *entry = CONTAINER_OF(link, struct entry, link);
         if (bytes_equal((dtf_bytes){entry->key, entry->key_size}, key))

@@ -2,8 +2,8 @@
 #ifndef DTF_CONTROL_COORDINATION_STORE_H
 #define DTF_CONTROL_COORDINATION_STORE_H
 
-#include "control/names.h"
-#include "control/table.h"
+#include "base/names.h"
+#include "base/table.h"
 
 #include <grpc/slice.h>
 
@@ -13,8 +13,7 @@ struct store {
     uint64_t seed;
 };
 
-/* False if memory ran out. */
-bool store_init(struct store *store, uint64_t seed);
+void store_init(struct store *store, uint64_t seed);
 void store_free(struct store *store);
 
 /* For a key or a barrier's name, which `what` says, and the size of a value. */

@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "control/doctor/trial.h"
-#include "control/peers.h"
-#include "plugin/loader/transports.h"
+#include "control/transfer/peer_cache.h"
+#include "host/plugins/transports.h"
 
 #include <dtf/diagnose.h>
 
@@ -101,7 +101,7 @@ dtf_code dtf_diagnose_json(const dtf_config *config, const char *peer, uint64_t 
     if (!config || !json)
         return error_set(error, DTF_INVALID_ARGUMENT, "diagnose: the config or the result is NULL");
     struct examination examination = {.timeout_ms = timeout_ms != 0 ? timeout_ms : DEFAULT_TIMEOUT_MS};
-    char address[CONFIG_MAX_HOST + 1];
+    char address[ADDRESS_MAX_HOST + 1];
     dtf_code code = create_caller(config, peer, &examination.node, error);
     if (code == DTF_OK) {
         examination.address = node_own_address(examination.node, address, sizeof address);

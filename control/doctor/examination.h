@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_DOCTOR_EXAMINATION_H
 #define DTF_CONTROL_DOCTOR_EXAMINATION_H
 
-#include "control/node.h"
+#include "control/node/node.h"
 
 #include <jansson.h>
 

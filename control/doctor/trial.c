@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/executor.h"
-#include "control/handshake.h"
-#include "control/waiter.h"
-#include "plugin/loader/probe.h"
+#include "base/scheduler.h"
+#include "base/waiter.h"
+#include "control/peers/handshake.h"
+#include "host/router/probe.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "control/rpc/address.h"
 
 #include "base/error.h"
-#include "control/config/config.h"
+#include "base/sockets.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -36,8 +36,8 @@ static int try_bind(const struct addrinfo *address)
 
 dtf_code address_check_free(const char *host, uint16_t port, dtf_error *error)
 {
-    char text[CONFIG_ADDRESS_SIZE];
-    config_format_address(host, port, text);
+    char text[ADDRESS_SIZE];
+    address_format(host, port, text);
     struct addrinfo *list;
     int status = resolve(host, port, SOCK_STREAM, &list);
     if (status != 0)

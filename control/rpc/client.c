@@ -4,18 +4,17 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
+#include "base/names.h"
+#include "base/table.h"
 #include "control/rpc/credentials.h"
-#include "control/rpc/lookout.h"
 #include "control/rpc/message.h"
+#include "control/rpc/tls_watch.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
 
 #define TARGET_SCHEME "dns:///"
 #define CONNECT_GRACE_NS (500 * NS_PER_MS)
@@ -27,14 +26,14 @@
 
 /* Under the client's lock. */
 struct channel {
-    UT_hash_handle hh;
+    struct table_entry entry;
     LIST_ENTRY(channel) link;
     grpc_channel *grpc;
     size_t references; /* Its calls, and the table while it is the current one for its address. */
     bool is_current;
     LIST_HEAD(, client_call) calls;
     size_t watched_calls;
-    struct quiet quiet;
+    struct silence silence;
     bool has_spoken; /* Since the last tick. */
     bool is_pinging;
     struct fork_sockets sockets; /* Those to the peer, once a call has shown its IP address. */
@@ -45,13 +44,13 @@ struct channel {
 struct client {
     struct rpc *rpc;
     const struct credentials *credentials;
-    struct quiet_policy policy;
+    struct silence_policy policy;
     struct rpc_ticker ticker;
     pthread_mutex_t lock;
     pthread_cond_t idle;
     bool stopped;
     grpc_slice introduction;
-    struct channel *channels; /* The current ones, by address. */
+    struct table channels; /* The current ones, by address. */
     LIST_HEAD(, channel) all_channels;
     size_t open_calls;
     atomic_uint_fast64_t call_count;
@@ -75,7 +74,7 @@ struct client_call {
     bool request_sent, wants_last_write; /* These and what follows are the RPC thread's. */
     bool has_message, server_is_stranger;
     uint64_t given_up_after_ms; /* Of silence; else 0. */
-    struct lookout *lookout;
+    struct tls_watch *watch;
     grpc_metadata_array headers, trailers;
     grpc_status_code status;
     grpc_slice details;
@@ -84,14 +83,15 @@ struct client_call {
 static void tick(struct rpc_ticker *ticker);
 
 struct client *client_create(struct rpc *rpc, const struct credentials *credentials,
-                             const struct quiet_policy *policy)
+                             const struct silence_policy *policy)
 {
     struct client *client = calloc(1, sizeof *client);
     if (!client)
         return NULL;
     client->rpc = rpc;
+    table_init(&client->channels);
     client->credentials = credentials;
-    client->policy = policy ? *policy : (struct quiet_policy){.timeout_ms = SILENCE_DEFAULT_TIMEOUT_MS};
+    client->policy = policy ? *policy : (struct silence_policy){.timeout_ms = SILENCE_DEFAULT_TIMEOUT_MS};
     client->introduction = grpc_empty_slice();
     pthread_mutex_init(&client->lock, NULL);
     pthread_cond_init(&client->idle, NULL);
@@ -124,9 +124,17 @@ static void channel_release(struct channel *channel)
 
 static void channel_retire(struct client *client, struct channel *channel)
 {
-    HASH_DEL(client->channels, channel);
+    table_remove(&client->channels, &channel->entry);
     channel->is_current = false;
     channel_release(channel);
+}
+
+static struct channel *channel_find(const struct client *client, const char *address)
+{
+    TABLE_FOR_EACH_MATCH(struct channel, channel, &client->channels, hash_bytes(0, bytes_of(address)), entry)
+        if (strcmp(address_of(channel), address) == 0)
+            return channel;
+    return NULL;
 }
 
 static struct channel *channel_open(struct client *client, const char *address)
@@ -136,11 +144,8 @@ static struct channel *channel_open(struct client *client, const char *address)
     if (!channel)
         return NULL;
     snprintf(channel->target, size, TARGET_SCHEME "%s", address);
-    HASH_ADD_KEYPTR(hh, client->channels, address_of(channel), strlen(address), channel);
-    if (!channel->hh.tbl) {
-        free(channel);
-        return NULL;
-    }
+    channel->entry.hash = hash_bytes(0, bytes_of(address));
+    table_append(&client->channels, &channel->entry);
     grpc_channel_args args = rpc_channel_args(RPC_CLIENT);
     channel->grpc = credentials_open_channel(client->credentials, channel->target, &args);
     channel->references = 1;
@@ -152,19 +157,18 @@ static struct channel *channel_open(struct client *client, const char *address)
 
 static struct channel *channel_for(struct client *client, const struct client_target *target)
 {
-    struct channel *channel;
-    HASH_FIND_STR(client->channels, target->address, channel);
+    struct channel *channel = channel_find(client, target->address);
     /* A channel that is backing off fails a call without trying, though the peer may be up by now. */
     bool backs_off =
         channel && !target->wait_for_peer &&
         grpc_channel_check_connectivity_state(channel->grpc, 0) == GRPC_CHANNEL_TRANSIENT_FAILURE;
-    if (backs_off || (channel && target->redial && channel->quiet.ms >= QUIET_OVERDUE_MS)) {
+    if (backs_off || (channel && target->redial && channel->silence.ms >= SILENCE_OVERDUE_MS)) {
         channel_retire(client, channel);
         channel = NULL;
     }
     if (!channel)
         channel = channel_open(client, target->address);
-    if (channel && target->task && channel->quiet.ms < SILENCE_REPORT_MS &&
+    if (channel && target->task && channel->silence.ms < SILENCE_REPORT_MS &&
         strcmp(channel->peer, target->task) != 0)
         snprintf(channel->peer, sizeof channel->peer, "%s", target->task);
     return channel;
@@ -220,22 +224,21 @@ void client_stop(struct client *client)
     client->stopped = true;
     cancel_all(client);
     uint64_t until = clock_now() + CONNECT_GRACE_NS;
-    struct channel *channel = client->channels;
-    HASH_CLEAR(hh, client->channels);
-    pthread_mutex_unlock(&client->lock);
-    while (channel) {
-        struct channel *next = channel->hh.next;
+    TABLE_DRAIN(struct channel, channel, &client->channels, entry) {
+        table_remove(&client->channels, &channel->entry);
+        channel->is_current = false;
+        pthread_mutex_unlock(&client->lock);
         let_connect(channel, until);
         pthread_mutex_lock(&client->lock);
         channel_release(channel);
-        pthread_mutex_unlock(&client->lock);
-        channel = next;
     }
+    pthread_mutex_unlock(&client->lock);
 }
 
 void client_destroy(struct client *client)
 {
     grpc_slice_unref(client->introduction);
+    table_free(&client->channels);
     pthread_cond_destroy(&client->idle);
     pthread_mutex_destroy(&client->lock);
     free(client);
@@ -244,8 +247,7 @@ void client_destroy(struct client *client)
 void client_forget(struct client *client, const char *address)
 {
     pthread_mutex_lock(&client->lock);
-    struct channel *channel;
-    HASH_FIND_STR(client->channels, address, channel);
+    struct channel *channel = channel_find(client, address);
     if (channel)
         channel_retire(client, channel);
     struct client_call *call;
@@ -340,11 +342,11 @@ static void note_heard(const struct client_call *call)
     struct channel *channel = call->channel;
     pthread_mutex_lock(&call->client->lock);
     /* Once a tick, since a name may lead to another host after a new connection. */
-    struct socket_end peer = channel->quiet.heard && channel->sockets.end.port != 0 ? (struct socket_end){0}
-                                                                                    : rpc_peer(call->grpc);
+    struct socket_end peer = channel->silence.heard && channel->sockets.end.port != 0 ? (struct socket_end){0}
+                                                                                      : rpc_peer(call->grpc);
     if (peer.port != 0)
         fork_close_in_child(&channel->sockets, peer, true);
-    channel->quiet.heard = true;
+    channel->silence.heard = true;
     pthread_mutex_unlock(&call->client->lock);
 }
 
@@ -371,7 +373,7 @@ static void close_call(struct client_call *call)
     channel->is_pinging &= !call->is_ping;
     channel->watched_calls -= call->is_watched;
     if (channel->references == 1)
-        quiet_reset(&channel->quiet, &client->policy, channel->peer);
+        silence_reset(&channel->silence, &client->policy, channel->peer);
     channel_release(channel);
     if (--client->open_calls == 0)
         pthread_cond_broadcast(&client->idle);
@@ -436,31 +438,31 @@ static void on_status(struct rpc_tag *tag, bool ok)
 {
     (void)ok;
     struct client_call *call = CONTAINER_OF(tag, struct client_call, status_tag);
-    if (call->lookout)
-        lookout_stop(call->lookout);
+    if (call->watch)
+        tls_watch_stop(call->watch);
     end_batch(call);
 }
 
 static void on_lookout_ended(void *context)
 {
     struct client_call *call = context;
-    call->lookout = NULL;
+    call->watch = NULL;
     end_batch(call);
 }
 
 /* It counts as a batch. */
 static void start_lookout(struct client_call *call)
 {
-    struct lookout_setup setup = {.rpc = call->client->rpc,
-                                  .credentials = call->client->credentials,
-                                  .target = call->channel->target,
-                                  .address = address_of(call->channel),
-                                  .channel = call->channel->grpc,
-                                  .call = call->grpc,
-                                  .on_ended = on_lookout_ended,
-                                  .context = call};
+    struct tls_watch_setup setup = {.rpc = call->client->rpc,
+                                    .credentials = call->client->credentials,
+                                    .target = call->channel->target,
+                                    .address = address_of(call->channel),
+                                    .channel = call->channel->grpc,
+                                    .call = call->grpc,
+                                    .on_ended = on_lookout_ended,
+                                    .context = call};
     call->batches++;
-    if (!lookout_start(&setup, &call->lookout))
+    if (!tls_watch_start(&setup, &call->watch))
         call->batches--;
 }
 
@@ -571,12 +573,12 @@ static void give_up(struct client *client, struct channel *channel)
     struct client_call *call;
     LIST_FOREACH(call, &channel->calls, link) {
         if (call->is_ping || (call->is_watched && (call->request_sent || !call->waits_for_peer))) {
-            call->given_up_after_ms = channel->quiet.ms;
+            call->given_up_after_ms = channel->silence.ms;
             grpc_call_cancel(call->grpc, NULL);
         }
     }
     break_stuck_writes(channel);
-    quiet_reset(&channel->quiet, &client->policy, channel->peer);
+    silence_reset(&channel->silence, &client->policy, channel->peer);
     if (channel->is_current)
         channel_retire(client, channel);
 }
@@ -584,9 +586,9 @@ static void give_up(struct client *client, struct channel *channel)
 /* With the lock held. */
 static void watch(struct client *client, struct channel *channel)
 {
-    bool is_conversing = channel->quiet.heard && channel->has_spoken;
+    bool is_conversing = channel->silence.heard && channel->has_spoken;
     channel->has_spoken = false;
-    if (quiet_tick(&channel->quiet, &client->policy, channel->peer))
+    if (silence_tick(&channel->silence, &client->policy, channel->peer))
         give_up(client, channel);
     else if (!is_conversing && !channel->is_pinging)
         ping(client, channel);
@@ -595,7 +597,7 @@ static void watch(struct client *client, struct channel *channel)
 /* With the lock held. A ping that is never answered would keep a retired channel open. */
 static void stop_watching(struct client *client, struct channel *channel)
 {
-    quiet_reset(&channel->quiet, &client->policy, channel->peer);
+    silence_reset(&channel->silence, &client->policy, channel->peer);
     struct client_call *call;
     LIST_FOREACH(call, &channel->calls, link)
         if (call->is_ping)

@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_RPC_CLIENT_H
 #define DTF_CONTROL_RPC_CLIENT_H
 
-#include "control/rpc/quiet.h"
+#include "control/rpc/silence.h"
 
 #include <protobuf-c/protobuf-c.h>
 #include <stdint.h>
@@ -34,7 +34,7 @@ struct client_events {
 /* Calls to a peer that stays silent fail with DTF_UNAVAILABLE. `policy` may be NULL for the defaults. NULL if
  * memory ran out. Not from a callback. */
 struct client *client_create(struct rpc *rpc, const struct credentials *credentials,
-                             const struct quiet_policy *policy);
+                             const struct silence_policy *policy);
 
 /* Sets what later calls carry under RPC_CALLER_KEY. */
 void client_introduce(struct client *client, dtf_bytes caller);

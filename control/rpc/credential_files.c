@@ -104,7 +104,7 @@ static dtf_code read_token_file(const char *path, struct credential_texts *texts
     return code == DTF_OK ? check_token(TOKEN, path, texts, error) : code;
 }
 
-static dtf_code read_token(const struct credential_files *files, struct credential_texts *texts,
+static dtf_code read_token(const struct credential_paths *files, struct credential_texts *texts,
                            dtf_error *error)
 {
     const char *admit = getenv("DTF_ADMIT");
@@ -185,7 +185,7 @@ static bool make_identity(X509 *certificate, EVP_PKEY *key, STACK_OF(X509) * cha
 }
 
 /* gRPC reads these only when it binds or connects, and then doesn't say what is wrong with them. */
-static dtf_code check_tls(const struct credential_files *files, struct credential_texts *texts,
+static dtf_code check_tls(const struct credential_paths *files, struct credential_texts *texts,
                           dtf_error *error)
 {
     static const char no_certificate[] = "it is not a PEM certificate (BEGIN CERTIFICATE), or is damaged";
@@ -241,7 +241,7 @@ static dtf_code derive_tls(struct credential_texts *texts, dtf_error *error)
     return DTF_OK;
 }
 
-dtf_code credential_files_read(const struct credential_files *files, struct credential_texts *texts,
+dtf_code credential_files_read(const struct credential_paths *files, struct credential_texts *texts,
                                dtf_error *error)
 {
     *texts = (struct credential_texts){0};

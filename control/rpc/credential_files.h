@@ -3,6 +3,8 @@
 #ifndef DTF_CONTROL_RPC_CREDENTIAL_FILES_H
 #define DTF_CONTROL_RPC_CREDENTIAL_FILES_H
 
+#include "control/credential_paths.h"
+
 #include <dtf/error.h>
 
 #include <stdbool.h>
@@ -10,15 +12,7 @@
 #define CREDENTIALS_MAX_TOKEN 4096
 #define CREDENTIALS_MAX_PEM (1u << 20)
 
-/* Paths. Each may be NULL, but those of TLS come together. */
-struct credential_files {
-    const char *token;
-    const char *ca, *certificate, *key;
-    const char *server_name; /* No path: what peers' certificates must name, instead of their hosts. */
-    bool admit_anyone;       /* Use no token but `token`. DTF_ADMIT can set it too. */
-};
-
-/* Their contents, likewise. With a token and no files for TLS, the rest is derived from the token. */
+/* The files' contents. With a token and no files for TLS, the rest is derived from the token. */
 struct credential_texts {
     char *token;
     char *token_origin; /* For messages: its file's path, or its variable. */
@@ -30,7 +24,7 @@ struct credential_texts {
 
 /* Also reads DTF_ADMIT and DTF_TOKEN, and the user's own token where nothing else is set. Blocks. The caller
  * frees the texts even on failure. */
-dtf_code credential_files_read(const struct credential_files *files, struct credential_texts *texts,
+dtf_code credential_files_read(const struct credential_paths *files, struct credential_texts *texts,
                                dtf_error *error);
 
 /* Wipes them first. */

@@ -102,7 +102,7 @@ static struct credentials *create(const struct credential_texts *texts, const ch
     return credentials;
 }
 
-dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
+dtf_code credentials_load(const struct credential_paths *files, struct credentials **credentials,
                           dtf_error *error)
 {
     struct credential_texts texts;

@@ -13,7 +13,7 @@
 struct credentials;
 
 /* Reads the files, after rpc_create. Blocks. */
-dtf_code credentials_load(const struct credential_files *files, struct credentials **credentials,
+dtf_code credentials_load(const struct credential_paths *files, struct credentials **credentials,
                           dtf_error *error);
 void credentials_free(struct credentials *credentials);
 

@@ -7,10 +7,10 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
-#include "control/config/config.h"
+#include "base/sockets.h"
 #include "control/rpc/address.h"
 #include "control/rpc/credentials.h"
-#include "plugin/loader/log.h"
+#include "host/log.h"
 
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -233,8 +233,8 @@ static void keep_alive(int fd, uint32_t peer_timeout_ms)
 
 static dtf_code add_generation(struct listener *listener, dtf_error *error)
 {
-    char address[CONFIG_ADDRESS_SIZE];
-    config_format_address(listener->setup.host, listener->port, address);
+    char address[ADDRESS_SIZE];
+    address_format(listener->setup.host, listener->port, address);
     struct listener_generation *generation = calloc(1, sizeof *generation);
     if (!generation)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "listen on %s: out of memory", address);

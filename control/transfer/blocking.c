@@ -1,6 +1,6 @@
 /* The blocking forms, on top of the asynchronous ones. */
 #include "base/sized.h"
-#include "control/waiter.h"
+#include "base/waiter.h"
 
 #include <dtf/transfer.h>
 

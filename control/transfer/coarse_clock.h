@@ -1,10 +1,10 @@
 /* A time that costs nothing to read, for the ages of receives. It lags by up to COARSE_CLOCK_TICK_NS, and
- * does not tick while nobody reads it. Every function needs the executor's lock. */
+ * does not tick while nobody reads it. Every function needs the scheduler's lock. */
 #ifndef DTF_CONTROL_TRANSFER_COARSE_CLOCK_H
 #define DTF_CONTROL_TRANSFER_COARSE_CLOCK_H
 
 #include "base/clock.h"
-#include "control/executor.h"
+#include "base/scheduler.h"
 
 #define COARSE_CLOCK_TICK_NS (100 * NS_PER_MS)
 
@@ -14,12 +14,12 @@ struct coarse_clock {
     struct timer timer;
 };
 
-uint64_t coarse_clock_renew(struct coarse_clock *clock, struct executor *executor);
-void coarse_clock_stop(struct coarse_clock *clock, struct executor *executor);
+uint64_t coarse_clock_renew(struct coarse_clock *clock, struct scheduler *scheduler);
+void coarse_clock_stop(struct coarse_clock *clock, struct scheduler *scheduler);
 
-static inline uint64_t coarse_clock_now(struct coarse_clock *clock, struct executor *executor)
+static inline uint64_t coarse_clock_now(struct coarse_clock *clock, struct scheduler *scheduler)
 {
-    return clock->now ? clock->now : coarse_clock_renew(clock, executor);
+    return clock->now ? clock->now : coarse_clock_renew(clock, scheduler);
 }
 
 #endif

@@ -50,7 +50,7 @@ static void copy_step(struct job *job)
     }
     dtf_node *node = receive->node;
     pthread_mutex_lock(&node->lock);
-    executor_post(node->executor, job, receive->abandoned ? fail : proceed);
+    scheduler_post(node->scheduler, job, receive->abandoned ? fail : proceed);
     pthread_mutex_unlock(&node->lock);
 }
 
@@ -71,14 +71,14 @@ static void on_reply(struct request *request, const dtf_error *error)
         *receive->local.failure = *error;
     dtf_node *node = receive->node;
     pthread_mutex_lock(&node->lock);
-    executor_post(node->executor, &receive->local.job, error || receive->abandoned ? fail : proceed);
+    scheduler_post(node->scheduler, &receive->local.job, error || receive->abandoned ? fail : proceed);
     pthread_mutex_unlock(&node->lock);
 }
 
 static void interrupt(struct receive *receive)
 {
     if (request_withdraw(&receive->local.request))
-        executor_post(receive->node->executor, &receive->local.job, fail);
+        scheduler_post(receive->node->scheduler, &receive->local.job, fail);
 }
 
 /* On the node's thread, which any completion has to pass, so the receive is still there after the submission.
@@ -104,7 +104,7 @@ dtf_code local_fetch(struct receive *receive, dtf_error *error)
     if (code != DTF_OK)
         return code;
     pthread_mutex_lock(&node->lock);
-    executor_post(node->executor, &receive->local.job, submit);
+    scheduler_post(node->scheduler, &receive->local.job, submit);
     pthread_mutex_unlock(&node->lock);
     return DTF_OK;
 }

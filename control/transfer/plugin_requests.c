@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/worker/device.h"
+#include "control/peers/device.h"
 
 #include <dtf/transfer.h>
 

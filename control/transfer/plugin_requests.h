@@ -3,7 +3,7 @@
 #define DTF_CONTROL_TRANSFER_PLUGIN_REQUESTS_H
 
 #include "control/transfer/rendezvous.h"
-#include "plugin/loader/tensor_wire.h"
+#include "host/tensor_wire.h"
 
 void plugin_requests_init(dtf_node *node);
 

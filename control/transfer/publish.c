@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
-#include "control/transfer/file.h"
+#include "control/memory/file.h"
 #include "control/transfer/rendezvous.h"
 #include "control/transfer/tensor.h"
 
@@ -128,7 +128,7 @@ dtf_code dtf_unpublish(dtf_node *node, const char *text, dtf_error *error)
 void publications_free(dtf_node *node)
 {
     size_t cursor = 0;
-    for (struct link *link; (link = table_any(&node->publications, &cursor));) {
+    for (struct table_entry *link; (link = table_any(&node->publications, &cursor));) {
         table_remove(&node->publications, link);
         free_publication(CONTAINER_OF(link, struct publication, link));
     }

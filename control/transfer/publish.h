@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_TRANSFER_PUBLISH_H
 #define DTF_CONTROL_TRANSFER_PUBLISH_H
 
-#include "control/node.h"
+#include "control/node/node.h"
 
 #define MAX_PUBLICATIONS ((size_t)1 << 22)
 

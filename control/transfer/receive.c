@@ -1,20 +1,20 @@
 #include "control/transfer/receive.h"
 
 #include "base/error.h"
+#include "base/executor.h"
 #include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/calls.h"
-#include "control/fallback/fallback.h"
-#include "control/hop.h"
 #include "control/memory/arena.h"
 #include "control/operation.h"
+#include "control/peers/calls.h"
+#include "control/transfer/grpc/payloads.h"
 #include "control/transfer/local.h"
+#include "control/transfer/sessions.h"
 #include "control/transfer/status_reply.h"
+#include "control/transfer/steps.h"
 #include "control/transfer/string_tensor.h"
 #include "control/transfer/tensor.h"
-#include "control/worker/sessions.h"
-#include "control/worker/steps.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -100,7 +100,7 @@ static void release(struct operation *operation)
     if (operation->expects)
         node->expected_bytes -= operation->expected.size;
     cause_release(operation->swept);
-    executor_disarm(node->executor, &operation->timer);
+    scheduler_disarm(node->scheduler, &operation->timer);
     pool_return(&node->receives, &operation->pooled);
     node_operation_ended(node);
 }
@@ -228,8 +228,8 @@ void receive_cancel(dtf_node *node, uint64_t id)
 /* With the lock held. The router keeps the deadlines of its own fetches. */
 static dtf_code arm_timeout(struct operation *operation, dtf_error *error)
 {
-    if (operation->deadline != 0 &&
-        !executor_arm(operation->receive.node->executor, &operation->timer, operation->deadline, on_timeout))
+    if (operation->deadline != 0 && !scheduler_arm(operation->receive.node->scheduler, &operation->timer,
+                                                   operation->deadline, on_timeout))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     return DTF_OK;
 }
@@ -251,7 +251,7 @@ OUT_OF_LINE static dtf_code start_stream(struct operation *operation, dtf_error 
 static dtf_code on_unexpected_reply(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size,
                                     dtf_buffer *buffer, dtf_error *error)
 {
-    buffer_in_memory(buffer, DTF_ACCESS_RECEIVE, NULL, size);
+    buffer_set_host(buffer, DTF_ACCESS_RECEIVE, NULL, size);
     return receive_destination(CONTAINER_OF(fetch, struct receive, routed), metadata, size, &buffer->data,
                                error);
 }
@@ -276,8 +276,7 @@ static dtf_code start_fetch(struct operation *operation, dtf_error *error)
 {
     struct receive *receive = &operation->receive;
     dtf_fetch *fetch = &receive->routed.fetch;
-    buffer_in_memory(&fetch->buffer, DTF_ACCESS_RECEIVE, operation->delivery.buffer,
-                     operation->delivery.size);
+    buffer_set_host(&fetch->buffer, DTF_ACCESS_RECEIVE, operation->delivery.buffer, operation->delivery.size);
     if (operation->expects) {
         const struct expectation *expected = &operation->expected;
         dtf_tensor *tensor = &operation->received->tensor;
@@ -285,7 +284,7 @@ static dtf_code start_fetch(struct operation *operation, dtf_error *error)
         if (arena_alloc_promptly(receive->node->arena, (size_t)expected->size, &tensor->data, NULL) ==
             DTF_OK) {
             fetch->metadata = (dtf_bytes){expected->metadata, expected->metadata_size};
-            buffer_in_memory(&fetch->buffer, DTF_ACCESS_RECEIVE, tensor->data, expected->size);
+            buffer_set_host(&fetch->buffer, DTF_ACCESS_RECEIVE, tensor->data, expected->size);
         }
     }
     return router_fetch(receive->peer->route, &receive->routed, error);
@@ -354,7 +353,7 @@ void receives_list_pending(void *context, struct pending *pending)
 void receives_stop(dtf_node *node)
 {
     pthread_mutex_lock(&node->lock);
-    coarse_clock_stop(&node->coarse_clock, node->executor);
+    coarse_clock_stop(&node->coarse_clock, node->scheduler);
     for (struct operation *operation = pool_first(&node->receives); operation;
          operation = pool_next(&operation->pooled)) {
         /* The router ends its own fetches, some of which it may not have been given yet. */
@@ -435,7 +434,7 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     operation->range = args->length;
     operation->timeout_ms = args->timeout_ms;
     operation->deadline = deadline_after(args->timeout_ms);
-    operation->started_at = coarse_clock_now(&node->coarse_clock, node->executor);
+    operation->started_at = coarse_clock_now(&node->coarse_clock, node->scheduler);
     operation->streamed_at = 0;
     operation->swept = NULL;
     operation->status = NULL;
@@ -491,20 +490,20 @@ static void call_with_tensor(void (*callback)(void), void *context, const dtf_er
     ((dtf_tensor_fn)callback)(context, error, tensor);
 }
 
-static void post_tensor(void *hop, const dtf_error *error, dtf_tensor *tensor)
+static void post_tensor(void *posted, const dtf_error *error, dtf_tensor *tensor)
 {
-    hop_post(hop, error, tensor);
+    executor_post(posted, error, tensor);
 }
 
-/* Afterwards the delivery's context is a hop. */
+/* Afterwards the delivery's context is a posted_callback. */
 static dtf_code redirect(const dtf_executor *executor, struct delivery *delivery, dtf_error *error)
 {
     if (delivery->buffer_done)
-        return hop_redirect(executor, &delivery->buffer_done, &delivery->context, error);
-    struct hop *hop = NULL;
-    dtf_code code = hop_create(executor, call_with_tensor, (void (*)(void))delivery->tensor_done,
-                               delivery->context, &hop, error);
-    *delivery = (struct delivery){.tensor_done = post_tensor, .context = hop};
+        return executor_redirect(executor, &delivery->buffer_done, &delivery->context, error);
+    struct posted_callback *posted = NULL;
+    dtf_code code = executor_prepare(executor, call_with_tensor, (void (*)(void))delivery->tensor_done,
+                                     delivery->context, &posted, error);
+    *delivery = (struct delivery){.tensor_done = post_tensor, .context = posted};
     return code;
 }
 

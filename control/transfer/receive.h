@@ -3,11 +3,11 @@
 #ifndef DTF_CONTROL_TRANSFER_RECEIVE_H
 #define DTF_CONTROL_TRANSFER_RECEIVE_H
 
-#include "control/executor.h"
-#include "control/peers.h"
-#include "control/transfer/expectations.h"
+#include "base/scheduler.h"
+#include "control/transfer/peer_cache.h"
 #include "control/transfer/rendezvous.h"
-#include "plugin/loader/pending.h"
+#include "host/pending.h"
+#include "host/shape_cache.h"
 
 #include <dtf/transfer.h>
 

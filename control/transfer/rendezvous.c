@@ -3,10 +3,10 @@
 #include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "control/memory/file.h"
 #include "control/rpc/server.h"
-#include "control/transfer/file.h"
-#include "control/worker/request_ids.h"
-#include "control/worker/steps.h"
+#include "control/transfer/request_ids.h"
+#include "control/transfer/steps.h"
 
 #include <inttypes.h>
 
@@ -43,7 +43,7 @@ static bool meet(const struct request *request, const struct offer *offer)
 static struct offer *find_offer(const struct request *request)
 {
     const struct table *offers = &request->node->offers;
-    for (struct link *link = table_first(offers, request->by_key.hash); link;
+    for (struct table_entry *link = table_first(offers, request->by_key.hash); link;
          link = table_next(offers, link)) {
         struct offer *offer = CONTAINER_OF(link, struct offer, link);
         if (meet(request, offer))
@@ -55,7 +55,7 @@ static struct offer *find_offer(const struct request *request)
 static struct publication *find_publication(const dtf_node *node, dtf_bytes name, uint64_t hash)
 {
     const struct table *table = &node->publications;
-    for (struct link *link = table_first(table, hash); link; link = table_next(table, link)) {
+    for (struct table_entry *link = table_first(table, hash); link; link = table_next(table, link)) {
         struct publication *publication = CONTAINER_OF(link, struct publication, link);
         if (bytes_equal(publication->source.name, name))
             return publication;
@@ -234,7 +234,8 @@ dtf_code request_read(const struct request *request, uint64_t position, void *to
 static struct request *place_offer(dtf_node *node, struct offer *offer, bool is_back)
 {
     const struct table *waiters = &node->waiters;
-    for (struct link *link = table_first(waiters, offer->link.hash); link; link = table_next(waiters, link)) {
+    for (struct table_entry *link = table_first(waiters, offer->link.hash); link;
+         link = table_next(waiters, link)) {
         struct request *request = CONTAINER_OF(link, struct request, by_key);
         if (meet(request, offer)) {
             request_withdraw(request);
@@ -272,7 +273,8 @@ struct request *rendezvous_publish(dtf_node *node, struct publication *publicati
     table_append(&node->publications, &publication->link);
     struct request *ready = NULL;
     struct request **end = &ready;
-    for (struct link *link = table_first(&node->watchers, publication->link.hash), *next; link; link = next) {
+    for (struct table_entry *link = table_first(&node->watchers, publication->link.hash), *next; link;
+         link = next) {
         next = table_next(&node->watchers, link);
         struct request *request = CONTAINER_OF(link, struct request, by_name);
         if (!bytes_equal(request->name, publication->source.name))
@@ -315,10 +317,10 @@ void request_done(struct request *request, const dtf_error *error)
 struct request *rendezvous_withdraw(dtf_node *node, const struct sweep *sweep)
 {
     struct request *covered = NULL;
-    struct link *first;
+    struct table_entry *first;
     table_trim(&node->watchers);
     for (size_t cursor = 0; (first = table_any(&node->watchers, &cursor)); cursor++) {
-        struct link *link = first;
+        struct table_entry *link = first;
         do {
             struct request *request = CONTAINER_OF(link, struct request, by_name);
             if (sweep->covers(sweep, request->step, request->receiver)) {
@@ -334,7 +336,7 @@ struct request *rendezvous_withdraw(dtf_node *node, const struct sweep *sweep)
 
 void rendezvous_stop(dtf_node *node)
 {
-    struct link *link;
+    struct table_entry *link;
     pthread_mutex_lock(&node->lock);
     for (size_t cursor = 0; (link = table_any(&node->watchers, &cursor));) {
         struct request *request = CONTAINER_OF(link, struct request, by_name);

@@ -4,24 +4,13 @@
 #ifndef DTF_CONTROL_TRANSFER_RENDEZVOUS_H
 #define DTF_CONTROL_TRANSFER_RENDEZVOUS_H
 
+#include "base/buffer.h"
 #include "base/job.h"
-#include "control/node.h"
+#include "control/node/node.h"
 #include "control/transfer/sweep.h"
 
 /* Each may hold a gRPC call, and some calls must be left for heartbeats and for the abort that ends them. */
 #define MAX_WAITING_REQUESTS 250000
-
-/* Writes in place: an initialiser would be cleared on the stack and then copied, for each tensor. */
-static inline void buffer_in_memory(dtf_buffer *buffer, dtf_access access, void *data, uint64_t size)
-{
-    buffer->struct_size = sizeof *buffer;
-    buffer->kind = DTF_MEMORY_HOST;
-    buffer->access = access;
-    buffer->fd = -1;
-    buffer->offset = buffer->reserved[0] = buffer->reserved[1] = 0;
-    buffer->data = data;
-    buffer->size = size;
-}
 
 /* A tensor that can be asked for. */
 struct source {
@@ -33,7 +22,7 @@ struct source {
 
 /* A tensor for one request. */
 struct offer {
-    struct link link;
+    struct table_entry link;
     struct source source;
     int64_t step;
     uint64_t frame;
@@ -48,7 +37,7 @@ struct offer {
 
 /* A tensor for any number of requests. */
 struct publication {
-    struct link link;
+    struct table_entry link;
     struct source source;
     size_t readers;
     bool withdrawn;
@@ -76,7 +65,7 @@ struct request {
     struct offer *offer; /* NULL for a publication. */
 
     struct publication *publication;
-    struct link by_key, by_name;
+    struct table_entry by_key, by_name;
     struct request *next_ready;
     struct job answer;
     bool waiting;

@@ -1,19 +1,19 @@
 #include "control/transfer/send.h"
 
 #include "base/error.h"
+#include "base/executor.h"
 #include "base/fork.h"
 #include "base/macros.h"
+#include "base/scheduler.h"
 #include "base/sized.h"
-#include "control/callers.h"
-#include "control/executor.h"
-#include "control/hop.h"
 #include "control/operation.h"
-#include "control/peers.h"
+#include "control/peers/callers.h"
+#include "control/transfer/grpc/unary_budget.h"
+#include "control/transfer/peer_cache.h"
 #include "control/transfer/rendezvous.h"
+#include "control/transfer/sessions.h"
+#include "control/transfer/steps.h"
 #include "control/transfer/tensor.h"
-#include "control/worker/answers.h"
-#include "control/worker/sessions.h"
-#include "control/worker/steps.h"
 
 #include <dtf/transfer.h>
 
@@ -76,7 +76,7 @@ static void complete(struct send *send, bool taken, const dtf_error *cause)
     if (!taken)
         explain(send, cause, &error);
     cause_release(send->swept);
-    executor_disarm(node->executor, &send->timer);
+    scheduler_disarm(node->scheduler, &send->timer);
     pool_return(&node->sends, &send->pooled);
     node_operation_ended(node);
     pthread_mutex_unlock(&node->lock);
@@ -101,19 +101,19 @@ static void check_receiver(struct timer *timer)
     router_give_up_if_silent(node->router, send->offer.to.data);
     callers_give_up_if_silent(node, send->offer.to.data);
     answers_give_up_if_silent(node, send->offer.to.data);
-    executor_arm(node->executor, timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
+    scheduler_arm(node->scheduler, timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
 }
 
 /* With the lock held. */
 static void revoke_send(struct send *send)
 {
-    struct executor *executor = send->node->executor;
+    struct scheduler *scheduler = send->node->scheduler;
     if (send->offer.revoked)
         return;
     if (offer_revoke(send->node, &send->offer))
-        executor_post(executor, &send->job, complete_revoked);
+        scheduler_post(scheduler, &send->job, complete_revoked);
     else
-        executor_arm(executor, &send->timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
+        scheduler_arm(scheduler, &send->timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
 }
 
 static void on_timeout(struct timer *timer)
@@ -146,7 +146,7 @@ void sends_stop(dtf_node *node)
 {
     pthread_mutex_lock(&node->lock);
     size_t cursor = 0;
-    for (struct link *link; (link = table_any(&node->offers, &cursor));)
+    for (struct table_entry *link; (link = table_any(&node->offers, &cursor));)
         revoke_send(CONTAINER_OF(link, struct send, offer.link));
     pthread_mutex_unlock(&node->lock);
 }
@@ -181,7 +181,7 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for more than %u pending sends",
                          node->sends.used);
     uint64_t deadline = deadline_after(args->timeout_ms);
-    if (deadline != 0 && !executor_arm(node->executor, &send->timer, deadline, on_timeout)) {
+    if (deadline != 0 && !scheduler_arm(node->scheduler, &send->timer, deadline, on_timeout)) {
         pool_return(&node->sends, &send->pooled);
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     }
@@ -191,7 +191,7 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
     struct offer *offer = &send->offer;
     offer->source.name = name;
     offer->source.metadata = metadata;
-    buffer_in_memory(&offer->source.buffer, DTF_ACCESS_SEND, tensor->data, tensor->size);
+    buffer_set_host(&offer->source.buffer, DTF_ACCESS_SEND, tensor->data, tensor->size);
     offer->source.file = NULL;
     offer->step = args->step;
     offer->frame = args->frame;
@@ -224,7 +224,7 @@ HOT_PATH dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args
     if (code == DTF_OK)
         code = tensor_check(their_tensor, true, &tensor, error);
     if (code == DTF_OK)
-        code = hop_redirect(args->executor, &done, &context, error);
+        code = executor_redirect(args->executor, &done, &context, error);
 
     struct request *ready = NULL;
     if (code == DTF_OK) {

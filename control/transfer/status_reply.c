@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/names.h"
+#include "base/names.h"
+#include "control/transfer/cause.h"
 #include "control/transfer/varint.h"
-#include "control/worker/cause.h"
-#include "plugin/loader/tensor_wire.h"
+#include "host/tensor_wire.h"
 
 #define DERIVED_STATUS_TYPE_URL "type.googleapis.com/tensorflow.DerivedStatus"
 

@@ -3,8 +3,8 @@
 #ifndef DTF_CONTROL_TRANSFER_SWEEP_H
 #define DTF_CONTROL_TRANSFER_SWEEP_H
 
-#include "control/node.h"
-#include "control/worker/cause.h"
+#include "control/node/node.h"
+#include "control/transfer/cause.h"
 
 struct request;
 

@@ -2,8 +2,8 @@
 #ifndef DTF_CONTROL_TRANSFER_TENSOR_H
 #define DTF_CONTROL_TRANSFER_TENSOR_H
 
-#include "control/node.h"
-#include "plugin/loader/tensor_wire.h"
+#include "control/node/node.h"
+#include "host/tensor_wire.h"
 
 /* Its shape is in its room, and its data is the arena's. */
 struct received {

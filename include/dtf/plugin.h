@@ -20,6 +20,7 @@
 #ifndef DTF_PLUGIN_H
 #define DTF_PLUGIN_H
 
+#include <dtf/buffer.h>
 #include <dtf/error.h>
 
 #include <stddef.h>
@@ -45,32 +46,6 @@ typedef struct dtf_bytes {
     const void *data;
     size_t size;
 } dtf_bytes;
-
-typedef enum dtf_memory_kind {
-    DTF_MEMORY_HOST = 0,
-    /* Part of a file, as a source only. It may shrink, so the CPU reads it with pread() and never through
-     * `data`, which is a mapping that was registered, or NULL. Reading past its end is DTF_DATA_LOSS. */
-    DTF_MEMORY_FILE = 1,
-    /* A GPU's memory. No plugin takes it yet: they answer DTF_UNIMPLEMENTED. */
-    DTF_MEMORY_DEVICE = 2
-} dtf_memory_kind;
-
-typedef enum dtf_access {
-    DTF_ACCESS_SEND = 1,   /* Payloads are read from it. */
-    DTF_ACCESS_RECEIVE = 2 /* Payloads are written to it, so peers get the right to write it. */
-} dtf_access;
-
-/* Other structs hold this one, so it keeps its size, and grows into `reserved`, which must be zero. */
-typedef struct dtf_buffer {
-    uint32_t struct_size;
-    uint32_t kind;   /* dtf_memory_kind */
-    uint32_t access; /* dtf_access bits */
-    int32_t fd;      /* DTF_MEMORY_FILE: the file. */
-    uint64_t offset; /* DTF_MEMORY_FILE: where in the file the buffer starts. */
-    void *data;
-    uint64_t size;
-    uint64_t reserved[2];
-} dtf_buffer;
 
 /* What a host asks of a peer. The struct is copied; the bytes that it points to, and the buffer, belong to
  * the plugin until on_fetch_done. */

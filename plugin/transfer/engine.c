@@ -1,12 +1,12 @@
 /* A plugin instance, and the table of operations that is the plugin's one export. */
 #include "plugin/transfer/engine.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/silence.h"
 #include "base/sized.h"
-#include "plugin/transfer/buffers.h"
 #include "plugin/transfer/peer.h"
 #include "plugin/transfer/regions.h"
 #include "plugin/transfer/replier.h"

@@ -1,10 +1,10 @@
 #include "plugin/transfer/fetcher.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/latency.h"
 #include "base/sized.h"
-#include "plugin/transfer/buffers.h"
 #include "plugin/transfer/landing.h"
 #include "plugin/transfer/slots.h"
 

@@ -1,10 +1,10 @@
 #include "plugin/transfer/replier.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "plugin/transfer/blob.h"
-#include "plugin/transfer/buffers.h"
 #include "plugin/transfer/file_read.h"
 #include "plugin/transfer/regions.h"
 #include "plugin/transfer/staging.h"

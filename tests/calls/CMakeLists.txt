@@ -1,6 +1,5 @@
-set(rpc ${PROJECT_SOURCE_DIR}/control/rpc)
-add_library(calls_mock STATIC mock.c ${rpc}/address.c ${rpc}/listener.c ${rpc}/server.c ${rpc}/stream.c)
-target_link_libraries(calls_mock PUBLIC control_fixture control_unary dtf_config dtf_loader dtf_proto)
+add_library(calls_mock STATIC mock.c)
+target_link_libraries(calls_mock PUBLIC control_fixture control_unary dtf_config dtf_rpc dtf_proto)
 
 dtf_add_c_test(calls native SOURCES calls.c LIBRARIES calls_mock)
 dtf_add_c_test(streams native SOURCES streams.c LIBRARIES calls_mock)
@@ -8,5 +7,5 @@ dtf_add_c_test(chunks native SOURCES chunks.c LIBRARIES calls_mock)
 dtf_add_c_test(executors native SOURCES executors.c LIBRARIES control_fixture)
 dtf_add_c_test(sockets native SOURCES sockets.c LIBRARIES control_fixture)
 dtf_add_c_test(pacer native
-               SOURCES pacer.c ${PROJECT_SOURCE_DIR}/control/fallback/pacer.c ${PROJECT_SOURCE_DIR}/control/table.c)
+               SOURCES pacer.c ${PROJECT_SOURCE_DIR}/control/transfer/grpc/pacer.c)
 dtf_add_c_test(rpc_queues native SOURCES queues.c LIBRARIES dtf_rpc)

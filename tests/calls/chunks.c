@@ -1,7 +1,7 @@
 /* Large payloads over gRPC: between real nodes, and with a mock at one end. */
-#include "control/fallback/state.h"
 #include "control/rpc/stream.h"
-#include "plugin/loader/tensor_wire.h"
+#include "control/transfer/grpc/stream.h"
+#include "host/tensor_wire.h"
 #include "tests/calls/mock.h"
 #include "tests/control/unary.h"
 

@@ -9,7 +9,7 @@ struct mock *mock_start(const struct server_method *methods)
 {
     struct mock *mock = calloc(1, sizeof *mock);
     assert_ok(rpc_create(&mock->rpc, &error));
-    assert_ok(credentials_load(&(struct credential_files){0}, &mock->credentials, &error));
+    assert_ok(credentials_load(&(struct credential_paths){0}, &mock->credentials, &error));
     struct server_setup setup = {.host = "127.0.0.1",
                                  .credentials = mock->credentials,
                                  .services = &methods,

@@ -2,10 +2,10 @@
 #ifndef DTF_TESTS_CALLS_MOCK_H
 #define DTF_TESTS_CALLS_MOCK_H
 
-#include "control/fallback/fallback.h"
 #include "control/rpc/client.h"
 #include "control/rpc/message.h"
 #include "control/rpc/server.h"
+#include "control/transfer/grpc/payloads.h"
 #include "node.pb-c.h"
 #include "tests/control/fixture.h"
 

@@ -1,6 +1,6 @@
 #include "tests/test.h"
 
-#include "control/fallback/pacer.h"
+#include "control/transfer/grpc/pacer.h"
 
 #define BURST (3 * PACER_WINDOW)
 
@@ -9,7 +9,7 @@ static void a_burst_goes_a_window_at_a_time_and_holds_up_no_other_receiver(void 
     (void)state;
     static struct turn turns[BURST], other, unpaced;
     struct pacer pacer;
-    assert_true(pacer_init(&pacer));
+    pacer_init(&pacer);
     for (int i = 0; i < BURST; i++)
         assert_int_equal(pacer_enter(&pacer, bytes_of("worker:0"), &turns[i]), i < PACER_WINDOW);
     assert_true(pacer_enter(&pacer, bytes_of("worker:1"), &other));

@@ -1,8 +1,8 @@
 /* The leader's methods, in bytes that are written out here with TensorFlow's field numbers and no others. */
+#include "base/waiter.h"
 #include "control/rpc/client.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
-#include "control/waiter.h"
 #include "tests/collective/party.h"
 #include "tests/control/unary.h"
 #include "worker.pb-c.h"
@@ -81,7 +81,7 @@ static int setup(void **state)
     (void)state;
     party_start(1, 1);
     assert_ok(rpc_create(&rpc, &error));
-    assert_ok(credentials_load(&(struct credential_files){0}, &credentials, &error));
+    assert_ok(credentials_load(&(struct credential_paths){0}, &credentials, &error));
     client = client_create(rpc, credentials, NULL);
     return 0;
 }

@@ -10,7 +10,7 @@ dtf_add_c_test(fork native SOURCES fork.c LIBRARIES control_fixture ARGUMENTS sh
 dtf_add_c_test(names native SOURCES names.c LIBRARIES control_fixture ${CMAKE_DL_LIBS})
 set_target_properties(test_names PROPERTIES ENABLE_EXPORTS ON)
 dtf_add_c_test(walks native
-               SOURCES walks.c ${PROJECT_SOURCE_DIR}/control/pool.c ${PROJECT_SOURCE_DIR}/control/table.c)
+               SOURCES walks.c)
 
 dtf_add_c_test(registration native SOURCES registration.c LIBRARIES control_fixture)
 target_compile_definitions(test_registration PRIVATE FIXTURE_PLUGIN="$<TARGET_FILE:fixture_first>")

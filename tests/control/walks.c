@@ -1,8 +1,8 @@
 /* What a sweep walks: after a crowd has left a pool or a table, only what remains. */
 #include "tests/test.h"
 
-#include "control/pool.h"
-#include "control/table.h"
+#include "base/pool.h"
+#include "base/table.h"
 
 #define CROWD 20000
 #define STAYS_EVERY 5000
@@ -29,9 +29,9 @@ static void a_pool_walks_only_the_items_in_use(void **state)
 static void a_trimmed_table_is_small_and_keeps_its_order(void **state)
 {
     (void)state;
-    static struct link links[CROWD];
+    static struct table_entry links[CROWD];
     struct table table;
-    assert_true(table_init(&table));
+    table_init(&table);
     for (unsigned i = 0; i < CROWD; i++) {
         links[i].hash = hash_word(0, i % STAYS_EVERY);
         table_append(&table, &links[i]);
@@ -41,7 +41,7 @@ static void a_trimmed_table_is_small_and_keeps_its_order(void **state)
             table_remove(&table, &links[i]);
     table_trim(&table);
     assert_in_range(table.mask, 1, CROWD / 16);
-    struct link *link = table_first(&table, links[0].hash);
+    struct table_entry *link = table_first(&table, links[0].hash);
     for (unsigned i = 0; i < CROWD; i += STAYS_EVERY, link = table_next(&table, link))
         assert_ptr_equal(link, &links[i]);
     assert_null(link);

@@ -3,7 +3,6 @@ target_link_libraries(coordination_crew PUBLIC control_fixture)
 
 dtf_add_c_test(members native SOURCES members.c LIBRARIES coordination_crew)
 dtf_add_c_test(coordinator native SOURCES coordinator.c ${PROJECT_SOURCE_DIR}/control/coordination/store.c
-                                          ${PROJECT_SOURCE_DIR}/control/table.c
                LIBRARIES coordination_crew control_unary dtf_proto)
 
 # Over a plugin, only the tests that move tensors run.

@@ -277,7 +277,7 @@ static void the_stores_entries_have_a_limit(void **state)
 {
     (void)state;
     struct store store;
-    assert_true(store_init(&store, 1));
+    store_init(&store, 1);
     uint32_t number = 0;
     dtf_bytes key = {&number, sizeof number};
     dtf_error cause;
@@ -295,7 +295,7 @@ static void the_stores_entries_have_a_limit(void **state)
 static int open_client(void **state)
 {
     assert_ok(rpc_create(&rpc, &error));
-    assert_ok(credentials_load(&(struct credential_files){0}, &credentials, &error));
+    assert_ok(credentials_load(&(struct credential_paths){0}, &credentials, &error));
     client = client_create(rpc, credentials, NULL);
     assert_non_null(client);
     return crew_setup(state);

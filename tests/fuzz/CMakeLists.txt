@@ -30,9 +30,9 @@ endfunction()
 add_fuzzer(session 700 LIBRARIES sim FLAGS -max_len=600 -len_control=0)
 add_fuzzer(frames 700 LIBRARIES sim FLAGS -max_len=600 -len_control=0)
 add_fuzzer(records 100000 LIBRARIES dtf_wire FLAGS -max_len=8192)
-add_fuzzer(handshake 100000 SOURCES plugin/loader/handshake.c plugin/rdma/endpoint.c plugin/rdma/pairing.c
+add_fuzzer(handshake 100000 SOURCES host/router/handshake.c plugin/rdma/endpoint.c plugin/rdma/pairing.c
            LIBRARIES dtf_wire dtf_verbs)
-add_fuzzer(keys 100000 SOURCES control/worker/device.c plugin/loader/tensor_wire.c LIBRARIES dtf_proto)
-add_fuzzer(config 50000 LIBRARIES dtf_config dtf_loader)
+add_fuzzer(keys 100000 SOURCES control/peers/device.c host/tensor_wire.c LIBRARIES dtf_proto)
+add_fuzzer(config 50000 LIBRARIES dtf_config dtf_host)
 add_fuzzer(safetensors 50000 SOURCES cli/message.c cli/safetensors.c control/transfer/tensor.c
-           control/transfer/string_tensor.c control/pool.c LIBRARIES dtf_arena dtf_loader PkgConfig::JANSSON)
+           control/transfer/string_tensor.c LIBRARIES dtf_arena dtf_host PkgConfig::JANSSON)

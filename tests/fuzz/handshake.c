@@ -1,5 +1,5 @@
 /* The three layers of a handshake: the host's envelope, the protocol's part, and the RDMA link's. */
-#include "plugin/loader/handshake.h"
+#include "host/router/handshake.h"
 #include "plugin/rdma/pairing.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,6 +1,6 @@
 /* What names a tensor and describes it: TensorFlow's rendezvous key, and the plugins' key and metadata. */
-#include "control/worker/device.h"
-#include "plugin/loader/tensor_wire.h"
+#include "control/peers/device.h"
+#include "host/tensor_wire.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_rendezvous_key(const uint8_t *data, size_t size)

@@ -67,7 +67,7 @@ static void a_hang_up_is_not_blamed_on_a_certificate_that_works(void **state)
 {
     (void)state;
     dtf_node *server = started(node_from(true, "{" TLS("ca", "node") SERVER "}"));
-    const struct credential_files files[] = {
+    const struct credential_paths files[] = {
         {.ca = "ca.pem", .certificate = "caller.pem", .key = "caller.key"},
         {.ca = "ca.pem", .certificate = "stranger.pem", .key = "stranger.key"}};
     for (size_t i = 0; i < COUNT_OF(files); i++) {

@@ -197,10 +197,15 @@ static void a_receive_that_began_before_its_node_started_is_not_taken_for_silent
 static void a_task_may_spell_its_own_address_otherwise(void **state)
 {
     (void)state;
-    char wildcard[64];
-    snprintf(wildcard, sizeof wildcard, "0.0.0.0%s", strrchr(team_address(1), ':'));
+    const char *address = team_address(1), *port = strrchr(address, ':');
     dtf_node *first = keep(team_node(2, 0, NULL));
-    assert_takes_what_is_sent(first, second_of(team_address(0), wildcard, true), "worker:0");
+    /* Tests share their ports, and differ in their hosts, so it must not bind the wildcard. */
+    dtf_node *second =
+        keep(started(node_from(true,
+                               "{\"cluster\": {\"worker\": [\"%s\", \"0.0.0.0%s\"]}, \"task\": \"worker:1\", "
+                               "\"listen\": \"%.*s\", %s}",
+                               team_address(0), port, (int)(port - address), address, pair_transport(1))));
+    assert_takes_what_is_sent(first, second, "worker:0");
 }
 
 static void another_task_at_the_address_is_named_with_the_one_that_was_meant(void **state)

@@ -1,7 +1,7 @@
 /* A reader that speaks TensorFlow's wire, and so sends no pings, and that is frozen while it is answered. */
+#include "base/waiter.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
-#include "control/waiter.h"
 #include "tests/control/unary.h"
 #include "tests/coordination/crew.h"
 #include "worker.pb-c.h"
@@ -29,7 +29,7 @@ static dtf_code read_as_tensorflow(unsigned index, dtf_error *error)
 {
     static struct rpc *rpc;
     static struct credentials *credentials;
-    if (rpc_create(&rpc, error) || credentials_load(&(struct credential_files){0}, &credentials, error))
+    if (rpc_create(&rpc, error) || credentials_load(&(struct credential_paths){0}, &credentials, error))
         return error->code;
     struct client *client = client_create(rpc, credentials, NULL);
     char key[256];

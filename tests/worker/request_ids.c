@@ -1,5 +1,5 @@
 /* How long a request's id is remembered. worker_service.c has the refusal as a caller sees it. */
-#include "control/worker/request_ids.h"
+#include "control/transfer/request_ids.h"
 
 #include "tests/test.h"
 

@@ -1,9 +1,9 @@
 /* TensorFlow's own calls, as a client that is not a dtf node makes them. */
 #include "base/clock.h"
+#include "base/waiter.h"
 #include "control/rpc/client.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
-#include "control/waiter.h"
 #include "node.pb-c.h"
 #include "tests/control/unary.h"
 #include "tests/worker/exchange.h"
@@ -335,7 +335,7 @@ static void what_a_node_does_not_understand_is_refused(void **state)
 int main(void)
 {
     if (rpc_create(&rpc, NULL) != DTF_OK ||
-        credentials_load(&(struct credential_files){0}, &credentials, NULL) != DTF_OK ||
+        credentials_load(&(struct credential_paths){0}, &credentials, NULL) != DTF_OK ||
         !(client = client_create(rpc, credentials, NULL)))
         return EXIT_FAILURE;
     const struct CMUnitTest tests[] = {

@@ -1,0 +1,56 @@
+#include "base/buffer.h"
+
+#include "base/error.h"
+#include "base/read_at.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/uio.h>
+
+dtf_code buffer_check_slowly(const dtf_buffer *buffer, uint32_t access, dtf_error *error)
+{
+    if (buffer->kind != DTF_MEMORY_HOST && buffer->kind != DTF_MEMORY_FILE)
+        return error_set(error, DTF_UNIMPLEMENTED, "memory of kind %u is not supported", buffer->kind);
+    if (buffer->kind == DTF_MEMORY_FILE && (access & DTF_ACCESS_RECEIVE))
+        return error_set(error, DTF_INVALID_ARGUMENT, "a file can't receive a payload");
+    if (buffer->size == 0)
+        return DTF_OK;
+    if (buffer->kind == DTF_MEMORY_HOST && !buffer->data)
+        return error_set(error, DTF_INVALID_ARGUMENT, "a buffer of %" PRIu64 " bytes has no address",
+                         buffer->size);
+    if ((buffer->access & access) != access)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the buffer's access rights don't allow %s",
+                         access == DTF_ACCESS_SEND ? "sending" : "receiving");
+    return DTF_OK;
+}
+
+dtf_code buffer_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error)
+{
+    if (size == 0)
+        return DTF_OK;
+    if (buffer->kind == DTF_MEMORY_HOST) {
+        memcpy(to, (const char *)buffer->data + offset, size);
+        return DTF_OK;
+    }
+    size_t count = read_at(buffer->fd, buffer->offset + offset, to, size);
+    if (count == size)
+        return DTF_OK;
+    return error_set(error, DTF_DATA_LOSS, "read the published file at byte %" PRIu64 ": %s",
+                     buffer->offset + offset + count, errno == 0 ? "it has been truncated" : strerror(errno));
+}
+
+bool buffer_try_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size)
+{
+    if (size == 0 || !buffer_may_block(buffer))
+        return buffer_read(buffer, offset, to, size, NULL) == DTF_OK;
+    struct iovec room = {to, size};
+    /* Only a file in memory has seals. It has no disk to wait for, and refuses the flag. */
+    int flags = fcntl(buffer->fd, F_GET_SEALS) >= 0 ? 0 : RWF_NOWAIT;
+    return preadv2(buffer->fd, &room, 1, (off_t)(buffer->offset + offset), flags) == (ssize_t)size;
+}
+
+dtf_code buffer_copy(const dtf_buffer *to, const dtf_buffer *from, uint64_t offset, size_t size,
+                     dtf_error *error)
+{
+    return size == 0 ? DTF_OK : buffer_read(from, offset, (char *)to->data + offset, size, error);
+}

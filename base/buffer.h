@@ -1,0 +1,74 @@
+/* A payload is a dtf_buffer from the public call to the link. This is the only module that knows how the CPU
+ * reads and writes each kind of memory, so a new kind is one more case here. Offsets count from the buffer's
+ * start, and the caller keeps them inside it. */
+#ifndef DTF_BASE_BUFFER_H
+#define DTF_BASE_BUFFER_H
+
+#include <dtf/buffer.h>
+#include <dtf/error.h>
+
+#include <stdbool.h>
+#include <string.h>
+
+/* Writes in place: an initialiser would be cleared on the stack and then copied, for each tensor. */
+static inline void buffer_set_host(dtf_buffer *buffer, uint32_t access, void *data, uint64_t size)
+{
+    buffer->struct_size = sizeof *buffer;
+    buffer->kind = DTF_MEMORY_HOST;
+    buffer->access = access;
+    buffer->fd = -1;
+    buffer->offset = buffer->reserved[0] = buffer->reserved[1] = 0;
+    buffer->data = data;
+    buffer->size = size;
+}
+
+/* Makes it the `size` bytes at `offset` of what it was. */
+static inline void buffer_narrow(dtf_buffer *buffer, uint64_t offset, uint64_t size)
+{
+    if (buffer->data)
+        buffer->data = (char *)buffer->data + offset;
+    if (buffer->kind == DTF_MEMORY_FILE)
+        buffer->offset += offset;
+    buffer->size = size;
+}
+
+/* Whether `data` is ordinary memory, which can be lent to the kernel, a peer or a library as it is. */
+static inline bool buffer_is_in_host_memory(const dtf_buffer *buffer)
+{
+    return buffer->kind == DTF_MEMORY_HOST;
+}
+
+/* Whether reading it may wait for a disk. Then only a disk thread may call buffer_read. */
+static inline bool buffer_may_block(const dtf_buffer *buffer)
+{
+    return buffer->kind == DTF_MEMORY_FILE;
+}
+
+dtf_code buffer_check_slowly(const dtf_buffer *buffer, uint32_t access, dtf_error *error);
+
+/* Checks that the buffer can be used for `access`. The functions below take only buffers that pass. */
+static inline dtf_code buffer_check(const dtf_buffer *buffer, uint32_t access, dtf_error *error)
+{
+    if (buffer_is_in_host_memory(buffer) && buffer->data && (buffer->access & access) == access)
+        return DTF_OK;
+    return buffer_check_slowly(buffer, access, error);
+}
+
+/* A file that has shrunk is DTF_DATA_LOSS. */
+dtf_code buffer_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error);
+
+/* Never blocks. False if the bytes were not all at hand, which some file systems always say. */
+bool buffer_try_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size);
+
+/* Only host memory can receive. */
+static inline void buffer_write(const dtf_buffer *buffer, uint64_t offset, const void *from, size_t size)
+{
+    if (size > 0)
+        memcpy((char *)buffer->data + offset, from, size);
+}
+
+/* Copies the bytes at `offset` in `from` to the same offset in `to`. Blocks as buffer_read does. */
+dtf_code buffer_copy(const dtf_buffer *to, const dtf_buffer *from, uint64_t offset, size_t size,
+                     dtf_error *error);
+
+#endif

@@ -1,0 +1,107 @@
+/* A member's blocking call to its coordinator. Only heartbeats decide that a coordinator is gone, so a call
+ * that loses its connection is made again. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/coordination/member.h"
+#include "control/peers/calls.h"
+
+#define FIRST_PAUSE_MS 10
+#define LONGEST_PAUSE_MS 500
+
+struct attempt {
+    dtf_member *member;
+    const struct question *question;
+    bool done;
+    dtf_error error;
+};
+
+static void on_reply(void *context, const dtf_error *error, void *response)
+{
+    struct attempt *attempt = context;
+    const Dtf__CoordinationReply *reply = response;
+    const struct question *question = attempt->question;
+    dtf_node *node = attempt->member->node;
+    if (error)
+        attempt->error = *error;
+    else if (reply->failure)
+        error_format(&attempt->error, DTF_CANCELLED, "the session has ended");
+    else if (question->read)
+        question->read(question->context, reply, &attempt->error);
+    pthread_mutex_lock(&node->lock);
+    member_hear(attempt->member, error, reply);
+    attempt->done = true;
+    pthread_cond_broadcast(&node->coordination->changed);
+    pthread_mutex_unlock(&node->lock);
+}
+
+static dtf_code ask_once(dtf_member *member, const struct question *question, uint64_t deadline,
+                         dtf_error *error)
+{
+    dtf_node *node = member->node;
+    struct call_spec spec = {.task = member->coordinator,
+                             .method = question->method,
+                             .response_type = &dtf__coordination_reply__descriptor,
+                             .deadline_ns = deadline ? deadline + question->grace_ms * NS_PER_MS : 0};
+    if (deadline && question->timeout_field) {
+        /* A frozen coordinator is then found by its silence, which leaves out this process's own pauses. */
+        if (question->timeout_ms > router_peer_timeout_ms(node->router))
+            spec.deadline_ns = 0;
+        uint64_t now = clock_now();
+        *question->timeout_field = deadline > now ? (deadline - now + NS_PER_MS - 1) / NS_PER_MS : 1;
+    }
+    struct attempt attempt = {.member = member, .question = question};
+    dtf_operation operation;
+    pthread_mutex_unlock(&node->lock);
+    dtf_code code = call_start(node, &spec, question->request, on_reply, &attempt, &operation, error);
+    pthread_mutex_lock(&node->lock);
+    if (code != DTF_OK)
+        return code;
+    while (!attempt.done && member->state != DTF_MEMBER_CLOSED)
+        members_await_change(node);
+    if (!attempt.done) {
+        pthread_mutex_unlock(&node->lock);
+        dtf_cancel(node, operation);
+        pthread_mutex_lock(&node->lock);
+    }
+    while (!attempt.done)
+        members_await_change(node);
+    return attempt.error.code == DTF_OK ? DTF_OK : error_copy(error, &attempt.error);
+}
+
+static void pause_until(dtf_member *member, uint64_t time)
+{
+    dtf_node *node = member->node;
+    struct timespec until = clock_timespec(time);
+    while (member->state != DTF_MEMBER_CLOSED &&
+           pthread_cond_clockwait(&node->coordination->changed, &node->lock, CLOCK_MONOTONIC, &until) == 0)
+        continue;
+}
+
+dtf_code member_ask(dtf_member *member, const struct question *question, dtf_error *error)
+{
+    uint64_t deadline = deadline_after(question->timeout_ms);
+    for (uint64_t pause_ms = FIRST_PAUSE_MS; member->state != DTF_MEMBER_CLOSED;
+         pause_ms = MIN(2 * pause_ms, LONGEST_PAUSE_MS)) {
+        dtf_code code = ask_once(member, question, deadline, error);
+        if (code == DTF_OK)
+            return DTF_OK;
+        /* The coordinator may answer this before the Leave that ended it. */
+        while (member->leaving && member->state != DTF_MEMBER_CLOSED)
+            members_await_change(member->node);
+        if (member->state == DTF_MEMBER_CLOSED)
+            break;
+        if (code != DTF_UNAVAILABLE || question->once)
+            return code;
+        uint64_t next = deadline_after(pause_ms);
+        pause_until(member, deadline ? MIN(next, deadline) : next);
+        if (deadline && next < deadline && member->state != DTF_MEMBER_CLOSED)
+            deadline += MAX(clock_now(), next) - next; /* The time for which this process was stalled. */
+        if (deadline && next >= deadline && member->state != DTF_MEMBER_CLOSED)
+            return error_set(error, DTF_DEADLINE_EXCEEDED, "timed out waiting for the coordinator: %s",
+                             error->message);
+    }
+    while (member->winding_up)
+        members_await_change(member->node);
+    return error_copy(error, &member->ending.error);
+}

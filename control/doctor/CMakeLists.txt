@@ -1,1 +1,0 @@
-target_sources(dtf PRIVATE diagnose.c examination.c peer.c trial.c)

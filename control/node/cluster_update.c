@@ -1,0 +1,262 @@
+/* Changing the cluster of a live node: ask the newcomers, switch, and let go of those who left. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/scheduler.h"
+#include "base/sized.h"
+#include "base/waiter.h"
+#include "control/peers/callers.h"
+#include "control/peers/calls.h"
+#include "control/peers/cluster.h"
+#include "control/peers/device.h"
+#include "control/proto/methods.h"
+#include "control/rpc/client.h"
+#include "control/transfer/peer_cache.h"
+#include "worker.pb-c.h"
+
+#include <stdlib.h>
+
+#define PROBES_AT_ONCE 256
+
+/* A question to a task that is new or has moved. */
+struct probe {
+    const struct config_task *task;
+    struct waiter waiter;
+    dtf_operation operation;
+    dtf_code started;
+    dtf_error error;
+    uint64_t incarnation;
+};
+
+struct update {
+    dtf_node *node;
+    dtf_update_args args;
+    uint64_t deadline;
+    struct cluster *old, *new;
+    uint64_t *incarnations; /* For each task of the new cluster; 0 if it was not asked. */
+};
+
+static bool stays(const struct config_task *task, const struct cluster *other)
+{
+    const struct config_task *same = config_find_task(other->config, task->name, NULL);
+    return same && strcmp(same->address, task->address) == 0;
+}
+
+static bool is_own(const dtf_node *node, const struct config_task *task)
+{
+    return node->listening && strcmp(task->name, node->name) == 0;
+}
+
+static dtf_code check_own_task(const struct update *update, dtf_error *error)
+{
+    const dtf_node *node = update->node;
+    if (!node->listening)
+        return DTF_OK;
+    const struct config_task *task = config_find_task(update->new->config, node->name, NULL);
+    if (!task)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "the new cluster lacks this node; to keep the indexes of a job, write it as a map");
+    const char *bound = dtf_node_address(node);
+    if (strcmp(task->address, node->self->address) != 0 && (!bound || strcmp(task->address, bound) != 0))
+        return error_set(error, DTF_INVALID_ARGUMENT, "it is at %s, and can't move to %s; create a new node",
+                         bound ? bound : node->self->address, task->address);
+    return DTF_OK;
+}
+
+static void on_status(void *context, const dtf_error *error, void *message)
+{
+    struct probe *probe = context;
+    const Tensorflow__GetStatusResponse *status = message;
+    dtf_error impostor;
+    if (!error && status->n_device_attributes > 0) {
+        char task[CONFIG_TASK_SIZE];
+        probe->incarnation = status->device_attributes[0]->incarnation;
+        if (device_task(bytes_of(status->device_attributes[0]->name), task, NULL) == DTF_OK &&
+            strcmp(task, probe->task->name) != 0) {
+            error_format(&impostor, DTF_INVALID_ARGUMENT, "the node at %s is %s", probe->task->address, task);
+            error = &impostor;
+        }
+    }
+    waiter_wake(&probe->waiter, error, NULL);
+}
+
+static void start_probe(const struct update *update, struct probe *probe)
+{
+    Tensorflow__GetStatusRequest request = TENSORFLOW__GET_STATUS_REQUEST__INIT;
+    struct call_spec spec = {.task = probe->task->address,
+                             .method = METHOD_GET_STATUS,
+                             .response_type = &tensorflow__get_status_response__descriptor,
+                             .deadline_ns = update->deadline,
+                             .wait_for_peer = !update->args.fail_fast};
+    waiter_init(&probe->waiter, &probe->error);
+    probe->started =
+        call_start(update->node, &spec, &request.base, on_status, probe, &probe->operation, &probe->error);
+}
+
+static dtf_code finish_probes(struct update *update, struct probe *probes, size_t count,
+                              const struct config_task *tasks, dtf_error *error)
+{
+    dtf_code code = DTF_OK;
+    for (struct probe *probe = probes; probe < probes + count; probe++) {
+        if (code != DTF_OK && probe->started == DTF_OK)
+            dtf_cancel(update->node, probe->operation);
+        if (waiter_finish(&probe->waiter, probe->started) != DTF_OK && code == DTF_OK)
+            code = error_set(error, probe->error.code, "add %s: %s", probe->task->name, probe->error.message);
+        update->incarnations[probe->task - tasks] = probe->incarnation;
+    }
+    return code;
+}
+
+static dtf_code ask_newcomers(struct update *update, dtf_error *error)
+{
+    size_t count;
+    const struct config_task *tasks = config_tasks(update->new->config, &count);
+    update->incarnations = calloc(count + 1, sizeof *update->incarnations);
+    struct probe *probes = malloc(PROBES_AT_ONCE * sizeof *probes);
+    dtf_code code =
+        update->incarnations && probes ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    for (size_t next = 0; next < count && code == DTF_OK;) {
+        size_t asked = 0;
+        for (; next < count && asked < PROBES_AT_ONCE; next++) {
+            /* A task without a fixed port can't be called, though it may call. */
+            if (stays(&tasks[next], update->old) || is_own(update->node, &tasks[next]) ||
+                tasks[next].port == 0)
+                continue;
+            probes[asked] = (struct probe){.task = &tasks[next]};
+            start_probe(update, &probes[asked++]);
+        }
+        code = finish_probes(update, probes, asked, tasks, error);
+    }
+    free(probes);
+    return code;
+}
+
+static dtf_code switch_over(struct update *update, dtf_error *error)
+{
+    dtf_node *node = update->node;
+    pthread_mutex_lock(&node->lock);
+    bool stopped = node->state == NODE_STOPPED;
+    if (!stopped) {
+        cluster_replace(node, update->new);
+        peers_review(node);
+    }
+    pthread_mutex_unlock(&node->lock);
+    return stopped ? error_set(error, DTF_FAILED_PRECONDITION, "the node has stopped") : DTF_OK;
+}
+
+static int compare_addresses(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Closes the connections to the addresses that only `dropped` has. gRPC would keep dialling those that are
+ * down. Without memory they stay open, which harms no call. */
+static void forget_addresses(dtf_node *node, const struct cluster *dropped, const struct cluster *kept)
+{
+    size_t count, kept_count;
+    const struct config_task *tasks = config_tasks(dropped->config, &count);
+    const struct config_task *kept_tasks = config_tasks(kept->config, &kept_count);
+    const char **addresses = calloc(kept_count + 1, sizeof *addresses);
+    if (!addresses)
+        return;
+    for (size_t i = 0; i < kept_count; i++)
+        addresses[i] = kept_tasks[i].address;
+    qsort(addresses, kept_count, sizeof *addresses, compare_addresses);
+    for (const struct config_task *task = tasks; task < tasks + count; task++)
+        if (!bsearch(&task->address, addresses, kept_count, sizeof *addresses, compare_addresses))
+            client_forget(node->client, task->address);
+    free(addresses);
+}
+
+static void let_go(const struct update *update)
+{
+    size_t count, new_count;
+    const struct config_task *tasks = config_tasks(update->old->config, &count);
+    const struct config_task *new_tasks = config_tasks(update->new->config, &new_count);
+    for (const struct config_task *task = tasks; task < tasks + count; task++) {
+        /* Nothing can be pending at an address without a port, and what waits for the task still may. */
+        const struct config_task *moved = config_find_task(update->new->config, task->name, NULL);
+        if (stays(task, update->new) || is_own(update->node, task) || (moved && task->port == 0))
+            continue;
+        dtf_error cause;
+        if (moved)
+            error_format(&cause, DTF_UNAVAILABLE, "%s has moved from %s to %s", task->name, task->address,
+                         moved->address);
+        else
+            error_format(&cause, DTF_UNAVAILABLE, "%s has left the cluster", task->name);
+        node_lose_task(update->node, task->name, &cause);
+        router_disconnect(update->node->router, task->name,
+                          moved ? update->incarnations[moved - new_tasks] : 0, &cause);
+    }
+    for (size_t i = 0; i < new_count; i++)
+        if (!stays(&new_tasks[i], update->old) && !is_own(update->node, &new_tasks[i]))
+            callers_review(update->node, &new_tasks[i], update->incarnations[i]);
+    forget_addresses(update->node, update->old, update->new);
+}
+
+static dtf_code apply(struct update *update, const dtf_config *config, dtf_error *error)
+{
+    update->old = cluster_hold(update->node);
+    dtf_code code;
+    if ((code = cluster_create(config, &update->new, error)) == DTF_OK &&
+        (code = check_own_task(update, error)) == DTF_OK) {
+        if ((code = ask_newcomers(update, error)) == DTF_OK && (code = switch_over(update, error)) == DTF_OK)
+            let_go(update);
+        else
+            forget_addresses(update->node, update->new, update->old);
+    }
+    cluster_release(update->new);
+    cluster_release(update->old);
+    free(update->incarnations);
+    return code;
+}
+
+/* The update before it may wait for ever. */
+static dtf_code take_turn(const struct update *update, dtf_error *error)
+{
+    dtf_node *node = update->node;
+    struct timespec until = clock_timespec(update->deadline);
+    int late = 0;
+    pthread_mutex_lock(&node->lock);
+    while (node->updating && !late)
+        late = update->deadline == 0
+                   ? pthread_cond_wait(&node->updated, &node->lock)
+                   : pthread_cond_clockwait(&node->updated, &node->lock, CLOCK_MONOTONIC, &until);
+    bool taken = node->updating;
+    node->updating = true;
+    pthread_mutex_unlock(&node->lock);
+    return taken ? error_set(error, DTF_DEADLINE_EXCEEDED, "another update is still waiting for its tasks")
+                 : DTF_OK;
+}
+
+static void end_turn(dtf_node *node)
+{
+    pthread_mutex_lock(&node->lock);
+    node->updating = false;
+    pthread_cond_broadcast(&node->updated);
+    pthread_mutex_unlock(&node->lock);
+}
+
+dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const dtf_update_args *args,
+                                 dtf_error *error)
+{
+    if (fork_is_child)
+        return fork_refuse("update the cluster", error);
+    if (!node || !config)
+        return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: the node or the config is NULL");
+    if (args && args->struct_size == 0)
+        return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: set struct_size in the args");
+    struct update update = {.node = node};
+    if (args)
+        sized_read(&update.args, sizeof update.args, args);
+    update.deadline = deadline_after(update.args.timeout_ms);
+
+    dtf_code code = take_turn(&update, error);
+    if (code == DTF_OK) {
+        code = apply(&update, config, error);
+        end_turn(node);
+    }
+    if (code != DTF_OK && error)
+        error_format(error, code, "update the cluster of %s: %s", node->name, error->message);
+    return code;
+}

@@ -1,0 +1,371 @@
+#include "control/peers/calls.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/macros.h"
+#include "base/scheduler.h"
+#include "base/waiter.h"
+#include "control/operation.h"
+#include "control/part.h"
+#include "control/rpc/client.h"
+#include "control/rpc/message.h"
+#include "control/transfer/peer_cache.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#define MAX_CALLS (1u << 18)
+#define FIRST_BACKOFF_NS ((uint64_t)NS_PER_MS)
+#define LONGEST_BACKOFF_NS ((uint64_t)10000 * NS_PER_MS)
+#define BACKOFF_TENTHS 13
+
+enum fail_fast {
+    FAIL_FAST_USE_CALLER,
+    FAIL_FAST_ALWAYS,
+    FAIL_FAST_NEVER
+};
+
+struct calls {
+    enum fail_fast fail_fast;
+    struct pool pool; /* Under the node's lock. */
+};
+
+enum call_state {
+    CALL_IN_FLIGHT,
+    CALL_BACKING_OFF,
+    CALL_ENDING
+};
+
+/* Its task and its address are in its room. */
+struct call {
+    struct pooled pooled;
+    dtf_node *node;
+    const char *task;
+    struct client_target target;
+    const ProtobufCMessageDescriptor *response_type;
+    uint64_t started_ns;
+    bool cause_only, one_try;
+    grpc_byte_buffer *request;
+    void *response;
+    void **keep; /* Where a blocking caller wants the response. */
+    call_done_fn done;
+    void *context;
+
+    /* Under the node's lock, until it is ending. */
+    enum call_state state;
+    struct client_call *attempt;
+    uint32_t retries;
+    bool abandoned;
+    dtf_error cause; /* Why it was abandoned, or why its last attempt failed. */
+    struct timer timer;
+    struct job job;
+};
+
+static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
+
+bool call_waits(const dtf_node *node, bool wait_for_peer)
+{
+    enum fail_fast setting = node->calls->fail_fast;
+    return setting == FAIL_FAST_USE_CALLER ? wait_for_peer : setting == FAIL_FAST_NEVER;
+}
+
+bool call_retry_at(const dtf_node *node, dtf_code code, uint32_t retries, uint64_t *at)
+{
+    if ((code != DTF_UNAVAILABLE && code != DTF_UNKNOWN) || retries >= config_retries(node->config))
+        return false;
+    uint64_t backoff = FIRST_BACKOFF_NS;
+    for (uint32_t i = 0; i < retries && backoff < LONGEST_BACKOFF_NS; i++)
+        backoff = backoff * BACKOFF_TENTHS / 10;
+    *at = clock_now() + MIN(backoff, LONGEST_BACKOFF_NS);
+    return true;
+}
+
+static void add_context(dtf_error *error, const struct call *call)
+{
+    if (error && !call->cause_only)
+        error_format(error, error->code, "%s to %s: %s", strrchr(call->target.method, '/') + 1, call->task,
+                     error->message);
+}
+
+static void end(struct call *call)
+{
+    dtf_node *node = call->node;
+    bool failed = call->cause.code != DTF_OK;
+    void *response = failed ? NULL : call->response;
+    if (failed) {
+        add_context(&call->cause, call);
+    } else if (call->keep) {
+        *call->keep = response;
+        call->response = NULL;
+    }
+    call->done(call->context, failed ? &call->cause : NULL, response);
+    message_free(call->response);
+    grpc_byte_buffer_destroy(call->request);
+    pthread_mutex_lock(&node->lock);
+    pool_return(&node->calls->pool, &call->pooled);
+    node_operation_ended(node);
+    pthread_mutex_unlock(&node->lock);
+}
+
+static void run_end(struct job *job)
+{
+    end(CONTAINER_OF(job, struct call, job));
+}
+
+/* With the lock held. */
+static void end_soon(struct call *call)
+{
+    call->state = CALL_ENDING;
+    scheduler_post(call->node->scheduler, &call->job, run_end);
+}
+
+static void on_message(void *context, struct client_call *attempt, grpc_byte_buffer *message)
+{
+    (void)attempt;
+    struct call *call = context;
+    message_free(call->response);
+    call->response = message_unpack(call->response_type, message);
+}
+
+static void on_closed(void *context, const dtf_error *error);
+
+/* With the lock held. */
+static dtf_code attempt(struct call *call, dtf_error *error)
+{
+    static const struct client_events events = {.on_message = on_message, .on_closed = on_closed};
+    call->state = CALL_IN_FLIGHT;
+    return client_send(call->node->client, &call->target, call->request, &events, call, &call->attempt,
+                       error);
+}
+
+static void on_backed_off(struct timer *timer)
+{
+    struct call *call = CONTAINER_OF(timer, struct call, timer);
+    call->retries++;
+    message_free(call->response);
+    call->response = NULL;
+    if (attempt(call, &call->cause) != DTF_OK)
+        end_soon(call);
+}
+
+/* With the lock held. A retry that the deadline leaves no time for would only hide the cause. */
+static bool back_off(struct call *call)
+{
+    uint64_t at;
+    return !call->one_try && call_retry_at(call->node, call->cause.code, call->retries, &at) &&
+           (call->target.deadline_ns == 0 || at < call->target.deadline_ns) &&
+           scheduler_arm(call->node->scheduler, &call->timer, at, on_backed_off);
+}
+
+static void explain(struct call *call, const dtf_error *error)
+{
+    uint64_t deadline = call->target.deadline_ns;
+    if (!error)
+        error_format(&call->cause, DTF_INTERNAL, "the reply is not a %s", call->response_type->name);
+    else if (error->code == DTF_DEADLINE_EXCEEDED && deadline != 0 &&
+             strcasecmp(error->message, "deadline exceeded") == 0)
+        error_format(&call->cause, error->code,
+                     "no answer from %s within %" PRIu64 " ms; check that the node is running there",
+                     call->target.address,
+                     (deadline - MIN(deadline, call->started_ns) + NS_PER_MS - 1) / NS_PER_MS);
+    else
+        error_copy(&call->cause, error);
+}
+
+static void on_closed(void *context, const dtf_error *error)
+{
+    struct call *call = context;
+    dtf_node *node = call->node;
+    bool again = false;
+    pthread_mutex_lock(&node->lock);
+    if (!error && call->response) {
+        call->cause.code = DTF_OK; /* Even if it was abandoned, for the peer has acted on it. */
+    } else if (!call->abandoned) {
+        explain(call, error);
+        again = back_off(call);
+    }
+    call->state = again ? CALL_BACKING_OFF : CALL_ENDING;
+    pthread_mutex_unlock(&node->lock);
+    if (!again)
+        end(call);
+}
+
+/* With the lock held. */
+static void abandon(struct call *call, const dtf_error *cause)
+{
+    if (call->abandoned || call->state == CALL_ENDING)
+        return;
+    call->abandoned = true;
+    error_copy(&call->cause, cause);
+    if (call->state == CALL_IN_FLIGHT) {
+        client_call_cancel(call->attempt);
+    } else {
+        scheduler_disarm(call->node->scheduler, &call->timer);
+        end_soon(call);
+    }
+}
+
+void call_cancel(dtf_node *node, uint64_t id)
+{
+    static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
+    pthread_mutex_lock(&node->lock);
+    struct call *call = pool_find(&node->calls->pool, id);
+    if (call)
+        abandon(call, &cancelled);
+    pthread_mutex_unlock(&node->lock);
+}
+
+/* With the lock held. `wanted` has all but its place in the pool. */
+static dtf_code launch(const struct call *wanted, dtf_operation *operation, dtf_error *error)
+{
+    struct pool *pool = &wanted->node->calls->pool;
+    if (wanted->node->state == NODE_STOPPED)
+        return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
+    if (pool->used == MAX_CALLS)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "this node has %u calls under way, which is its limit", MAX_CALLS);
+    size_t task_size = strlen(wanted->task) + 1;
+    size_t address_size = strlen(wanted->target.address) + 1;
+    struct call *call = pool_take(pool, task_size + address_size);
+    if (!call)
+        return error_copy(error, &no_memory);
+    struct pooled pooled = call->pooled;
+    *call = *wanted;
+    call->pooled = pooled;
+    call->task = memcpy(pooled.room, wanted->task, task_size);
+    call->target.task = wanted->target.task ? call->task : NULL;
+    call->target.address = memcpy((char *)pooled.room + task_size, wanted->target.address, address_size);
+    if (operation)
+        *operation = operation_name(OPERATION_CALL, &call->pooled);
+    dtf_code code = attempt(call, error);
+    if (code != DTF_OK)
+        pool_return(pool, &call->pooled);
+    return code;
+}
+
+static dtf_code start(struct call *wanted, const struct call_spec *spec, const ProtobufCMessage *request,
+                      dtf_operation *operation, dtf_error *error)
+{
+    if (fork_is_child)
+        return fork_refuse("call a peer", error);
+    dtf_node *node = wanted->node;
+    struct peer_meaning callee;
+    wanted->task = spec->task;
+    wanted->response_type = spec->response_type;
+    wanted->cause_only = spec->cause_only;
+    wanted->one_try = spec->one_try;
+    wanted->started_ns = clock_now();
+    wanted->target =
+        (struct client_target){.address = callee.address.text,
+                               .method = spec->method,
+                               .deadline_ns = spec->deadline_ns,
+                               .wait_for_peer = !spec->one_try && call_waits(node, spec->wait_for_peer),
+                               .background = spec->background,
+                               .redial = spec->redial,
+                               .uncounted = spec->uncounted || spec->background};
+    dtf_code code = peers_locate(node, spec->task, &callee, error);
+    if (code == DTF_OK && callee.task[0] != '\0')
+        wanted->target.task = wanted->task =
+            callee.task; /* The spelling by which a lost task's calls are found. */
+    if (code == DTF_OK && protobuf_c_message_get_packed_size(request) > RPC_MAX_RECEIVED_MESSAGE)
+        code = error_set(error, DTF_RESOURCE_EXHAUSTED, "the request is above the limit of %d bytes",
+                         RPC_MAX_RECEIVED_MESSAGE);
+    if (code == DTF_OK && !(wanted->request = message_pack(request)))
+        code = error_copy(error, &no_memory);
+    if (code == DTF_OK) {
+        pthread_mutex_lock(&node->lock);
+        code = launch(wanted, operation, error);
+        pthread_mutex_unlock(&node->lock);
+    }
+    wanted->task = spec->task;
+    wanted->target.address = wanted->target.task = NULL;
+    if (code != DTF_OK) {
+        grpc_byte_buffer_destroy(wanted->request);
+        add_context(error, wanted);
+    }
+    return code;
+}
+
+dtf_code call_start(dtf_node *node, const struct call_spec *spec, const ProtobufCMessage *request,
+                    call_done_fn done, void *context, dtf_operation *operation, dtf_error *error)
+{
+    struct call wanted = {.node = node, .done = done, .context = context};
+    return start(&wanted, spec, request, operation, error);
+}
+
+static void wake(void *waiter, const dtf_error *error, void *response)
+{
+    (void)response;
+    waiter_wake(waiter, error, NULL);
+}
+
+dtf_code call_wait(dtf_node *node, const struct call_spec *spec, const ProtobufCMessage *request,
+                   void **response, dtf_error *error)
+{
+    struct waiter waiter;
+    waiter_init(&waiter, error);
+    if (response)
+        *response = NULL;
+    struct call wanted = {.node = node, .done = wake, .context = &waiter, .keep = response};
+    return waiter_finish(&waiter, start(&wanted, spec, request, NULL, error));
+}
+
+static dtf_code read_fail_fast(enum fail_fast *setting, dtf_error *error)
+{
+    const char *value = getenv("GRPC_FAIL_FAST");
+    if (!value || !*value || strcasecmp(value, "use_caller") == 0)
+        *setting = FAIL_FAST_USE_CALLER;
+    else if (strcasecmp(value, "true") == 0)
+        *setting = FAIL_FAST_ALWAYS;
+    else if (strcasecmp(value, "false") == 0)
+        *setting = FAIL_FAST_NEVER;
+    else
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "create a node: GRPC_FAIL_FAST is \"%.64s\"; set it to true, false or use_caller",
+                         value);
+    return DTF_OK;
+}
+
+static dtf_code create(dtf_node *node, dtf_error *error)
+{
+    node->calls = calloc(1, sizeof *node->calls);
+    if (!node->calls)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    node->calls->pool.item_size = sizeof(struct call);
+    return read_fail_fast(&node->calls->fail_fast, error);
+}
+
+/* `task` NULL is every task. */
+static void lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+{
+    const struct pool *pool = &node->calls->pool;
+    pthread_mutex_lock(&node->lock);
+    for (struct call *call = pool_first(pool); call; call = pool_next(&call->pooled))
+        if (!task || strcmp(call->task, task) == 0)
+            abandon(call, cause);
+    pthread_mutex_unlock(&node->lock);
+}
+
+/* The other parts count on every callback having returned before they drain. No peer can delay that. */
+static void stop(dtf_node *node)
+{
+    static const dtf_error stopped = {DTF_CANCELLED, "this node has stopped"};
+    if (!node->calls)
+        return;
+    lose_task(node, NULL, &stopped);
+    pthread_mutex_lock(&node->lock);
+    while (node->calls->pool.used > 0)
+        pthread_cond_wait(&node->drained, &node->lock);
+    pthread_mutex_unlock(&node->lock);
+}
+
+static void destroy(dtf_node *node)
+{
+    if (node->calls)
+        pool_free(&node->calls->pool);
+    free(node->calls);
+}
+
+const struct part calls_part = {.create = create, .stop = stop, .destroy = destroy, .lose_task = lose_task};

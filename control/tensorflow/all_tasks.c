@@ -1,0 +1,227 @@
+/* The calls of <dtf/worker.h> that end a step on every task. */
+#include "base/executor.h"
+#include "base/fork.h"
+#include "base/macros.h"
+#include "base/scheduler.h"
+#include "base/sized.h"
+#include "base/waiter.h"
+#include "control/peers/calls.h"
+#include "control/peers/cluster.h"
+#include "control/proto/methods.h"
+#include "control/rpc/message.h"
+#include "control/transfer/steps.h"
+#include "worker.pb-c.h"
+
+#include <dtf/worker.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct notice {
+    struct round *round;
+    const char *task;
+};
+
+/* One notice to each task. */
+struct round {
+    dtf_node *node;
+    struct cluster *cluster; /* Holds the tasks' names. */
+    const char *verb;
+    int64_t step;
+    uint64_t deadline;
+    dtf_done_fn done;
+    void *context;
+    struct job job;
+    /* These three are under the node's lock. */
+    size_t pending; /* Notices, and one for the function that sends them. */
+    size_t failures;
+    dtf_error first_failure;
+    struct notice notices[];
+};
+
+static void free_round(struct round *round)
+{
+    cluster_release(round->cluster);
+    free(round);
+}
+
+static void finish(struct job *job)
+{
+    struct round *round = CONTAINER_OF(job, struct round, job);
+    dtf_error *error = round->failures > 0 ? &round->first_failure : NULL;
+    if (error)
+        error_format(error, error->code, "%s step %" PRId64 ": %zu of the tasks could not be told: %s",
+                     round->verb, round->step, round->failures, error->message);
+    round->done(round->context, error);
+    free_round(round);
+}
+
+static void on_answer(void *context, const dtf_error *error, void *response)
+{
+    (void)response;
+    struct round *round = ((struct notice *)context)->round;
+    dtf_node *node = round->node;
+    pthread_mutex_lock(&node->lock);
+    if (error && round->failures++ == 0)
+        round->first_failure = *error;
+    bool last = --round->pending == 0;
+    pthread_mutex_unlock(&node->lock);
+    if (last)
+        finish(&round->job);
+}
+
+static void tell(struct notice *notice, const char *method, const ProtobufCMessage *request,
+                 call_done_fn done)
+{
+    struct call_spec spec = {.task = notice->task,
+                             .method = method,
+                             .response_type = &tensorflow__empty_message__descriptor,
+                             .deadline_ns = notice->round->deadline};
+    dtf_error error;
+    if (call_start(notice->round->node, &spec, request, done, notice, NULL, &error) != DTF_OK)
+        on_answer(notice, &error, NULL);
+}
+
+static void tell_to_clean_up(struct notice *notice)
+{
+    Tensorflow__CleanupGraphRequest request = TENSORFLOW__CLEANUP_GRAPH_REQUEST__INIT;
+    request.step_id = notice->round->step;
+    tell(notice, METHOD_CLEANUP_GRAPH, &request.base, on_answer);
+}
+
+/* TensorFlow has no call that aborts a step, but CleanupGraph at least fails what waits in it. */
+static void on_abort_answer(void *notice, const dtf_error *error, void *response)
+{
+    if (error && error->code == DTF_UNIMPLEMENTED)
+        tell_to_clean_up(notice);
+    else
+        on_answer(notice, error, response);
+}
+
+static void tell_to_abort(struct notice *notice, const dtf_error *cause)
+{
+    Tensorflow__AbortStepRequest request = TENSORFLOW__ABORT_STEP_REQUEST__INIT;
+    request.step_id = notice->round->step;
+    request.code = (int32_t)cause->code;
+    request.message = message_text(cause->message);
+    tell(notice, METHOD_ABORT_STEP, &request.base, on_abort_answer);
+}
+
+/* False if the callback will not run: no notice is left to run it, and the node's thread may be gone. */
+static bool let_go(struct round *round)
+{
+    dtf_node *node = round->node;
+    pthread_mutex_lock(&node->lock);
+    bool last = --round->pending == 0;
+    bool stopped = node->state == NODE_STOPPED;
+    if (last && !stopped)
+        scheduler_post(node->scheduler, &round->job, finish);
+    pthread_mutex_unlock(&node->lock);
+    return !last || !stopped;
+}
+
+/* Without a cause, it cleans up. */
+static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf_error *cause,
+                            dtf_done_fn done, void *context, dtf_error *error)
+{
+    if (fork_is_child)
+        return fork_refuse("end a step", error);
+    const char *verb = cause ? "abort" : "clean up";
+    if (args->struct_size == 0 || !done)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "%s a step: set the callback, and struct_size in the args", verb);
+    struct cluster *cluster = cluster_hold(node);
+    size_t count;
+    const struct config_task *tasks = config_tasks(cluster->config, &count);
+    struct round *round = malloc(sizeof *round + count * sizeof round->notices[0]);
+    if (!round) {
+        cluster_release(cluster);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s step %" PRId64 ": out of memory", verb,
+                         args->step);
+    }
+    *round = (struct round){.node = node,
+                            .cluster = cluster,
+                            .verb = verb,
+                            .step = args->step,
+                            .deadline = deadline_after(args->timeout_ms),
+                            .done = done,
+                            .context = context};
+    dtf_code code = executor_redirect(args->executor, &round->done, &round->context, error);
+    if (code != DTF_OK) {
+        free_round(round);
+        return code;
+    }
+    size_t others = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!node->listening || strcmp(tasks[i].name, node->name) != 0)
+            round->notices[others++] = (struct notice){round, tasks[i].name};
+    round->pending = others + 1;
+
+    if (cause)
+        step_abort(node, args->step, cause);
+    else
+        step_clean_up(node, args->step);
+    for (size_t i = 0; i < others; i++)
+        if (cause)
+            tell_to_abort(&round->notices[i], cause);
+        else
+            tell_to_clean_up(&round->notices[i]);
+    if (let_go(round))
+        return DTF_OK;
+    if (args->executor)
+        free(round->context);
+    free_round(round);
+    return error_set(error, DTF_FAILED_PRECONDITION, "%s step %" PRId64 ": this node has stopped", verb,
+                     args->step);
+}
+
+static dtf_step_args read_args(const dtf_step_args *theirs)
+{
+    dtf_step_args args = {0};
+    if (theirs)
+        sized_read(&args, sizeof args, theirs);
+    return args;
+}
+
+dtf_code dtf_abort_step_async(dtf_node *node, const dtf_step_args *theirs, const dtf_error *cause,
+                              dtf_done_fn done, void *context, dtf_error *error)
+{
+    if (!cause || cause->code <= DTF_OK || cause->code > DTF_UNAUTHENTICATED)
+        return error_set(error, DTF_INVALID_ARGUMENT, "abort a step: the cause is NULL, or is not an error");
+    dtf_step_args args = read_args(theirs);
+    dtf_error root;
+    error_format(&root, cause->code, "%.*s (on %s)", (int)sizeof cause->message, cause->message, node->name);
+    if (dtf_error_is_derived(&root))
+        error_copy(&root, cause);
+    return start_round(node, &args, &root, done, context, error);
+}
+
+dtf_code dtf_cleanup_step_async(dtf_node *node, const dtf_step_args *theirs, dtf_done_fn done, void *context,
+                                dtf_error *error)
+{
+    dtf_step_args args = read_args(theirs);
+    return start_round(node, &args, NULL, done, context, error);
+}
+
+static void wake(void *waiter, const dtf_error *error)
+{
+    waiter_wake(waiter, error, NULL);
+}
+
+dtf_code dtf_abort_step(dtf_node *node, const dtf_step_args *theirs, const dtf_error *cause, dtf_error *error)
+{
+    dtf_step_args args = read_args(theirs);
+    args.executor = NULL;
+    struct waiter waiter;
+    waiter_init(&waiter, error);
+    return waiter_finish(&waiter, dtf_abort_step_async(node, &args, cause, wake, &waiter, error));
+}
+
+dtf_code dtf_cleanup_step(dtf_node *node, const dtf_step_args *theirs, dtf_error *error)
+{
+    dtf_step_args args = read_args(theirs);
+    args.executor = NULL;
+    struct waiter waiter;
+    waiter_init(&waiter, error);
+    return waiter_finish(&waiter, dtf_cleanup_step_async(node, &args, wake, &waiter, error));
+}

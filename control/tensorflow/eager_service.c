@@ -1,0 +1,163 @@
+/* TensorFlow's EagerService, as far as a client needs it of a task on which it runs nothing. */
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/part.h"
+#include "control/peers/device.h"
+#include "control/rpc/message.h"
+#include "control/tensorflow/contexts.h"
+#include "eager.pb-c.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define SERVICE "/tensorflow.eager.EagerService/"
+
+/* Only the RPC thread uses it. */
+struct eager {
+    struct contexts contexts;
+};
+
+static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the node is out of memory"};
+
+static void serve_nothing(void *node, struct server_call *call, void *message)
+{
+    (void)node;
+    (void)message;
+    Tensorflow__Eager__Unread response = TENSORFLOW__EAGER__UNREAD__INIT;
+    server_call_respond(call, &response.base);
+}
+
+/* Finishes the call if there is no such context. */
+static struct context *use_context(dtf_node *node, struct server_call *call, uint64_t id)
+{
+    struct context *context = node->eager ? contexts_use(&node->eager->contexts, id) : NULL;
+    if (!context) {
+        dtf_error error;
+        error_format(&error, DTF_ABORTED, "%s has no eager context %" PRIu64 "; it has probably restarted",
+                     node->name, id);
+        server_call_finish(call, &error);
+    }
+    return context;
+}
+
+static void serve_create_context(void *context, struct server_call *call, void *message)
+{
+    dtf_node *node = context;
+    const Tensorflow__Eager__CreateContextRequest *request = message;
+    if (!node->eager && !(node->eager = calloc(1, sizeof *node->eager))) {
+        server_call_finish(call, &no_memory);
+        return;
+    }
+    contexts_open(&node->eager->contexts, (struct context){request->context_id, request->context_view_id});
+    struct device_list devices;
+    device_list_init(&devices, node);
+    Tensorflow__Eager__CreateContextResponse response = TENSORFLOW__EAGER__CREATE_CONTEXT_RESPONSE__INIT;
+    response.n_device_attributes = COUNT_OF(devices.all);
+    response.device_attributes = devices.all;
+    server_call_respond(call, &response.base);
+}
+
+static void serve_update_context(void *node, struct server_call *call, void *message)
+{
+    const Tensorflow__Eager__UpdateContextRequest *request = message;
+    struct context *context = use_context(node, call, request->context_id);
+    if (!context)
+        return;
+    context->view = request->context_view_id;
+    struct device_list devices;
+    device_list_init(&devices, node);
+    Tensorflow__Eager__UpdateContextResponse response = TENSORFLOW__EAGER__UPDATE_CONTEXT_RESPONSE__INIT;
+    response.n_device_attributes = COUNT_OF(devices.all);
+    response.device_attributes = devices.all;
+    server_call_respond(call, &response.base);
+}
+
+static void serve_keep_alive(void *node, struct server_call *call, void *message)
+{
+    const Tensorflow__Eager__KeepAliveRequest *request = message;
+    const struct context *context = use_context(node, call, request->context_id);
+    if (!context)
+        return;
+    Tensorflow__Eager__KeepAliveResponse response = TENSORFLOW__EAGER__KEEP_ALIVE_RESPONSE__INIT;
+    response.context_view_id = context->view;
+    server_call_respond(call, &response.base);
+}
+
+static void serve_close_context(void *context, struct server_call *call, void *message)
+{
+    dtf_node *node = context;
+    const Tensorflow__Eager__CloseContextRequest *request = message;
+    if (node->eager)
+        contexts_close(&node->eager->contexts,
+                       (struct context){request->context_id, request->context_view_id});
+    serve_nothing(node, call, message);
+}
+
+static void refuse_to_run(void *context, struct server_call *call, void *message)
+{
+    (void)message;
+    const dtf_node *node = context;
+    dtf_error error;
+    error_format(
+        &error, DTF_UNIMPLEMENTED,
+        "%s is a C node, which only moves tensors and runs no ops; place the op on a TensorFlow task, "
+        "and read the node's tensors there with tf.raw_ops.Recv",
+        node->name);
+    server_call_finish(call, &error);
+}
+
+/* A client registers each of its functions with every task, and waits for them all when it synchronises.
+ * Those items succeed, in any context. Finishes the call if it gives NULL. */
+static grpc_byte_buffer *acknowledge(dtf_node *node, struct server_call *call,
+                                     const Tensorflow__Eager__EnqueueRequest *request)
+{
+    for (size_t i = 0; i < request->n_queue; i++) {
+        const Tensorflow__Eager__QueueItem *item = request->queue[i];
+        if (item->operation.len > 0 || item->send_tensor.len > 0 || item->send_packed_handle.len > 0) {
+            refuse_to_run(node, call, NULL);
+            return NULL;
+        }
+    }
+    Tensorflow__Eager__Unread done = TENSORFLOW__EAGER__UNREAD__INIT;
+    Tensorflow__Eager__EnqueueResponse response = TENSORFLOW__EAGER__ENQUEUE_RESPONSE__INIT;
+    response.queue_response = calloc(request->n_queue + 1, sizeof(Tensorflow__Eager__Unread *));
+    while (response.queue_response && response.n_queue_response < request->n_queue)
+        response.queue_response[response.n_queue_response++] = &done;
+    grpc_byte_buffer *packed = response.queue_response ? message_pack(&response.base) : NULL;
+    free(response.queue_response);
+    if (!packed)
+        server_call_finish(call, &no_memory);
+    return packed;
+}
+
+/* Enqueue is a stream of one exchange. */
+static void serve_enqueue(void *node, struct server_call *call, void *request)
+{
+    grpc_byte_buffer *reply = acknowledge(node, call, request);
+    if (reply)
+        server_call_answer(call, reply);
+}
+
+static void destroy(dtf_node *node)
+{
+    free(node->eager);
+}
+
+#define METHOD(method, request, function)                                                                    \
+    {                                                                                                        \
+        .name = SERVICE method, .request_type = &tensorflow__eager__##request##__descriptor,                 \
+        .serve = (function)                                                                                  \
+    }
+
+static const struct server_method methods[] = {
+    METHOD("CreateContext", create_context_request, serve_create_context),
+    METHOD("UpdateContext", update_context_request, serve_update_context),
+    METHOD("KeepAlive", keep_alive_request, serve_keep_alive),
+    METHOD("CloseContext", close_context_request, serve_close_context),
+    METHOD("Enqueue", enqueue_request, serve_enqueue),
+    METHOD("StreamingEnqueue", enqueue_request, serve_enqueue),
+    METHOD("WaitQueueDone", unread, serve_nothing),
+    METHOD("RunComponentFunction", unread, refuse_to_run),
+    {0}};
+
+const struct part tensorflow_part = {.methods = methods, .destroy = destroy};

@@ -1,0 +1,165 @@
+#include "control/transfer/steps.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "control/transfer/cause.h"
+#include "control/transfer/sweep.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct step {
+    struct table_entry link;
+    int64_t id;
+    struct cause *cause;    /* NULL unless it is aborted. */
+    struct step_list *list; /* The aborted steps, or its session's. */
+    TAILQ_ENTRY(step) in_list;
+};
+
+static uint64_t step_hash(const dtf_node *node, int64_t id)
+{
+    return hash_word(node->incarnation, (uint64_t)id);
+}
+
+static struct step *find(const dtf_node *node, int64_t id)
+{
+    const struct table *steps = &node->worker->steps;
+    for (struct table_entry *link = table_first(steps, step_hash(node, id)); link;
+         link = table_next(steps, link)) {
+        struct step *step = CONTAINER_OF(link, struct step, link);
+        if (step->id == id)
+            return step;
+    }
+    return NULL;
+}
+
+static struct step *add(dtf_node *node, int64_t id, struct step_list *list)
+{
+    struct step *step = malloc(sizeof *step);
+    if (!step)
+        return NULL;
+    *step = (struct step){.link.hash = step_hash(node, id), .id = id, .list = list};
+    table_append(&node->worker->steps, &step->link);
+    TAILQ_INSERT_TAIL(list, step, in_list);
+    return step;
+}
+
+static void forget(struct worker *worker, struct step *step)
+{
+    table_remove(&worker->steps, &step->link);
+    TAILQ_REMOVE(step->list, step, in_list);
+    if (step->cause)
+        worker->aborted_count--;
+    cause_release(step->cause);
+    free(step);
+}
+
+static void mark_aborted(struct worker *worker, struct step *step, struct cause *cause)
+{
+    TAILQ_REMOVE(step->list, step, in_list);
+    step->list = &worker->aborted;
+    TAILQ_INSERT_TAIL(step->list, step, in_list);
+    step->cause = cause_hold(cause);
+    if (++worker->aborted_count > MAX_ABORTED_STEPS)
+        forget(worker, TAILQ_FIRST(&worker->aborted));
+}
+
+/* A cause that is itself derived loses what was put before its mark, so that all nodes give one text. */
+static struct cause *derive(const dtf_error *cause)
+{
+    const char *marked = strstr(cause->message, DERIVED_MARK);
+    dtf_error derived;
+    if (marked)
+        error_format(&derived, cause->code, "%s", marked);
+    else
+        error_format(&derived, cause->code, DERIVED_MARK " the step was aborted: %s", cause->message);
+    return cause_create(&derived);
+}
+
+static bool is_of_step(const struct sweep *sweep, int64_t step, dtf_bytes task)
+{
+    (void)task;
+    return step == *(const int64_t *)sweep->context;
+}
+
+void step_abort(dtf_node *node, int64_t id, const dtf_error *cause)
+{
+    struct worker *worker = node->worker;
+    pthread_mutex_lock(&node->lock);
+    struct step *step = find(node, id);
+    if (!step || !step->cause) {
+        struct sweep sweep = {is_of_step, &id, derive(cause)};
+        if (step || (step = add(node, id, &worker->aborted)))
+            mark_aborted(worker, step, sweep.cause);
+        sweep_finish(node, &sweep, sweep_start(node, &sweep));
+    }
+    pthread_mutex_unlock(&node->lock);
+}
+
+void step_clean_up(dtf_node *node, int64_t id)
+{
+    static const dtf_error cleaned = {DTF_ABORTED, DERIVED_MARK " the step was cleaned up"};
+    pthread_mutex_lock(&node->lock);
+    struct step *step = find(node, id);
+    if (step)
+        forget(node->worker, step);
+    struct sweep sweep = {is_of_step, &id, cause_create(&cleaned)};
+    sweep_finish(node, &sweep, sweep_start(node, &sweep));
+    pthread_mutex_unlock(&node->lock);
+}
+
+dtf_code step_check_known(dtf_node *node, int64_t id, dtf_error *error)
+{
+    const struct step *step = find(node, id);
+    return step && step->cause ? cause_explain(step->cause, error) : DTF_OK;
+}
+
+dtf_code step_adopt(dtf_node *node, int64_t id, struct step_list *owner, dtf_error *error)
+{
+    const struct worker *worker = node->worker;
+    const struct step *step = find(node, id);
+    if (step && step->list != owner)
+        return error_set(error, DTF_FAILED_PRECONDITION, "the step belongs to another worker session");
+    if (step)
+        return DTF_OK;
+    if (worker->steps.count - worker->aborted_count == MAX_SESSION_STEPS)
+        return error_set(
+            error, DTF_RESOURCE_EXHAUSTED,
+            "the worker sessions have %d steps, which is the limit; clean up those that are over",
+            MAX_SESSION_STEPS);
+    return add(node, id, owner) ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+}
+
+struct ownership {
+    const dtf_node *node;
+    const struct step_list *owner;
+};
+
+static bool is_owned(const struct sweep *sweep, int64_t id, dtf_bytes task)
+{
+    (void)task;
+    const struct ownership *ownership = sweep->context;
+    const struct step *step = find(ownership->node, id);
+    return step && step->list == ownership->owner;
+}
+
+void steps_abort_all(dtf_node *node, struct step_list *owner, const dtf_error *cause)
+{
+    if (TAILQ_EMPTY(owner))
+        return;
+    struct sweep sweep = {is_owned, &(struct ownership){node, owner}, derive(cause)};
+    struct request *refused = sweep_start(node, &sweep);
+    for (struct step *step = TAILQ_FIRST(owner), *next; step; step = next) {
+        next = TAILQ_NEXT(step, in_list);
+        mark_aborted(node->worker, step, sweep.cause);
+    }
+    sweep_finish(node, &sweep, refused);
+}
+
+void steps_destroy(struct worker *worker)
+{
+    size_t cursor = 0;
+    for (struct table_entry *link; (link = table_any(&worker->steps, &cursor));)
+        forget(worker, CONTAINER_OF(link, struct step, link));
+    table_free(&worker->steps);
+}

@@ -1,0 +1,29 @@
+#include "host/router/probe.h"
+
+#include <pthread.h>
+
+/* It takes no memory until it is asked for. */
+static uint8_t payload[PROBE_SIZE];
+
+static void fill_payload(void)
+{
+    for (uint32_t i = 0; i < PROBE_SIZE; i++)
+        payload[i] = (uint8_t)(i * 2654435761U >> 24);
+}
+
+const void *probe_payload(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_payload);
+    return payload;
+}
+
+void probe_reply(const dtf_plugin_ops *ops, dtf_request *request)
+{
+    dtf_buffer buffer = {.struct_size = sizeof buffer,
+                         .access = DTF_ACCESS_SEND,
+                         .fd = -1,
+                         .data = (void *)probe_payload(),
+                         .size = PROBE_SIZE};
+    ops->reply(request, &(dtf_reply){.struct_size = sizeof(dtf_reply), .buffer = buffer});
+}
