@@ -23,4 +23,10 @@ static inline struct timespec clock_timespec(uint64_t ns)
     return time;
 }
 
+/* The time after a timeout, or 0 for none, which a timeout of over a century is too. */
+static inline uint64_t deadline_after(uint64_t timeout_ms)
+{
+    return timeout_ms == 0 || timeout_ms > UINT64_C(1) << 42 ? 0 : clock_now() + timeout_ms * NS_PER_MS;
+}
+
 #endif

@@ -12,6 +12,9 @@ void error_format(dtf_error *error, dtf_code code, const char *format, ...)
 /* Fills the error and evaluates to `code`. A macro, so that a static analyser sees what is returned. */
 #define error_set(error, code, ...) (error_format((error), (code), __VA_ARGS__), (code))
 
+/* Puts the text and ": " before the message. */
+void error_prefix(dtf_error *error, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
+
 /* Returns from->code. */
 dtf_code error_copy(dtf_error *error, const dtf_error *from);
 

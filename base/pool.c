@@ -40,7 +40,7 @@ bool pooled_enlarge(struct pooled *item, size_t room)
 
 void *pool_find(const struct pool *pool, uint64_t id)
 {
-    uint32_t index = (uint32_t)id;
+    uint32_t index = (uint32_t)id % POOL_MAX_ITEMS;
     uint32_t generation = (uint32_t)(id >> 32);
     if (index >= pool->count || generation % 2 == 0 || pool->items[index]->generation != generation)
         return NULL;

@@ -80,7 +80,7 @@ static inline uint64_t pooled_id(const struct pooled *item)
     return (uint64_t)item->generation << 32 | item->index;
 }
 
-/* NULL once that use is over. */
+/* NULL once that use is over, and for 0. The bits of an operation's kind are ignored. */
 void *pool_find(const struct pool *pool, uint64_t id);
 
 #endif

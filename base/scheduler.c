@@ -1,25 +1,7 @@
 #include "base/scheduler.h"
 
-#include "base/clock.h"
-#include "base/error.h"
 #include "base/macros.h"
 #include "base/thread.h"
-
-#include <stdlib.h>
-
-#define LONGEST_TIMEOUT_MS (UINT64_C(1) << 42)
-
-struct scheduler {
-    pthread_mutex_t *lock;
-    pthread_cond_t work;
-    pthread_t thread;
-    STAILQ_HEAD(, job) jobs;
-    struct deadlines timers;
-    /* No timer is earlier. It outlives the timer that set it, so that operations which end in time, one after
-     * another, don't each wake the thread. */
-    uint64_t wake_at;
-    bool stopping;
-};
 
 static void expire_timers(struct scheduler *scheduler)
 {
@@ -58,35 +40,36 @@ static void *run_scheduler(void *argument)
     return NULL;
 }
 
-dtf_code scheduler_create(pthread_mutex_t *lock, struct scheduler **created, dtf_error *error)
+void scheduler_init(struct scheduler *scheduler, pthread_mutex_t *lock)
 {
-    struct scheduler *scheduler = calloc(1, sizeof *scheduler);
-    if (!scheduler)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "start the node's thread: out of memory");
-    scheduler->lock = lock;
-    scheduler->wake_at = CLOCK_NEVER;
+    *scheduler = (struct scheduler){.lock = lock, .wake_at = CLOCK_NEVER};
     STAILQ_INIT(&scheduler->jobs);
     pthread_cond_init(&scheduler->work, NULL);
-    dtf_code code = thread_start(&scheduler->thread, "dtf-node", run_scheduler, scheduler, error);
-    if (code != DTF_OK) {
-        pthread_cond_destroy(&scheduler->work);
-        free(scheduler);
-        return code;
-    }
-    *created = scheduler;
-    return DTF_OK;
 }
 
-void scheduler_destroy(struct scheduler *scheduler)
+dtf_code scheduler_start(struct scheduler *scheduler, const char *thread_name, dtf_error *error)
+{
+    if (scheduler->running)
+        return DTF_OK;
+    dtf_code code = thread_start(&scheduler->thread, thread_name, run_scheduler, scheduler, error);
+    scheduler->running = code == DTF_OK;
+    return code;
+}
+
+void scheduler_stop(struct scheduler *scheduler)
 {
     pthread_mutex_lock(scheduler->lock);
     scheduler->stopping = true;
     pthread_cond_signal(&scheduler->work);
     pthread_mutex_unlock(scheduler->lock);
-    pthread_join(scheduler->thread, NULL);
+    if (scheduler->running)
+        pthread_join(scheduler->thread, NULL);
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
     pthread_cond_destroy(&scheduler->work);
     deadlines_free(&scheduler->timers);
-    free(scheduler);
 }
 
 void scheduler_post(struct scheduler *scheduler, struct job *job, void (*run)(struct job *job))
@@ -107,14 +90,4 @@ bool scheduler_arm(struct scheduler *scheduler, struct timer *timer, uint64_t at
         pthread_cond_signal(&scheduler->work);
     }
     return true;
-}
-
-void scheduler_disarm(struct scheduler *scheduler, struct timer *timer)
-{
-    deadlines_remove(&scheduler->timers, &timer->deadline);
-}
-
-uint64_t deadline_after(uint64_t timeout_ms)
-{
-    return timeout_ms == 0 || timeout_ms > LONGEST_TIMEOUT_MS ? 0 : clock_now() + timeout_ms * NS_PER_MS;
 }

@@ -1,8 +1,9 @@
-/* The node's thread for timeouts, and for work that may not run inside the call that causes it. It shares its
- * owner's lock, which the caller holds for every function but scheduler_create and scheduler_destroy. */
+/* A thread for timeouts, and for work that may not run inside the call that causes it. It shares its owner's
+ * lock, which the caller holds unless a comment says otherwise. */
 #ifndef DTF_BASE_SCHEDULER_H
 #define DTF_BASE_SCHEDULER_H
 
+#include "base/clock.h"
 #include "base/deadlines.h"
 #include "base/job.h"
 
@@ -10,17 +11,30 @@
 
 #include <pthread.h>
 
-struct scheduler;
+struct scheduler {
+    pthread_mutex_t *lock;
+    pthread_cond_t work;
+    pthread_t thread;
+    STAILQ_HEAD(, job) jobs;
+    struct deadlines timers;
+    /* No timer is earlier. It outlives the timer that set it, so that operations which end in time, one after
+     * another, don't each wake the thread. */
+    uint64_t wake_at;
+    bool running, stopping;
+};
 
 struct timer {
     struct deadline deadline;
     void (*expire)(struct timer *timer); /* With the lock, so it never runs after scheduler_disarm. */
 };
 
-dtf_code scheduler_create(pthread_mutex_t *lock, struct scheduler **scheduler, dtf_error *error);
+/* These three run without the lock. The stop blocks until the jobs that were posted have run. */
+void scheduler_init(struct scheduler *scheduler, pthread_mutex_t *lock);
+void scheduler_stop(struct scheduler *scheduler);
+void scheduler_free(struct scheduler *scheduler);
 
-/* Blocks until the jobs that were posted have run. */
-void scheduler_destroy(struct scheduler *scheduler);
+/* Call it before the first job or timer. Harmless when it is running already. */
+dtf_code scheduler_start(struct scheduler *scheduler, const char *thread_name, dtf_error *error);
 
 void scheduler_post(struct scheduler *scheduler, struct job *job, void (*run)(struct job *job));
 
@@ -29,9 +43,10 @@ bool scheduler_arm(struct scheduler *scheduler, struct timer *timer, uint64_t at
                    void (*expire)(struct timer *));
 
 /* Harmless for a timer that isn't armed. */
-void scheduler_disarm(struct scheduler *scheduler, struct timer *timer);
-
-/* The time after a timeout, or 0 for none, which a timeout of centuries is too. */
-uint64_t deadline_after(uint64_t timeout_ms);
+static inline void scheduler_disarm(struct scheduler *scheduler, struct timer *timer)
+{
+    if (timer->deadline.position != 0)
+        deadlines_remove(&scheduler->timers, &timer->deadline);
+}
 
 #endif

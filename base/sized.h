@@ -2,8 +2,32 @@
 #ifndef DTF_BASE_SIZED_H
 #define DTF_BASE_SIZED_H
 
+#include "base/error.h"
+
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+
+/* Whether the caller gave a struct, but left out its size. */
+static inline bool sized_is_unset(const void *theirs)
+{
+    return theirs && *(const uint32_t *)theirs == 0;
+}
+
+static inline dtf_code refuse_unsized(const char *action, const char *what, dtf_error *error)
+{
+    return error_set(error, DTF_INVALID_ARGUMENT,
+                     "%s: struct_size is missing from the %s; set it to the struct's sizeof", action, what);
+}
+
+/* For a call whose args lack their struct_size or `field`, or whose callback is NULL. */
+static inline dtf_code refuse_args(const char *action, const void *args, const char *field, dtf_error *error)
+{
+    if (sized_is_unset(args))
+        return refuse_unsized(action, "args", error);
+    return error_set(error, DTF_INVALID_ARGUMENT, "%s: the callback, the args or their %s is NULL", action,
+                     field);
+}
 
 /* Copies the caller's struct into ours. Fields that the caller's lacks become zero. */
 static inline void sized_read(void *ours, size_t our_size, const void *theirs)

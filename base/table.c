@@ -53,3 +53,10 @@ struct table_entry *table_any(const struct table *table, size_t *cursor)
             return table->buckets[*cursor];
     return NULL;
 }
+
+struct table_entry *table_after(const struct table *table, const struct table_entry *entry)
+{
+    if (entry && entry->next != table->buckets[entry->hash & table->mask])
+        return entry->next;
+    return table_any(table, &(size_t){entry ? (entry->hash & table->mask) + 1 : 0});
+}

@@ -30,6 +30,9 @@ void table_trim(struct table *table);
 /* Some entry, or NULL, for emptying the table. `*cursor` starts at 0; nothing may be added meanwhile. */
 struct table_entry *table_any(const struct table *table, size_t *cursor);
 
+/* The next entry in no particular order, from NULL to NULL. */
+struct table_entry *table_after(const struct table *table, const struct table_entry *entry);
+
 static inline void bucket_append(struct table_entry **head, struct table_entry *entry)
 {
     if (!*head) {
@@ -96,7 +99,12 @@ static inline void *table_owner(struct table_entry *entry, size_t offset)
     for (type * (item) = table_owner(table_first(table, hash), offsetof(type, member)); (item);              \
          (item) = table_owner(table_next(table, &(item)->member), offsetof(type, member)))
 
-/* The same for every item, each of which the body must remove. */
+/* The same for every item. */
+#define TABLE_FOR_EACH(type, item, table, member)                                                            \
+    for (type * (item) = table_owner(table_after(table, NULL), offsetof(type, member)); (item);              \
+         (item) = table_owner(table_after(table, &(item)->member), offsetof(type, member)))
+
+/* For every item too, but the body must remove each. */
 #define TABLE_DRAIN(type, item, table, member)                                                               \
     for (size_t cursor = 0, once = 1; once; once = 0)                                                        \
         for (type * (item); ((item) = table_owner(table_any(table, &cursor), offsetof(type, member)));)

@@ -178,7 +178,11 @@ static dtf_code probe(struct fetcher *fetcher, const char *name, int timeout_ms,
 
 dtf_code fetcher_connect(struct fetcher *fetcher, const char *name, uint64_t *size, dtf_error *error)
 {
-    return probe(fetcher, name, fetcher->options.timeout_ms, size, error);
+    dtf_code code = probe(fetcher, name, fetcher->options.timeout_ms, size, error);
+    /* The user asked for no such tensor, so only the cause is kept. */
+    const char *about = code ? strstr(error->message, name) : NULL;
+    const char *cause = about ? strstr(about, ": ") : NULL;
+    return cause ? FAIL(error, code, "%s", cause + 2) : code;
 }
 
 void fetcher_allow_reconnects(struct fetcher *fetcher, const char *witness, int patience_ms)

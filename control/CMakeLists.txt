@@ -25,10 +25,10 @@ add_subdirectory(rpc)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS collective/*.c coordination/*.c doctor/*.c node/*.c peers/*.c
      tensorflow/*.c transfer/*.c)
-add_library(dtf SHARED ${sources} memory/file.c)
+add_library(dtf SHARED ${sources} memory/file.c memory/part.c memory/regions.c)
 # The loops select between floating-point results, which a compiler only vectorises if they can't trap.
 set_source_files_properties(collective/reduce.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
-dtf_optimise_together(dtf peers/device.c transfer/cause.c transfer/peer_cache.c transfer/plugin_requests.c
+dtf_optimise_together(dtf memory/regions.c peers/device.c transfer/cause.c transfer/peer_cache.c transfer/plugin_requests.c
                       transfer/receive.c transfer/rendezvous.c transfer/send.c transfer/tensor.c)
 target_link_libraries(dtf PUBLIC dtf_headers PRIVATE dtf_config dtf_arena dtf_host dtf_rpc dtf_proto dtf_base)
 target_compile_definitions(dtf PRIVATE DTF_VERSION="${PROJECT_VERSION}")

@@ -1,33 +1,77 @@
-/* A part of a node: one service, with its state and its calls. The node creates the parts in the order of its
- * list, and stops and destroys them in reverse. Every member is optional, and runs without the node's lock.
- */
+/* A node is a list of parts. Each has private state, with its own lock, and uses only the parts before it.
+ * docs/architecture.md has the list and the lock order. */
 #ifndef DTF_CONTROL_PART_H
 #define DTF_CONTROL_PART_H
 
-#include "control/rpc/server.h"
+#include "base/pool.h"
 
+#include <dtf/callback.h>
 #include <dtf/node.h>
 
+/* Opaque handles, which never change once the node is created. */
+struct parts {
+    dtf_node *node;
+    const dtf_config *config;
+    const struct identity *self;
+    const struct silence_policy *silence;
+    struct router *router;
+    struct disk_threads *disk_threads;
+    struct rpc *rpc;
+    struct credentials *credentials;
+    struct client *client;
+
+    struct directory *directory;
+    struct calls *calls;
+    struct callers *callers;
+    struct memory *memory;
+    struct transfer *transfer;
+    struct eager *eager;
+    struct coordination *coordination;
+    struct collectives *collectives;
+};
+
+/* How a public function, or a served method, finds its part. The struct is the node's first member. */
+static inline const struct parts *parts_of(const dtf_node *node)
+{
+    return (const struct parts *)node;
+}
+
+/* The node initialises the parts in order, and stops and frees them in reverse. Every member is optional, and
+ * runs under no lock. */
 struct part {
     /* Ends with an entry that has no name. The context of each is the node. */
     const struct server_method *methods;
 
-    dtf_code (*create)(dtf_node *node, dtf_error *error);
-    /* The node's state already refuses new work. Finishes every call that it serves, now or as gRPC cancels
-     * them, and starts to fail its own operations. It may wait for the node's threads, but not for a peer.
-     * Runs even if `create` failed or never ran, as the next two do. */
-    void (*stop)(dtf_node *node);
-    /* Blocks until its operations have ended. The calls, sends and receives all have; the threads still run.
-     */
-    void (*drain)(dtf_node *node);
-    void (*destroy)(dtf_node *node);
+    size_t state_size; /* The node allocates the state, as zeros, and frees it. */
+    /* Even if this fails, the next three run. */
+    dtf_code (*init)(void *state, const struct parts *parts, dtf_error *error);
+    /* Refuses new work, finishes the calls that it serves, now or as gRPC cancels them, and starts to fail
+     * its own operations. It may wait for the node's threads, but not for a peer. */
+    void (*stop)(void *state);
+    /* Blocks until its operations and its thread have ended. gRPC's calls and the plugins' sessions have. */
+    void (*drain)(void *state);
+    void (*destroy)(void *state);
 
-    /* `task` has died or left the cluster: what waits for it fails with `cause`. Any thread; does not block.
-     */
-    void (*lose_task)(dtf_node *node, const char *task, const dtf_error *cause);
+    /* `task` has died or left the cluster: what waits for it fails with `cause`. Does not block. */
+    void (*lose_task)(void *state, const char *task, const dtf_error *cause);
 };
 
-extern const struct part calls_part, callers_part, stats_part, fallback_part, worker_part, tensorflow_part,
-    coordination_part, collective_part;
+/* Runs every part's lose_task. Any thread, under no lock. */
+void node_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
+
+/* A dtf_operation is the id of an item in a pool, and its kind in bits that the id leaves clear. */
+#define OPERATION_KIND_SHIFT 28
+
+enum operation_kind {
+    OPERATION_RECEIVE,
+    OPERATION_SEND,
+    OPERATION_CALL,
+    OPERATION_COLLECTIVE
+};
+
+static inline dtf_operation operation_name(enum operation_kind kind, const struct pooled *item)
+{
+    return pooled_id(item) | (uint64_t)kind << OPERATION_KIND_SHIFT;
+}
 
 #endif

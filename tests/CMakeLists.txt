@@ -62,6 +62,7 @@ endfunction()
 
 if(NOT DTF_ADAPTER_ONLY)
   add_subdirectory(guest) # Before any other test that runs there.
+  add_subdirectory(layers)
   add_subdirectory(base)
   add_subdirectory(plugin)
   add_subdirectory(host)

@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/sized.h"
-#include "control/memory/arena.h"
+#include "control/memory/memory.h"
 #include "control/peers/calls.h"
-#include "control/peers/cluster.h"
+#include "control/peers/directory.h"
 #include "control/rpc/message.h"
 
 #include <inttypes.h>
@@ -32,7 +32,7 @@ static dtf_code read_members(dtf_group *group, const Collective__CompleteGroupRe
         if (code != DTF_OK)
             return code;
         members[i].ticket = response->device_attributes[i]->ticket;
-        if (members[i].ticket == group->ticket && strcmp(members[i].task, group->node->name) == 0)
+        if (members[i].ticket == group->ticket && strcmp(members[i].task, group->part->self->name) == 0)
             group->rank = i;
     }
     if (group->rank == group->size)
@@ -62,35 +62,36 @@ static dtf_code take_place(dtf_group *group, const Collective__CompleteGroupResp
 static void on_formed(void *context, const dtf_error *error, void *response)
 {
     dtf_group *group = context;
-    pthread_mutex_lock(&group->node->collectives->lock);
+    pthread_mutex_lock(&group->part->lock);
     group->call = 0;
     dtf_error cause;
     if (!group->ended && (error || take_place(group, response, &cause) != DTF_OK))
         group_fail_from(group, 0, error ? error : &cause);
-    pthread_cond_broadcast(&group->node->collectives->changed);
+    pthread_cond_broadcast(&group->part->changed);
     group_update_and_unlock(group);
 }
 
 static void ask_to_join(dtf_group *group, uint64_t deadline)
 {
     Collective__Device device = COLLECTIVE__DEVICE__INIT;
-    device.name = message_text(group->node->worker->device);
+    device.name = message_text(group->part->self->device);
     device.device_type = message_text(DEVICE_TYPE);
-    device.incarnation = group->node->incarnation;
+    device.incarnation = group->part->self->incarnation;
     device.ticket = group->ticket;
     Collective__CompleteGroupRequest request = COLLECTIVE__COMPLETE_GROUP_REQUEST__INIT;
     request.group_key = group->key;
     request.group_size = (int32_t)group->size;
     request.device_type = device.device_type;
     request.device_attributes = &device;
-    struct call_spec spec = {.task = group->leader,
+    struct call_spec spec = {.action = "ask",
+                             .task = group->leader,
                              .method = METHOD_COMPLETE_GROUP,
                              .response_type = &collective__complete_group_response__descriptor,
                              .deadline_ns = deadline,
                              .wait_for_peer = true};
     dtf_operation call;
     dtf_error error;
-    if (call_start(group->node, &spec, &request.base, on_formed, group, &call, &error) == DTF_OK)
+    if (call_start(group->part->calls, &spec, &request.base, on_formed, group, &call, &error) == DTF_OK)
         group->call = call;
     else
         group_fail_from(group, 0, &error);
@@ -109,20 +110,20 @@ static const char *unmet_neighbour(const dtf_group *group)
 /* With the lock held. Blocks. Gives a neighbour that it has not met by the deadline, or NULL. */
 static const char *await_neighbours(dtf_group *group, uint64_t deadline)
 {
-    struct collectives *collectives = group->node->collectives;
+    struct collectives *part = group->part;
     struct timespec until = clock_timespec(deadline);
     while (unmet_neighbour(group) && (deadline == 0 || clock_now() < deadline)) {
         if (deadline == 0)
-            pthread_cond_wait(&collectives->changed, &collectives->lock);
+            pthread_cond_wait(&part->changed, &part->lock);
         else
-            pthread_cond_clockwait(&collectives->changed, &collectives->lock, CLOCK_MONOTONIC, &until);
+            pthread_cond_clockwait(&part->changed, &part->lock, CLOCK_MONOTONIC, &until);
     }
     return unmet_neighbour(group);
 }
 
 static void free_group(dtf_group *group)
 {
-    arena_free(group->node->arena, group->ring.memory);
+    arena_free(memory_arena(group->part->memory), group->ring.memory);
     free(group->members);
     free(group);
 }
@@ -137,30 +138,33 @@ static void withdraw(dtf_group *group, const char *what)
 /* With the lock held. Blocks. */
 static void leave(dtf_group *group)
 {
-    struct collectives *collectives = group->node->collectives;
+    struct collectives *part = group->part;
     withdraw(group, "has left the group");
     while (!group_is_quiet(group))
-        pthread_cond_wait(&collectives->changed, &collectives->lock);
+        pthread_cond_wait(&part->changed, &part->lock);
     LIST_REMOVE(group, link);
-    collectives->group_count--;
+    part->group_count--;
 }
 
 /* With the lock held. Blocks. */
 static dtf_code join(dtf_group *group, uint64_t timeout_ms, dtf_error *error)
 {
-    struct collectives *collectives = group->node->collectives;
-    if (collectives->stopped)
+    struct collectives *part = group->part;
+    if (part->stopped)
         return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
-    if (collectives->group_count == MAX_GROUPS)
+    if (part->group_count == MAX_GROUPS)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "this node is in %d groups, which is its limit",
                          MAX_GROUPS);
-    group->ticket = collectives_new_id(group->node);
-    LIST_INSERT_HEAD(&collectives->groups, group, link);
-    collectives->group_count++;
+    dtf_code code = scheduler_start(&part->scheduler, "dtf-groups", error);
+    if (code != DTF_OK)
+        return code;
+    group->ticket = collectives_new_id(group->part);
+    LIST_INSERT_HEAD(&part->groups, group, link);
+    part->group_count++;
     uint64_t deadline = deadline_after(timeout_ms);
     ask_to_join(group, deadline);
     while (!group->members && group->call != 0)
-        pthread_cond_wait(&collectives->changed, &collectives->lock);
+        pthread_cond_wait(&part->changed, &part->lock);
     if (group->members) {
         const char *unmet = await_neighbours(group, deadline);
         if (!unmet)
@@ -168,7 +172,7 @@ static dtf_code join(dtf_group *group, uint64_t timeout_ms, dtf_error *error)
         dtf_error cause;
         error_format(&cause, DTF_DEADLINE_EXCEEDED,
                      "%s could not reach %s within %" PRIu64 " ms; check that it runs, and its address",
-                     group->node->name, unmet, timeout_ms);
+                     group->part->self->name, unmet, timeout_ms);
         group_fail_from(group, 0, &cause);
     }
     leave(group);
@@ -186,7 +190,7 @@ static dtf_code place_in_cluster(dtf_group *group, const dtf_group_options *opti
     size_t count;
     config_tasks(config, &count);
     size_t size = options->size != 0 ? options->size : count;
-    if (!config_find_task(config, group->node->name, error))
+    if (!config_find_task(config, group->part->self->name, error))
         return DTF_INVALID_ARGUMENT;
     if (size > MIN(count, DTF_MAX_GROUP_SIZE))
         return error_set(error, DTF_INVALID_ARGUMENT,
@@ -202,41 +206,42 @@ static dtf_code place_in_cluster(dtf_group *group, const dtf_group_options *opti
     return DTF_OK;
 }
 
-static dtf_code prepare(dtf_group *group, dtf_node *node, const dtf_group_options *options, dtf_error *error)
+static dtf_code prepare(dtf_group *group, struct collectives *part, const dtf_group_options *options,
+                        dtf_error *error)
 {
-    group->node = node;
+    group->part = part;
     group->key = options->key;
     group->limit = GROUP_NO_LIMIT;
     group->give_up_at = group->check_at = group->wake_at = CLOCK_NEVER;
     STAILQ_INIT(&group->queue);
     STAILQ_INIT(&group->finished);
-    group->ring.node = node;
-    group->ring.lock = &node->collectives->lock;
+    group->ring.node = part->node;
+    group->ring.lock = &part->lock;
     group->ring.changed = on_ring_changed;
-    if (!node->server)
+    if (!part->self->address)
         return error_set(error, DTF_FAILED_PRECONDITION, "a member must be started, and listen");
-    struct cluster *cluster = cluster_hold(node);
+    struct cluster *cluster = cluster_hold(part->directory);
     dtf_code code = place_in_cluster(group, options, cluster->config, error);
     cluster_release(cluster);
     void *memory = NULL;
     if (code == DTF_OK && group->size > 1)
-        code = arena_alloc(node->arena, ring_memory_size(group->size), &memory, error);
+        code = arena_alloc(memory_arena(part->memory), ring_memory_size(group->size), &memory, error);
     group->ring.memory = memory;
     return code;
 }
 
 /* Takes the lock, and holds up the node's stop until end_call. */
-static void begin_call(struct collectives *collectives)
+static void begin_call(struct collectives *part)
 {
-    pthread_mutex_lock(&collectives->lock);
-    collectives->callers++;
+    pthread_mutex_lock(&part->lock);
+    part->callers++;
 }
 
-static void end_call(struct collectives *collectives)
+static void end_call(struct collectives *part)
 {
-    collectives->callers--;
-    pthread_cond_broadcast(&collectives->changed);
-    pthread_mutex_unlock(&collectives->lock);
+    part->callers--;
+    pthread_cond_broadcast(&part->changed);
+    pthread_mutex_unlock(&part->lock);
 }
 
 dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options, dtf_group **created,
@@ -244,10 +249,11 @@ dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options
 {
     if (fork_is_child)
         return fork_refuse("create a group", error);
-    if (!node || !created || (their_options && their_options->struct_size == 0))
-        return error_set(
-            error, DTF_INVALID_ARGUMENT,
-            "create a group: give a node, a place for the result, and struct_size in the options");
+    if (!node || !created)
+        return error_set(error, DTF_INVALID_ARGUMENT, "create a group: the node or the result is NULL");
+    if (sized_is_unset(their_options))
+        return refuse_unsized("create a group", "options", error);
+    struct collectives *part = parts_of(node)->collectives;
     dtf_group_options options = {0};
     if (their_options)
         sized_read(&options, sizeof options, their_options);
@@ -256,15 +262,15 @@ dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options
     if (!group)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create group %d: out of memory", options.key);
     dtf_error cause;
-    dtf_code code = prepare(group, node, &options, &cause);
-    begin_call(node->collectives);
+    dtf_code code = prepare(group, part, &options, &cause);
+    begin_call(part);
     if (code == DTF_OK)
         code = join(group, options.timeout_ms, &cause);
     if (code == DTF_OK)
         *created = group;
     else
         free_group(group);
-    end_call(node->collectives);
+    end_call(part);
     if (code != DTF_OK)
         error_format(error, code, "create group %d: %s", options.key, cause.message);
     return code;
@@ -276,11 +282,11 @@ void dtf_group_destroy(dtf_group *group)
         return;
     if (!group)
         return;
-    struct collectives *collectives = group->node->collectives;
-    begin_call(collectives);
+    struct collectives *part = group->part;
+    begin_call(part);
     leave(group);
     free_group(group);
-    end_call(collectives);
+    end_call(part);
 }
 
 uint32_t dtf_group_rank(const dtf_group *group)
@@ -310,10 +316,10 @@ static bool depends_on(const dtf_group *group, const char *task)
     return false;
 }
 
-void groups_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+void groups_lose_task(struct collectives *part, const char *task, const dtf_error *cause)
 {
     dtf_group *group;
-    LIST_FOREACH(group, &node->collectives->groups, link) {
+    LIST_FOREACH(group, &part->groups, link) {
         if (!group->ended && depends_on(group, task)) {
             group_fail_from(group, 0, cause);
             group_update(group);
@@ -321,31 +327,31 @@ void groups_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
     }
 }
 
-void groups_stop(dtf_node *node)
+void groups_stop(struct collectives *part)
 {
     dtf_group *group;
-    LIST_FOREACH(group, &node->collectives->groups, link)
+    LIST_FOREACH(group, &part->groups, link)
         withdraw(group, "has stopped");
 }
 
-static bool all_quiet(struct collectives *collectives)
+static bool all_quiet(struct collectives *part)
 {
     dtf_group *group;
-    LIST_FOREACH(group, &collectives->groups, link)
+    LIST_FOREACH(group, &part->groups, link)
         if (!group_is_quiet(group))
             return false;
-    return collectives->callers == 0;
+    return part->callers == 0;
 }
 
-void groups_drain(dtf_node *node)
+void groups_drain(struct collectives *part)
 {
-    while (!all_quiet(node->collectives))
-        pthread_cond_wait(&node->collectives->changed, &node->collectives->lock);
+    while (!all_quiet(part))
+        pthread_cond_wait(&part->changed, &part->lock);
 }
 
-void groups_free(dtf_node *node)
+void groups_free(struct collectives *part)
 {
-    for (dtf_group *group = LIST_FIRST(&node->collectives->groups), *next; group; group = next) {
+    for (dtf_group *group = LIST_FIRST(&part->groups), *next; group; group = next) {
         next = LIST_NEXT(group, link);
         free_group(group);
     }

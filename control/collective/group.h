@@ -3,9 +3,8 @@
 #ifndef DTF_CONTROL_COLLECTIVE_GROUP_H
 #define DTF_CONTROL_COLLECTIVE_GROUP_H
 
-#include "base/scheduler.h"
-#include "control/collective/collective.h"
 #include "control/collective/ring.h"
+#include "control/collective/state.h"
 #include "control/collective/wire.h"
 
 #define GROUP_KNOWN_SIGNATURES 2048
@@ -32,14 +31,14 @@ struct member {
 
 struct watch {
     dtf_group *group;
-    dtf_operation call;        /* This member's; 0 unless it is open. */
-    struct deferred *incoming; /* The neighbour's call to this member, */
-    bool has_come;             /* and whether it has come. */
+    dtf_operation call;      /* This member's; 0 unless it is open. */
+    struct parked *incoming; /* The neighbour's call to this member, */
+    bool has_come;           /* and whether it has come. */
 };
 
 struct dtf_group {
     LIST_ENTRY(dtf_group) link;
-    dtf_node *node;
+    struct collectives *part;
     int32_t key;
     uint32_t size;
     uint64_t ticket;
@@ -75,7 +74,6 @@ struct dtf_group {
     uint64_t known[GROUP_KNOWN_SIGNATURES];
 
     uint64_t wake_at; /* No time above is earlier. */
-    /* Under the node's lock. */
     struct timer timer;
     struct job job;
     bool job_posted;
@@ -83,7 +81,7 @@ struct dtf_group {
 
 /* instance.c */
 
-void instances_init(struct collectives *collectives);
+void instances_init(struct collectives *part);
 
 /* Acts on whatever has changed. Callbacks that are due go to the node's thread. */
 void group_update(dtf_group *group);
@@ -115,9 +113,9 @@ void watches_serve(void *context, struct server_call *call, void *request);
 
 /* group.c */
 
-void groups_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
-void groups_stop(dtf_node *node);
-void groups_drain(dtf_node *node);
-void groups_free(dtf_node *node);
+void groups_lose_task(struct collectives *part, const char *task, const dtf_error *cause);
+void groups_stop(struct collectives *part);
+void groups_drain(struct collectives *part);
+void groups_free(struct collectives *part);
 
 #endif

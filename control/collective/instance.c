@@ -1,6 +1,7 @@
 /* A group's collectives, one after another. One with a new signature is resolved at the leader first. An
  * all-reduce with a known one goes straight to the ring, where the signature is part of every name: members
  * that disagree hear nothing from each other, and ask the leader after a moment. */
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/executor.h"
@@ -8,7 +9,7 @@
 #include "base/sized.h"
 #include "base/waiter.h"
 #include "control/collective/group.h"
-#include "control/operation.h"
+#include "control/memory/memory.h"
 #include "control/peers/calls.h"
 #include "control/rpc/message.h"
 #include "control/transfer/tensor.h"
@@ -30,7 +31,7 @@ struct order {
     void *context;
 };
 
-/* Its shape is in its room. */
+/* The shape is copied to `pooled.room`. */
 struct instance {
     struct pooled pooled;
     STAILQ_ENTRY(instance) link;
@@ -41,9 +42,9 @@ struct instance {
 
 static void on_job(struct job *job);
 
-void instances_init(struct collectives *collectives)
+void instances_init(struct collectives *part)
 {
-    collectives->instances.item_size = sizeof(struct instance);
+    part->instances.item_size = sizeof(struct instance);
 }
 
 static dtf_code add_context(const dtf_group *group, const struct signature *signature, const dtf_error *cause,
@@ -75,7 +76,7 @@ static void on_resolved(void *context, const dtf_error *error, void *response)
 {
     (void)response;
     dtf_group *group = context;
-    pthread_mutex_lock(&group->node->collectives->lock);
+    pthread_mutex_lock(&group->part->lock);
     group->call = 0;
     /* A check has no answer to act on: a disagreement comes by the watch. */
     if (group->phase == PHASE_RESOLVING && !group->ended) {
@@ -111,19 +112,20 @@ static void ask_leader(dtf_group *group, const struct instance *instance, bool c
     request.group_size = (int32_t)group->size;
     request.instance_key = (int32_t)(uint32_t)instance->number;
     request.device_type = message_text(DEVICE_TYPE);
-    request.device = message_text(group->node->worker->device);
+    request.device = message_text(group->part->self->device);
     request.is_source = signature->type == COLLECTIVE_BROADCAST && signature->root == group->rank;
     request.group_id = group->id;
     request.instance_key_high = (uint32_t)(instance->number >> 32);
     request.reduction = (int32_t)signature->reduction;
     request.root = signature->root;
     request.check_only = check_only;
-    struct call_spec spec = {.task = group->leader,
+    struct call_spec spec = {.action = "ask",
+                             .task = group->leader,
                              .method = METHOD_COMPLETE_INSTANCE,
                              .response_type = &collective__complete_instance_response__descriptor};
     dtf_operation call;
     dtf_error error;
-    if (call_start(group->node, &spec, &request.base, on_resolved, group, &call, &error) == DTF_OK)
+    if (call_start(group->part->calls, &spec, &request.base, on_resolved, group, &call, &error) == DTF_OK)
         group->call = call;
     else
         group_note_symptom(group, &error);
@@ -155,11 +157,10 @@ static void finish_first(dtf_group *group)
     group->check_at = CLOCK_NEVER;
 }
 
-/* With the node's lock held too. */
 static void post_job(dtf_group *group)
 {
     if (!group->job_posted)
-        scheduler_post(group->node->scheduler, &group->job, on_job);
+        scheduler_post(&group->part->scheduler, &group->job, on_job);
     group->job_posted = true;
 }
 
@@ -174,10 +175,7 @@ static void wake_by(dtf_group *group, uint64_t time)
     if (time >= group->wake_at || group->ended)
         return;
     group->wake_at = time;
-    pthread_mutex_lock(&group->node->lock);
-    bool armed = scheduler_arm(group->node->scheduler, &group->timer, time, on_timer);
-    pthread_mutex_unlock(&group->node->lock);
-    if (!armed) {
+    if (!scheduler_arm(&group->part->scheduler, &group->timer, time, on_timer)) {
         group_give_up(group, DTF_RESOURCE_EXHAUSTED, "is out of memory");
         group_review(group);
     }
@@ -200,22 +198,19 @@ static void advance(dtf_group *group)
         return;
     while (!STAILQ_EMPTY(&group->queue) && group->ring.receiving == 0 && group->ring.sending == 0)
         finish_first(group);
-    pthread_cond_broadcast(&group->node->collectives->changed);
+    pthread_cond_broadcast(&group->part->changed);
 }
 
 void group_update(dtf_group *group)
 {
     advance(group);
-    if (STAILQ_EMPTY(&group->finished) || group->delivering)
-        return;
-    pthread_mutex_lock(&group->node->lock);
-    post_job(group);
-    pthread_mutex_unlock(&group->node->lock);
+    if (!STAILQ_EMPTY(&group->finished) && !group->delivering)
+        post_job(group);
 }
 
 static void deliver_first(dtf_group *group)
 {
-    struct collectives *collectives = group->node->collectives;
+    struct collectives *part = group->part;
     struct instance *instance = STAILQ_FIRST(&group->finished);
     STAILQ_REMOVE_HEAD(&group->finished, link);
     struct order order = instance->order;
@@ -223,18 +218,18 @@ static void deliver_first(dtf_group *group)
     dtf_error error;
     if (failed)
         add_context(group, &order.signature, &group->cause, &error);
-    pool_return(&collectives->instances, &instance->pooled);
+    pool_return(&part->instances, &instance->pooled);
     group->outstanding--;
-    pthread_mutex_unlock(&collectives->lock);
-    if (!failed && group->size == 1 && order.output != order.input && order.bytes > 0)
-        memcpy(order.output, order.input, order.bytes);
+    pthread_mutex_unlock(&part->lock);
+    if (!failed && group->size == 1 && order.output != order.input)
+        buffer_write(&(dtf_buffer){.data = order.output, .size = order.bytes}, 0, order.input, order.bytes);
     order.done(order.context, failed ? &error : NULL);
-    pthread_mutex_lock(&collectives->lock);
+    pthread_mutex_lock(&part->lock);
 }
 
 void group_update_and_unlock(dtf_group *group)
 {
-    struct collectives *collectives = group->node->collectives;
+    struct collectives *part = group->part;
     advance(group);
     if (!group->delivering) {
         group->delivering = true;
@@ -242,9 +237,9 @@ void group_update_and_unlock(dtf_group *group)
             deliver_first(group);
         group->delivering = false;
         if (group->ended)
-            pthread_cond_broadcast(&collectives->changed);
+            pthread_cond_broadcast(&part->changed);
     }
-    pthread_mutex_unlock(&collectives->lock);
+    pthread_mutex_unlock(&part->lock);
 }
 
 static void keep_time(dtf_group *group, uint64_t now)
@@ -275,11 +270,9 @@ static void keep_time(dtf_group *group, uint64_t now)
 static void on_job(struct job *job)
 {
     dtf_group *group = CONTAINER_OF(job, dtf_group, job);
-    dtf_node *node = group->node;
-    pthread_mutex_lock(&node->collectives->lock);
-    pthread_mutex_lock(&node->lock);
+    struct collectives *part = group->part;
+    pthread_mutex_lock(&part->lock);
     group->job_posted = false;
-    pthread_mutex_unlock(&node->lock);
     uint64_t now = clock_now();
     if (!group->ended && now >= group->wake_at)
         keep_time(group, now);
@@ -288,26 +281,23 @@ static void on_job(struct job *job)
 
 bool group_is_quiet(dtf_group *group)
 {
-    pthread_mutex_lock(&group->node->lock);
-    if (group->wake_at != CLOCK_NEVER)
-        scheduler_disarm(group->node->scheduler, &group->timer);
+    scheduler_disarm(&group->part->scheduler, &group->timer);
     group->wake_at = CLOCK_NEVER;
     bool busy = group->job_posted;
-    pthread_mutex_unlock(&group->node->lock);
     for (size_t i = 0; i < WATCHED_COUNT; i++)
         busy |= group->watches[i].call != 0;
     return !busy && group->call == 0 && group->outstanding == 0 && !group->delivering;
 }
 
-void collective_cancel(dtf_node *node, uint64_t id)
+void collective_cancel(struct collectives *part, uint64_t id)
 {
-    pthread_mutex_lock(&node->collectives->lock);
-    const struct instance *instance = pool_find(&node->collectives->instances, id);
+    pthread_mutex_lock(&part->lock);
+    const struct instance *instance = pool_find(&part->instances, id);
     if (instance && instance->number >= instance->group->completed) {
         group_give_up(instance->group, DTF_CANCELLED, "cancelled a collective");
         group_update(instance->group);
     }
-    pthread_mutex_unlock(&node->collectives->lock);
+    pthread_mutex_unlock(&part->lock);
 }
 
 /* With the lock held. */
@@ -317,9 +307,8 @@ static dtf_code enqueue(dtf_group *group, const struct order *order, dtf_operati
     if (group->started >= group->limit)
         return error_copy(error, &group->cause);
     size_t shape_size = order->signature.rank * sizeof(int64_t);
-    struct instance *instance = group->outstanding < MAX_OUTSTANDING
-                                    ? pool_take(&group->node->collectives->instances, shape_size)
-                                    : NULL;
+    struct instance *instance =
+        group->outstanding < MAX_OUTSTANDING ? pool_take(&group->part->instances, shape_size) : NULL;
     if (!instance)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for more than %zu outstanding collectives",
                          group->outstanding);
@@ -352,11 +341,7 @@ static dtf_code complete_order(const dtf_group *group, const dtf_tensor *theirs,
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "the tensor is dead, or its elements have no fixed size");
     if (signature->type == COLLECTIVE_ALL_REDUCE && !reduce_function(tensor.dtype, signature->reduction))
-        return error_set(
-            error, DTF_INVALID_ARGUMENT,
-            "there is no reduction %d of dtype %d; use the sum, min or max of bfloat16, float16, "
-            "float32, float64, int32 or int64",
-            signature->reduction, tensor.dtype);
+        return signature_refuse_reduction(signature->reduction, tensor.dtype, error);
     if (signature->root >= group->size)
         return error_set(error, DTF_INVALID_ARGUMENT, "the root is rank %u, but the group has %u members",
                          signature->root, group->size);
@@ -370,7 +355,9 @@ static dtf_code complete_order(const dtf_group *group, const dtf_tensor *theirs,
     uintptr_t output = (uintptr_t)order->output;
     if (input != output && MAX(input, output) - MIN(input, output) < order->bytes)
         return error_set(error, DTF_INVALID_ARGUMENT, "the output overlaps the tensor");
-    return DTF_OK;
+    bool is_source = signature->type == COLLECTIVE_BROADCAST && signature->root == group->rank;
+    return is_source ? DTF_OK
+                     : memory_check_receivable(group->part->memory, order->output, order->bytes, error);
 }
 
 static dtf_code submit(dtf_group *group, struct order *order, const dtf_tensor *tensor,
@@ -385,12 +372,12 @@ static dtf_code submit(dtf_group *group, struct order *order, const dtf_tensor *
     if (complete_order(group, tensor, order, &cause) != DTF_OK ||
         executor_redirect(executor, &order->done, &order->context, &cause) != DTF_OK)
         return add_context(group, &order->signature, &cause, error);
-    struct collectives *collectives = group->node->collectives;
-    pthread_mutex_lock(&collectives->lock);
+    struct collectives *part = group->part;
+    pthread_mutex_lock(&part->lock);
     dtf_code code = enqueue(group, order, operation, &cause);
     if (code != DTF_OK)
         add_context(group, &order->signature, &cause, error);
-    pthread_mutex_unlock(&collectives->lock);
+    pthread_mutex_unlock(&part->lock);
     if (code != DTF_OK && executor)
         free(order->context);
     return code;
@@ -406,8 +393,8 @@ dtf_code dtf_all_reduce_async(dtf_group *group, const dtf_all_reduce_args *their
                               dtf_operation *operation, dtf_error *error)
 {
     dtf_all_reduce_args args = {0};
-    if (their_args && their_args->struct_size == 0)
-        return error_set(error, DTF_INVALID_ARGUMENT, "all-reduce: set struct_size in the args");
+    if (sized_is_unset(their_args))
+        return refuse_unsized("all-reduce", "args", error);
     if (their_args)
         sized_read(&args, sizeof args, their_args);
     struct order order = {.signature = {.type = COLLECTIVE_ALL_REDUCE, .reduction = args.reduction},
@@ -422,8 +409,8 @@ dtf_code dtf_broadcast_async(dtf_group *group, const dtf_broadcast_args *their_a
                              dtf_done_fn done, void *context, dtf_operation *operation, dtf_error *error)
 {
     dtf_broadcast_args args = {0};
-    if (their_args && their_args->struct_size == 0)
-        return error_set(error, DTF_INVALID_ARGUMENT, "broadcast: set struct_size in the args");
+    if (sized_is_unset(their_args))
+        return refuse_unsized("broadcast", "args", error);
     if (their_args)
         sized_read(&args, sizeof args, their_args);
     struct order order = {.signature = {.type = COLLECTIVE_BROADCAST, .root = args.root},

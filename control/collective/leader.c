@@ -5,7 +5,6 @@
 #include "base/macros.h"
 #include "control/collective/signature.h"
 #include "control/collective/wire.h"
-#include "control/peers/callers.h"
 #include "control/rpc/message.h"
 
 #include <inttypes.h>
@@ -25,8 +24,8 @@ struct entry {
     char task[CONFIG_TASK_SIZE];
     char device[DEVICE_NAME_SIZE];
     Collective__Device attributes;
-    struct deferred *call; /* CompleteGroup, and later CompleteInstance. */
-    struct deferred *watch;
+    struct parked *call; /* CompleteGroup, and later CompleteInstance. */
+    struct parked *watch;
 };
 
 /* Members run their collectives one at a time, so one record of an instance is enough. */
@@ -41,7 +40,7 @@ struct agreement {
 
 struct roster {
     LIST_ENTRY(roster) link;
-    dtf_node *node;
+    struct collectives *part;
     enum roster_state state;
     int32_t key;
     uint64_t id;
@@ -61,21 +60,21 @@ static const dtf_error unknown_group = {DTF_NOT_FOUND,
 static void forget(struct roster *roster, const dtf_error *why)
 {
     for (uint32_t i = 0; i < roster->count; i++) {
-        deferred_fail(&roster->entries[i]->call, why);
-        deferred_fail(&roster->entries[i]->watch, why);
+        parked_refuse(roster->entries[i]->call, why);
+        parked_refuse(roster->entries[i]->watch, why);
         free(roster->entries[i]);
     }
     LIST_REMOVE(roster, link);
-    roster->node->collectives->roster_count--;
+    roster->part->roster_count--;
     free(roster->entries);
     free(roster);
 }
 
 /* Drops old failures, and groups whose members all died before they could watch. */
-static void forget_stale(struct collectives *collectives)
+static void forget_stale(struct collectives *part)
 {
     uint64_t now = clock_now();
-    for (struct roster *roster = LIST_FIRST(&collectives->rosters), *next; roster; roster = next) {
+    for (struct roster *roster = LIST_FIRST(&part->rosters), *next; roster; roster = next) {
         next = LIST_NEXT(roster, link);
         if (roster->state != ROSTER_FORMING && roster->watchers == 0 &&
             now - roster->since > FAILURE_MEMORY_NS)
@@ -83,19 +82,19 @@ static void forget_stale(struct collectives *collectives)
     }
 }
 
-static struct roster *find_by_key(const struct collectives *collectives, int32_t key, bool formed)
+static struct roster *find_by_key(const struct collectives *part, int32_t key, bool formed)
 {
     struct roster *roster;
-    LIST_FOREACH(roster, &collectives->rosters, link)
+    LIST_FOREACH(roster, &part->rosters, link)
         if (roster->key == key && (roster->state == ROSTER_FORMED) == formed)
             break;
     return roster;
 }
 
-static struct roster *find_by_id(const struct collectives *collectives, uint64_t id)
+static struct roster *find_by_id(const struct collectives *part, uint64_t id)
 {
     struct roster *roster;
-    LIST_FOREACH(roster, &collectives->rosters, link)
+    LIST_FOREACH(roster, &part->rosters, link)
         if (roster->id == id && roster->state == ROSTER_FORMED)
             break;
     return roster;
@@ -121,14 +120,14 @@ static void fail_forming(struct roster *roster, const dtf_error *cause)
     roster->since = clock_now();
     error_copy(&roster->failure, cause);
     for (uint32_t i = 0; i < roster->count; i++)
-        deferred_fail(&roster->entries[i]->call, cause);
+        parked_refuse(roster->entries[i]->call, cause);
     if (roster->count >= roster->size)
         forget(roster, cause);
 }
 
-static void on_joiner_lost(void *owner)
+static void on_joiner_lost(struct parked *parked)
 {
-    struct entry *entry = owner;
+    struct entry *entry = parked->how.owner;
     dtf_error cause;
     error_format(&cause, DTF_ABORTED, "%s gave up, stopped or died while the group was forming", entry->task);
     fail_forming(entry->roster, &cause);
@@ -167,26 +166,25 @@ static void form(struct roster *roster)
     response.device_attributes = devices;
     response.group_id = roster->id;
     for (uint32_t i = 0; i < roster->size; i++)
-        deferred_respond(&roster->entries[i]->call, &response.base);
+        parked_answer(roster->entries[i]->call, &response.base);
     free(devices);
 }
 
-static dtf_code create_roster(dtf_node *node, int32_t key, uint32_t size, struct roster **created,
+static dtf_code create_roster(struct collectives *part, int32_t key, uint32_t size, struct roster **created,
                               dtf_error *error)
 {
-    struct collectives *collectives = node->collectives;
-    if (collectives->roster_count == MAX_ROSTERS)
+    if (part->roster_count == MAX_ROSTERS)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the leader has %d groups, which is its limit",
                          MAX_ROSTERS);
     struct roster *roster = calloc(1, sizeof *roster);
     if (!roster)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s", no_memory.message);
-    roster->node = node;
+    roster->part = part;
     roster->key = key;
     roster->size = size;
-    roster->id = collectives_new_id(node);
-    LIST_INSERT_HEAD(&collectives->rosters, roster, link);
-    collectives->roster_count++;
+    roster->id = collectives_new_id(part);
+    LIST_INSERT_HEAD(&part->rosters, roster, link);
+    part->roster_count++;
     *created = roster;
     return DTF_OK;
 }
@@ -230,26 +228,25 @@ static bool is_late_for(const struct roster *failed, const char *task, uint32_t 
 }
 
 /* A task that has been in a group, or knows of its failure, starts the next one with that key. */
-static dtf_code choose_roster(dtf_node *node, int32_t key, uint32_t size, const char *task,
+static dtf_code choose_roster(struct collectives *part, int32_t key, uint32_t size, const char *task,
                               struct roster **chosen, dtf_error *error)
 {
-    struct collectives *collectives = node->collectives;
-    forget_stale(collectives);
-    struct roster *roster = find_by_key(collectives, key, false);
+    forget_stale(part);
+    struct roster *roster = find_by_key(part, key, false);
     if (roster && roster->state == ROSTER_FAILED && !is_late_for(roster, task, size))
         forget(roster, &unknown_group);
     else if ((*chosen = roster))
         return DTF_OK;
-    struct roster *formed = find_by_key(collectives, key, true);
+    struct roster *formed = find_by_key(part, key, true);
     if (formed && includes(formed, task))
         formed->superseded = true;
     if (formed && !formed->superseded && formed->size != size)
         return sizes_differ(formed, task, size, error);
-    return create_roster(node, key, size, chosen, error);
+    return create_roster(part, key, size, chosen, error);
 }
 
 /* Takes the call, unless it fails. */
-static dtf_code join(dtf_node *node, struct server_call *call,
+static dtf_code join(struct collectives *part, struct server_call *call,
                      const Collective__CompleteGroupRequest *request, dtf_error *error)
 {
     if (request->group_size < 1 || request->group_size > DTF_MAX_GROUP_SIZE || !request->device_attributes)
@@ -260,7 +257,7 @@ static dtf_code join(dtf_node *node, struct server_call *call,
     struct roster *roster = NULL;
     dtf_code code = wire_parse_device(request->device_attributes->name, task, error);
     if (code != DTF_OK ||
-        (code = choose_roster(node, request->group_key, size, task, &roster, error)) != DTF_OK)
+        (code = choose_roster(part, request->group_key, size, task, &roster, error)) != DTF_OK)
         return code;
 
     struct entry *entry = enter(roster, task, request->device_attributes);
@@ -275,7 +272,7 @@ static dtf_code join(dtf_node *node, struct server_call *call,
         fail_forming(roster, error);
         return code;
     }
-    if (!deferred_keep(&entry->call, call, &node->collectives->lock, on_joiner_lost, entry))
+    if (!wire_park(part, call, &entry->call, on_joiner_lost, entry))
         forget(roster, &no_memory);
     else if (roster->count == roster->size)
         form(roster);
@@ -285,7 +282,7 @@ static dtf_code join(dtf_node *node, struct server_call *call,
 static void end_roster(struct roster *roster, uint64_t instance, const dtf_error *cause)
 {
     for (uint32_t i = 0; i < roster->count; i++)
-        wire_send_ending(&roster->entries[i]->watch, instance, cause);
+        wire_send_ending(roster->entries[i]->watch, instance, cause);
     forget(roster, cause->code == DTF_INVALID_ARGUMENT ? cause : &unknown_group);
 }
 
@@ -312,16 +309,16 @@ static void begin_agreement(struct roster *roster, uint64_t instance, const stru
     static const dtf_error overtaken = {DTF_ABORTED, "another member has gone on to a later instance"};
     struct agreement *agreement = &roster->agreement;
     for (uint32_t i = 0; agreement->waiting > 0 && i < roster->count; i++)
-        deferred_fail(&roster->entries[i]->call, &overtaken);
+        parked_refuse(roster->entries[i]->call, &overtaken);
     *agreement =
         (struct agreement){.instance = instance, .first = first, .signature = *signature, .source_rank = -1};
     agreement->signature.shape =
         memcpy(agreement->shape, signature->shape, signature->rank * sizeof(int64_t));
 }
 
-static void on_resolver_lost(void *owner)
+static void on_resolver_lost(struct parked *parked)
 {
-    ((struct entry *)owner)->roster->agreement.waiting--;
+    ((struct entry *)parked->how.owner)->roster->agreement.waiting--;
 }
 
 static void await_agreement(struct entry *entry, struct server_call *call,
@@ -329,16 +326,16 @@ static void await_agreement(struct entry *entry, struct server_call *call,
 {
     struct roster *roster = entry->roster;
     bool again = entry->call != NULL;
-    if (!deferred_keep(&entry->call, call, &roster->node->collectives->lock, on_resolver_lost, entry) ||
-        again || ++roster->agreement.waiting < roster->size)
+    if (!wire_park(roster->part, call, &entry->call, on_resolver_lost, entry) || again ||
+        ++roster->agreement.waiting < roster->size)
         return;
     roster->agreement.waiting = 0;
     for (uint32_t i = 0; i < roster->size; i++)
-        deferred_respond(&roster->entries[i]->call, &response->base);
+        parked_answer(roster->entries[i]->call, &response->base);
 }
 
 /* Takes the call, unless it fails. */
-static dtf_code resolve(dtf_node *node, struct server_call *call,
+static dtf_code resolve(struct collectives *part, struct server_call *call,
                         const Collective__CompleteInstanceRequest *request, dtf_error *error)
 {
     char task[CONFIG_TASK_SIZE];
@@ -347,8 +344,8 @@ static dtf_code resolve(dtf_node *node, struct server_call *call,
     dtf_code code = wire_parse_device(request->device, task, error);
     if (code != DTF_OK || (code = read_signature(request, &signature, shape, error)) != DTF_OK)
         return code;
-    struct roster *roster = request->group_id != 0 ? find_by_id(node->collectives, request->group_id)
-                                                   : find_by_key(node->collectives, request->group_key, true);
+    struct roster *roster = request->group_id != 0 ? find_by_id(part, request->group_id)
+                                                   : find_by_key(part, request->group_key, true);
     if (!roster)
         return error_copy(error, &unknown_group);
     uint32_t rank = position_of(roster, task);
@@ -379,84 +376,83 @@ static dtf_code resolve(dtf_node *node, struct server_call *call,
 }
 
 /* The member's neighbours tell the others. They know why it left, and how far it got. */
-static void on_watcher_lost(void *owner)
+static void on_watcher_lost(struct parked *parked)
 {
-    struct roster *roster = owner;
+    struct roster *roster = parked->how.owner;
     roster->superseded = true;
     if (--roster->watchers == 0)
         forget(roster, &unknown_group);
 }
 
 /* Takes the call, unless it fails. */
-static dtf_code watch(dtf_node *node, struct server_call *call, const Collective__WatchLeaderRequest *request,
-                      dtf_error *error)
+static dtf_code watch(struct collectives *part, struct server_call *call,
+                      const Collective__WatchLeaderRequest *request, dtf_error *error)
 {
-    struct roster *roster = find_by_id(node->collectives, request->group_id);
+    struct roster *roster = find_by_id(part, request->group_id);
     if (!roster || request->rank >= roster->count)
         return error_copy(error, &unknown_group);
-    struct deferred **slot = &roster->entries[request->rank]->watch;
+    struct parked **slot = &roster->entries[request->rank]->watch;
     bool again = *slot != NULL;
-    if (deferred_keep(slot, call, &node->collectives->lock, on_watcher_lost, roster) && !again)
+    if (wire_park(part, call, slot, on_watcher_lost, roster) && !again)
         roster->watchers++;
     return DTF_OK;
 }
 
 /* Takes the lock. */
-static dtf_code begin_serving(dtf_node *node, dtf_error *error)
+static dtf_code begin_serving(struct collectives *part, dtf_error *error)
 {
-    pthread_mutex_lock(&node->collectives->lock);
-    return node->collectives->stopped ? error_copy(error, &stopping) : DTF_OK;
+    pthread_mutex_lock(&part->lock);
+    return part->stopped ? error_copy(error, &stopping) : DTF_OK;
 }
 
-static void end_serving(dtf_node *node, struct server_call *call, bool failed, const dtf_error *error)
+static void end_serving(struct collectives *part, struct server_call *call, bool failed,
+                        const dtf_error *error)
 {
-    pthread_mutex_unlock(&node->collectives->lock);
+    pthread_mutex_unlock(&part->lock);
     if (failed)
         server_call_finish(call, error);
 }
 
 void leader_complete_group(void *context, struct server_call *call, void *request)
 {
+    struct collectives *part = parts_of(context)->collectives;
     dtf_error error;
-    end_serving(context, call,
-                begin_serving(context, &error) || caller_check_task(call, &error) ||
-                    join(context, call, request, &error),
-                &error);
+    end_serving(part, call, begin_serving(part, &error) || join(part, call, request, &error), &error);
 }
 
 void leader_complete_instance(void *context, struct server_call *call, void *request)
 {
+    struct collectives *part = parts_of(context)->collectives;
     dtf_error error;
-    end_serving(context, call, begin_serving(context, &error) || resolve(context, call, request, &error),
-                &error);
+    end_serving(part, call, begin_serving(part, &error) || resolve(part, call, request, &error), &error);
 }
 
 void leader_watch(void *context, struct server_call *call, void *request)
 {
+    struct collectives *part = parts_of(context)->collectives;
     dtf_error error;
-    end_serving(context, call, begin_serving(context, &error) || watch(context, call, request, &error),
-                &error);
+    end_serving(part, call, begin_serving(part, &error) || watch(part, call, request, &error), &error);
 }
 
-void leader_end_group(dtf_node *node, uint64_t id, uint64_t instance, const dtf_error *cause)
+void leader_end_group(struct collectives *part, uint64_t id, uint64_t instance, const dtf_error *cause)
 {
-    struct roster *roster = find_by_id(node->collectives, id);
+    struct roster *roster = find_by_id(part, id);
     if (roster)
         end_roster(roster, instance, cause);
 }
 
-void leader_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+void leader_lose_task(struct collectives *part, const char *task, const dtf_error *cause)
 {
-    for (struct roster *roster = LIST_FIRST(&node->collectives->rosters), *next; roster; roster = next) {
+    for (struct roster *roster = LIST_FIRST(&part->rosters), *next; roster; roster = next) {
         next = LIST_NEXT(roster, link);
         if (roster->state == ROSTER_FORMING && includes(roster, task))
             fail_forming(roster, cause);
     }
 }
 
-void leader_stop(dtf_node *node)
+void leader_stop(struct collectives *part)
 {
-    for (struct roster *roster = LIST_FIRST(&node->collectives->rosters), *next; roster; roster = next) {
+    for (struct roster *roster = LIST_FIRST(&part->rosters), *next; roster; roster = next) {
         next = LIST_NEXT(roster, link);
         forget(roster, &stopping);
     }

@@ -2,7 +2,7 @@
 #ifndef DTF_CONTROL_COLLECTIVE_LEADER_H
 #define DTF_CONTROL_COLLECTIVE_LEADER_H
 
-#include "control/collective/collective.h"
+#include "control/collective/state.h"
 #include "control/rpc/server.h"
 
 /* Methods, with the node as their context. */
@@ -13,12 +13,12 @@ void leader_watch(void *context, struct server_call *call, void *request);
 /* The rest need the lock. */
 
 /* If this node leads the group, tells its members that `instance` and those after it fail, and forgets it. */
-void leader_end_group(dtf_node *node, uint64_t id, uint64_t instance, const dtf_error *cause);
+void leader_end_group(struct collectives *part, uint64_t id, uint64_t instance, const dtf_error *cause);
 
 /* Fails the groups that `task` was waiting to join. */
-void leader_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
+void leader_lose_task(struct collectives *part, const char *task, const dtf_error *cause);
 
 /* Fails every call that it holds, and forgets every group. */
-void leader_stop(dtf_node *node);
+void leader_stop(struct collectives *part);
 
 #endif

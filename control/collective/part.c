@@ -1,72 +1,71 @@
-#include "control/part.h"
-#include "control/collective/step_sequence.h"
-
 #include "base/error.h"
 #include "control/collective/group.h"
 #include "control/collective/leader.h"
+#include "control/collective/step_sequence.h"
 
-#include <stdlib.h>
-
-static dtf_code create(dtf_node *node, dtf_error *error)
+static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
 {
-    struct collectives *collectives = calloc(1, sizeof *collectives);
-    if (!collectives)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
-    pthread_mutex_init(&collectives->lock, NULL);
-    pthread_cond_init(&collectives->changed, NULL);
-    instances_init(collectives);
-    node->collectives = collectives;
+    (void)error;
+    struct collectives *part = state;
+    *part = (struct collectives){.node = parts->node,
+                                 .self = parts->self,
+                                 .directory = parts->directory,
+                                 .calls = parts->calls,
+                                 .memory = parts->memory};
+    pthread_mutex_init(&part->lock, NULL);
+    pthread_cond_init(&part->changed, NULL);
+    scheduler_init(&part->scheduler, &part->lock);
+    instances_init(part);
     return DTF_OK;
 }
 
 /* The members go first, as they tell the leader's watchers how far they got. */
-static void stop(dtf_node *node)
+static void stop(void *state)
 {
-    if (!node->collectives)
-        return;
-    pthread_mutex_lock(&node->collectives->lock);
-    node->collectives->stopped = true;
-    groups_stop(node);
-    leader_stop(node);
-    pthread_mutex_unlock(&node->collectives->lock);
+    struct collectives *part = state;
+    pthread_mutex_lock(&part->lock);
+    part->stopped = true;
+    groups_stop(part);
+    leader_stop(part);
+    pthread_mutex_unlock(&part->lock);
 }
 
-static void drain(dtf_node *node)
+static void drain(void *state)
 {
-    if (!node->collectives)
-        return;
-    pthread_mutex_lock(&node->collectives->lock);
-    groups_drain(node);
-    pthread_mutex_unlock(&node->collectives->lock);
+    struct collectives *part = state;
+    pthread_mutex_lock(&part->lock);
+    groups_drain(part);
+    pthread_mutex_unlock(&part->lock);
+    scheduler_stop(&part->scheduler);
 }
 
-static void destroy(dtf_node *node)
+static void destroy(void *state)
 {
-    struct collectives *collectives = node->collectives;
-    if (!collectives)
-        return;
-    groups_free(node);
-    pool_free(&collectives->instances);
-    pthread_cond_destroy(&collectives->changed);
-    pthread_mutex_destroy(&collectives->lock);
-    free(collectives);
+    struct collectives *part = state;
+    groups_free(part);
+    pool_free(&part->instances);
+    scheduler_free(&part->scheduler);
+    pthread_cond_destroy(&part->changed);
+    pthread_mutex_destroy(&part->lock);
 }
 
-static void lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+static void lose_task(void *state, const char *task, const dtf_error *cause)
 {
+    struct collectives *part = state;
     dtf_error named;
     error_format(&named, cause->code, "%s is lost: %s", task, cause->message);
-    pthread_mutex_lock(&node->collectives->lock);
-    leader_lose_task(node, task, &named);
-    groups_lose_task(node, task, &named);
-    pthread_mutex_unlock(&node->collectives->lock);
+    pthread_mutex_lock(&part->lock);
+    leader_lose_task(part, task, &named);
+    groups_lose_task(part, task, &named);
+    pthread_mutex_unlock(&part->lock);
 }
 
 static const struct server_method methods[] = {
     {.name = METHOD_COMPLETE_GROUP,
      .request_type = &collective__complete_group_request__descriptor,
      .serve = leader_complete_group,
-     .needs_task = true},
+     .needs_task = true,
+     .only_from_task = true},
     {.name = METHOD_COMPLETE_INSTANCE,
      .request_type = &collective__complete_instance_request__descriptor,
      .serve = leader_complete_instance},
@@ -81,9 +80,10 @@ static const struct server_method methods[] = {
      .serve = watches_serve},
     {0}};
 
-const struct part collective_part = {.methods = methods,
-                                     .create = create,
-                                     .stop = stop,
-                                     .drain = drain,
-                                     .destroy = destroy,
-                                     .lose_task = lose_task};
+const struct part collectives_part = {.methods = methods,
+                                      .state_size = sizeof(struct collectives),
+                                      .init = init,
+                                      .stop = stop,
+                                      .drain = drain,
+                                      .destroy = destroy,
+                                      .lose_task = lose_task};

@@ -6,14 +6,14 @@
 #define MAX_UNPROMPT (4 * KIB)   /* Outside registered memory, a plugin may treat this much as small. */
 #define CACHE_LINE 64
 
-static size_t buffers_per_lane(uint32_t size)
+static size_t buffers_per_round(uint32_t size)
 {
     return MIN(size - 1, PLAN_DEPTH);
 }
 
 size_t plan_scratch_size(uint32_t size)
 {
-    return PLAN_LANES * buffers_per_lane(size) * PLAN_SLICE;
+    return PLAN_ROUNDS_AT_ONCE * buffers_per_round(size) * PLAN_SLICE;
 }
 
 /* The rank `distance` places before this one. */
@@ -87,7 +87,7 @@ static struct span ring_slice(const struct plan *plan, char *tensor, uint64_t ro
 
 static char *partial(const struct plan *plan, uint64_t round, uint32_t message)
 {
-    size_t buffer = round % PLAN_LANES * buffers_per_lane(plan->size) + message % PLAN_DEPTH;
+    size_t buffer = round % PLAN_ROUNDS_AT_ONCE * buffers_per_round(plan->size) + message % PLAN_DEPTH;
     return plan->scratch + buffer * PLAN_SLICE;
 }
 

@@ -1,7 +1,7 @@
 /* What one rank receives from its predecessor, and sends to its successor, in one collective. It is plain
  * arithmetic; ring.h moves the bytes.
  *
- * A collective is a number of rounds that don't depend on each other. Round R runs on lane R % PLAN_LANES. In
+ * A collective is a number of rounds that don't depend on each other. PLAN_ROUNDS_AT_ONCE run together. In
  * a round, a rank's send number M is its successor's receive number M. */
 #ifndef DTF_CONTROL_COLLECTIVE_PLAN_H
 #define DTF_CONTROL_COLLECTIVE_PLAN_H
@@ -10,8 +10,8 @@
 #include "control/collective/reduce.h"
 #include "control/collective/signature.h"
 
-#define PLAN_LANES 4
-#define PLAN_DEPTH 4 /* A lane's buffers for partial results. */
+#define PLAN_ROUNDS_AT_ONCE 4
+#define PLAN_DEPTH 4 /* A round's buffers for partial results. */
 #define PLAN_SLICE (256 * KIB)
 /* A plugin acknowledges a message of this size, in registered memory, at once. For a smaller one it waits for
  * a frame to share, which the end of a collective would have to sit out. */

@@ -44,7 +44,7 @@ static void fail(struct ring *ring, const dtf_error *error)
  * got all that it needs, and left before its acknowledgement did. */
 static void on_transfer(void *context, const dtf_error *error)
 {
-    struct transfer *transfer = context;
+    struct ring_transfer *transfer = context;
     struct ring *ring = transfer->ring;
     pthread_mutex_lock(ring->lock);
     transfer->operation = 0;
@@ -61,12 +61,13 @@ static void on_transfer(void *context, const dtf_error *error)
     ring->changed(ring);
 }
 
-static void start_receive(struct ring *ring, struct transfer *transfer, uint64_t message, struct span span)
+static void start_receive(struct ring *ring, struct ring_transfer *transfer, uint64_t message,
+                          struct span span)
 {
     set_name(ring, NAME_MESSAGE, message);
     dtf_recv_args args = {
         .struct_size = sizeof args, .from = ring->predecessor, .step = ring->step, .name = ring->name};
-    *transfer = (struct transfer){.ring = ring, .is_receive = true};
+    *transfer = (struct ring_transfer){.ring = ring, .is_receive = true};
     dtf_operation operation;
     dtf_error error;
     if (dtf_recv_buf_async(ring->node, &args, span.data, span.size, on_transfer, transfer, &operation,
@@ -78,7 +79,7 @@ static void start_receive(struct ring *ring, struct transfer *transfer, uint64_t
     ring->receiving++;
 }
 
-static void start_send(struct ring *ring, struct transfer *transfer, uint64_t message, struct span span)
+static void start_send(struct ring *ring, struct ring_transfer *transfer, uint64_t message, struct span span)
 {
     set_name(ring, NAME_MESSAGE, message);
     dtf_send_args args = {
@@ -90,7 +91,7 @@ static void start_send(struct ring *ring, struct transfer *transfer, uint64_t me
                          .shape = &length,
                          .data = span.data,
                          .size = span.size};
-    *transfer = (struct transfer){.ring = ring};
+    *transfer = (struct ring_transfer){.ring = ring};
     dtf_operation operation = 0;
     dtf_error error;
     if (ring->successor_gone
@@ -103,65 +104,65 @@ static void start_send(struct ring *ring, struct transfer *transfer, uint64_t me
     ring->sending++;
 }
 
-static uint64_t message_number(const struct lane *lane, uint32_t message)
+static uint64_t message_number(const struct round *round, uint32_t message)
 {
-    return lane->round * 2 * DTF_MAX_GROUP_SIZE + message;
+    return round->number * 2 * DTF_MAX_GROUP_SIZE + message;
 }
 
-static bool send_has_ended(const struct lane *lane, uint32_t message)
+static bool send_has_ended(const struct round *round, uint32_t message)
 {
-    return message < lane->sent &&
-           (message + PLAN_DEPTH < lane->sent || lane->sends[message % PLAN_DEPTH].operation == 0);
+    return message < round->sent &&
+           (message + PLAN_DEPTH < round->sent || round->sends[message % PLAN_DEPTH].operation == 0);
 }
 
-static bool may_receive(const struct plan *plan, const struct lane *lane)
+static bool may_receive(const struct plan *plan, const struct round *round)
 {
     uint32_t send;
-    return lane->posted < MIN(plan->receives, lane->absorbed + RING_RECEIVES_AHEAD) &&
-           (!plan_overwrites(plan, lane->posted, &send) || send_has_ended(lane, send));
+    return round->posted < MIN(plan->receives, round->absorbed + RING_RECEIVES_AHEAD) &&
+           (!plan_overwrites(plan, round->posted, &send) || send_has_ended(round, send));
 }
 
-static bool may_send(const struct plan *plan, const struct lane *lane)
+static bool may_send(const struct plan *plan, const struct round *round)
 {
-    return lane->sent < plan->sends && lane->sent + plan->lag <= lane->absorbed &&
-           lane->sends[lane->sent % PLAN_DEPTH].operation == 0;
+    return round->sent < plan->sends && round->sent + plan->lag <= round->absorbed &&
+           round->sends[round->sent % PLAN_DEPTH].operation == 0;
 }
 
-static bool may_absorb(const struct lane *lane)
+static bool may_absorb(const struct round *round)
 {
-    return lane->absorbed < lane->posted &&
-           lane->receives[lane->absorbed % RING_RECEIVES_AHEAD].operation == 0;
+    return round->absorbed < round->posted &&
+           round->receives[round->absorbed % RING_RECEIVES_AHEAD].operation == 0;
 }
 
-static bool round_is_issued(const struct plan *plan, const struct lane *lane)
+static bool round_is_issued(const struct plan *plan, const struct round *round)
 {
-    return lane->absorbed == plan->receives && lane->sent == plan->sends;
+    return round->absorbed == plan->receives && round->sent == plan->sends;
 }
 
-static bool round_is_over(const struct plan *plan, const struct lane *lane)
+static bool round_is_over(const struct plan *plan, const struct round *round)
 {
     for (size_t i = 0; i < PLAN_DEPTH; i++)
-        if (lane->sends[i].operation != 0)
+        if (round->sends[i].operation != 0)
             return false;
-    return round_is_issued(plan, lane);
+    return round_is_issued(plan, round);
 }
 
-static void advance_lane(struct ring *ring, struct lane *lane)
+static void advance_round(struct ring *ring, struct round *round)
 {
     const struct plan *plan = &ring->plan;
-    while (!ring->halted && lane->round < plan->rounds) {
-        if (may_receive(plan, lane)) {
-            uint32_t message = lane->posted++;
-            start_receive(ring, &lane->receives[message % RING_RECEIVES_AHEAD], message_number(lane, message),
-                          plan_destination(plan, lane->round, message));
-        } else if (may_send(plan, lane)) {
-            uint32_t message = lane->sent++;
-            start_send(ring, &lane->sends[message % PLAN_DEPTH], message_number(lane, message),
-                       plan_source(plan, lane->round, message));
-        } else if (may_absorb(lane)) {
-            plan_absorb(plan, lane->round, lane->absorbed++);
-        } else if (round_is_over(plan, lane)) {
-            *lane = (struct lane){.round = lane->round + PLAN_LANES};
+    while (!ring->halted && round->number < plan->rounds) {
+        if (may_receive(plan, round)) {
+            uint32_t message = round->posted++;
+            start_receive(ring, &round->receives[message % RING_RECEIVES_AHEAD],
+                          message_number(round, message), plan_destination(plan, round->number, message));
+        } else if (may_send(plan, round)) {
+            uint32_t message = round->sent++;
+            start_send(ring, &round->sends[message % PLAN_DEPTH], message_number(round, message),
+                       plan_source(plan, round->number, message));
+        } else if (may_absorb(round)) {
+            plan_absorb(plan, round->number, round->absorbed++);
+        } else if (round_is_over(plan, round)) {
+            *round = (struct round){.number = round->number + PLAN_ROUNDS_AT_ONCE};
         } else {
             return;
         }
@@ -175,10 +176,10 @@ static bool may_seal(const struct ring *ring)
         return false;
     if (plan->relays_seal)
         return ring->seal_in.operation == 0;
-    for (const struct lane *lane = ring->lanes; lane < ring->lanes + PLAN_LANES; lane++) {
-        bool is_last = lane->round + PLAN_LANES >= plan->rounds;
-        bool issued = plan->kind == PLAN_CHAIN ? round_is_issued(plan, lane) : lane->sent == plan->sends;
-        if (lane->round < plan->rounds && !(is_last && issued))
+    for (const struct round *round = ring->rounds; round < ring->rounds + PLAN_ROUNDS_AT_ONCE; round++) {
+        bool is_last = round->number + PLAN_ROUNDS_AT_ONCE >= plan->rounds;
+        bool issued = plan->kind == PLAN_CHAIN ? round_is_issued(plan, round) : round->sent == plan->sends;
+        if (round->number < plan->rounds && !(is_last && issued))
             return false;
     }
     return true;
@@ -186,8 +187,8 @@ static bool may_seal(const struct ring *ring)
 
 static void advance(struct ring *ring)
 {
-    for (size_t i = 0; i < PLAN_LANES; i++)
-        advance_lane(ring, &ring->lanes[i]);
+    for (size_t i = 0; i < PLAN_ROUNDS_AT_ONCE; i++)
+        advance_round(ring, &ring->rounds[i]);
     if (may_seal(ring)) {
         ring->seal_sent = true;
         start_send(ring, &ring->seal_out, SEAL_MESSAGE, seal(ring, false));
@@ -200,8 +201,8 @@ void ring_start(struct ring *ring, const struct plan *plan, const struct signatu
     ring->plan = *plan;
     ring->plan.scratch = ring->memory + 2 * PLAN_PROMPT_SIZE;
     plan_begin(&ring->plan, signature);
-    for (size_t i = 0; i < PLAN_LANES; i++)
-        ring->lanes[i] = (struct lane){.round = i};
+    for (size_t i = 0; i < PLAN_ROUNDS_AT_ONCE; i++)
+        ring->rounds[i] = (struct round){.number = i};
     ring->heard = ring->seal_sent = false;
     memcpy(ring->name, RING_NAME_PREFIX, sizeof RING_NAME_PREFIX);
     set_name(ring, NAME_TAG, tag);
@@ -219,7 +220,7 @@ bool ring_is_done(const struct ring *ring)
     return !ring->halted && ring->receiving == 0 && ring->sending == 0;
 }
 
-static void cancel(struct ring *ring, const struct transfer *transfers, size_t count)
+static void cancel(struct ring *ring, const struct ring_transfer *transfers, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (transfers[i].operation != 0)
@@ -229,8 +230,8 @@ static void cancel(struct ring *ring, const struct transfer *transfers, size_t c
 void ring_lose_successor(struct ring *ring)
 {
     ring->successor_gone = true;
-    for (size_t i = 0; i < PLAN_LANES; i++)
-        cancel(ring, ring->lanes[i].sends, PLAN_DEPTH);
+    for (size_t i = 0; i < PLAN_ROUNDS_AT_ONCE; i++)
+        cancel(ring, ring->rounds[i].sends, PLAN_DEPTH);
     cancel(ring, &ring->seal_out, 1);
 }
 
@@ -238,7 +239,7 @@ void ring_halt(struct ring *ring)
 {
     ring->halted = true;
     ring_lose_successor(ring);
-    for (size_t i = 0; i < PLAN_LANES; i++)
-        cancel(ring, ring->lanes[i].receives, RING_RECEIVES_AHEAD);
+    for (size_t i = 0; i < PLAN_ROUNDS_AT_ONCE; i++)
+        cancel(ring, ring->rounds[i].receives, RING_RECEIVES_AHEAD);
     cancel(ring, &ring->seal_in, 1);
 }

@@ -10,16 +10,16 @@
 #define RING_NAME_NUMBERS 3 /* The tag, the instance and the message, in 16 hex digits each. */
 #define RING_RECEIVES_AHEAD 2
 
-struct transfer {
+struct ring_transfer {
     struct ring *ring;
     dtf_operation operation; /* 0 unless it is under way. */
     bool is_receive;
 };
 
-struct lane {
-    uint64_t round;
+struct round {
+    uint64_t number;
     uint32_t posted, absorbed, sent;
-    struct transfer receives[RING_RECEIVES_AHEAD], sends[PLAN_DEPTH];
+    struct ring_transfer receives[RING_RECEIVES_AHEAD], sends[PLAN_DEPTH];
 };
 
 struct ring {
@@ -38,8 +38,8 @@ struct ring {
     dtf_error failure;           /* Of the first receive that failed, or transfer that couldn't start. */
 
     struct plan plan;
-    struct lane lanes[PLAN_LANES];
-    struct transfer seal_in, seal_out;
+    struct round rounds[PLAN_ROUNDS_AT_ONCE];
+    struct ring_transfer seal_in, seal_out;
     bool seal_sent, halted, successor_gone;
     char name[sizeof RING_NAME_PREFIX + RING_NAME_NUMBERS * 16];
 };

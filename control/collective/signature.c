@@ -1,8 +1,9 @@
 #include "control/collective/signature.h"
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/macros.h"
-#include "base/table.h"
+#include "control/transfer/tensor.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -22,16 +23,21 @@ enum aspect {
 static const char *const aspects[] = {"operation", "reduction", "root", "dtype", "shape"};
 static const char *const operations[] = {"all-reduce", "broadcast"};
 static const char *const reductions[] = {"sum", "min", "max"};
-static const char *const dtypes[] = {
-    [DTF_FLOAT32] = "float32",       [DTF_FLOAT64] = "float64", [DTF_INT32] = "int32",
-    [DTF_UINT8] = "uint8",           [DTF_INT16] = "int16",     [DTF_INT8] = "int8",
-    [DTF_COMPLEX64] = "complex64",   [DTF_INT64] = "int64",     [DTF_BOOL] = "bool",
-    [DTF_BFLOAT16] = "bfloat16",     [DTF_UINT16] = "uint16",   [DTF_FLOAT16] = "float16",
-    [DTF_COMPLEX128] = "complex128", [DTF_UINT32] = "uint32",   [DTF_UINT64] = "uint64"};
 
 const char *signature_operation(const struct signature *signature)
 {
     return operations[signature->type == COLLECTIVE_BROADCAST];
+}
+
+dtf_code signature_refuse_reduction(dtf_reduction reduction, dtf_dtype dtype, dtf_error *error)
+{
+    static const char *const verbs[] = {"sum", "take the min of", "take the max of"};
+    if ((unsigned)reduction >= COUNT_OF(verbs))
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "the reduction is none of DTF_REDUCE_SUM, _MIN and _MAX");
+    return error_set(error, DTF_INVALID_ARGUMENT,
+                     "all-reduce can't %s %s; use bfloat16, float16, float32, float64, int32 or int64",
+                     verbs[reduction], dtype_name(dtype));
 }
 
 uint64_t signature_hash(const struct signature *signature, uint64_t seed)
@@ -86,7 +92,7 @@ static void describe(const struct signature *signature, enum aspect aspect, char
     else if (aspect == ASPECT_ROOT)
         snprintf(text, VALUE_SIZE, "rank %u", signature->root);
     else if (aspect == ASPECT_DTYPE)
-        describe_name(dtypes, COUNT_OF(dtypes), signature->dtype, text);
+        snprintf(text, VALUE_SIZE, "%s", dtype_name(signature->dtype));
     else
         describe_shape(signature, text);
 }

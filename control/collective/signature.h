@@ -22,6 +22,9 @@ struct signature {
 /* "all-reduce" or "broadcast". */
 const char *signature_operation(const struct signature *signature);
 
+/* For a pair that has no reduce_function. */
+dtf_code signature_refuse_reduction(dtf_reduction reduction, dtf_dtype dtype, dtf_error *error);
+
 uint64_t signature_hash(const struct signature *signature, uint64_t seed);
 
 /* Fails with DTF_INVALID_ARGUMENT, and the first thing that differs. */

@@ -11,7 +11,7 @@
 /* A sequence is a function of the key and the incarnation, so there is nothing to keep. */
 void step_sequence_serve(void *context, struct server_call *call, void *request)
 {
-    const dtf_node *node = context;
+    const struct identity *self = parts_of(context)->self;
     const Collective__GetStepSequenceRequest *asked = request;
     if (asked->n_graph_key > MAX_STEP_KEYS) {
         dtf_error error;
@@ -25,7 +25,7 @@ void step_sequence_serve(void *context, struct server_call *call, void *request)
         collective__step_sequence__init(pointers[i] = &sequences[i]);
         sequences[i].graph_key = asked->graph_key[i];
         sequences[i].next_step_id =
-            (int64_t)(hash_word(~node->incarnation, (uint64_t)asked->graph_key[i]) >> (64 - STEP_BITS));
+            (int64_t)(hash_word(~self->incarnation, (uint64_t)asked->graph_key[i]) >> (64 - STEP_BITS));
     }
     Collective__GetStepSequenceResponse response = COLLECTIVE__GET_STEP_SEQUENCE_RESPONSE__INIT;
     response.n_step_sequence = asked->n_graph_key;
@@ -37,23 +37,24 @@ dtf_code dtf_group_step_sequence(dtf_group *group, int64_t key, uint64_t timeout
                                  dtf_error *error)
 {
     if (!group || !first_step)
-        return error_set(error, DTF_INVALID_ARGUMENT, "GetStepSequence: the group or the result is NULL");
+        return error_set(error, DTF_INVALID_ARGUMENT, "get a step sequence: the group or the result is NULL");
     Collective__GetStepSequenceRequest request = COLLECTIVE__GET_STEP_SEQUENCE_REQUEST__INIT;
     request.n_graph_key = 1;
     request.graph_key = &key;
-    struct call_spec spec = {.task = group->leader,
+    struct call_spec spec = {.action = "get a step sequence from",
+                             .task = group->leader,
                              .method = METHOD_GET_STEP_SEQUENCE,
                              .response_type = &collective__get_step_sequence_response__descriptor,
                              .deadline_ns = deadline_after(timeout_ms)};
     void *answer;
-    dtf_code code = call_wait(group->node, &spec, &request.base, &answer, error);
+    dtf_code code = call_wait(group->part->calls, &spec, &request.base, &answer, error);
     if (code != DTF_OK)
         return code;
     const Collective__GetStepSequenceResponse *response = answer;
     if (response->n_step_sequence == 1 && response->step_sequence[0]->graph_key == key)
         *first_step = response->step_sequence[0]->next_step_id;
     else
-        code = error_set(error, DTF_INTERNAL, "GetStepSequence to %s: the reply is for other keys",
+        code = error_set(error, DTF_INTERNAL, "get a step sequence from %s: the reply is for other keys",
                          group->leader);
     message_free(answer);
     return code;

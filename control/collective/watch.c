@@ -22,7 +22,7 @@ void group_fail_from(dtf_group *group, uint64_t instance, const dtf_error *cause
 void group_give_up(dtf_group *group, dtf_code code, const char *what)
 {
     dtf_error cause;
-    error_format(&cause, code, "%s %s", group->node->name, what);
+    error_format(&cause, code, "%s %s", group->part->self->name, what);
     group_fail_from(group, group->completed, &cause);
 }
 
@@ -36,7 +36,7 @@ void group_note_symptom(dtf_group *group, const dtf_error *symptom)
 {
     if (group->symptom.code != DTF_OK)
         return;
-    error_format(&group->symptom, symptom->code, "on %s, %s", group->node->name, symptom->message);
+    error_format(&group->symptom, symptom->code, "on %s, %s", group->part->self->name, symptom->message);
     start_grace(group);
 }
 
@@ -53,11 +53,11 @@ static void end(dtf_group *group)
     group->ended = true;
     ring_halt(&group->ring);
     if (group->call != 0)
-        dtf_cancel(group->node, group->call);
+        call_cancel(group->part->calls, group->call);
     for (size_t i = 0; i < WATCHED_COUNT; i++)
-        wire_send_ending(&group->watches[i].incoming, group->completed, &group->cause);
+        wire_send_ending(group->watches[i].incoming, group->completed, &group->cause);
     /* Or the news that the leader has stopped might overtake the reason why it did. */
-    leader_end_group(group->node, group->id, group->completed, &group->cause);
+    leader_end_group(group->part, group->id, group->completed, &group->cause);
 }
 
 void group_review(dtf_group *group)
@@ -123,11 +123,11 @@ static void on_watch_ended(void *context, const dtf_error *error, void *ending)
 {
     struct watch *watch = context;
     dtf_group *group = watch->group;
-    pthread_mutex_lock(&group->node->collectives->lock);
+    pthread_mutex_lock(&group->part->lock);
     watch->call = 0;
     if (!group->ended)
         note_ending(group, (enum watched)(watch - group->watches), error, ending);
-    pthread_cond_broadcast(&group->node->collectives->changed);
+    pthread_cond_broadcast(&group->part->changed);
     group_update_and_unlock(group);
 }
 
@@ -135,14 +135,15 @@ static void open_watch(dtf_group *group, enum watched watched, const char *task,
                        const ProtobufCMessage *request)
 {
     struct watch *watch = &group->watches[watched];
-    struct call_spec spec = {.task = task,
+    struct call_spec spec = {.action = "watch",
+                             .task = task,
                              .method = watched == WATCHED_LEADER ? METHOD_WATCH_LEADER : METHOD_WATCH_MEMBER,
                              .response_type = &collective__ending__descriptor,
                              .one_try = true};
     watch->group = group;
     dtf_operation call;
     dtf_error error;
-    if (call_start(group->node, &spec, request, on_watch_ended, watch, &call, &error) == DTF_OK)
+    if (call_start(group->part->calls, &spec, request, on_watch_ended, watch, &call, &error) == DTF_OK)
         watch->call = call;
     else
         group_fail_from(group, 0, &error);
@@ -173,29 +174,29 @@ void watches_close(dtf_group *group)
 {
     for (size_t i = 0; i < WATCHED_COUNT; i++)
         if (group->watches[i].call != 0)
-            dtf_cancel(group->node, group->watches[i].call);
+            call_cancel(group->part->calls, group->watches[i].call);
 }
 
 void watches_serve(void *context, struct server_call *call, void *request)
 {
     static const dtf_error left = {DTF_NOT_FOUND, "it has left the group, or restarted"};
-    struct collectives *collectives = ((dtf_node *)context)->collectives;
+    struct collectives *part = parts_of(context)->collectives;
     const Collective__WatchMemberRequest *asked = request;
-    pthread_mutex_lock(&collectives->lock);
+    pthread_mutex_lock(&part->lock);
     dtf_group *group;
-    LIST_FOREACH(group, &collectives->groups, link)
+    LIST_FOREACH(group, &part->groups, link)
         if (group->ticket == asked->ticket)
             break;
     if (group) {
         struct watch *watch =
             &group->watches[asked->from_successor ? WATCHED_SUCCESSOR : WATCHED_PREDECESSOR];
-        deferred_keep(&watch->incoming, call, &collectives->lock, NULL, NULL);
+        wire_park(part, call, &watch->incoming, NULL, NULL);
         watch->has_come = true;
         if (group->ended)
-            wire_send_ending(&watch->incoming, group->completed, &group->cause);
-        pthread_cond_broadcast(&collectives->changed);
+            wire_send_ending(watch->incoming, group->completed, &group->cause);
+        pthread_cond_broadcast(&part->changed);
     } else {
         server_call_finish(call, &left);
     }
-    pthread_mutex_unlock(&collectives->lock);
+    pthread_mutex_unlock(&part->lock);
 }

@@ -28,15 +28,27 @@ dtf_code wire_parse_device(ProtobufCBinaryData device, char task[CONFIG_TASK_SIZ
                      (int)MIN(device.len, DEVICE_NAME_SIZE), device.len > 0 ? (const char *)device.data : "");
 }
 
+bool wire_park(struct collectives *part, struct server_call *call, struct parked **slot,
+               void (*lost)(struct parked *parked), void *owner)
+{
+    static const dtf_error replaced = {DTF_ABORTED, "the same task has made the call again"};
+    struct parked *parked = parked_create(&part->scheduler, call, sizeof *parked);
+    if (!parked)
+        return false;
+    parked_refuse(*slot, &replaced);
+    return parked_wait(parked, &(struct parking){.slot = slot, .abandoned = lost, .owner = owner}, NULL) ==
+           DTF_OK;
+}
+
 /* A cancel or a timeout is its own member's; to the others it is an abort. */
-void wire_send_ending(struct deferred **watch, uint64_t instance, const dtf_error *cause)
+void wire_send_ending(struct parked *watch, uint64_t instance, const dtf_error *cause)
 {
     Collective__Ending ending = COLLECTIVE__ENDING__INIT;
     bool gave_up = cause->code == DTF_CANCELLED || cause->code == DTF_DEADLINE_EXCEEDED;
     ending.instance = instance;
     ending.code = (int32_t)(gave_up ? DTF_ABORTED : cause->code);
     ending.cause = message_text(cause->message);
-    deferred_respond(watch, &ending.base);
+    parked_answer(watch, &ending.base);
 }
 
 void wire_read_ending(const Collective__Ending *ending, dtf_error *cause)

@@ -1,5 +1,6 @@
 /* Where a node's credentials are. No error here shows a value, which may be a secret in the wrong place. */
 #include "base/macros.h"
+#include "base/sized.h"
 #include "control/config/config_private.h"
 
 #include <limits.h>
@@ -104,8 +105,10 @@ dtf_code dtf_config_set_token_file(dtf_config *config, const char *path, dtf_err
 
 dtf_code dtf_config_set_tls(dtf_config *config, const dtf_tls_options *options, dtf_error *error)
 {
-    if (!config || !options || options->struct_size < sizeof *options)
-        return config_invalid(error, "turn on TLS: the config or the options are NULL, or lack struct_size");
+    if (!config || !options)
+        return config_invalid(error, "turn on TLS: the config or the options are NULL");
+    if (options->struct_size < sizeof *options)
+        return refuse_unsized("turn on TLS", "options", error);
     dtf_error cause;
     dtf_code code = keep_tls(config, options, &cause);
     return code == DTF_OK ? code : error_set(error, code, "turn on TLS: %s", cause.message);

@@ -6,17 +6,17 @@
 
 #include <inttypes.h>
 
-static void answer(struct held *held, const struct session *session)
+static void answer(struct parked *parked, const struct session *session)
 {
     Dtf__CoordinationReply reply = DTF__COORDINATION_REPLY__INIT;
     reply.session = session->id;
-    held_answer(held, &reply);
+    parked_answer(parked, &reply.base);
 }
 
-static void release(struct held *held)
+static void release(struct parked *parked)
 {
-    seat_of(held)->connect = NULL;
-    held->session->connecting--;
+    struct member_call *call = call_of(parked);
+    call->session->connecting--;
 }
 
 static void discard_if_empty(struct session *session)
@@ -25,9 +25,10 @@ static void discard_if_empty(struct session *session)
         session_discard(session, NULL);
 }
 
-static void abandoned(struct held *held)
+static void abandoned(struct parked *parked)
 {
-    discard_if_empty(held->session);
+    struct member_call *call = call_of(parked);
+    discard_if_empty(call->session);
 }
 
 static bool never_came(const void *session, uint32_t rank)
@@ -40,16 +41,17 @@ static bool is_absent(const void *session, uint32_t rank)
     return !((const struct session *)session)->seats[rank].connect;
 }
 
-static void expire(struct held *held)
+static void expire(struct parked *parked)
 {
-    struct session *session = held->session;
+    struct member_call *call = call_of(parked);
+    struct session *session = call->session;
     char list[ROSTER_LIST_SIZE];
     /* Those who gave up before this one did so for the same cause. */
     if (roster_list(&session->roster, never_came, session, list) == 0)
         roster_list(&session->roster, is_absent, session, list);
     dtf_error error;
     error_format(&error, DTF_DEADLINE_EXCEEDED, "timed out waiting for %s", list);
-    held_refuse(held, &error);
+    parked_refuse(&call->parked, &error);
     discard_if_empty(session);
 }
 
@@ -59,22 +61,21 @@ static dtf_code refuse_twice(const char *task, dtf_error *error)
                      task);
 }
 
-static dtf_code take_seat(struct held *held, struct session *session, const Dtf__ConnectRequest *request,
-                          dtf_error *error)
+static dtf_code take_seat(struct member_call *call, struct session *session,
+                          const Dtf__ConnectRequest *request, dtf_error *error)
 {
-    static const struct held_kind kind = {release, expire, abandoned};
     dtf_code code = roster_check_rank(&session->roster, request->rank, error);
     if (code != DTF_OK)
         return code;
-    held->session = session;
-    held->rank = request->rank;
-    struct seat *seat = seat_of(held);
+    call->session = session;
+    call->rank = request->rank;
+    struct seat *seat = seat_of(call);
     if (seat->connect && seat->incarnation != request->incarnation)
-        return refuse_twice(task_of(held), error);
-    held_replace(seat->connect);
-    if ((code = held_wait(held, &session->held, &kind, request->timeout_ms, error)) != DTF_OK)
+        return refuse_twice(task_of(call), error);
+    struct parking how = {&seat->connect, &session->waiting, request->timeout_ms,
+                          expire,         release,           .abandoned = abandoned};
+    if ((code = parked_wait(&call->parked, &how, error)) != DTF_OK)
         return code;
-    seat->connect = held;
     seat->has_come = true;
     seat->incarnation = request->incarnation;
     seat->member = request->member;
@@ -108,7 +109,8 @@ static dtf_code disagree(struct session *session, const Dtf__ConnectRequest *req
     error_format(error, DTF_INVALID_ARGUMENT,
                  "members disagree on who takes part: %s says %.200s, and %s says %.200s; give them the same "
                  "cluster and jobs",
-                 task_of(LIST_FIRST(&session->held)), session->roster.text, task, request->roster);
+                 task_of(call_of(LIST_FIRST(&session->waiting))), session->roster.text, task,
+                 request->roster);
     session_discard(session, error);
     return DTF_INVALID_ARGUMENT;
 }
@@ -153,7 +155,7 @@ static bool is_repeat(const struct session *session, const Dtf__ConnectRequest *
            strcmp(request->roster, session->roster.text) == 0;
 }
 
-dtf_code serve_connect(struct held *held, const Dtf__ConnectRequest *request, dtf_error *error)
+dtf_code serve_connect(struct member_call *call, const Dtf__ConnectRequest *request, dtf_error *error)
 {
     if (request->version != COORDINATION_VERSION)
         return error_set(error, DTF_INVALID_ARGUMENT,
@@ -164,9 +166,9 @@ dtf_code serve_connect(struct held *held, const Dtf__ConnectRequest *request, dt
         return error_set(error, DTF_INVALID_ARGUMENT, "the heartbeat interval is 0");
 
     dtf_code code;
-    struct session *session = held->node->coordination->session;
+    struct session *session = call->part->session;
     if (session && is_repeat(session, request)) {
-        answer(held, session);
+        answer(&call->parked, session);
         return DTF_OK;
     }
     if (session && session->phase != SESSION_FORMING) {
@@ -176,9 +178,9 @@ dtf_code serve_connect(struct held *held, const Dtf__ConnectRequest *request, dt
     }
     if (session && strcmp(request->roster, session->roster.text) != 0)
         return disagree(session, request, error);
-    if (!session && (code = session_form(held->node, request->roster, &session, error)) != DTF_OK)
+    if (!session && (code = session_form(call->part, request->roster, &session, error)) != DTF_OK)
         return code;
-    if ((code = take_seat(held, session, request, error)) != DTF_OK) {
+    if ((code = take_seat(call, session, request, error)) != DTF_OK) {
         discard_if_empty(session);
         return code;
     }
@@ -187,7 +189,7 @@ dtf_code serve_connect(struct held *held, const Dtf__ConnectRequest *request, dt
     if (session_begin(session, error) != DTF_OK)
         session_discard(session, error);
     else
-        while (!LIST_EMPTY(&session->held))
-            answer(LIST_FIRST(&session->held), session);
+        while (!LIST_EMPTY(&session->waiting))
+            answer(LIST_FIRST(&session->waiting), session);
     return DTF_OK;
 }

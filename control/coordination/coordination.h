@@ -1,39 +1,9 @@
-/* What a node keeps as a member and as a coordinator. The node's lock guards all of it. */
+/* The part behind <dtf/coordination.h>: a node's members, and the session that it coordinates. */
 #ifndef DTF_CONTROL_COORDINATION_COORDINATION_H
 #define DTF_CONTROL_COORDINATION_COORDINATION_H
 
-#include "control/node/node.h"
-#include "coordination.pb-c.h"
+#include "control/part.h"
 
-#include <dtf/coordination.h>
-
-#define COORDINATION_METHOD(name) "/dtf.Coordination/" name
-#define COORDINATION_VERSION ((uint32_t)DTF__COORDINATION_VERSION__COORDINATION_VERSION_CURRENT)
-
-/* How long a peer whose connection has closed has to show that it is alive after all: this, or two
- * heartbeats. */
-#define DEATH_GRACE_MS 3000
-/* How long a coordinator's own shutdown waits for the others to confirm theirs. */
-#define SHUTDOWN_LINGER_MS 5000
-
-/* Why a session ended, and who is gone. */
-struct failure {
-    dtf_error error;
-    uint32_t *lost_ranks; /* Owned. */
-    size_t lost_count;
-    bool coordinator_lost;
-};
-
-struct coordination {
-    LIST_HEAD(, dtf_member) members;
-    uint64_t members_made;
-    pthread_cond_t changed; /* A member's state has, or one of its calls has ended. */
-
-    struct session *session; /* The one that this node coordinates, or NULL. */
-    uint64_t sessions_made;
-    /* The session before it, for members that have yet to hear of its end. DTF_OK after a shutdown. */
-    uint64_t ended_id;
-    struct failure ending;
-};
+extern const struct part coordination_part;
 
 #endif

@@ -21,60 +21,58 @@ static void on_reply(void *context, const dtf_error *error, void *response)
     struct attempt *attempt = context;
     const Dtf__CoordinationReply *reply = response;
     const struct question *question = attempt->question;
-    dtf_node *node = attempt->member->node;
+    struct coordination *part = attempt->member->part;
     if (error)
         attempt->error = *error;
     else if (reply->failure)
         error_format(&attempt->error, DTF_CANCELLED, "the session has ended");
     else if (question->read)
         question->read(question->context, reply, &attempt->error);
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&part->lock);
     member_hear(attempt->member, error, reply);
     attempt->done = true;
-    pthread_cond_broadcast(&node->coordination->changed);
-    pthread_mutex_unlock(&node->lock);
+    pthread_cond_broadcast(&part->changed);
+    pthread_mutex_unlock(&part->lock);
 }
 
 static dtf_code ask_once(dtf_member *member, const struct question *question, uint64_t deadline,
                          dtf_error *error)
 {
-    dtf_node *node = member->node;
-    struct call_spec spec = {.task = member->coordinator,
+    struct coordination *part = member->part;
+    struct call_spec spec = {.action = "ask",
+                             .task = member->coordinator,
                              .method = question->method,
                              .response_type = &dtf__coordination_reply__descriptor,
                              .deadline_ns = deadline ? deadline + question->grace_ms * NS_PER_MS : 0};
     if (deadline && question->timeout_field) {
         /* A frozen coordinator is then found by its silence, which leaves out this process's own pauses. */
-        if (question->timeout_ms > router_peer_timeout_ms(node->router))
+        if (question->timeout_ms > part->peer_timeout_ms)
             spec.deadline_ns = 0;
         uint64_t now = clock_now();
         *question->timeout_field = deadline > now ? (deadline - now + NS_PER_MS - 1) / NS_PER_MS : 1;
     }
     struct attempt attempt = {.member = member, .question = question};
     dtf_operation operation;
-    pthread_mutex_unlock(&node->lock);
-    dtf_code code = call_start(node, &spec, question->request, on_reply, &attempt, &operation, error);
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_unlock(&part->lock);
+    dtf_code code = call_start(part->calls, &spec, question->request, on_reply, &attempt, &operation, error);
+    pthread_mutex_lock(&part->lock);
     if (code != DTF_OK)
         return code;
     while (!attempt.done && member->state != DTF_MEMBER_CLOSED)
-        members_await_change(node);
-    if (!attempt.done) {
-        pthread_mutex_unlock(&node->lock);
-        dtf_cancel(node, operation);
-        pthread_mutex_lock(&node->lock);
-    }
+        members_await_change(part);
+    if (!attempt.done)
+        call_cancel(part->calls, operation);
     while (!attempt.done)
-        members_await_change(node);
+        members_await_change(part);
     return attempt.error.code == DTF_OK ? DTF_OK : error_copy(error, &attempt.error);
 }
 
 static void pause_until(dtf_member *member, uint64_t time)
 {
-    dtf_node *node = member->node;
+    struct coordination *part = member->part;
     struct timespec until = clock_timespec(time);
     while (member->state != DTF_MEMBER_CLOSED &&
-           pthread_cond_clockwait(&node->coordination->changed, &node->lock, CLOCK_MONOTONIC, &until) == 0)
+           pthread_cond_clockwait(&part->changed, &part->lock, CLOCK_MONOTONIC, &until) == 0)
         continue;
 }
 
@@ -88,7 +86,7 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
             return DTF_OK;
         /* The coordinator may answer this before the Leave that ended it. */
         while (member->leaving && member->state != DTF_MEMBER_CLOSED)
-            members_await_change(member->node);
+            members_await_change(member->part);
         if (member->state == DTF_MEMBER_CLOSED)
             break;
         if (code != DTF_UNAVAILABLE || question->once)
@@ -102,6 +100,6 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
                              error->message);
     }
     while (member->winding_up)
-        members_await_change(member->node);
+        members_await_change(member->part);
     return error_copy(error, &member->ending.error);
 }

@@ -2,8 +2,8 @@
 #ifndef DTF_CONTROL_COORDINATION_DEVICES_H
 #define DTF_CONTROL_COORDINATION_DEVICES_H
 
-#include "control/coordination/coordination.h"
 #include "control/coordination/roster.h"
+#include "control/coordination/state.h"
 
 /* The caller frees list->data. */
 dtf_code devices_encode(const dtf_local_device *devices, size_t count, ProtobufCBinaryData *list,

@@ -16,64 +16,46 @@ static bool is_refusal(dtf_code code)
 static void on_heartbeat(void *context, const dtf_error *error, void *reply)
 {
     dtf_member *member = context;
-    dtf_node *node = member->node;
-    pthread_mutex_lock(&node->lock);
-    member->beating = false;
+    struct coordination *part = member->part;
+    pthread_mutex_lock(&part->lock);
+    member->heartbeat = 0;
     member->answered |= !error;
     member->last_miss = error ? *error : (dtf_error){0};
     if (member->state == DTF_MEMBER_CONNECTED && !member_hear(member, error, reply) && error &&
         is_refusal(error->code))
         member_fail(member, error, LOSS_OF_COORDINATOR, true);
     member_exit(member);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&part->lock);
 }
 
 static void on_watch(void *context, const dtf_error *error, void *reply)
 {
     dtf_member *member = context;
-    dtf_node *node = member->node;
-    pthread_mutex_lock(&node->lock);
-    member->watching = false;
+    struct coordination *part = member->part;
+    pthread_mutex_lock(&part->lock);
+    member->watch = 0;
     if (!error)
         member_hear(member, NULL, reply);
     member_exit(member);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&part->lock);
 }
 
-/* With the lock, which it releases meanwhile. Does nothing if the last such call is outstanding. */
-static void call(dtf_member *member, const char *method, call_done_fn done, bool *outstanding,
-                 dtf_operation *operation)
+/* Does nothing if the last such call is outstanding. */
+static void call(dtf_member *member, const char *method, call_done_fn done, dtf_operation *outstanding)
 {
-    if (*outstanding || member->state == DTF_MEMBER_CLOSED)
+    if (*outstanding)
         return;
-    *outstanding = true;
-    member->users++;
     Dtf__CoordinationRequest request = member_request(member);
     struct call_spec spec = {.task = member->coordinator,
                              .method = method,
                              .response_type = &dtf__coordination_reply__descriptor,
                              .uncounted = true};
-    dtf_error error;
-    pthread_mutex_unlock(&member->node->lock);
-    dtf_code code = call_start(member->node, &spec, &request.base, done, member, operation, &error);
-    pthread_mutex_lock(&member->node->lock);
-    if (code != DTF_OK) {
-        *outstanding = false;
-        member->last_miss = error;
-        member_exit(member);
-    }
-}
-
-static void beat(struct job *job)
-{
-    dtf_member *member = CONTAINER_OF(job, dtf_member, beat);
-    dtf_node *node = member->node;
-    pthread_mutex_lock(&node->lock);
-    member->beat_posted = false;
-    call(member, COORDINATION_METHOD("Watch"), on_watch, &member->watching, &member->watch);
-    call(member, COORDINATION_METHOD("Heartbeat"), on_heartbeat, &member->beating, &member->heartbeat);
-    member_exit(member);
-    pthread_mutex_unlock(&node->lock);
+    dtf_operation operation;
+    if (call_start(member->part->calls, &spec, &request.base, done, member, &operation, &member->last_miss) !=
+        DTF_OK)
+        return;
+    *outstanding = operation;
+    member->users++;
 }
 
 /* Misses are counted in ticks, not read from the clock, so a stall of this process is one miss at most. */
@@ -88,7 +70,7 @@ static void tick(struct timer *timer)
     bool is_dead =
         member->refused >= 2 && member->refused * member->options.heartbeat_interval_ms >= DEATH_GRACE_MS;
     if ((is_dead || member->missed > member->options.max_missed_heartbeats) &&
-        member->state == DTF_MEMBER_CONNECTED && strcmp(member->coordinator, member->node->name) != 0) {
+        member->state == DTF_MEMBER_CONNECTED && strcmp(member->coordinator, member->part->self->name) != 0) {
         dtf_error cause;
         error_format(
             &cause, DTF_UNAVAILABLE, "the coordinator %s has missed %" PRIu64 " heartbeats in a row: %s",
@@ -102,13 +84,10 @@ static void tick(struct timer *timer)
 
 bool heartbeats_start(dtf_member *member)
 {
-    struct scheduler *scheduler = member->node->scheduler;
-    if (!scheduler_arm(scheduler, &member->tick, deadline_after(member->options.heartbeat_interval_ms), tick))
+    if (!scheduler_arm(&member->part->scheduler, &member->tick,
+                       deadline_after(member->options.heartbeat_interval_ms), tick))
         return false;
-    if (!member->beat_posted) {
-        member->beat_posted = true;
-        member->users++;
-        scheduler_post(scheduler, &member->beat, beat);
-    }
+    call(member, COORDINATION_METHOD("Watch"), on_watch, &member->watch);
+    call(member, COORDINATION_METHOD("Heartbeat"), on_heartbeat, &member->heartbeat);
     return true;
 }

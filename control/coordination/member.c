@@ -5,7 +5,7 @@
 #include "base/macros.h"
 #include "base/sized.h"
 #include "control/peers/calls.h"
-#include "control/peers/cluster.h"
+#include "control/peers/directory.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,16 +30,15 @@ static void member_free(dtf_member *member)
 static dtf_code read_options(dtf_member *member, const dtf_member_options *given, dtf_error *error)
 {
     dtf_member_options *options = &member->options;
-    if (given && given->struct_size == 0)
-        return error_set(error, DTF_INVALID_ARGUMENT, "create a member: the options' struct_size is 0");
+    if (sized_is_unset(given))
+        return refuse_unsized("create a member", "options", error);
     if (given)
         sized_read(options, sizeof *options, given);
     if (options->heartbeat_interval_ms == 0)
         options->heartbeat_interval_ms = DEFAULT_INTERVAL_MS;
     if (options->max_missed_heartbeats == 0)
         options->max_missed_heartbeats =
-            MAX(router_peer_timeout_ms(member->node->router) / options->heartbeat_interval_ms,
-                LEAST_DEFAULT_MISSES);
+            MAX(member->part->peer_timeout_ms / options->heartbeat_interval_ms, LEAST_DEFAULT_MISSES);
     if (options->connect_timeout_ms == 0)
         options->connect_timeout_ms = DEFAULT_TIMEOUT_MS;
     if (options->shutdown_timeout_ms == 0)
@@ -58,12 +57,15 @@ static dtf_code read_options(dtf_member *member, const dtf_member_options *given
 
 static dtf_code enlist(dtf_member *member, dtf_error *error)
 {
-    dtf_node *node = member->node;
-    if (node->state == NODE_STOPPED)
+    struct coordination *part = member->part;
+    if (part->stopped)
         return error_set(error, DTF_FAILED_PRECONDITION, "create a member of %s: the node has stopped",
-                         node->name);
-    member->number = ++node->coordination->members_made;
-    LIST_INSERT_HEAD(&node->coordination->members, member, link);
+                         part->self->name);
+    dtf_code code = scheduler_start(&part->scheduler, COORDINATION_THREAD, error);
+    if (code != DTF_OK)
+        return code;
+    member->number = ++part->members_made;
+    LIST_INSERT_HEAD(&part->members, member, link);
     return DTF_OK;
 }
 
@@ -74,18 +76,19 @@ dtf_code dtf_member_create(dtf_node *node, const dtf_member_options *options, dt
         return fork_refuse("create a member", error);
     if (!node || !created)
         return error_set(error, DTF_INVALID_ARGUMENT, "create a member: the node or the result is NULL");
-    if (!node->self)
+    struct coordination *part = parts_of(node)->coordination;
+    if (!part->self->task)
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "create a member: the node has no task; set \"task\" in its config");
     dtf_member *member = calloc(1, sizeof *member);
     if (!member)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a member: out of memory");
-    member->node = node;
+    member->part = part;
     dtf_code code = read_options(member, options, error);
     if (code == DTF_OK) {
-        pthread_mutex_lock(&node->lock);
+        pthread_mutex_lock(&part->lock);
         code = enlist(member, error);
-        pthread_mutex_unlock(&node->lock);
+        pthread_mutex_unlock(&part->lock);
     }
     if (code == DTF_OK)
         *created = member;
@@ -110,28 +113,24 @@ dtf_code member_enter(dtf_member *member, dtf_membership state, dtf_error *error
 void member_exit(dtf_member *member)
 {
     if (--member->users == 0 && member->state == DTF_MEMBER_CLOSED)
-        pthread_cond_broadcast(&member->node->coordination->changed);
+        pthread_cond_broadcast(&member->part->changed);
 }
 
-void members_await_change(dtf_node *node)
+void members_await_change(struct coordination *part)
 {
-    pthread_cond_wait(&node->coordination->changed, &node->lock);
+    pthread_cond_wait(&part->changed, &part->lock);
 }
 
 static void lose(const dtf_member *member, const char *task)
 {
-    if (strcmp(task, member->node->name) != 0)
-        node_lose_task(member->node, task, &member->ending.error);
+    if (strcmp(task, member->part->self->name) != 0)
+        node_lose_task(member->part->node, task, &member->ending.error);
 }
 
 static void wind_up(struct job *job)
 {
     dtf_member *member = CONTAINER_OF(job, dtf_member, wind_up);
-    dtf_node *node = member->node;
-    if (member->heartbeat)
-        dtf_cancel(node, member->heartbeat);
-    if (member->watch)
-        dtf_cancel(node, member->watch);
+    struct coordination *part = member->part;
     for (uint32_t rank = 0; member->loss == LOSS_OF_ALL && rank < member->roster.count; rank++)
         lose(member, member->roster.names[rank]);
     for (size_t i = 0; i < member->ending.lost_count; i++)
@@ -141,11 +140,11 @@ static void wind_up(struct job *job)
     if (member->notify)
         member->options.on_failure(member->options.context, &member->ending.error, member->reported);
 
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&part->lock);
     member->winding_up = false;
-    pthread_cond_broadcast(&node->coordination->changed);
+    pthread_cond_broadcast(&part->changed);
     member_exit(member);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&part->lock);
 }
 
 /* Its blocked calls fail with `cause`. */
@@ -155,13 +154,15 @@ static void member_close(dtf_member *member, const dtf_error *cause)
         return;
     member->ending.error = *cause;
     if (member->state != DTF_MEMBER_NOT_CONNECTED) {
-        scheduler_disarm(member->node->scheduler, &member->tick);
+        scheduler_disarm(&member->part->scheduler, &member->tick);
+        call_cancel(member->part->calls, member->heartbeat);
+        call_cancel(member->part->calls, member->watch);
         member->winding_up = true;
         member->users++;
-        scheduler_post(member->node->scheduler, &member->wind_up, wind_up);
+        scheduler_post(&member->part->scheduler, &member->wind_up, wind_up);
     }
     member->state = DTF_MEMBER_CLOSED;
-    pthread_cond_broadcast(&member->node->coordination->changed);
+    pthread_cond_broadcast(&member->part->changed);
 }
 
 static bool is_in_session(const dtf_member *member)
@@ -226,7 +227,7 @@ Dtf__CoordinationRequest member_request(const dtf_member *member)
 
 static dtf_code read_cluster(dtf_member *member, dtf_error *error)
 {
-    struct cluster *cluster = cluster_hold(member->node);
+    struct cluster *cluster = cluster_hold(member->part->directory);
     roster_free(&member->roster);
     dtf_code code =
         roster_from_cluster(cluster->config, member->jobs, member->options.job_count, &member->roster, error);
@@ -236,7 +237,7 @@ static dtf_code read_cluster(dtf_member *member, dtf_error *error)
     cluster_release(cluster);
     if (code != DTF_OK)
         return code;
-    member->rank = roster_rank(&member->roster, member->node->name);
+    member->rank = roster_rank(&member->roster, member->part->self->name);
     if (member->rank == member->roster.count)
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "it is not among the tasks that take part, which are %.200s", member->roster.text);
@@ -245,24 +246,24 @@ static dtf_code read_cluster(dtf_member *member, dtf_error *error)
 
 static dtf_code claim_node(dtf_member *member, dtf_error *error)
 {
-    dtf_node *node = member->node;
-    if (node->state != NODE_STARTED)
+    struct coordination *part = member->part;
+    if (!part->self->started || part->stopped)
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "the node is not running; call dtf_node_start first");
     if (member->connecting)
         return error_set(error, DTF_FAILED_PRECONDITION, "the member is already connecting");
     dtf_member *other;
-    LIST_FOREACH(other, &node->coordination->members, link)
+    LIST_FOREACH(other, &part->members, link)
         if (other->connecting || is_in_session(other))
             return error_set(error, DTF_ALREADY_EXISTS,
                              "%s has connected twice; shut down or destroy the node's other member first",
-                             node->name);
+                             part->self->name);
     member->connecting = true;
     /* An earlier member must have finished losing its tasks, or it could fail what the new session starts. */
-    for (other = LIST_FIRST(&node->coordination->members); other;) {
+    for (other = LIST_FIRST(&part->members); other;) {
         if (other->winding_up) {
-            members_await_change(node);
-            other = LIST_FIRST(&node->coordination->members);
+            members_await_change(part);
+            other = LIST_FIRST(&part->members);
         } else {
             other = LIST_NEXT(other, link);
         }
@@ -285,7 +286,7 @@ static dtf_code join_session(dtf_member *member, dtf_error *error)
     request.version = COORDINATION_VERSION;
     request.roster = member->roster.text;
     request.rank = member->rank;
-    request.incarnation = member->node->incarnation;
+    request.incarnation = member->part->self->incarnation;
     request.member = member->number;
     request.heartbeat_interval_ms = member->options.heartbeat_interval_ms;
     request.max_missed_heartbeats = member->options.max_missed_heartbeats;
@@ -305,9 +306,11 @@ static dtf_code join_session(dtf_member *member, dtf_error *error)
         return code;
     if (member->state == DTF_MEMBER_CLOSED)
         return error_copy(error, &member->ending.error);
-    if (!heartbeats_start(member))
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     member->session = session;
+    if (!heartbeats_start(member)) {
+        member->session = 0;
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    }
     member->state = DTF_MEMBER_CONNECTED;
     return DTF_OK;
 }
@@ -318,9 +321,9 @@ dtf_code dtf_member_connect(dtf_member *member, dtf_error *error)
         return fork_refuse("connect", error);
     if (!member)
         return error_set(error, DTF_INVALID_ARGUMENT, "connect: the member is NULL");
-    dtf_node *node = member->node;
+    struct coordination *part = member->part;
     dtf_error cause;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&part->lock);
     dtf_code code = member_enter(member, DTF_MEMBER_NOT_CONNECTED, &cause);
     if (code == DTF_OK) {
         if ((code = claim_node(member, &cause)) == DTF_OK) {
@@ -330,8 +333,8 @@ dtf_code dtf_member_connect(dtf_member *member, dtf_error *error)
         member_exit(member);
     }
     if (code != DTF_OK)
-        error_format(error, code, "connect %s: %s", node->name, cause.message);
-    pthread_mutex_unlock(&node->lock);
+        error_format(error, code, "connect %s: %s", part->self->name, cause.message);
+    pthread_mutex_unlock(&part->lock);
     return code;
 }
 
@@ -344,9 +347,9 @@ static void say_goodbye(dtf_member *member)
                              .response_type = &dtf__coordination_reply__descriptor,
                              .deadline_ns = deadline_after(LEAVE_TIMEOUT_MS)};
     dtf_error ignored;
-    pthread_mutex_unlock(&member->node->lock);
-    call_wait(member->node, &spec, &request.base, NULL, &ignored);
-    pthread_mutex_lock(&member->node->lock);
+    pthread_mutex_unlock(&member->part->lock);
+    call_wait(member->part->calls, &spec, &request.base, NULL, &ignored);
+    pthread_mutex_lock(&member->part->lock);
 }
 
 /* Missed heartbeats no longer count, so a coordinator that can't be reached is not waited for. */
@@ -373,7 +376,7 @@ static dtf_code shut_down(dtf_member *member, dtf_error *error)
         member_fail(member, error, code == DTF_UNAVAILABLE ? LOSS_OF_COORDINATOR : LOSS_AS_LISTED, false);
     }
     while (member->winding_up)
-        members_await_change(member->node);
+        members_await_change(member->part);
     member_exit(member);
     return code;
 }
@@ -384,13 +387,13 @@ dtf_code dtf_member_shutdown(dtf_member *member, dtf_error *error)
         return fork_refuse("shut down", error);
     if (!member)
         return error_set(error, DTF_INVALID_ARGUMENT, "shut down: the member is NULL");
-    dtf_node *node = member->node;
+    struct coordination *part = member->part;
     dtf_error cause;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&part->lock);
     dtf_code code = shut_down(member, &cause);
     if (code != DTF_OK)
-        error_format(error, code, "shut down %s: %s", node->name, cause.message);
-    pthread_mutex_unlock(&node->lock);
+        error_format(error, code, "shut down %s: %s", part->self->name, cause.message);
+    pthread_mutex_unlock(&part->lock);
     return code;
 }
 
@@ -401,9 +404,9 @@ void dtf_member_destroy(dtf_member *member)
     static const dtf_error destroyed = {DTF_CANCELLED, "the member has been destroyed"};
     if (!member)
         return;
-    dtf_node *node = member->node;
+    struct coordination *part = member->part;
     dtf_error ignored;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&part->lock);
     member->destroying = true;
     if (member->options.shutdown_on_destroy)
         shut_down(member, &ignored);
@@ -413,10 +416,10 @@ void dtf_member_destroy(dtf_member *member)
     }
     member_close(member, &destroyed);
     while (member->users > 0)
-        members_await_change(node);
+        members_await_change(part);
     LIST_REMOVE(member, link);
-    pthread_cond_broadcast(&node->coordination->changed);
-    pthread_mutex_unlock(&node->lock);
+    pthread_cond_broadcast(&part->changed);
+    pthread_mutex_unlock(&part->lock);
     member_free(member);
 }
 
@@ -424,9 +427,9 @@ dtf_membership dtf_member_state(const dtf_member *member)
 {
     if (fork_is_child)
         return DTF_MEMBER_CLOSED;
-    pthread_mutex_lock(&member->node->lock);
+    pthread_mutex_lock(&member->part->lock);
     dtf_membership state = member->state;
-    pthread_mutex_unlock(&member->node->lock);
+    pthread_mutex_unlock(&member->part->lock);
     return state;
 }
 
@@ -434,43 +437,43 @@ uint64_t dtf_member_session(const dtf_member *member)
 {
     if (fork_is_child)
         return member->session;
-    pthread_mutex_lock(&member->node->lock);
+    pthread_mutex_lock(&member->part->lock);
     uint64_t session = member->session;
-    pthread_mutex_unlock(&member->node->lock);
+    pthread_mutex_unlock(&member->part->lock);
     return session;
 }
 
-void members_stop(dtf_node *node)
+void members_stop(struct coordination *part)
 {
     static const dtf_error stopped = {DTF_CANCELLED, "this node has stopped"};
     dtf_member *member;
-    LIST_FOREACH(member, &node->coordination->members, link)
+    LIST_FOREACH(member, &part->members, link)
         member_close(member, &stopped);
 }
 
-void members_drain(dtf_node *node)
+void members_drain(struct coordination *part)
 {
-    for (dtf_member *member = LIST_FIRST(&node->coordination->members); member;) {
+    for (dtf_member *member = LIST_FIRST(&part->members); member;) {
         if (member->users > 0 || member->destroying) {
-            members_await_change(node);
-            member = LIST_FIRST(&node->coordination->members);
+            members_await_change(part);
+            member = LIST_FIRST(&part->members);
         } else {
             member = LIST_NEXT(member, link);
         }
     }
 }
 
-void members_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+void members_lose_task(struct coordination *part, const char *task, const dtf_error *cause)
 {
     dtf_member *member;
-    LIST_FOREACH(member, &node->coordination->members, link)
+    LIST_FOREACH(member, &part->members, link)
         if (is_in_session(member) && strcmp(member->coordinator, task) == 0)
             member_fail(member, cause, LOSS_AS_LISTED, false);
 }
 
-void members_destroy(dtf_node *node)
+void members_destroy(struct coordination *part)
 {
-    for (dtf_member *member = LIST_FIRST(&node->coordination->members), *next; member; member = next) {
+    for (dtf_member *member = LIST_FIRST(&part->members), *next; member; member = next) {
         next = LIST_NEXT(member, link);
         member_free(member);
     }

@@ -1,10 +1,9 @@
-/* A member's side of a session. Every function needs the node's lock, unless its comment says otherwise. */
+/* A member's side of a session. Every function needs the part's lock, unless its comment says otherwise. */
 #ifndef DTF_CONTROL_COORDINATION_MEMBER_H
 #define DTF_CONTROL_COORDINATION_MEMBER_H
 
-#include "base/scheduler.h"
-#include "control/coordination/coordination.h"
 #include "control/coordination/roster.h"
+#include "control/coordination/state.h"
 
 #include <dtf/callback.h>
 
@@ -21,7 +20,7 @@ enum loss {
 
 struct dtf_member {
     /* Fixed once it is created. */
-    dtf_node *node;
+    struct coordination *part;
     uint64_t number;
     dtf_member_options options;
     char **jobs;
@@ -38,16 +37,15 @@ struct dtf_member {
     bool leaving;   /* The failure that it causes is not its concern. */
     uint64_t session;
     size_t users; /* Blocked callers, calls and jobs. It is freed only without any. */
-    uint32_t busy_lanes;
+    uint32_t busy_slots;
     uint64_t arrivals;
 
     struct timer tick;
-    struct job beat;
-    bool beat_posted, beating, watching, answered;
+    bool answered;
     uint64_t missed;
     uint64_t refused; /* The latest of those, at which nothing listened at the coordinator's address. */
     dtf_error last_miss;
-    dtf_operation heartbeat, watch; /* Only the executor's thread uses these. */
+    dtf_operation heartbeat, watch; /* 0 unless that call is under way. */
 
     /* Fixed once it is closed. */
     struct failure ending;
@@ -62,7 +60,7 @@ dtf_code member_enter(dtf_member *member, dtf_membership state, dtf_error *error
 void member_exit(dtf_member *member);
 
 /* Releases the lock until the state of a member may have changed, or one of its calls has ended. */
-void members_await_change(dtf_node *node);
+void members_await_change(struct coordination *part);
 
 /* Closes it for a failure, unless it is closed. */
 void member_fail(dtf_member *member, const dtf_error *cause, enum loss loss, bool reported);
@@ -89,13 +87,14 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
 /* With its session and rank. Needs no lock once the member is connected. */
 Dtf__CoordinationRequest member_request(const dtf_member *member);
 
-/* False if memory ran out. */
+/* The Watch leaves ahead of the member's later calls, so a coordinator that has had one of those notices its
+ * death at once. False if memory ran out. */
 bool heartbeats_start(dtf_member *member);
 
 /* What the part's functions of these names do to members. The last is without the lock. */
-void members_stop(dtf_node *node);
-void members_drain(dtf_node *node);
-void members_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
-void members_destroy(dtf_node *node);
+void members_stop(struct coordination *part);
+void members_drain(struct coordination *part);
+void members_lose_task(struct coordination *part, const char *task, const dtf_error *cause);
+void members_destroy(struct coordination *part);
 
 #endif

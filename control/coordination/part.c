@@ -1,60 +1,65 @@
-#include "control/part.h"
-
-#include "base/error.h"
 #include "control/coordination/member.h"
-#include "control/coordination/service.h"
 #include "control/coordination/session.h"
+#include "control/rpc/silence.h"
 
 #include <stdlib.h>
 
-static dtf_code create(dtf_node *node, dtf_error *error)
+static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
 {
-    node->coordination = calloc(1, sizeof *node->coordination);
-    if (!node->coordination)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
-    pthread_cond_init(&node->coordination->changed, NULL);
+    (void)error;
+    struct coordination *part = state;
+    *part = (struct coordination){.node = parts->node,
+                                  .self = parts->self,
+                                  .directory = parts->directory,
+                                  .calls = parts->calls,
+                                  .peer_timeout_ms = parts->silence->timeout_ms};
+    pthread_mutex_init(&part->lock, NULL);
+    pthread_cond_init(&part->changed, NULL);
+    scheduler_init(&part->scheduler, &part->lock);
     return DTF_OK;
 }
 
-static void stop(dtf_node *node)
+static void stop(void *state)
 {
-    if (!node->coordination)
-        return;
-    pthread_mutex_lock(&node->lock);
-    members_stop(node);
-    session_stop(node);
-    pthread_mutex_unlock(&node->lock);
+    struct coordination *part = state;
+    pthread_mutex_lock(&part->lock);
+    part->stopped = true;
+    members_stop(part);
+    session_stop(part);
+    pthread_mutex_unlock(&part->lock);
 }
 
-static void drain(dtf_node *node)
+static void drain(void *state)
 {
-    if (!node->coordination)
-        return;
-    pthread_mutex_lock(&node->lock);
-    members_drain(node);
-    pthread_mutex_unlock(&node->lock);
+    struct coordination *part = state;
+    pthread_mutex_lock(&part->lock);
+    members_drain(part);
+    pthread_mutex_unlock(&part->lock);
+    scheduler_stop(&part->scheduler);
 }
 
-static void destroy(dtf_node *node)
+static void destroy(void *state)
 {
-    if (!node->coordination)
-        return;
-    members_destroy(node);
-    pthread_cond_destroy(&node->coordination->changed);
-    free(node->coordination->ending.lost_ranks);
-    free(node->coordination);
+    struct coordination *part = state;
+    members_destroy(part);
+    free(part->ending.lost_ranks);
+    scheduler_free(&part->scheduler);
+    pthread_cond_destroy(&part->changed);
+    pthread_mutex_destroy(&part->lock);
 }
 
-static void lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+static void lose_task(void *state, const char *task, const dtf_error *cause)
 {
-    pthread_mutex_lock(&node->lock);
-    members_lose_task(node, task, cause);
-    session_lose_task(node, task, cause);
-    pthread_mutex_unlock(&node->lock);
+    struct coordination *part = state;
+    pthread_mutex_lock(&part->lock);
+    members_lose_task(part, task, cause);
+    session_lose_task(part, task, cause);
+    pthread_mutex_unlock(&part->lock);
 }
 
 const struct part coordination_part = {.methods = coordination_methods,
-                                       .create = create,
+                                       .state_size = sizeof(struct coordination),
+                                       .init = init,
                                        .stop = stop,
                                        .drain = drain,
                                        .destroy = destroy,

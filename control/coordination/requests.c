@@ -10,7 +10,7 @@
 
 #include <stdlib.h>
 
-_Static_assert(DTF_MAX_BARRIERS <= 32, "busy_lanes has a bit for each");
+_Static_assert(DTF_MAX_BARRIERS <= 32, "busy_slots has a bit for each");
 _Static_assert(DEVICE_NAME_SIZE <= DTF_MAX_DEVICE_NAME, "a node's own device can be given");
 
 /* Without the lock. Completes `request`, which is the question's. */
@@ -19,8 +19,8 @@ static dtf_code ask(dtf_member *member, Dtf__CoordinationRequest *request, struc
 {
     if (fork_is_child)
         return fork_refuse("ask the coordinator", error);
-    dtf_node *node = member->node;
-    pthread_mutex_lock(&node->lock);
+    struct coordination *part = member->part;
+    pthread_mutex_lock(&part->lock);
     dtf_code code = member_enter(member, DTF_MEMBER_CONNECTED, error);
     if (code == DTF_OK) {
         request->session = member->session;
@@ -29,7 +29,7 @@ static dtf_code ask(dtf_member *member, Dtf__CoordinationRequest *request, struc
         code = member_ask(member, question, error);
         member_exit(member);
     }
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&part->lock);
     return code;
 }
 
@@ -57,7 +57,7 @@ dtf_code dtf_member_topology(dtf_member *member, const dtf_local_device *devices
 {
     if (!member || !topology)
         return error_set(error, DTF_INVALID_ARGUMENT, "get the topology: the member or the result is NULL");
-    dtf_local_device own = {member->node->worker->device, DEVICE_TYPE};
+    dtf_local_device own = {member->part->self->device, DEVICE_TYPE};
     Dtf__CoordinationRequest request = DTF__COORDINATION_REQUEST__INIT;
     struct question question = {.method = COORDINATION_METHOD("Topology"),
                                 .timeout_ms = timeout_ms,
@@ -125,14 +125,14 @@ dtf_code dtf_member_get(dtf_member *member, const char *key, uint64_t timeout_ms
 }
 
 /* For a user of the member. */
-static dtf_code wait_in_lane(dtf_member *member, const char *name, uint64_t timeout_ms, dtf_error *error)
+static dtf_code wait_in_slot(dtf_member *member, const char *name, uint64_t timeout_ms, dtf_error *error)
 {
     Dtf__CoordinationRequest request = member_request(member);
-    while (request.lane < DTF_MAX_BARRIERS && member->busy_lanes >> request.lane & 1)
-        request.lane++;
-    if (request.lane == DTF_MAX_BARRIERS)
+    while (request.slot < DTF_MAX_BARRIERS && member->busy_slots >> request.slot & 1)
+        request.slot++;
+    if (request.slot == DTF_MAX_BARRIERS)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s waits at %d barriers, which is its limit",
-                         member->node->name, DTF_MAX_BARRIERS);
+                         member->part->self->name, DTF_MAX_BARRIERS);
     request.name = message_text(name);
     request.serial = ++member->arrivals;
     struct question question = {.method = COORDINATION_METHOD("Barrier"),
@@ -140,9 +140,9 @@ static dtf_code wait_in_lane(dtf_member *member, const char *name, uint64_t time
                                 .timeout_ms = timeout_ms,
                                 .timeout_field = &request.timeout_ms,
                                 .grace_ms = ANSWER_GRACE_MS};
-    member->busy_lanes |= UINT32_C(1) << request.lane;
+    member->busy_slots |= UINT32_C(1) << request.slot;
     dtf_code code = member_ask(member, &question, error);
-    member->busy_lanes &= ~(UINT32_C(1) << request.lane);
+    member->busy_slots &= ~(UINT32_C(1) << request.slot);
     return code;
 }
 
@@ -152,14 +152,14 @@ dtf_code dtf_member_barrier(dtf_member *member, const char *name, uint64_t timeo
         return fork_refuse("barrier", error);
     if (!member || !name)
         return error_set(error, DTF_INVALID_ARGUMENT, "barrier: the member or the name is NULL");
-    dtf_node *node = member->node;
+    struct coordination *part = member->part;
     dtf_error cause;
     dtf_code code = store_check("name", strlen(name), 0, &cause);
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&part->lock);
     if (code == DTF_OK && (code = member_enter(member, DTF_MEMBER_CONNECTED, &cause)) == DTF_OK) {
-        code = wait_in_lane(member, name, timeout_ms, &cause);
+        code = wait_in_slot(member, name, timeout_ms, &cause);
         member_exit(member);
     }
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&part->lock);
     return explain(code, "barrier", name, &cause, error);
 }

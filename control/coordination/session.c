@@ -8,8 +8,8 @@
 
 static void session_free(struct session *session)
 {
-    scheduler_disarm(session->node->scheduler, &session->timer);
-    session->node->coordination->session = NULL;
+    scheduler_disarm(&session->part->scheduler, &session->timer);
+    session->part->session = NULL;
     for (uint32_t rank = 0; rank < session->roster.count; rank++)
         free(session->seats[rank].devices);
     grpc_slice_unref(session->topology);
@@ -20,7 +20,7 @@ static void session_free(struct session *session)
     free(session);
 }
 
-dtf_code session_form(dtf_node *node, const char *text, struct session **created, dtf_error *error)
+dtf_code session_form(struct coordination *part, const char *text, struct session **created, dtf_error *error)
 {
     struct roster roster;
     dtf_code code = roster_parse(text, &roster, error);
@@ -31,30 +31,30 @@ dtf_code session_form(dtf_node *node, const char *text, struct session **created
         roster_free(&roster);
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
     }
-    uint64_t id = hash_word(node->incarnation, ++node->coordination->sessions_made);
-    session->node = node;
+    uint64_t id = hash_word(part->self->incarnation, ++part->sessions_made);
+    session->part = part;
     session->id = MAX(id, 1);
     session->roster = roster;
-    session->own_rank = roster_rank(&roster, node->name);
+    session->own_rank = roster_rank(&roster, part->self->name);
     session->shortest_interval_ms = UINT32_MAX;
     session->topology = grpc_empty_slice();
-    store_init(&session->store, node->incarnation);
+    store_init(&session->store, part->self->incarnation);
     table_init(&session->gets);
     table_init(&session->barriers);
-    *created = node->coordination->session = session;
+    *created = part->session = session;
     return DTF_OK;
 }
 
 void session_discard(struct session *session, const dtf_error *error)
 {
-    while (!LIST_EMPTY(&session->held))
-        held_refuse(LIST_FIRST(&session->held), error);
+    while (!LIST_EMPTY(&session->waiting))
+        parked_refuse(LIST_FIRST(&session->waiting), error);
     session_free(session);
 }
 
-void session_answer_ended(struct held *held)
+void session_answer_ended(struct parked *parked)
 {
-    struct failure *ending = &held->node->coordination->ending;
+    struct failure *ending = &call_of(parked)->part->ending;
     Dtf__SessionFailure failure = DTF__SESSION_FAILURE__INIT;
     failure.code = ending->error.code;
     failure.message = ending->error.message;
@@ -63,24 +63,24 @@ void session_answer_ended(struct held *held)
     failure.coordinator_lost = ending->coordinator_lost;
     Dtf__CoordinationReply reply = DTF__COORDINATION_REPLY__INIT;
     reply.failure = &failure;
-    held_answer(held, &reply);
+    parked_answer(parked, &reply.base);
 }
 
 /* `lost` may be NULL. Without memory for the ranks, the members still learn the cause. */
 static void end(struct session *session, const dtf_error *cause, bool (*lost)(const void *, uint32_t))
 {
-    dtf_node *node = session->node;
-    struct failure *ending = &node->coordination->ending;
-    node->coordination->ended_id = session->id;
+    struct coordination *part = session->part;
+    struct failure *ending = &part->ending;
+    part->ended_id = session->id;
     free(ending->lost_ranks);
     *ending = (struct failure){.error = *cause,
                                .lost_ranks = lost ? malloc(session->roster.count * sizeof(uint32_t)) : NULL,
-                               .coordinator_lost = node->state == NODE_STOPPED};
+                               .coordinator_lost = part->stopped};
     for (uint32_t rank = 0; lost && ending->lost_ranks && rank < session->roster.count; rank++)
         if (lost(session, rank))
             ending->lost_ranks[ending->lost_count++] = rank;
-    while (!LIST_EMPTY(&session->held))
-        session_answer_ended(LIST_FIRST(&session->held));
+    while (!LIST_EMPTY(&session->waiting))
+        session_answer_ended(LIST_FIRST(&session->waiting));
     session_free(session);
 }
 
@@ -138,7 +138,7 @@ static void look_for_silence(struct timer *timer)
     if (roster_list(&session->roster, is_overdue, session, list) > 0)
         error_format(&error, DTF_UNAVAILABLE, "heartbeats have stopped from %s: dead, frozen or unreachable",
                      list);
-    else if (scheduler_arm(session->node->scheduler, timer, deadline_after(period_ms), look_for_silence))
+    else if (scheduler_arm(&session->part->scheduler, timer, deadline_after(period_ms), look_for_silence))
         return;
     else
         error_format(&error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
@@ -147,21 +147,21 @@ static void look_for_silence(struct timer *timer)
 
 dtf_code session_begin(struct session *session, dtf_error *error)
 {
-    if (!scheduler_arm(session->node->scheduler, &session->timer,
+    if (!scheduler_arm(&session->part->scheduler, &session->timer,
                        deadline_after(session->shortest_interval_ms), look_for_silence))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
     session->phase = SESSION_LIVE;
     return DTF_OK;
 }
 
-dtf_code serve_heartbeat(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+dtf_code serve_heartbeat(struct member_call *call, const Dtf__CoordinationRequest *request, dtf_error *error)
 {
     (void)request;
     (void)error;
-    held->session->silent_ms = 0;
-    seat_of(held)->silent_ms = seat_of(held)->cut_off_ms = 0;
-    seat_of(held)->outlived_rival = true;
-    held_answer(held, NULL);
+    call->session->silent_ms = 0;
+    seat_of(call)->silent_ms = seat_of(call)->cut_off_ms = 0;
+    seat_of(call)->outlived_rival = true;
+    answer_plainly(&call->parked);
     return DTF_OK;
 }
 
@@ -185,27 +185,23 @@ static void note_left(struct session *session, struct seat *seat)
         finish_closing(session);
 }
 
-static void release_watch(struct held *held)
+static void watch_broke(struct parked *parked)
 {
-    seat_of(held)->watch = NULL;
+    struct member_call *call = call_of(parked);
+    seat_of(call)->cut_off = true;
+    if (call->session->phase == SESSION_CLOSING)
+        note_left(call->session, seat_of(call));
 }
 
-static void watch_broke(struct held *held)
-{
-    seat_of(held)->cut_off = true;
-    if (held->session->phase == SESSION_CLOSING)
-        note_left(held->session, seat_of(held));
-}
-
-dtf_code serve_watch(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+dtf_code serve_watch(struct member_call *call, const Dtf__CoordinationRequest *request, dtf_error *error)
 {
     (void)request;
-    static const struct held_kind kind = {.release = release_watch, .abandoned = watch_broke};
-    struct seat *seat = seat_of(held);
-    held_replace(seat->watch);
-    seat->watch = held;
+    struct seat *seat = seat_of(call);
     seat->cut_off = false;
-    return held_wait(held, &held->session->held, &kind, 0, error);
+    return parked_wait(
+        &call->parked,
+        &(struct parking){.slot = &seat->watch, .list = &call->session->waiting, .abandoned = watch_broke},
+        error);
 }
 
 /* The coordinator's own member is answered last, since its process may then exit, and take with it the
@@ -218,12 +214,12 @@ static void start_closing(struct session *session)
         seat->has_left = rank == session->own_rank || seat->cut_off;
         session->left += seat->has_left;
         if (seat->shutdown && rank == session->own_rank)
-            scheduler_disarm(session->node->scheduler, &seat->shutdown->timer);
-        else if (seat->shutdown)
-            held_answer(seat->shutdown, NULL);
+            scheduler_disarm(&session->part->scheduler, &seat->shutdown->timer);
+        else
+            answer_plainly(seat->shutdown);
     }
     if (session->left == session->roster.count ||
-        !scheduler_arm(session->node->scheduler, &session->timer, deadline_after(SHUTDOWN_LINGER_MS),
+        !scheduler_arm(&session->part->scheduler, &session->timer, deadline_after(SHUTDOWN_LINGER_MS),
                        stop_lingering))
         finish_closing(session);
 }
@@ -233,37 +229,31 @@ static bool is_running(const void *session, uint32_t rank)
     return !seat_at(session, rank)->has_shut_down;
 }
 
-static void release_shutdown(struct held *held)
+static void expire_shutdown(struct parked *parked)
 {
-    seat_of(held)->shutdown = NULL;
-}
-
-static void expire_shutdown(struct held *held)
-{
-    struct session *session = held->session;
+    struct member_call *call = call_of(parked);
+    struct session *session = call->session;
     char list[ROSTER_LIST_SIZE];
     roster_list(&session->roster, is_running, session, list);
     dtf_error error;
     error_format(&error, DTF_DEADLINE_EXCEEDED,
-                 "the shutdown of %s timed out after %" PRIu64 " ms without %s", task_of(held),
-                 held->timeout_ms, list);
+                 "the shutdown of %s timed out after %" PRIu64 " ms without %s", task_of(call),
+                 parked->how.timeout_ms, list);
     session_fail(session, &error, session->roster.count);
 }
 
-dtf_code serve_shutdown(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+dtf_code serve_shutdown(struct member_call *call, const Dtf__CoordinationRequest *request, dtf_error *error)
 {
-    static const struct held_kind kind = {.release = release_shutdown, .expire = expire_shutdown};
-    struct session *session = held->session;
-    struct seat *seat = seat_of(held);
+    struct session *session = call->session;
+    struct seat *seat = seat_of(call);
     if (session->phase == SESSION_CLOSING) {
-        held_answer(held, NULL);
+        answer_plainly(&call->parked);
         return DTF_OK;
     }
-    held_replace(seat->shutdown);
-    dtf_code code = held_wait(held, &session->held, &kind, request->timeout_ms, error);
+    struct parking how = {&seat->shutdown, &session->waiting, request->timeout_ms, .expire = expire_shutdown};
+    dtf_code code = parked_wait(&call->parked, &how, error);
     if (code != DTF_OK)
         return code;
-    seat->shutdown = held;
     session->shut_down += !seat->has_shut_down;
     seat->has_shut_down = true;
     if (session->shut_down == session->roster.count)
@@ -271,29 +261,29 @@ dtf_code serve_shutdown(struct held *held, const Dtf__CoordinationRequest *reque
     return DTF_OK;
 }
 
-dtf_code serve_leave(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+dtf_code serve_leave(struct member_call *call, const Dtf__CoordinationRequest *request, dtf_error *error)
 {
     (void)request;
     (void)error;
-    if (held->session->phase == SESSION_CLOSING) {
-        held_answer(held, NULL);
-        note_left(held->session, seat_of(held));
+    if (call->session->phase == SESSION_CLOSING) {
+        answer_plainly(&call->parked);
+        note_left(call->session, seat_of(call));
         return DTF_OK;
     }
     dtf_error cause;
-    error_format(&cause, DTF_ABORTED, "%s left without shutting down", task_of(held));
-    session_fail(held->session, &cause, held->rank);
-    held_answer(held, NULL);
+    error_format(&cause, DTF_ABORTED, "%s left without shutting down", task_of(call));
+    session_fail(call->session, &cause, call->rank);
+    answer_plainly(&call->parked);
     return DTF_OK;
 }
 
-void session_stop(dtf_node *node)
+void session_stop(struct coordination *part)
 {
-    struct session *session = node->coordination->session;
+    struct session *session = part->session;
     if (!session)
         return;
     dtf_error cause;
-    error_format(&cause, DTF_UNAVAILABLE, "the coordinator %s has stopped", node->name);
+    error_format(&cause, DTF_UNAVAILABLE, "the coordinator %s has stopped", part->self->name);
     if (session->phase == SESSION_FORMING)
         session_discard(session, &cause);
     else if (session->phase == SESSION_LIVE)
@@ -302,9 +292,9 @@ void session_stop(dtf_node *node)
         finish_closing(session);
 }
 
-void session_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+void session_lose_task(struct coordination *part, const char *task, const dtf_error *cause)
 {
-    struct session *session = node->coordination->session;
+    struct session *session = part->session;
     if (!session || session->phase != SESSION_LIVE)
         return;
     uint32_t rank = roster_rank(&session->roster, task);

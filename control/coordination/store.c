@@ -22,10 +22,8 @@ void store_init(struct store *store, uint64_t seed)
 
 void store_free(struct store *store)
 {
-    size_t cursor = 0;
-    for (struct table_entry *link; (link = table_any(&store->entries, &cursor));) {
-        struct entry *entry = CONTAINER_OF(link, struct entry, link);
-        table_remove(&store->entries, link);
+    TABLE_DRAIN(struct entry, entry, &store->entries, link) {
+        table_remove(&store->entries, &entry->link);
         grpc_slice_unref(entry->reply);
         free(entry);
     }
@@ -46,12 +44,9 @@ dtf_code store_check(const char *what, size_t key_size, size_t value_size, dtf_e
 
 static struct entry *find(const struct store *store, dtf_bytes key)
 {
-    for (struct table_entry *link = table_first(&store->entries, hash_bytes(store->seed, key)); link;
-         link = table_next(&store->entries, link)) {
-        struct entry *entry = CONTAINER_OF(link, struct entry, link);
+    TABLE_FOR_EACH_MATCH(struct entry, entry, &store->entries, hash_bytes(store->seed, key), link)
         if (bytes_equal((dtf_bytes){entry->key, entry->key_size}, key))
             return entry;
-    }
     return NULL;
 }
 

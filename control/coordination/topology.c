@@ -7,34 +7,30 @@
 
 #include <stdlib.h>
 
-static void release(struct held *held)
-{
-    seat_of(held)->topology = NULL;
-}
-
 static bool is_missing(const void *session, uint32_t rank)
 {
     return !((const struct session *)session)->seats[rank].has_devices;
 }
 
-static void expire(struct held *held)
+static void expire(struct parked *parked)
 {
+    struct member_call *call = call_of(parked);
     char list[ROSTER_LIST_SIZE];
-    roster_list(&held->session->roster, is_missing, held->session, list);
+    roster_list(&call->session->roster, is_missing, call->session, list);
     dtf_error error;
     error_format(&error, DTF_DEADLINE_EXCEEDED, "timed out waiting for %s", list);
-    held_refuse(held, &error);
+    parked_refuse(&call->parked, &error);
 }
 
-static dtf_code keep_devices(struct held *held, ProtobufCBinaryData list, dtf_error *error)
+static dtf_code keep_devices(struct member_call *call, ProtobufCBinaryData list, dtf_error *error)
 {
-    struct session *session = held->session;
-    struct seat *seat = seat_of(held);
+    struct session *session = call->session;
+    struct seat *seat = seat_of(call);
     if (seat->has_devices) {
         if (bytes_equal((dtf_bytes){seat->devices, seat->devices_size}, message_view(list)))
             return DTF_OK;
         return error_set(error, DTF_INVALID_ARGUMENT, "%s has given other devices in this session",
-                         task_of(held));
+                         task_of(call));
     }
     uint32_t count;
     dtf_code code = devices_count(list, DTF_MAX_LOCAL_DEVICES, &count, error);
@@ -42,7 +38,7 @@ static dtf_code keep_devices(struct held *held, ProtobufCBinaryData list, dtf_er
         return code;
     if (session->device_count + count > DTF_MAX_GLOBAL_DEVICES)
         return error_set(error, DTF_RESOURCE_EXHAUSTED,
-                         "with those of %s there are more than %d devices, which is the limit", task_of(held),
+                         "with those of %s there are more than %d devices, which is the limit", task_of(call),
                          DTF_MAX_GLOBAL_DEVICES);
     if (!(seat->devices = malloc(MAX(list.len, 1))))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the coordinator is out of memory");
@@ -75,26 +71,23 @@ static dtf_code publish(struct session *session, dtf_error *error)
     dtf_code code = reply_pack(&reply, &session->topology, error);
     free(reply.device_counts);
     for (uint32_t rank = 0; rank < count && code == DTF_OK; rank++)
-        if (session->seats[rank].topology)
-            held_answer_packed(session->seats[rank].topology, session->topology);
+        parked_answer_packed(session->seats[rank].topology, session->topology);
     return code;
 }
 
-dtf_code serve_topology(struct held *held, const Dtf__CoordinationRequest *request, dtf_error *error)
+dtf_code serve_topology(struct member_call *call, const Dtf__CoordinationRequest *request, dtf_error *error)
 {
-    static const struct held_kind kind = {.release = release, .expire = expire};
-    struct session *session = held->session;
-    dtf_code code = keep_devices(held, request->value, error);
+    struct session *session = call->session;
+    dtf_code code = keep_devices(call, request->value, error);
     if (code != DTF_OK)
         return code;
     if (session->with_devices < session->roster.count) {
-        held_replace(seat_of(held)->topology);
-        if ((code = held_wait(held, &session->held, &kind, request->timeout_ms, error)) == DTF_OK)
-            seat_of(held)->topology = held;
-        return code;
+        struct parking how = {&seat_of(call)->topology, &session->waiting, request->timeout_ms,
+                              .expire = expire};
+        return parked_wait(&call->parked, &how, error);
     }
     if (GRPC_SLICE_IS_EMPTY(session->topology) && (code = publish(session, error)) != DTF_OK)
         return code;
-    held_answer_packed(held, session->topology);
+    parked_answer_packed(&call->parked, session->topology);
     return DTF_OK;
 }

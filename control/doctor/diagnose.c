@@ -1,6 +1,6 @@
 #include "base/error.h"
 #include "control/doctor/trial.h"
-#include "control/transfer/peer_cache.h"
+#include "control/peers/directory.h"
 #include "host/plugins/transports.h"
 
 #include <dtf/diagnose.h>
@@ -81,7 +81,8 @@ static dtf_code examine(struct examination *examination, const dtf_config *confi
                         char **json, dtf_error *error)
 {
     struct peer_meaning meaning;
-    dtf_code code = peer ? peers_locate(examination->node, peer, &meaning, error) : DTF_OK;
+    dtf_code code =
+        peer ? directory_locate(parts_of(examination->node)->directory, peer, &meaning, error) : DTF_OK;
     if (code != DTF_OK || (code = survey_machine(examination, config, error)) != DTF_OK)
         return code;
     json_t *report = examination->report;
@@ -104,7 +105,7 @@ dtf_code dtf_diagnose_json(const dtf_config *config, const char *peer, uint64_t 
     char address[ADDRESS_MAX_HOST + 1];
     dtf_code code = create_caller(config, peer, &examination.node, error);
     if (code == DTF_OK) {
-        examination.address = node_own_address(examination.node, address, sizeof address);
+        examination.address = identity_own_address(parts_of(examination.node)->self, address, sizeof address);
         code = examine(&examination, config, peer, json, error);
     }
     json_decref(examination.report);

@@ -2,7 +2,8 @@
 #ifndef DTF_CONTROL_DOCTOR_EXAMINATION_H
 #define DTF_CONTROL_DOCTOR_EXAMINATION_H
 
-#include "control/node/node.h"
+#include "control/part.h"
+#include "control/peers/identity.h"
 
 #include <jansson.h>
 

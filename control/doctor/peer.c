@@ -31,7 +31,7 @@ static void report_fault(struct examination *examination, bool fatal, const stru
 
 static void explain_refusal(const dtf_node *node, const char *peer, const char *cause, struct fault *fault)
 {
-    const char *origin = credentials_token_origin(node->credentials);
+    const char *origin = credentials_token_origin(parts_of(node)->credentials);
     bool tokens_differ = origin && strstr(cause, "has another token");
     if (tokens_differ && strcmp(origin, "DTF_TOKEN") == 0)
         SAY(fault->remedy, "export DTF_TOKEN=PEER_TOKEN  # by default it is in ~/.config/dtf/token there");

@@ -1,14 +1,15 @@
 #include "control/doctor/trial.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "base/scheduler.h"
 #include "base/waiter.h"
 #include "control/peers/handshake.h"
 #include "host/router/probe.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define MOST_OVERRIDES 3
 #define NAME_SUFFIX "/doctor"
@@ -37,7 +38,7 @@ static dtf_code open_router(const struct examination *examination, const struct 
     /* Under the task's own name, a trial would pass at the peer for the running job. */
     char name[ROUTER_MAX_TASK + 1];
     snprintf(name, sizeof name, "%.*s" NAME_SUFFIX, (int)(ROUTER_MAX_TASK - strlen(NAME_SUFFIX)),
-             examination->node->name);
+             parts_of(examination->node)->self->name);
     struct router_setup setup = {.host = {.context = examination->node,
                                           .exchange = handshake_exchange,
                                           .on_request = refuse_request,

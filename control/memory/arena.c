@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/table.h"
 #include "base/thread.h"
 #include "control/memory/free_lists.h"
 
@@ -11,7 +12,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define FIRST_BUCKET_BITS 8
 #define HUGE_PAGE (2 * MIB)
 #define MAX_ALLOCATION (SIZE_MAX / 4)
 #define USUAL_IDLE_MS 30000
@@ -42,7 +42,8 @@ struct block {
     struct region *region;
     struct block *below; /* Its neighbours in the region. */
     struct block *above;
-    struct block *next; /* In its bucket while it is allocated, or among the spares. */
+    struct table_entry by_address; /* While it is allocated. */
+    struct block *next;            /* Among the spares. */
     bool free;
 };
 
@@ -64,57 +65,22 @@ struct arena {
     size_t idle_bytes;
     struct arena_usage usage;
 
-    struct block **buckets; /* The allocated blocks, by address. */
-    unsigned bucket_bits;
-    size_t allocations;
+    struct table allocated;
     struct block *spares; /* Records to reuse, so that a steady state never calls malloc(). */
 };
 
-static struct block **bucket_of(const struct arena *arena, const void *data)
-{
-    return &arena->buckets[((uintptr_t)data * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - arena->bucket_bits)];
-}
-
-static void put_in_bucket(struct arena *arena, struct block *block)
-{
-    struct block **bucket = bucket_of(arena, block->data);
-    block->next = *bucket;
-    *bucket = block;
-}
-
-/* Without memory for more buckets, the old ones go on working. */
-static void grow_buckets(struct arena *arena)
-{
-    size_t old_count = (size_t)1 << arena->bucket_bits;
-    struct block **old = arena->buckets;
-    struct block **grown = calloc(2 * old_count, sizeof(struct block *));
-    if (!grown)
-        return;
-    arena->buckets = grown;
-    arena->bucket_bits++;
-    for (size_t i = 0; i < old_count; i++)
-        for (struct block *block = old[i], *next; block; block = next) {
-            next = block->next;
-            put_in_bucket(arena, block);
-        }
-    free(old);
-}
-
 static void remember(struct arena *arena, struct block *block)
 {
-    if (++arena->allocations > (size_t)1 << arena->bucket_bits)
-        grow_buckets(arena);
-    put_in_bucket(arena, block);
+    block->by_address.hash = hash_word(0, (uintptr_t)block->data);
+    table_append(&arena->allocated, &block->by_address);
     arena->usage.allocated_bytes += block->entry.size;
 }
 
 static struct block *forget(struct arena *arena, const void *data)
 {
-    for (struct block **link = bucket_of(arena, data); *link; link = &(*link)->next) {
-        struct block *block = *link;
+    TABLE_FOR_EACH_MATCH(struct block, block, &arena->allocated, hash_word(0, (uintptr_t)data), by_address) {
         if (block->data == data) {
-            *link = block->next;
-            arena->allocations--;
+            table_remove(&arena->allocated, &block->by_address);
             arena->usage.allocated_bytes -= block->entry.size;
             return block;
         }
@@ -414,6 +380,17 @@ void arena_free(struct arena *arena, void *memory)
     pthread_mutex_unlock(&arena->lock);
 }
 
+bool arena_overlaps(struct arena *arena, const void *data, size_t size)
+{
+    pthread_mutex_lock(&arena->lock);
+    const struct region *region;
+    TAILQ_FOREACH(region, &arena->regions, link)
+        if (ranges_overlap(region->data, region->size, data, size))
+            break;
+    pthread_mutex_unlock(&arena->lock);
+    return region != NULL;
+}
+
 struct arena_usage arena_usage(struct arena *arena)
 {
     pthread_mutex_lock(&arena->lock);
@@ -436,7 +413,7 @@ static void release(struct arena *arena)
         next = block->next;
         free(block);
     }
-    free(arena->buckets);
+    table_free(&arena->allocated);
     pthread_cond_destroy(&arena->work);
     pthread_mutex_destroy(&arena->lock);
     free(arena);
@@ -446,17 +423,12 @@ dtf_code arena_create(const struct arena_registrar *registrar, struct arena_rete
                       struct arena **created, dtf_error *error)
 {
     struct arena *arena = calloc(1, sizeof *arena);
-    struct block **buckets = calloc((size_t)1 << FIRST_BUCKET_BITS, sizeof(struct block *));
-    if (!arena || !buckets) {
-        free(buckets);
-        free(arena);
+    if (!arena)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the node's allocator: out of memory");
-    }
     arena->registrar = *registrar;
     arena->retention = retention;
     arena->wake_at = CLOCK_NEVER;
-    arena->buckets = buckets;
-    arena->bucket_bits = FIRST_BUCKET_BITS;
+    table_init(&arena->allocated);
     TAILQ_INIT(&arena->regions);
     TAILQ_INIT(&arena->idle_regions);
     pthread_mutex_init(&arena->lock, NULL);

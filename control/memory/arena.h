@@ -14,6 +14,12 @@
 
 struct arena;
 
+static inline bool ranges_overlap(const void *a, uint64_t a_size, const void *b, uint64_t b_size)
+{
+    return a_size > 0 && b_size > 0 &&
+           ((uintptr_t)a - (uintptr_t)b < b_size || (uintptr_t)b - (uintptr_t)a < a_size);
+}
+
 /* All run outside the arena's lock, on the thread that allocates or on the arena's own. */
 struct arena_registrar {
     void *context;
@@ -21,7 +27,7 @@ struct arena_registrar {
     bool (*register_region)(void *context, const dtf_buffer *region);
     /* The same without blocking. False if the region will not be registered. */
     bool (*register_region_soon)(void *context, const dtf_buffer *region);
-    /* Runs for every region, also a refused one, which some of the plugins may have taken. */
+    /* Runs for every region, also a refused one. */
     void (*unregister_region)(void *context, void *data);
 };
 
@@ -53,6 +59,9 @@ dtf_code arena_alloc_promptly(struct arena *arena, size_t size, void **memory, d
 
 /* Does not block. Ignores NULL, and any other pointer that isn't a live allocation. */
 void arena_free(struct arena *arena, void *memory);
+
+/* Whether any of those bytes lie in one of its regions. */
+bool arena_overlaps(struct arena *arena, const void *data, size_t size);
 
 struct arena_usage {
     size_t regions;

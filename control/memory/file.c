@@ -5,13 +5,15 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
-#include "base/read_at.h"
+#include "control/memory/state.h"
+#include "host/router/router.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -22,7 +24,7 @@
 
 struct dtf_file {
     LIST_ENTRY(dtf_file) link;
-    dtf_node *node;
+    struct memory *memory;
     atomic_size_t references;
     int fd;
     bool is_local;
@@ -32,28 +34,28 @@ struct dtf_file {
     char name[];
 };
 
-static bool reserve_pinned(dtf_node *node, uint64_t size)
+static bool reserve_pinned(struct memory *memory, uint64_t size)
 {
     uint64_t limit = memory_available("") / PINNED_SHARE_DIVISOR;
-    pthread_mutex_lock(&node->lock);
-    bool fits = node->state != NODE_STOPPED && size <= limit && node->pinned_file_bytes <= limit - size;
+    pthread_mutex_lock(&memory->lock);
+    bool fits = size <= limit && memory->pinned_file_bytes <= limit - size;
     if (fits)
-        node->pinned_file_bytes += size;
-    pthread_mutex_unlock(&node->lock);
+        memory->pinned_file_bytes += size;
+    pthread_mutex_unlock(&memory->lock);
     return fits;
 }
 
 static void unpin(dtf_file *file)
 {
-    dtf_node *node = file->node;
+    struct memory *memory = file->memory;
     if (file->mapping) {
-        router_unregister_memory(node->router, file->mapping);
+        router_unregister_memory(memory->router, file->mapping);
         munmap(file->mapping, (size_t)file->size);
         file->mapping = NULL;
     }
-    pthread_mutex_lock(&node->lock);
-    node->pinned_file_bytes -= file->size;
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&memory->lock);
+    memory->pinned_file_bytes -= file->size;
+    pthread_mutex_unlock(&memory->lock);
 }
 
 static dtf_buffer buffer_at(const dtf_file *file, uint64_t offset, uint64_t size)
@@ -69,15 +71,13 @@ static dtf_buffer buffer_at(const dtf_file *file, uint64_t offset, uint64_t size
 
 static void try_to_pin(dtf_file *file)
 {
-    size_t transports;
-    config_transports(file->node->config, &transports);
-    if (transports == 0 || file->size == 0 || file->size != (size_t)file->size ||
-        !reserve_pinned(file->node, file->size))
+    if (!file->memory->has_transports || file->size == 0 || file->size != (size_t)file->size ||
+        !reserve_pinned(file->memory, file->size))
         return;
     void *mapping = mmap(NULL, (size_t)file->size, PROT_READ, MAP_SHARED, file->fd, 0);
     file->mapping = mapping == MAP_FAILED ? NULL : mapping;
     dtf_buffer region = buffer_at(file, 0, file->size);
-    if (!file->mapping || router_register_memory(file->node->router, &region, NULL) != DTF_OK)
+    if (!file->mapping || router_register_memory(file->memory->router, &region, NULL) != DTF_OK)
         unpin(file);
 }
 
@@ -99,6 +99,7 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
 {
     if (fork_is_child)
         return fork_refuse("open a file", error);
+    struct memory *memory = parts_of(node)->memory;
     if (!name)
         name = "the file";
     struct stat status;
@@ -109,7 +110,7 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
     if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
         return error_set(error, DTF_INVALID_ARGUMENT, "open %s: the descriptor is not open for reading",
                          name);
-    dtf_code code = disk_threads_prepare(node->disk_threads, error);
+    dtf_code code = disk_threads_prepare(memory->disk_threads, error);
     if (code != DTF_OK)
         return code;
     size_t name_size = strlen(name) + 1;
@@ -123,7 +124,7 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
         free(file);
         return DTF_RESOURCE_EXHAUSTED;
     }
-    file->node = node;
+    file->memory = memory;
     file->is_local = is_on_local_file_system(fd);
     atomic_init(&file->references, 1);
     file->size = (uint64_t)status.st_size;
@@ -131,18 +132,18 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
     file->status_changed = status.st_ctim;
     memcpy(file->name, name, name_size);
     try_to_pin(file);
-    pthread_mutex_lock(&node->lock);
-    LIST_INSERT_HEAD(&node->files, file, link);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&memory->lock);
+    LIST_INSERT_HEAD(&memory->files, file, link);
+    pthread_mutex_unlock(&memory->lock);
     *opened = file;
     return DTF_OK;
 }
 
 static void release(dtf_file *file)
 {
-    pthread_mutex_lock(&file->node->lock);
+    pthread_mutex_lock(&file->memory->lock);
     LIST_REMOVE(file, link);
-    pthread_mutex_unlock(&file->node->lock);
+    pthread_mutex_unlock(&file->memory->lock);
     if (file->mapping)
         unpin(file);
     close(file->fd);
@@ -162,18 +163,18 @@ void dtf_file_close(dtf_file *file)
         release(file);
 }
 
-void files_free(dtf_node *node)
+void files_free(struct memory *memory)
 {
-    for (dtf_file *file = LIST_FIRST(&node->files), *next; file; file = next) {
+    for (dtf_file *file = LIST_FIRST(&memory->files), *next; file; file = next) {
         next = LIST_NEXT(file, link);
         release(file);
     }
 }
 
-dtf_code file_slice(const dtf_file *file, const dtf_node *node, uint64_t offset, uint64_t size,
+dtf_code file_slice(const dtf_file *file, const struct memory *memory, uint64_t offset, uint64_t size,
                     dtf_buffer *buffer, dtf_error *error)
 {
-    if (!file || file->node != node)
+    if (!file || file->memory != memory)
         return error_set(error, DTF_INVALID_ARGUMENT, "the file is NULL, or another node's");
     if (offset > file->size || size > file->size - offset)
         return error_set(error, DTF_OUT_OF_RANGE,
@@ -213,13 +214,4 @@ dtf_code file_check(const dtf_file *file, dtf_error *error)
     if (status.st_nlink > 0 && !same_time(status.st_ctim, file->status_changed))
         return changed(file, "rewritten, moved, linked or given other attributes", error);
     return DTF_OK;
-}
-
-dtf_code file_read(const dtf_file *file, uint64_t offset, void *to, size_t size, dtf_error *error)
-{
-    if (read_at(file->fd, offset, to, size) == size)
-        return DTF_OK;
-    if (errno == 0)
-        return changed(file, "truncated", error);
-    return error_set(error, DTF_DATA_LOSS, "read %s: %s", file->name, strerror(errno));
 }

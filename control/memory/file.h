@@ -2,10 +2,12 @@
 #ifndef DTF_CONTROL_MEMORY_FILE_H
 #define DTF_CONTROL_MEMORY_FILE_H
 
-#include "control/node/node.h"
+#include "control/memory/memory.h"
+
+#include <dtf/memory.h>
 
 /* The bytes at `offset`, if they lie inside the file and it is this node's. */
-dtf_code file_slice(const dtf_file *file, const dtf_node *node, uint64_t offset, uint64_t size,
+dtf_code file_slice(const dtf_file *file, const struct memory *memory, uint64_t offset, uint64_t size,
                     dtf_buffer *buffer, dtf_error *error);
 
 /* Adds a reference, which dtf_file_close drops. */
@@ -14,11 +16,5 @@ void file_retain(dtf_file *file);
 /* Fails with DTF_DATA_LOSS once the file has been truncated or rewritten. */
 dtf_code file_check(const dtf_file *file, dtf_error *error);
 bool file_check_may_block(const dtf_file *file);
-
-/* Blocks. */
-dtf_code file_read(const dtf_file *file, uint64_t offset, void *to, size_t size, dtf_error *error);
-
-/* Releases the files that are still open. */
-void files_free(dtf_node *node);
 
 #endif

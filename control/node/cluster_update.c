@@ -2,16 +2,16 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
-#include "base/scheduler.h"
 #include "base/sized.h"
 #include "base/waiter.h"
+#include "control/node/state.h"
 #include "control/peers/callers.h"
 #include "control/peers/calls.h"
-#include "control/peers/cluster.h"
 #include "control/peers/device.h"
+#include "control/peers/directory.h"
 #include "control/proto/methods.h"
 #include "control/rpc/client.h"
-#include "control/transfer/peer_cache.h"
+#include "control/transfer/transfer.h"
 #include "worker.pb-c.h"
 
 #include <stdlib.h>
@@ -42,24 +42,19 @@ static bool stays(const struct config_task *task, const struct cluster *other)
     return same && strcmp(same->address, task->address) == 0;
 }
 
-static bool is_own(const dtf_node *node, const struct config_task *task)
-{
-    return node->listening && strcmp(task->name, node->name) == 0;
-}
-
 static dtf_code check_own_task(const struct update *update, dtf_error *error)
 {
     const dtf_node *node = update->node;
-    if (!node->listening)
+    if (!node->self.listening)
         return DTF_OK;
-    const struct config_task *task = config_find_task(update->new->config, node->name, NULL);
+    const struct config_task *task = config_find_task(update->new->config, node->self.name, NULL);
     if (!task)
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "the new cluster lacks this node; to keep the indexes of a job, write it as a map");
     const char *bound = dtf_node_address(node);
-    if (strcmp(task->address, node->self->address) != 0 && (!bound || strcmp(task->address, bound) != 0))
+    if (strcmp(task->address, node->self.task->address) != 0 && (!bound || strcmp(task->address, bound) != 0))
         return error_set(error, DTF_INVALID_ARGUMENT, "it is at %s, and can't move to %s; create a new node",
-                         bound ? bound : node->self->address, task->address);
+                         bound ? bound : node->self.task->address, task->address);
     return DTF_OK;
 }
 
@@ -83,14 +78,15 @@ static void on_status(void *context, const dtf_error *error, void *message)
 static void start_probe(const struct update *update, struct probe *probe)
 {
     Tensorflow__GetStatusRequest request = TENSORFLOW__GET_STATUS_REQUEST__INIT;
-    struct call_spec spec = {.task = probe->task->address,
+    struct call_spec spec = {.action = "ask",
+                             .task = probe->task->address,
                              .method = METHOD_GET_STATUS,
                              .response_type = &tensorflow__get_status_response__descriptor,
                              .deadline_ns = update->deadline,
                              .wait_for_peer = !update->args.fail_fast};
     waiter_init(&probe->waiter, &probe->error);
-    probe->started =
-        call_start(update->node, &spec, &request.base, on_status, probe, &probe->operation, &probe->error);
+    probe->started = call_start(update->node->parts.calls, &spec, &request.base, on_status, probe,
+                                &probe->operation, &probe->error);
 }
 
 static dtf_code finish_probes(struct update *update, struct probe *probes, size_t count,
@@ -119,7 +115,7 @@ static dtf_code ask_newcomers(struct update *update, dtf_error *error)
         size_t asked = 0;
         for (; next < count && asked < PROBES_AT_ONCE; next++) {
             /* A task without a fixed port can't be called, though it may call. */
-            if (stays(&tasks[next], update->old) || is_own(update->node, &tasks[next]) ||
+            if (stays(&tasks[next], update->old) || identity_is_task(&update->node->self, tasks[next].name) ||
                 tasks[next].port == 0)
                 continue;
             probes[asked] = (struct probe){.task = &tasks[next]};
@@ -134,14 +130,11 @@ static dtf_code ask_newcomers(struct update *update, dtf_error *error)
 static dtf_code switch_over(struct update *update, dtf_error *error)
 {
     dtf_node *node = update->node;
-    pthread_mutex_lock(&node->lock);
-    bool stopped = node->state == NODE_STOPPED;
-    if (!stopped) {
-        cluster_replace(node, update->new);
-        peers_review(node);
-    }
-    pthread_mutex_unlock(&node->lock);
-    return stopped ? error_set(error, DTF_FAILED_PRECONDITION, "the node has stopped") : DTF_OK;
+    if (node->stopped)
+        return error_set(error, DTF_FAILED_PRECONDITION, "the node has stopped");
+    cluster_replace(node->parts.directory, update->new);
+    transfer_review_peers(node->parts.transfer);
+    return DTF_OK;
 }
 
 static int compare_addresses(const void *a, const void *b)
@@ -164,7 +157,7 @@ static void forget_addresses(dtf_node *node, const struct cluster *dropped, cons
     qsort(addresses, kept_count, sizeof *addresses, compare_addresses);
     for (const struct config_task *task = tasks; task < tasks + count; task++)
         if (!bsearch(&task->address, addresses, kept_count, sizeof *addresses, compare_addresses))
-            client_forget(node->client, task->address);
+            client_forget(node->parts.client, task->address);
     free(addresses);
 }
 
@@ -176,7 +169,8 @@ static void let_go(const struct update *update)
     for (const struct config_task *task = tasks; task < tasks + count; task++) {
         /* Nothing can be pending at an address without a port, and what waits for the task still may. */
         const struct config_task *moved = config_find_task(update->new->config, task->name, NULL);
-        if (stays(task, update->new) || is_own(update->node, task) || (moved && task->port == 0))
+        if (stays(task, update->new) || identity_is_task(&update->node->self, task->name) ||
+            (moved && task->port == 0))
             continue;
         dtf_error cause;
         if (moved)
@@ -185,18 +179,18 @@ static void let_go(const struct update *update)
         else
             error_format(&cause, DTF_UNAVAILABLE, "%s has left the cluster", task->name);
         node_lose_task(update->node, task->name, &cause);
-        router_disconnect(update->node->router, task->name,
+        router_disconnect(update->node->parts.router, task->name,
                           moved ? update->incarnations[moved - new_tasks] : 0, &cause);
     }
     for (size_t i = 0; i < new_count; i++)
-        if (!stays(&new_tasks[i], update->old) && !is_own(update->node, &new_tasks[i]))
-            callers_review(update->node, &new_tasks[i], update->incarnations[i]);
+        if (!stays(&new_tasks[i], update->old) && !identity_is_task(&update->node->self, new_tasks[i].name))
+            callers_review(update->node->parts.callers, &new_tasks[i], update->incarnations[i]);
     forget_addresses(update->node, update->old, update->new);
 }
 
 static dtf_code apply(struct update *update, const dtf_config *config, dtf_error *error)
 {
-    update->old = cluster_hold(update->node);
+    update->old = cluster_hold(update->node->parts.directory);
     dtf_code code;
     if ((code = cluster_create(config, &update->new, error)) == DTF_OK &&
         (code = check_own_task(update, error)) == DTF_OK) {
@@ -217,24 +211,24 @@ static dtf_code take_turn(const struct update *update, dtf_error *error)
     dtf_node *node = update->node;
     struct timespec until = clock_timespec(update->deadline);
     int late = 0;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&node->update_lock);
     while (node->updating && !late)
         late = update->deadline == 0
-                   ? pthread_cond_wait(&node->updated, &node->lock)
-                   : pthread_cond_clockwait(&node->updated, &node->lock, CLOCK_MONOTONIC, &until);
+                   ? pthread_cond_wait(&node->updated, &node->update_lock)
+                   : pthread_cond_clockwait(&node->updated, &node->update_lock, CLOCK_MONOTONIC, &until);
     bool taken = node->updating;
     node->updating = true;
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&node->update_lock);
     return taken ? error_set(error, DTF_DEADLINE_EXCEEDED, "another update is still waiting for its tasks")
                  : DTF_OK;
 }
 
 static void end_turn(dtf_node *node)
 {
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&node->update_lock);
     node->updating = false;
     pthread_cond_broadcast(&node->updated);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&node->update_lock);
 }
 
 dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const dtf_update_args *args,
@@ -244,8 +238,8 @@ dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const
         return fork_refuse("update the cluster", error);
     if (!node || !config)
         return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: the node or the config is NULL");
-    if (args && args->struct_size == 0)
-        return error_set(error, DTF_INVALID_ARGUMENT, "update the cluster: set struct_size in the args");
+    if (sized_is_unset(args))
+        return refuse_unsized("update the cluster", "args", error);
     struct update update = {.node = node};
     if (args)
         sized_read(&update.args, sizeof update.args, args);
@@ -256,7 +250,7 @@ dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const
         code = apply(&update, config, error);
         end_turn(node);
     }
-    if (code != DTF_OK && error)
-        error_format(error, code, "update the cluster of %s: %s", node->name, error->message);
+    if (code != DTF_OK)
+        error_prefix(error, "update the cluster of %s", node->self.name);
     return code;
 }

@@ -1,11 +1,12 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
-#include "base/scheduler.h"
-#include "control/part.h"
+#include "control/node/state.h"
 #include "control/peers/calls.h"
 #include "control/proto/methods.h"
+#include "control/rpc/client.h"
 #include "control/rpc/message.h"
+#include "control/rpc/server.h"
 #include "host/tensor_wire.h"
 #include "node.pb-c.h"
 #include "worker.pb-c.h"
@@ -20,8 +21,10 @@ static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "no memory for the s
 
 static char *own_stats(dtf_node *node)
 {
-    struct router_counter extra[] = {{"grpc_calls", node_call_count(node)}};
-    return router_stats_json(node->router, extra, COUNT_OF(extra));
+    struct server *server = node->server;
+    uint64_t calls = client_call_count(node->parts.client) + (server ? server_call_count(server) : 0);
+    struct router_counter extra[] = {{"grpc_calls", calls}};
+    return router_stats_json(node->parts.router, extra, COUNT_OF(extra));
 }
 
 static void serve_get_stats(void *context, struct server_call *call, void *message)
@@ -42,7 +45,7 @@ static dtf_code ask_c_node(dtf_node *node, struct call_spec spec, char **json, d
     spec.method = METHOD_GET_STATS;
     spec.response_type = &dtf__get_stats_response__descriptor;
     void *response;
-    dtf_code code = call_wait(node, &spec, &request.base, &response, error);
+    dtf_code code = call_wait(node->parts.calls, &spec, &request.base, &response, error);
     if (code != DTF_OK)
         return code;
     *json = strdup(((Dtf__GetStatsResponse *)response)->json);
@@ -57,7 +60,7 @@ static dtf_code ask_tensorflow(dtf_node *node, struct call_spec spec, char **jso
     spec.method = METHOD_RECV_TENSOR;
     spec.response_type = &tensorflow__recv_tensor_response__descriptor;
     void *response;
-    dtf_code code = call_wait(node, &spec, &request.base, &response, error);
+    dtf_code code = call_wait(node->parts.calls, &spec, &request.base, &response, error);
     if (code == DTF_OK) {
         const Tensorflow__Any *any = ((Tensorflow__RecvTensorResponse *)response)->transport_options;
         if (any && any->value.len > 0 && message_text_is(any->type_url, STATS_TYPE_URL))
@@ -75,8 +78,7 @@ static dtf_code ask_tensorflow(dtf_node *node, struct call_spec spec, char **jso
 
 static dtf_code ask(dtf_node *node, const char *of, uint64_t timeout_ms, char **json, dtf_error *error)
 {
-    struct call_spec spec = {
-        .task = of, .deadline_ns = deadline_after(timeout_ms), .uncounted = true, .cause_only = true};
+    struct call_spec spec = {.task = of, .deadline_ns = deadline_after(timeout_ms), .uncounted = true};
     dtf_error cause;
     *json = NULL;
     dtf_code code = ask_c_node(node, spec, json, &cause);
@@ -91,13 +93,13 @@ dtf_code dtf_stats_json(dtf_node *node, const char *of, uint64_t timeout_ms, cha
 {
     if (fork_is_child)
         return fork_refuse("get the statistics", error);
-    if (!of || (node->listening && strcmp(of, node->name) == 0)) {
+    if (!of || identity_is_task(&node->self, of)) {
         *json = own_stats(node);
         return *json ? DTF_OK : error_copy(error, &no_memory);
     }
     dtf_code code = ask(node, of, timeout_ms, json, error);
-    if (code != DTF_OK && error)
-        error_format(error, code, "GetStats from %s: %s", of, error->message);
+    if (code != DTF_OK)
+        error_prefix(error, "get the statistics of %s", of);
     return code;
 }
 

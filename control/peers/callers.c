@@ -2,14 +2,15 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "base/scheduler.h"
-#include "control/part.h"
+#include "base/names.h"
+#include "base/table.h"
 #include "control/peers/calls.h"
-#include "control/peers/cluster.h"
+#include "control/peers/directory.h"
 #include "control/peers/introduction.h"
 #include "control/rpc/silence.h"
 #include "node.pb-c.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -33,7 +34,7 @@ enum standing {
 struct caller {
     struct table_entry link; /* By the name that it claims. */
     LIST_ENTRY(caller) all;
-    dtf_node *node;
+    struct callers *callers;
     struct introduction claim;
     enum standing standing;
     bool is_provisional; /* Its standing rests on an address that gave no answer. */
@@ -61,9 +62,15 @@ struct visit {
 };
 
 struct callers {
+    const struct identity *self;
+    const struct silence_policy *policy;
+    struct directory *directory;
+    struct calls *calls;
+    struct router *router;
+    struct rpc *rpc;
     struct rpc_ticker ticker;
-    struct silence_policy policy;
-    pthread_mutex_t lock; /* After the node's, and before the router's. */
+
+    pthread_mutex_t lock;
     struct table by_name;
     LIST_HEAD(, caller) all;
 };
@@ -82,42 +89,34 @@ static const char *name_of(const struct caller *caller)
     return needs_alias(caller->standing) ? caller->alias : caller->claim.name;
 }
 
-/* The first with that name, or the one after `after`. */
-static struct caller *next_claiming(const dtf_node *node, const char *name, const struct caller *after)
-{
-    const struct table *table = &node->callers->by_name;
-    struct table_entry *link = after ? table_next(table, &after->link)
-                                     : table_first(table, hash_bytes(node->incarnation, bytes_of(name)));
-    while (link && strcmp(CONTAINER_OF(link, struct caller, link)->claim.name, name) != 0)
-        link = table_next(table, link);
-    return link ? CONTAINER_OF(link, struct caller, link) : NULL;
-}
+#define FOR_EACH_CLAIMING(item, callers, task)                                                               \
+    TABLE_FOR_EACH_MATCH(struct caller, item, &(callers)->by_name,                                           \
+                         hash_bytes((callers)->self->incarnation, bytes_of(task)), link)                     \
+        if (strcmp((item)->claim.name, task) != 0)                                                           \
+            continue;                                                                                        \
+        else
 
-#define FOR_EACH_CLAIMING(item, node, name)                                                                  \
-    for (struct caller * (item) = next_claiming(node, name, NULL); (item);                                   \
-         (item) = next_claiming(node, name, item))
-
-static struct caller *find_or_add(dtf_node *node, dtf_bytes bytes, const struct introduction *claim)
+static struct caller *find_or_add(struct callers *callers, dtf_bytes bytes, const struct introduction *claim)
 {
-    FOR_EACH_CLAIMING(known, node, claim->name)
+    FOR_EACH_CLAIMING(known, callers, claim->name)
         if (bytes_equal(bytes, (dtf_bytes){known->bytes, known->size}))
             return known;
     struct caller *caller = calloc(1, sizeof *caller + bytes.size);
     if (!caller)
         return NULL;
-    caller->node = node;
+    caller->callers = callers;
     caller->size = bytes.size;
     introduction_read((dtf_bytes){memcpy(caller->bytes, bytes.data, bytes.size), bytes.size}, &caller->claim);
     snprintf(caller->alias, sizeof caller->alias, "%s@%s", claim->name, claim->address);
-    caller->link.hash = hash_bytes(node->incarnation, bytes_of(claim->name));
-    table_append(&node->callers->by_name, &caller->link);
-    LIST_INSERT_HEAD(&node->callers->all, caller, all);
+    caller->link.hash = hash_bytes(callers->self->incarnation, bytes_of(claim->name));
+    table_append(&callers->by_name, &caller->link);
+    LIST_INSERT_HEAD(&callers->all, caller, all);
     return caller;
 }
 
 static void forget(struct caller *caller)
 {
-    table_remove(&caller->node->callers->by_name, &caller->link);
+    table_remove(&caller->callers->by_name, &caller->link);
     LIST_REMOVE(caller, all);
     free(caller);
 }
@@ -125,7 +124,7 @@ static void forget(struct caller *caller)
 /* Another process that was found at the address, and with `active`, still has calls here. */
 static bool has_rival(const struct caller *caller, bool active)
 {
-    FOR_EACH_CLAIMING(other, caller->node, caller->claim.name)
+    FOR_EACH_CLAIMING(other, caller->callers, caller->claim.name)
         if (other->standing == STANDING_AT_ADDRESS && other->claim.incarnation != caller->claim.incarnation &&
             (!active || !LIST_EMPTY(&other->visits)))
             return true;
@@ -143,23 +142,23 @@ static void explain_alias(const struct caller *caller, enum standing standing, d
     else
         error_format(error, DTF_UNAVAILABLE,
                      "%s has %s at %s, and not at %s as the caller does; give them the same cluster",
-                     caller->node->name, name, caller->task_address, caller->claim.address);
+                     caller->callers->self->name, name, caller->task_address, caller->claim.address);
 }
 
 /* What it has asked for under the other name must not go on. */
 static void rename_caller(struct caller *caller, bool has_alias)
 {
-    dtf_node *node = caller->node;
+    struct callers *callers = caller->callers;
     dtf_error why;
-    error_format(&why, DTF_UNAVAILABLE, "%s has found that the caller is %s %s", node->name,
+    error_format(&why, DTF_UNAVAILABLE, "%s has found that the caller is %s %s", callers->self->name,
                  has_alias ? "no longer" : "now", caller->claim.name);
-    silence_reset(&caller->silence, &node->callers->policy, name_of(caller));
+    silence_reset(&caller->silence, callers->policy, name_of(caller));
     struct visit *visit;
     LIST_FOREACH(visit, &caller->visits, link)
         if (visit->method->needs_task && !visit->background && !visit->waits)
             server_call_drop(visit->call, &why);
     if (needs_alias(caller->standing))
-        router_close_rivals(node->router, caller->alias, 0, &why);
+        router_close_rivals(callers->router, caller->alias, 0, &why);
 }
 
 static void set_standing(struct caller *caller, enum standing standing)
@@ -171,29 +170,34 @@ static void set_standing(struct caller *caller, enum standing standing)
     caller->ticks_since_judged = 0;
 }
 
-static void close_rivals(dtf_node *node, const char *task, uint64_t incarnation, const char *address)
+static void close_rivals(struct callers *callers, const char *task, uint64_t incarnation, const char *address)
 {
     dtf_error why;
     error_format(&why, DTF_UNAVAILABLE, "%s has restarted: another process is at %s now", task, address);
-    router_close_rivals(node->router, task, incarnation, &why);
+    router_close_rivals(callers->router, task, incarnation, &why);
 }
 
 /* The process `incarnation` is at the address of `task`, so no other is that task. */
-static void displace_others(dtf_node *node, const char *task, uint64_t incarnation, const char *address)
+static void displace_others(struct callers *callers, const char *task, uint64_t incarnation,
+                            const char *address)
 {
-    FOR_EACH_CLAIMING(caller, node, task) {
+    FOR_EACH_CLAIMING(caller, callers, task) {
         snprintf(caller->task_address, sizeof caller->task_address, "%s", address);
         if (caller->claim.incarnation != incarnation && caller->standing != STANDING_UNKNOWN)
             set_standing(caller, STANDING_DISPLACED);
     }
-    close_rivals(node, task, incarnation, address);
+    close_rivals(callers, task, incarnation, address);
 }
 
 static void admit(struct visit *visit)
 {
     visit->waits = false;
     visit->standing = visit->caller->standing;
-    server_call_admit(visit->call, visit, NULL);
+    dtf_error refusal;
+    bool is_refused = visit->method->only_from_task && needs_alias(visit->standing);
+    if (is_refused)
+        explain_alias(visit->caller, visit->standing, &refusal);
+    server_call_admit(visit->call, visit, is_refused ? &refusal : NULL);
 }
 
 static void settle(struct caller *caller, enum standing standing)
@@ -201,7 +205,7 @@ static void settle(struct caller *caller, enum standing standing)
     bool had_alias = needs_alias(caller->standing);
     if (standing == STANDING_AT_ADDRESS) {
         char address[ADDRESS_SIZE];
-        displace_others(caller->node, caller->claim.name, caller->claim.incarnation,
+        displace_others(caller->callers, caller->claim.name, caller->claim.incarnation,
                         memcpy(address, caller->task_address, sizeof address));
     }
     set_standing(caller, standing);
@@ -209,9 +213,9 @@ static void settle(struct caller *caller, enum standing standing)
     if (needs_alias(caller->standing) && !had_alias) {
         dtf_error cause;
         explain_alias(caller, standing, &cause);
-        router_note(caller->node->router,
+        router_note(caller->callers->router,
                     caller->claim.flags & INTRODUCTION_LISTENS ? DTF_LOG_WARNING : DTF_LOG_DEBUG,
-                    "%s gives %s only what is published: %s", caller->node->name, caller->alias,
+                    "%s gives %s only what is published: %s", caller->callers->self->name, caller->alias,
                     cause.message);
     }
     struct visit *visit;
@@ -228,15 +232,15 @@ static bool has_same_address(const struct caller *caller)
 /* What can be told without asking the task's address, or else STANDING_UNKNOWN. */
 static enum standing judge(struct caller *caller, bool by_name)
 {
-    dtf_node *node = caller->node;
+    struct callers *callers = caller->callers;
     const struct introduction *claim = &caller->claim;
-    struct cluster *cluster = cluster_hold(node);
+    struct cluster *cluster = cluster_hold(callers->directory);
     const struct config_task *task = config_find_task(cluster->config, claim->name, NULL);
     enum standing standing = STANDING_UNKNOWN;
     snprintf(caller->task_address, sizeof caller->task_address, "%s", task ? task->address : "");
-    if (!task || claim->incarnation == node->incarnation)
+    if (!task || claim->incarnation == callers->self->incarnation)
         standing = STANDING_BELIEVED;
-    else if (strcmp(task->name, node->name) == 0)
+    else if (strcmp(task->name, callers->self->name) == 0)
         standing = STANDING_DISPLACED;
     else if (task->port == 0)
         standing = by_name || (claim->flags & INTRODUCTION_ANY_PORT) || !claim->address[0] ? STANDING_BELIEVED
@@ -248,7 +252,7 @@ static enum standing judge(struct caller *caller, bool by_name)
     return standing;
 }
 
-/* True if the caller of this must now ask_about it, without the lock. */
+/* True if its address has to be asked. */
 static bool begin_judging(struct caller *caller, bool by_name)
 {
     enum standing standing = judge(caller, by_name);
@@ -279,18 +283,15 @@ static void take_answer(struct caller *caller, const dtf_error *error, const Dtf
     settle(caller, standing);
     /* Its sessions may date from when it was believed. */
     if (answer && standing == STANDING_DISPLACED)
-        close_rivals(caller->node, caller->claim.name, answer->incarnation, caller->task_address);
+        close_rivals(caller->callers, caller->claim.name, answer->incarnation, caller->task_address);
     caller->is_provisional = error && error->code != DTF_UNIMPLEMENTED;
 }
 
 static void on_answer(void *context, const dtf_error *error, void *answer);
 
-/* With the lock, which it releases meanwhile. */
 static void ask_about(struct caller *caller)
 {
-    dtf_node *node = caller->node;
-    char address[ADDRESS_SIZE];
-    struct call_spec spec = {.task = memcpy(address, caller->task_address, sizeof address),
+    struct call_spec spec = {.task = caller->task_address,
                              .method = RPC_PING_METHOD,
                              .response_type = &dtf__ping_response__descriptor,
                              .deadline_ns = deadline_after(has_same_address(caller) ? BRIEF_ASK_MS : ASK_MS),
@@ -298,10 +299,7 @@ static void ask_about(struct caller *caller)
                              .background = true};
     Dtf__PingRequest request = DTF__PING_REQUEST__INIT;
     dtf_error error;
-    pthread_mutex_unlock(&node->callers->lock);
-    dtf_code code = call_start(node, &spec, &request.base, on_answer, caller, NULL, &error);
-    pthread_mutex_lock(&node->callers->lock);
-    if (code != DTF_OK) {
+    if (call_start(caller->callers->calls, &spec, &request.base, on_answer, caller, NULL, &error) != DTF_OK) {
         caller->is_being_asked_about = false;
         take_answer(caller, &error, NULL);
     }
@@ -310,7 +308,7 @@ static void ask_about(struct caller *caller)
 static void on_answer(void *context, const dtf_error *error, void *answer)
 {
     struct caller *caller = context;
-    pthread_mutex_t *lock = &caller->node->callers->lock;
+    pthread_mutex_t *lock = &caller->callers->lock;
     pthread_mutex_lock(lock);
     caller->is_being_asked_about = false;
     if (!caller->answer_is_outdated)
@@ -320,7 +318,7 @@ static void on_answer(void *context, const dtf_error *error, void *answer)
     pthread_mutex_unlock(lock);
 }
 
-/* With the lock, which it may release meanwhile. */
+/* With the lock held. */
 static void receive_visit(struct visit *visit)
 {
     struct caller *caller = visit->caller;
@@ -328,7 +326,7 @@ static void receive_visit(struct visit *visit)
     caller->watched_visits += !visit->background;
     caller->ticks_unused = 0;
     /* A node's introduction changes when it starts. */
-    FOR_EACH_CLAIMING(same, caller->node, caller->claim.name)
+    FOR_EACH_CLAIMING(same, caller->callers, caller->claim.name)
         same->silence.heard |= same->claim.incarnation == caller->claim.incarnation;
     bool is_judged =
         caller->standing != STANDING_UNKNOWN && !((needs_alias(caller->standing) || caller->is_provisional) &&
@@ -340,14 +338,14 @@ static void receive_visit(struct visit *visit)
         ask_about(caller);
 }
 
-static dtf_code check_headers(const dtf_node *node, const struct server_arrival *arrival,
+static dtf_code check_headers(const struct callers *callers, const struct server_arrival *arrival,
                               struct introduction *claim, dtf_error *error)
 {
-    if (arrival->callee.size > 0 && !bytes_equal(arrival->callee, bytes_of(node->name)))
+    if (arrival->callee.size > 0 && !bytes_equal(arrival->callee, bytes_of(callers->self->name)))
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "%s answers at the address that the caller's cluster gives for %.*s; check the "
                          "addresses in its config",
-                         node->name, NAME_ARGS(arrival->callee));
+                         callers->self->name, NAME_ARGS(arrival->callee));
     if (arrival->caller.size > 0 && !introduction_read(arrival->caller, claim))
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "the caller's headers don't parse; run the same release of dtf on both nodes");
@@ -356,17 +354,17 @@ static dtf_code check_headers(const dtf_node *node, const struct server_arrival 
 
 static void on_arrival(void *context, struct server_call *call, const struct server_arrival *arrival)
 {
-    dtf_node *node = context;
+    struct callers *callers = parts_of(context)->callers;
     struct introduction claim = {0};
     dtf_error error;
-    dtf_code code = check_headers(node, arrival, &claim, &error);
+    dtf_code code = check_headers(callers, arrival, &claim, &error);
     if (code != DTF_OK || !claim.name) {
         server_call_admit(call, NULL, code == DTF_OK ? NULL : &error);
         return;
     }
     struct visit *visit = malloc(sizeof *visit);
-    pthread_mutex_lock(&node->callers->lock);
-    struct caller *caller = visit ? find_or_add(node, arrival->caller, &claim) : NULL;
+    pthread_mutex_lock(&callers->lock);
+    struct caller *caller = visit ? find_or_add(callers, arrival->caller, &claim) : NULL;
     if (caller) {
         *visit = (struct visit){.caller = caller,
                                 .call = call,
@@ -375,7 +373,7 @@ static void on_arrival(void *context, struct server_call *call, const struct ser
                                 .by_name = arrival->callee.size > 0};
         receive_visit(visit);
     }
-    pthread_mutex_unlock(&node->callers->lock);
+    pthread_mutex_unlock(&callers->lock);
     if (!caller) {
         free(visit);
         server_call_admit(call, NULL, &no_memory);
@@ -386,7 +384,7 @@ static void on_closed(void *ticket)
 {
     struct visit *visit = ticket;
     struct caller *caller = visit->caller;
-    pthread_mutex_t *lock = &caller->node->callers->lock;
+    pthread_mutex_t *lock = &caller->callers->lock;
     pthread_mutex_lock(lock);
     LIST_REMOVE(visit, link);
     caller->watched_visits -= !visit->background;
@@ -405,37 +403,25 @@ struct router_caller caller_of(const struct server_call *call)
                                   .alias = needs_alias(visit->standing) ? visit->caller->alias : NULL};
 }
 
-dtf_code caller_check_task(const struct server_call *call, dtf_error *error)
+void callers_review(struct callers *callers, const struct config_task *task, uint64_t incarnation)
 {
-    const struct visit *visit = server_call_ticket(call);
-    if (!visit || !needs_alias(visit->standing))
-        return DTF_OK;
-    pthread_mutex_t *lock = &visit->caller->node->callers->lock;
-    pthread_mutex_lock(lock);
-    explain_alias(visit->caller, visit->standing, error);
-    pthread_mutex_unlock(lock);
-    return error->code;
-}
-
-void callers_review(dtf_node *node, const struct config_task *task, uint64_t incarnation)
-{
-    pthread_mutex_lock(&node->callers->lock);
+    pthread_mutex_lock(&callers->lock);
     if (incarnation != 0)
-        displace_others(node, task->name, incarnation, task->address);
-    FOR_EACH_CLAIMING(caller, node, task->name) {
+        displace_others(callers, task->name, incarnation, task->address);
+    FOR_EACH_CLAIMING(caller, callers, task->name) {
         caller->answer_is_outdated = true;
         if (incarnation == 0 || caller->claim.incarnation == incarnation)
             set_standing(caller, incarnation == 0 ? STANDING_UNKNOWN : STANDING_AT_ADDRESS);
     }
-    pthread_mutex_unlock(&node->callers->lock);
+    pthread_mutex_unlock(&callers->lock);
 }
 
 /* With the lock held. */
 static void give_up(struct caller *caller)
 {
     dtf_error why;
-    error_format(&why, DTF_UNAVAILABLE, "%s gave this node up after %g s of silence", caller->node->name,
-                 (double)caller->silence.ms / 1000);
+    error_format(&why, DTF_UNAVAILABLE, "%s gave this node up after %g s of silence",
+                 caller->callers->self->name, (double)caller->silence.ms / 1000);
     bool is_first = true;
     struct visit *visit;
     LIST_FOREACH(visit, &caller->visits, link) {
@@ -448,14 +434,14 @@ static void give_up(struct caller *caller)
     }
 }
 
-void callers_give_up_if_silent(dtf_node *node, const char *name)
+void callers_give_up_if_silent(struct callers *callers, const char *name)
 {
-    pthread_mutex_lock(&node->callers->lock);
-    FOR_EACH_CLAIMING(caller, node, name)
+    pthread_mutex_lock(&callers->lock);
+    FOR_EACH_CLAIMING(caller, callers, name)
         if (!needs_alias(caller->standing) && !caller->silence.heard &&
             caller->silence.ms >= SILENCE_OVERDUE_MS)
             give_up(caller);
-    pthread_mutex_unlock(&node->callers->lock);
+    pthread_mutex_unlock(&callers->lock);
 }
 
 static void tick(struct rpc_ticker *ticker)
@@ -466,10 +452,10 @@ static void tick(struct rpc_ticker *ticker)
         next = LIST_NEXT(caller, all);
         caller->ticks_since_judged++;
         if (caller->watched_visits == 0)
-            silence_reset(&caller->silence, &callers->policy, name_of(caller));
-        else if (silence_tick(&caller->silence, &callers->policy, name_of(caller)))
+            silence_reset(&caller->silence, callers->policy, name_of(caller));
+        else if (silence_tick(&caller->silence, callers->policy, name_of(caller)))
             give_up(caller);
-        /* The task may have come up meanwhile. Only this function forgets a caller, so `next` lasts. */
+        /* The task may have come up meanwhile. */
         if (caller->is_provisional && caller->standing != STANDING_DISPLACED &&
             !LIST_EMPTY(&caller->visits) && !caller->is_being_asked_about && begin_judging(caller, false))
             ask_about(caller);
@@ -483,44 +469,42 @@ static void tick(struct rpc_ticker *ticker)
 static void serve_ping(void *context, struct server_call *call, void *request)
 {
     (void)request;
-    dtf_node *node = context;
+    const struct identity *self = parts_of(context)->self;
     Dtf__PingResponse response = DTF__PING_RESPONSE__INIT;
-    response.task = node->name;
-    response.incarnation = node->incarnation;
+    response.task = (char *)self->name;
+    response.incarnation = self->incarnation;
     server_call_respond(call, &response.base);
 }
 
-static dtf_code create(dtf_node *node, dtf_error *error)
+static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
 {
-    struct callers *callers = calloc(1, sizeof *callers);
-    if (!callers)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    (void)error;
+    struct callers *callers = state;
+    *callers = (struct callers){.self = parts->self,
+                                .policy = parts->silence,
+                                .directory = parts->directory,
+                                .calls = parts->calls,
+                                .router = parts->router,
+                                .rpc = parts->rpc};
     table_init(&callers->by_name);
     pthread_mutex_init(&callers->lock, NULL);
-    callers->policy = node_silence_policy(node);
-    node->callers = callers;
-    rpc_add_ticker(node->rpc, &callers->ticker, tick);
+    rpc_add_ticker(callers->rpc, &callers->ticker, tick);
     return DTF_OK;
 }
 
-static void stop(dtf_node *node)
+static void stop(void *state)
 {
-    if (node->callers)
-        rpc_remove_ticker(node->rpc, &node->callers->ticker);
+    struct callers *callers = state;
+    rpc_remove_ticker(callers->rpc, &callers->ticker);
 }
 
-static void destroy(dtf_node *node)
+static void destroy(void *state)
 {
-    struct callers *callers = node->callers;
-    if (!callers)
-        return;
-    for (struct caller *caller = LIST_FIRST(&callers->all), *next; caller; caller = next) {
-        next = LIST_NEXT(caller, all);
-        free(caller);
-    }
+    struct callers *callers = state;
+    TABLE_DRAIN(struct caller, caller, &callers->by_name, link)
+        forget(caller);
     table_free(&callers->by_name);
     pthread_mutex_destroy(&callers->lock);
-    free(callers);
 }
 
 static const struct server_method methods[] = {{.name = RPC_PING_METHOD,
@@ -529,4 +513,5 @@ static const struct server_method methods[] = {{.name = RPC_PING_METHOD,
                                                 .uncounted = true},
                                                {0}};
 
-const struct part callers_part = {.methods = methods, .create = create, .stop = stop, .destroy = destroy};
+const struct part callers_part = {
+    .methods = methods, .state_size = sizeof(struct callers), .init = init, .stop = stop, .destroy = destroy};

@@ -6,11 +6,10 @@
 #include "base/macros.h"
 #include "base/scheduler.h"
 #include "base/waiter.h"
-#include "control/operation.h"
 #include "control/part.h"
+#include "control/peers/directory.h"
 #include "control/rpc/client.h"
 #include "control/rpc/message.h"
-#include "control/transfer/peer_cache.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -28,8 +27,16 @@ enum fail_fast {
 };
 
 struct calls {
+    struct directory *directory;
+    struct client *client;
     enum fail_fast fail_fast;
-    struct pool pool; /* Under the node's lock. */
+    uint32_t retries;
+
+    pthread_mutex_t lock; /* Guards the rest. No callback runs under it. */
+    pthread_cond_t drained;
+    struct scheduler scheduler;
+    struct pool pool;
+    bool stopped;
 };
 
 enum call_state {
@@ -38,22 +45,23 @@ enum call_state {
     CALL_ENDING
 };
 
-/* Its task and its address are in its room. */
+/* The task and the address are copied to `pooled.room`. */
 struct call {
     struct pooled pooled;
-    dtf_node *node;
+    struct calls *calls;
     const char *task;
     struct client_target target;
     const ProtobufCMessageDescriptor *response_type;
     uint64_t started_ns;
-    bool cause_only, one_try;
+    const char *action;
+    bool one_try;
     grpc_byte_buffer *request;
     void *response;
     void **keep; /* Where a blocking caller wants the response. */
     call_done_fn done;
     void *context;
 
-    /* Under the node's lock, until it is ending. */
+    /* Under the lock, until it is ending. */
     enum call_state state;
     struct client_call *attempt;
     uint32_t retries;
@@ -65,15 +73,15 @@ struct call {
 
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
 
-bool call_waits(const dtf_node *node, bool wait_for_peer)
+bool call_waits(const struct calls *calls, bool wait_for_peer)
 {
-    enum fail_fast setting = node->calls->fail_fast;
+    enum fail_fast setting = calls->fail_fast;
     return setting == FAIL_FAST_USE_CALLER ? wait_for_peer : setting == FAIL_FAST_NEVER;
 }
 
-bool call_retry_at(const dtf_node *node, dtf_code code, uint32_t retries, uint64_t *at)
+bool call_retry_at(const struct calls *calls, dtf_code code, uint32_t retries, uint64_t *at)
 {
-    if ((code != DTF_UNAVAILABLE && code != DTF_UNKNOWN) || retries >= config_retries(node->config))
+    if ((code != DTF_UNAVAILABLE && code != DTF_UNKNOWN) || retries >= calls->retries)
         return false;
     uint64_t backoff = FIRST_BACKOFF_NS;
     for (uint32_t i = 0; i < retries && backoff < LONGEST_BACKOFF_NS; i++)
@@ -84,14 +92,13 @@ bool call_retry_at(const dtf_node *node, dtf_code code, uint32_t retries, uint64
 
 static void add_context(dtf_error *error, const struct call *call)
 {
-    if (error && !call->cause_only)
-        error_format(error, error->code, "%s to %s: %s", strrchr(call->target.method, '/') + 1, call->task,
-                     error->message);
+    if (call->action)
+        error_prefix(error, "%s %s", call->action, call->task);
 }
 
 static void end(struct call *call)
 {
-    dtf_node *node = call->node;
+    struct calls *calls = call->calls;
     bool failed = call->cause.code != DTF_OK;
     void *response = failed ? NULL : call->response;
     if (failed) {
@@ -103,10 +110,11 @@ static void end(struct call *call)
     call->done(call->context, failed ? &call->cause : NULL, response);
     message_free(call->response);
     grpc_byte_buffer_destroy(call->request);
-    pthread_mutex_lock(&node->lock);
-    pool_return(&node->calls->pool, &call->pooled);
-    node_operation_ended(node);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&calls->lock);
+    pool_return(&calls->pool, &call->pooled);
+    if (calls->stopped)
+        pthread_cond_broadcast(&calls->drained);
+    pthread_mutex_unlock(&calls->lock);
 }
 
 static void run_end(struct job *job)
@@ -118,7 +126,7 @@ static void run_end(struct job *job)
 static void end_soon(struct call *call)
 {
     call->state = CALL_ENDING;
-    scheduler_post(call->node->scheduler, &call->job, run_end);
+    scheduler_post(&call->calls->scheduler, &call->job, run_end);
 }
 
 static void on_message(void *context, struct client_call *attempt, grpc_byte_buffer *message)
@@ -136,7 +144,7 @@ static dtf_code attempt(struct call *call, dtf_error *error)
 {
     static const struct client_events events = {.on_message = on_message, .on_closed = on_closed};
     call->state = CALL_IN_FLIGHT;
-    return client_send(call->node->client, &call->target, call->request, &events, call, &call->attempt,
+    return client_send(call->calls->client, &call->target, call->request, &events, call, &call->attempt,
                        error);
 }
 
@@ -154,9 +162,9 @@ static void on_backed_off(struct timer *timer)
 static bool back_off(struct call *call)
 {
     uint64_t at;
-    return !call->one_try && call_retry_at(call->node, call->cause.code, call->retries, &at) &&
+    return !call->one_try && call_retry_at(call->calls, call->cause.code, call->retries, &at) &&
            (call->target.deadline_ns == 0 || at < call->target.deadline_ns) &&
-           scheduler_arm(call->node->scheduler, &call->timer, at, on_backed_off);
+           scheduler_arm(&call->calls->scheduler, &call->timer, at, on_backed_off);
 }
 
 static void explain(struct call *call, const dtf_error *error)
@@ -177,9 +185,9 @@ static void explain(struct call *call, const dtf_error *error)
 static void on_closed(void *context, const dtf_error *error)
 {
     struct call *call = context;
-    dtf_node *node = call->node;
+    struct calls *calls = call->calls;
     bool again = false;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&calls->lock);
     if (!error && call->response) {
         call->cause.code = DTF_OK; /* Even if it was abandoned, for the peer has acted on it. */
     } else if (!call->abandoned) {
@@ -187,7 +195,7 @@ static void on_closed(void *context, const dtf_error *error)
         again = back_off(call);
     }
     call->state = again ? CALL_BACKING_OFF : CALL_ENDING;
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&calls->lock);
     if (!again)
         end(call);
 }
@@ -202,26 +210,36 @@ static void abandon(struct call *call, const dtf_error *cause)
     if (call->state == CALL_IN_FLIGHT) {
         client_call_cancel(call->attempt);
     } else {
-        scheduler_disarm(call->node->scheduler, &call->timer);
+        scheduler_disarm(&call->calls->scheduler, &call->timer);
         end_soon(call);
     }
 }
 
-void call_cancel(dtf_node *node, uint64_t id)
+bool calls_post(struct calls *calls, struct job *job, void (*run)(struct job *job))
+{
+    pthread_mutex_lock(&calls->lock);
+    bool running = !calls->stopped;
+    if (running)
+        scheduler_post(&calls->scheduler, job, run);
+    pthread_mutex_unlock(&calls->lock);
+    return running;
+}
+
+void call_cancel(struct calls *calls, uint64_t id)
 {
     static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
-    pthread_mutex_lock(&node->lock);
-    struct call *call = pool_find(&node->calls->pool, id);
+    pthread_mutex_lock(&calls->lock);
+    struct call *call = pool_find(&calls->pool, id);
     if (call)
         abandon(call, &cancelled);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&calls->lock);
 }
 
 /* With the lock held. `wanted` has all but its place in the pool. */
 static dtf_code launch(const struct call *wanted, dtf_operation *operation, dtf_error *error)
 {
-    struct pool *pool = &wanted->node->calls->pool;
-    if (wanted->node->state == NODE_STOPPED)
+    struct pool *pool = &wanted->calls->pool;
+    if (wanted->calls->stopped)
         return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
     if (pool->used == MAX_CALLS)
         return error_set(error, DTF_RESOURCE_EXHAUSTED,
@@ -250,22 +268,22 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
 {
     if (fork_is_child)
         return fork_refuse("call a peer", error);
-    dtf_node *node = wanted->node;
+    struct calls *calls = wanted->calls;
     struct peer_meaning callee;
     wanted->task = spec->task;
     wanted->response_type = spec->response_type;
-    wanted->cause_only = spec->cause_only;
+    wanted->action = spec->action;
     wanted->one_try = spec->one_try;
     wanted->started_ns = clock_now();
     wanted->target =
         (struct client_target){.address = callee.address.text,
                                .method = spec->method,
                                .deadline_ns = spec->deadline_ns,
-                               .wait_for_peer = !spec->one_try && call_waits(node, spec->wait_for_peer),
+                               .wait_for_peer = !spec->one_try && call_waits(calls, spec->wait_for_peer),
                                .background = spec->background,
                                .redial = spec->redial,
                                .uncounted = spec->uncounted || spec->background};
-    dtf_code code = peers_locate(node, spec->task, &callee, error);
+    dtf_code code = directory_locate(calls->directory, spec->task, &callee, error);
     if (code == DTF_OK && callee.task[0] != '\0')
         wanted->target.task = wanted->task =
             callee.task; /* The spelling by which a lost task's calls are found. */
@@ -275,9 +293,9 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
     if (code == DTF_OK && !(wanted->request = message_pack(request)))
         code = error_copy(error, &no_memory);
     if (code == DTF_OK) {
-        pthread_mutex_lock(&node->lock);
+        pthread_mutex_lock(&calls->lock);
         code = launch(wanted, operation, error);
-        pthread_mutex_unlock(&node->lock);
+        pthread_mutex_unlock(&calls->lock);
     }
     wanted->task = spec->task;
     wanted->target.address = wanted->target.task = NULL;
@@ -288,10 +306,10 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
     return code;
 }
 
-dtf_code call_start(dtf_node *node, const struct call_spec *spec, const ProtobufCMessage *request,
+dtf_code call_start(struct calls *calls, const struct call_spec *spec, const ProtobufCMessage *request,
                     call_done_fn done, void *context, dtf_operation *operation, dtf_error *error)
 {
-    struct call wanted = {.node = node, .done = done, .context = context};
+    struct call wanted = {.calls = calls, .done = done, .context = context};
     return start(&wanted, spec, request, operation, error);
 }
 
@@ -301,14 +319,14 @@ static void wake(void *waiter, const dtf_error *error, void *response)
     waiter_wake(waiter, error, NULL);
 }
 
-dtf_code call_wait(dtf_node *node, const struct call_spec *spec, const ProtobufCMessage *request,
+dtf_code call_wait(struct calls *calls, const struct call_spec *spec, const ProtobufCMessage *request,
                    void **response, dtf_error *error)
 {
     struct waiter waiter;
     waiter_init(&waiter, error);
     if (response)
         *response = NULL;
-    struct call wanted = {.node = node, .done = wake, .context = &waiter, .keep = response};
+    struct call wanted = {.calls = calls, .done = wake, .context = &waiter, .keep = response};
     return waiter_finish(&waiter, start(&wanted, spec, request, NULL, error));
 }
 
@@ -328,44 +346,56 @@ static dtf_code read_fail_fast(enum fail_fast *setting, dtf_error *error)
     return DTF_OK;
 }
 
-static dtf_code create(dtf_node *node, dtf_error *error)
+static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
 {
-    node->calls = calloc(1, sizeof *node->calls);
-    if (!node->calls)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
-    node->calls->pool.item_size = sizeof(struct call);
-    return read_fail_fast(&node->calls->fail_fast, error);
+    struct calls *calls = state;
+    calls->directory = parts->directory;
+    calls->client = parts->client;
+    calls->retries = config_retries(parts->config);
+    calls->pool.item_size = sizeof(struct call);
+    pthread_mutex_init(&calls->lock, NULL);
+    pthread_cond_init(&calls->drained, NULL);
+    scheduler_init(&calls->scheduler, &calls->lock);
+    dtf_code code = read_fail_fast(&calls->fail_fast, error);
+    return code == DTF_OK ? scheduler_start(&calls->scheduler, "dtf-calls", error) : code;
 }
 
-/* `task` NULL is every task. */
-static void lose_task(dtf_node *node, const char *task, const dtf_error *cause)
+static void lose_task(void *state, const char *task, const dtf_error *cause)
 {
-    const struct pool *pool = &node->calls->pool;
-    pthread_mutex_lock(&node->lock);
-    for (struct call *call = pool_first(pool); call; call = pool_next(&call->pooled))
-        if (!task || strcmp(call->task, task) == 0)
+    struct calls *calls = state;
+    pthread_mutex_lock(&calls->lock);
+    for (struct call *call = pool_first(&calls->pool); call; call = pool_next(&call->pooled))
+        if (strcmp(call->task, task) == 0)
             abandon(call, cause);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&calls->lock);
 }
 
 /* The other parts count on every callback having returned before they drain. No peer can delay that. */
-static void stop(dtf_node *node)
+static void stop(void *state)
 {
     static const dtf_error stopped = {DTF_CANCELLED, "this node has stopped"};
-    if (!node->calls)
-        return;
-    lose_task(node, NULL, &stopped);
-    pthread_mutex_lock(&node->lock);
-    while (node->calls->pool.used > 0)
-        pthread_cond_wait(&node->drained, &node->lock);
-    pthread_mutex_unlock(&node->lock);
+    struct calls *calls = state;
+    pthread_mutex_lock(&calls->lock);
+    calls->stopped = true;
+    for (struct call *call = pool_first(&calls->pool); call; call = pool_next(&call->pooled))
+        abandon(call, &stopped);
+    while (calls->pool.used > 0)
+        pthread_cond_wait(&calls->drained, &calls->lock);
+    pthread_mutex_unlock(&calls->lock);
+    scheduler_stop(&calls->scheduler);
 }
 
-static void destroy(dtf_node *node)
+static void destroy(void *state)
 {
-    if (node->calls)
-        pool_free(&node->calls->pool);
-    free(node->calls);
+    struct calls *calls = state;
+    pool_free(&calls->pool);
+    scheduler_free(&calls->scheduler);
+    pthread_cond_destroy(&calls->drained);
+    pthread_mutex_destroy(&calls->lock);
 }
 
-const struct part calls_part = {.create = create, .stop = stop, .destroy = destroy, .lose_task = lose_task};
+const struct part calls_part = {.state_size = sizeof(struct calls),
+                                .init = init,
+                                .stop = stop,
+                                .destroy = destroy,
+                                .lose_task = lose_task};

@@ -8,7 +8,6 @@
 #include <stdio.h>
 
 #define MAX_INDEX_DIGITS 10
-#define REPORTED_MEMORY_LIMIT (256 * MIB) /* What TensorFlow reports for any CPU. */
 
 /* Takes the text before the next separator, or all of it, off the front of `rest`. */
 static dtf_bytes take_until(dtf_bytes *rest, char separator)
@@ -78,31 +77,21 @@ void device_name(const char *task, char name[DEVICE_NAME_SIZE])
              (int)(colon - task), task, colon + 1);
 }
 
-void device_list_init(struct device_list *list, const dtf_node *node)
+dtf_code device_check_name(const struct identity *self, dtf_bytes device, dtf_error *error)
 {
-    tensorflow__device_attributes__init(&list->device);
-    list->device.name = node->worker->device;
-    list->device.device_type = DEVICE_TYPE;
-    list->device.memory_limit = REPORTED_MEMORY_LIMIT;
-    list->device.incarnation = node->incarnation;
-    list->all[0] = &list->device;
-}
-
-dtf_code device_check_name(const dtf_node *node, dtf_bytes device, dtf_error *error)
-{
-    const char *own = node->self ? node->worker->device : "no device";
-    if (!node->self || !bytes_equal(device, bytes_of(own)))
+    const char *own = self->task ? self->device : "no device";
+    if (!self->task || !bytes_equal(device, bytes_of(own)))
         return error_set(error, DTF_INVALID_ARGUMENT, "unknown device \"%.*s\"; this node has %s",
                          NAME_ARGS(device), own);
     return DTF_OK;
 }
 
-dtf_code device_check_incarnation(const dtf_node *node, uint64_t incarnation, dtf_error *error)
+dtf_code device_check_incarnation(const struct identity *self, uint64_t incarnation, dtf_error *error)
 {
-    if (incarnation != 0 && incarnation != node->incarnation)
+    if (incarnation != 0 && incarnation != self->incarnation)
         return error_set(error, DTF_ABORTED,
                          "%s has incarnation %016" PRIx64 ", not %016" PRIx64 "; it has probably restarted",
-                         node->name, node->incarnation, incarnation);
+                         self->name, self->incarnation, incarnation);
     return DTF_OK;
 }
 

@@ -2,8 +2,8 @@
 #ifndef DTF_CONTROL_PEERS_DEVICE_H
 #define DTF_CONTROL_PEERS_DEVICE_H
 
-#include "control/transfer/worker.h"
-#include "worker.pb-c.h"
+#include "base/names.h"
+#include "control/peers/identity.h"
 
 #define DEVICE_TYPE "CPU"
 
@@ -23,17 +23,9 @@ dtf_code rendezvous_key_parse(dtf_bytes text, struct rendezvous_key *key, dtf_er
 /* The device of the C node whose task is "JOB:INDEX". */
 void device_name(const char *task, char name[DEVICE_NAME_SIZE]);
 
-/* The devices of a node with a task, for a response to point to. */
-struct device_list {
-    Tensorflow__DeviceAttributes *all[1];
-    Tensorflow__DeviceAttributes device;
-};
-
-void device_list_init(struct device_list *list, const dtf_node *node);
-
 /* Whether a caller means this device, and this run of it. An incarnation of 0 is not checked. */
-dtf_code device_check_name(const dtf_node *node, dtf_bytes device, dtf_error *error);
-dtf_code device_check_incarnation(const dtf_node *node, uint64_t incarnation, dtf_error *error);
+dtf_code device_check_name(const struct identity *self, dtf_bytes device, dtf_error *error);
+dtf_code device_check_incarnation(const struct identity *self, uint64_t incarnation, dtf_error *error);
 
 /* The "JOB:INDEX" of "/job:JOB/replica:R/task:INDEX/...". */
 dtf_code device_task(dtf_bytes device, char task[CONFIG_TASK_SIZE], dtf_error *error);

@@ -1,7 +1,6 @@
 /* The handshake is a RecvTensor call, because that is the one that TensorFlow lets a transport answer. */
 #include "control/peers/handshake.h"
 #include "base/error.h"
-#include "base/scheduler.h"
 #include "control/peers/callers.h"
 #include "control/peers/calls.h"
 #include "control/proto/methods.h"
@@ -46,9 +45,9 @@ static void call(dtf_node *node, struct call_spec spec, const char *key, dtf_byt
     request.transport_options = &options;
     spec.method = METHOD_RECV_TENSOR;
     spec.response_type = &tensorflow__recv_tensor_response__descriptor;
-    spec.cause_only = true;
     dtf_error error;
-    if (call_start(node, &spec, &request.base, on_response, exchange, NULL, &error) == DTF_OK)
+    if (call_start(parts_of(node)->calls, &spec, &request.base, on_response, exchange, NULL, &error) ==
+        DTF_OK)
         return;
     if (error.code == DTF_INVALID_ARGUMENT)
         error.code = DTF_NOT_FOUND; /* The router would take it for a peer without plugins. */
@@ -96,7 +95,7 @@ static void on_lifeline_closed(void *context, bool delivered)
     free(context);
 }
 
-static void serve_lifeline(dtf_node *node, struct server_call *call, dtf_bytes request)
+static void serve_lifeline(struct router *router, struct server_call *call, dtf_bytes request)
 {
     static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the node is out of memory"};
     static const struct server_events events = {.on_cancelled = on_lifeline_cancelled,
@@ -106,12 +105,13 @@ static void serve_lifeline(dtf_node *node, struct server_call *call, dtf_bytes r
         server_call_finish(call, &no_memory);
         return;
     }
-    *lifeline = (struct lifeline_call){node->router, call};
+    *lifeline = (struct lifeline_call){router, call};
     server_call_watch(call, &events, lifeline);
-    router_accept_lifeline(node->router, request, on_answered, call);
+    router_accept_lifeline(router, request, on_answered, call);
 }
 
-bool handshake_serve(dtf_node *node, struct server_call *call, const Tensorflow__RecvTensorRequest *request)
+bool handshake_serve(struct router *router, struct server_call *call,
+                     const Tensorflow__RecvTensorRequest *request)
 {
     static const dtf_error empty = {DTF_INVALID_ARGUMENT, "transport_options holds no handshake"};
     bool is_lifeline = message_text_is(request->rendezvous_key, LIFELINE_KEY);
@@ -121,8 +121,8 @@ bool handshake_serve(dtf_node *node, struct server_call *call, const Tensorflow_
     if (!unwrap(request->transport_options, &bytes))
         server_call_finish(call, &empty);
     else if (is_lifeline)
-        serve_lifeline(node, call, bytes);
+        serve_lifeline(router, call, bytes);
     else
-        router_accept(node->router, bytes, caller_of(call), on_answered, call);
+        router_accept(router, bytes, caller_of(call), on_answered, call);
     return true;
 }

@@ -2,8 +2,8 @@
 #ifndef DTF_CONTROL_PEERS_HANDSHAKE_H
 #define DTF_CONTROL_PEERS_HANDSHAKE_H
 
-#include "control/node/node.h"
 #include "control/rpc/server.h"
+#include "host/router/router.h"
 
 struct Tensorflow__RecvTensorRequest;
 
@@ -13,7 +13,7 @@ void handshake_open_lifeline(void *context, const char *task, dtf_bytes request,
                              struct router_exchange *exchange);
 
 /* Serves a RecvTensor call if its key is HANDSHAKE_KEY or LIFELINE_KEY, and says whether it was. */
-bool handshake_serve(dtf_node *node, struct server_call *call,
+bool handshake_serve(struct router *router, struct server_call *call,
                      const struct Tensorflow__RecvTensorRequest *request);
 
 #endif

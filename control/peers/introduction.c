@@ -6,24 +6,24 @@
 
 #define HEAD_SIZE 9
 
-void introduction_update(dtf_node *node)
+void introduction_update(const struct identity *self, struct client *client)
 {
-    const struct config_task *task = node->self && node->self->address ? node->self : NULL;
+    const struct config_task *task = self->task && self->task->address ? self->task : NULL;
     const char *address = task ? task->address : "";
     unsigned flags = task && task->port == 0 ? INTRODUCTION_ANY_PORT : 0;
-    if (task && node->server) {
-        address = node->address;
+    if (task && self->address) {
+        address = self->address;
         flags |= INTRODUCTION_LISTENS;
-        if (address_is_numeric(task->host) && strcmp(config_listen_host(node->config), task->host) == 0)
+        if (address_is_numeric(task->host) && strcmp(config_listen_host(self->config), task->host) == 0)
             flags |= INTRODUCTION_HOLDS_ADDRESS;
     }
-    uint8_t bytes[HEAD_SIZE + sizeof node->name + ADDRESS_SIZE];
+    uint8_t bytes[HEAD_SIZE + sizeof self->name + ADDRESS_SIZE];
     struct writer writer = writer_of(bytes, sizeof bytes);
-    write_u64(&writer, node->incarnation);
+    write_u64(&writer, self->incarnation);
     write_u8(&writer, (uint8_t)flags);
-    write_bytes(&writer, node->name, strlen(node->name) + 1);
+    write_bytes(&writer, self->name, strlen(self->name) + 1);
     write_bytes(&writer, address, strlen(address) + 1);
-    client_introduce(node->client, (dtf_bytes){bytes, sizeof bytes - writer.left});
+    client_introduce(client, (dtf_bytes){bytes, sizeof bytes - writer.left});
 }
 
 /* NULL unless it ends within `capacity` bytes. */

@@ -4,7 +4,8 @@
 #ifndef DTF_CONTROL_PEERS_INTRODUCTION_H
 #define DTF_CONTROL_PEERS_INTRODUCTION_H
 
-#include "control/node/node.h"
+#include "control/peers/identity.h"
+#include "control/rpc/client.h"
 
 enum introduction_flag {
     INTRODUCTION_LISTENS = 1,
@@ -21,7 +22,7 @@ struct introduction {
 };
 
 /* Has the node's later calls say how it stands now. */
-void introduction_update(dtf_node *node);
+void introduction_update(const struct identity *self, struct client *client);
 
 /* The strings point into `bytes`. */
 bool introduction_read(dtf_bytes bytes, struct introduction *introduction);

@@ -64,22 +64,18 @@ void message_free(void *message)
     protobuf_c_message_free_unpacked(message, NULL);
 }
 
-bool message_copy(grpc_byte_buffer *buffer, void *to, size_t room, size_t *size)
+bool message_copy(grpc_byte_buffer *message, const dtf_buffer *to)
 {
     grpc_byte_buffer_reader reader;
-    if (!grpc_byte_buffer_reader_init(&reader, buffer))
+    if (!grpc_byte_buffer_reader_init(&reader, message))
         return false;
-    bool fits = true;
-    grpc_slice *slice;
-    *size = 0;
-    while (fits && grpc_byte_buffer_reader_peek(&reader, &slice)) {
+    uint64_t size = 0;
+    for (grpc_slice *slice; size <= to->size && grpc_byte_buffer_reader_peek(&reader, &slice);) {
         size_t length = GRPC_SLICE_LENGTH(*slice);
-        fits = length <= room - *size;
-        if (fits && length > 0) {
-            memcpy((char *)to + *size, GRPC_SLICE_START_PTR(*slice), length);
-            *size += length;
-        }
+        if (length <= to->size - size)
+            buffer_write(to, size, GRPC_SLICE_START_PTR(*slice), length);
+        size += length;
     }
     grpc_byte_buffer_reader_destroy(&reader);
-    return fits;
+    return size == to->size;
 }

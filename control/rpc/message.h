@@ -2,6 +2,8 @@
 #ifndef DTF_CONTROL_RPC_MESSAGE_H
 #define DTF_CONTROL_RPC_MESSAGE_H
 
+#include "base/buffer.h"
+
 #include <dtf/plugin.h>
 
 #include <grpc/byte_buffer.h>
@@ -22,8 +24,8 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, grpc_byte_buffer *b
 /* Frees what message_unpack gave. NULL is harmless. */
 void message_free(void *message);
 
-/* Copies the whole buffer to `to`. False if it is unreadable, or larger than `room`. */
-bool message_copy(grpc_byte_buffer *buffer, void *to, size_t room, size_t *size);
+/* False if the message is unreadable, or has another size than `to`. */
+bool message_copy(grpc_byte_buffer *message, const dtf_buffer *to);
 
 static inline ProtobufCBinaryData message_bytes(const void *data, size_t size)
 {

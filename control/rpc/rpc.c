@@ -22,6 +22,7 @@
 #define CONNECT_TIMEOUT_MS (24 * 60 * 60 * 1000)
 /* What gRPC starts, besides a thread for each core, and the memory that it needs to get going. */
 #define GRPC_THREADS 8
+#define PART_THREADS 3 /* The node's parts start these before gRPC has started its last. */
 #define GRPC_DESCRIPTORS 12
 #define GRPC_MOST_CORES 32
 #define GRPC_MEMORY (32 * MIB)
@@ -233,7 +234,7 @@ static dtf_code check_descriptors(dtf_error *error)
 dtf_code rpc_create(struct rpc **created, dtf_error *error)
 {
     /* gRPC doesn't notice that it could not start a thread, and waits for it for ever. */
-    unsigned threads = GRPC_THREADS + (unsigned)MIN(get_nprocs(), GRPC_MOST_CORES);
+    unsigned threads = GRPC_THREADS + PART_THREADS + (unsigned)MIN(get_nprocs(), GRPC_MOST_CORES);
     dtf_code code = DTF_OK;
     if (!grpc_is_initialized() && (code = check_descriptors(error)) == DTF_OK)
         code = threads_check_room("grpc", threads, GRPC_MEMORY, error);

@@ -20,9 +20,10 @@ struct server_method {
     /* Gets the first message, which is valid until this returns. Finishes the call, now or later. */
     void (*serve)(void *context, struct server_call *call, void *request);
     bool uncounted; /* Left out of server_call_count, as background calls are. */
-    /* These two are for the gate. */
-    bool needs_task; /* It matters which task the caller is. */
-    bool patient;    /* The service itself decides when a silent caller is given up. */
+    /* The rest is for the gate. */
+    bool needs_task;     /* It matters which task the caller is, */
+    bool only_from_task; /* and one that only has a task's name is refused. */
+    bool patient;        /* The service itself decides when a silent caller is given up. */
 };
 
 /* What a call's headers say. The bytes are empty where it has none, as TensorFlow's haven't. */

@@ -2,14 +2,13 @@
 #include "base/executor.h"
 #include "base/fork.h"
 #include "base/macros.h"
-#include "base/scheduler.h"
 #include "base/sized.h"
 #include "base/waiter.h"
 #include "control/peers/calls.h"
-#include "control/peers/cluster.h"
+#include "control/peers/directory.h"
 #include "control/proto/methods.h"
 #include "control/rpc/message.h"
-#include "control/transfer/steps.h"
+#include "control/transfer/transfer.h"
 #include "worker.pb-c.h"
 
 #include <dtf/worker.h>
@@ -24,7 +23,7 @@ struct notice {
 
 /* One notice to each task. */
 struct round {
-    dtf_node *node;
+    struct calls *calls;
     struct cluster *cluster; /* Holds the tasks' names. */
     const char *verb;
     int64_t step;
@@ -32,9 +31,8 @@ struct round {
     dtf_done_fn done;
     void *context;
     struct job job;
-    /* These three are under the node's lock. */
-    size_t pending; /* Notices, and one for the function that sends them. */
-    size_t failures;
+    atomic_size_t pending; /* Notices, and one for the function that sends them. */
+    atomic_size_t failures;
     dtf_error first_failure;
     struct notice notices[];
 };
@@ -51,7 +49,7 @@ static void finish(struct job *job)
     dtf_error *error = round->failures > 0 ? &round->first_failure : NULL;
     if (error)
         error_format(error, error->code, "%s step %" PRId64 ": %zu of the tasks could not be told: %s",
-                     round->verb, round->step, round->failures, error->message);
+                     round->verb, round->step, (size_t)round->failures, error->message);
     round->done(round->context, error);
     free_round(round);
 }
@@ -60,25 +58,22 @@ static void on_answer(void *context, const dtf_error *error, void *response)
 {
     (void)response;
     struct round *round = ((struct notice *)context)->round;
-    dtf_node *node = round->node;
-    pthread_mutex_lock(&node->lock);
     if (error && round->failures++ == 0)
         round->first_failure = *error;
-    bool last = --round->pending == 0;
-    pthread_mutex_unlock(&node->lock);
-    if (last)
+    if (--round->pending == 0)
         finish(&round->job);
 }
 
 static void tell(struct notice *notice, const char *method, const ProtobufCMessage *request,
                  call_done_fn done)
 {
-    struct call_spec spec = {.task = notice->task,
+    struct call_spec spec = {.action = "tell",
+                             .task = notice->task,
                              .method = method,
                              .response_type = &tensorflow__empty_message__descriptor,
                              .deadline_ns = notice->round->deadline};
     dtf_error error;
-    if (call_start(notice->round->node, &spec, request, done, notice, NULL, &error) != DTF_OK)
+    if (call_start(notice->round->calls, &spec, request, done, notice, NULL, &error) != DTF_OK)
         on_answer(notice, &error, NULL);
 }
 
@@ -107,19 +102,6 @@ static void tell_to_abort(struct notice *notice, const dtf_error *cause)
     tell(notice, METHOD_ABORT_STEP, &request.base, on_abort_answer);
 }
 
-/* False if the callback will not run: no notice is left to run it, and the node's thread may be gone. */
-static bool let_go(struct round *round)
-{
-    dtf_node *node = round->node;
-    pthread_mutex_lock(&node->lock);
-    bool last = --round->pending == 0;
-    bool stopped = node->state == NODE_STOPPED;
-    if (last && !stopped)
-        scheduler_post(node->scheduler, &round->job, finish);
-    pthread_mutex_unlock(&node->lock);
-    return !last || !stopped;
-}
-
 /* Without a cause, it cleans up. */
 static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf_error *cause,
                             dtf_done_fn done, void *context, dtf_error *error)
@@ -127,10 +109,12 @@ static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf
     if (fork_is_child)
         return fork_refuse("end a step", error);
     const char *verb = cause ? "abort" : "clean up";
-    if (args->struct_size == 0 || !done)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "%s a step: set the callback, and struct_size in the args", verb);
-    struct cluster *cluster = cluster_hold(node);
+    const struct parts *parts = parts_of(node);
+    if (args->struct_size == 0)
+        return refuse_unsized(cause ? "abort a step" : "clean up a step", "args", error);
+    if (!done)
+        return error_set(error, DTF_INVALID_ARGUMENT, "%s a step: the callback is NULL", verb);
+    struct cluster *cluster = cluster_hold(parts->directory);
     size_t count;
     const struct config_task *tasks = config_tasks(cluster->config, &count);
     struct round *round = malloc(sizeof *round + count * sizeof round->notices[0]);
@@ -139,7 +123,7 @@ static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%s step %" PRId64 ": out of memory", verb,
                          args->step);
     }
-    *round = (struct round){.node = node,
+    *round = (struct round){.calls = parts->calls,
                             .cluster = cluster,
                             .verb = verb,
                             .step = args->step,
@@ -153,20 +137,20 @@ static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf
     }
     size_t others = 0;
     for (size_t i = 0; i < count; i++)
-        if (!node->listening || strcmp(tasks[i].name, node->name) != 0)
+        if (!identity_is_task(parts->self, tasks[i].name))
             round->notices[others++] = (struct notice){round, tasks[i].name};
     round->pending = others + 1;
 
     if (cause)
-        step_abort(node, args->step, cause);
+        step_abort(parts->transfer, args->step, cause);
     else
-        step_clean_up(node, args->step);
+        step_clean_up(parts->transfer, args->step);
     for (size_t i = 0; i < others; i++)
         if (cause)
             tell_to_abort(&round->notices[i], cause);
         else
             tell_to_clean_up(&round->notices[i]);
-    if (let_go(round))
+    if (--round->pending > 0 || calls_post(round->calls, &round->job, finish))
         return DTF_OK;
     if (args->executor)
         free(round->context);
@@ -190,7 +174,8 @@ dtf_code dtf_abort_step_async(dtf_node *node, const dtf_step_args *theirs, const
         return error_set(error, DTF_INVALID_ARGUMENT, "abort a step: the cause is NULL, or is not an error");
     dtf_step_args args = read_args(theirs);
     dtf_error root;
-    error_format(&root, cause->code, "%.*s (on %s)", (int)sizeof cause->message, cause->message, node->name);
+    error_format(&root, cause->code, "%.*s (on %s)", (int)sizeof cause->message, cause->message,
+                 parts_of(node)->self->name);
     if (dtf_error_is_derived(&root))
         error_copy(&root, cause);
     return start_round(node, &args, &root, done, context, error);

@@ -1,10 +1,11 @@
 /* TensorFlow's EagerService, as far as a client needs it of a task on which it runs nothing. */
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/part.h"
-#include "control/peers/device.h"
 #include "control/rpc/message.h"
+#include "control/rpc/server.h"
 #include "control/tensorflow/contexts.h"
+#include "control/tensorflow/device_list.h"
+#include "control/tensorflow/services.h"
 #include "eager.pb-c.h"
 
 #include <inttypes.h>
@@ -30,11 +31,11 @@ static void serve_nothing(void *node, struct server_call *call, void *message)
 /* Finishes the call if there is no such context. */
 static struct context *use_context(dtf_node *node, struct server_call *call, uint64_t id)
 {
-    struct context *context = node->eager ? contexts_use(&node->eager->contexts, id) : NULL;
+    struct context *context = contexts_use(&parts_of(node)->eager->contexts, id);
     if (!context) {
         dtf_error error;
         error_format(&error, DTF_ABORTED, "%s has no eager context %" PRIu64 "; it has probably restarted",
-                     node->name, id);
+                     parts_of(node)->self->name, id);
         server_call_finish(call, &error);
     }
     return context;
@@ -44,13 +45,10 @@ static void serve_create_context(void *context, struct server_call *call, void *
 {
     dtf_node *node = context;
     const Tensorflow__Eager__CreateContextRequest *request = message;
-    if (!node->eager && !(node->eager = calloc(1, sizeof *node->eager))) {
-        server_call_finish(call, &no_memory);
-        return;
-    }
-    contexts_open(&node->eager->contexts, (struct context){request->context_id, request->context_view_id});
+    contexts_open(&parts_of(node)->eager->contexts,
+                  (struct context){request->context_id, request->context_view_id});
     struct device_list devices;
-    device_list_init(&devices, node);
+    device_list_init(&devices, parts_of(node)->self);
     Tensorflow__Eager__CreateContextResponse response = TENSORFLOW__EAGER__CREATE_CONTEXT_RESPONSE__INIT;
     response.n_device_attributes = COUNT_OF(devices.all);
     response.device_attributes = devices.all;
@@ -65,7 +63,7 @@ static void serve_update_context(void *node, struct server_call *call, void *mes
         return;
     context->view = request->context_view_id;
     struct device_list devices;
-    device_list_init(&devices, node);
+    device_list_init(&devices, parts_of(node)->self);
     Tensorflow__Eager__UpdateContextResponse response = TENSORFLOW__EAGER__UPDATE_CONTEXT_RESPONSE__INIT;
     response.n_device_attributes = COUNT_OF(devices.all);
     response.device_attributes = devices.all;
@@ -87,9 +85,8 @@ static void serve_close_context(void *context, struct server_call *call, void *m
 {
     dtf_node *node = context;
     const Tensorflow__Eager__CloseContextRequest *request = message;
-    if (node->eager)
-        contexts_close(&node->eager->contexts,
-                       (struct context){request->context_id, request->context_view_id});
+    contexts_close(&parts_of(node)->eager->contexts,
+                   (struct context){request->context_id, request->context_view_id});
     serve_nothing(node, call, message);
 }
 
@@ -102,7 +99,7 @@ static void refuse_to_run(void *context, struct server_call *call, void *message
         &error, DTF_UNIMPLEMENTED,
         "%s is a C node, which only moves tensors and runs no ops; place the op on a TensorFlow task, "
         "and read the node's tensors there with tf.raw_ops.Recv",
-        node->name);
+        parts_of(node)->self->name);
     server_call_finish(call, &error);
 }
 
@@ -138,11 +135,6 @@ static void serve_enqueue(void *node, struct server_call *call, void *request)
         server_call_answer(call, reply);
 }
 
-static void destroy(dtf_node *node)
-{
-    free(node->eager);
-}
-
 #define METHOD(method, request, function)                                                                    \
     {                                                                                                        \
         .name = SERVICE method, .request_type = &tensorflow__eager__##request##__descriptor,                 \
@@ -160,4 +152,4 @@ static const struct server_method methods[] = {
     METHOD("RunComponentFunction", unread, refuse_to_run),
     {0}};
 
-const struct part tensorflow_part = {.methods = methods, .destroy = destroy};
+const struct part eager_part = {.methods = methods, .state_size = sizeof(struct eager)};

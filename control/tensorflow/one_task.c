@@ -1,6 +1,5 @@
 /* The calls of <dtf/worker.h> that go to one task. */
 #include "base/executor.h"
-#include "base/scheduler.h"
 #include "base/sized.h"
 #include "base/waiter.h"
 #include "control/peers/calls.h"
@@ -8,6 +7,7 @@
 #include "control/rpc/message.h"
 #include "worker.pb-c.h"
 
+#include <dtf/transfer.h>
 #include <dtf/worker.h>
 
 #include <stdlib.h>
@@ -50,7 +50,7 @@ static dtf_task_status *copy_status(const Tensorflow__GetStatusResponse *respons
 
 static void on_status(void *context, const dtf_error *error, void *response)
 {
-    static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "GetStatus: out of memory"};
+    static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "get the status: out of memory"};
     struct status_call call = *(struct status_call *)context;
     free(context);
     dtf_task_status *status = error ? NULL : copy_status(response);
@@ -80,24 +80,24 @@ dtf_code dtf_get_status_async(dtf_node *node, const dtf_status_args *theirs, dtf
 {
     dtf_status_args args = read_args(theirs);
     if (!args.task || !done)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "GetStatus: set the callback, and struct_size and `task` in the args");
+        return refuse_args("get the status", theirs, "`task`", error);
     struct status_call *call = malloc(sizeof *call);
     if (!call)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "GetStatus to %s: out of memory", args.task);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "get the status of %s: out of memory", args.task);
     *call = (struct status_call){done, context, NULL};
     dtf_code code = DTF_OK;
     if (args.executor)
         code = executor_prepare(args.executor, call_with_status, (void (*)(void))done, context, &call->posted,
                                 error);
-    struct call_spec spec = {.task = args.task,
+    struct call_spec spec = {.action = "get the status of",
+                             .task = args.task,
                              .method = METHOD_GET_STATUS,
                              .response_type = &tensorflow__get_status_response__descriptor,
                              .deadline_ns = deadline_after(args.timeout_ms),
                              .wait_for_peer = !args.fail_fast};
     Tensorflow__GetStatusRequest request = TENSORFLOW__GET_STATUS_REQUEST__INIT;
     if (code == DTF_OK)
-        code = call_start(node, &spec, &request.base, on_status, call, operation, error);
+        code = call_start(parts_of(node)->calls, &spec, &request.base, on_status, call, operation, error);
     if (code != DTF_OK) {
         free(call->posted);
         free(call);
@@ -114,7 +114,7 @@ dtf_code dtf_get_status(dtf_node *node, const dtf_status_args *theirs, dtf_task_
                         dtf_error *error)
 {
     if (!status)
-        return error_set(error, DTF_INVALID_ARGUMENT, "GetStatus: the place for the result is NULL");
+        return error_set(error, DTF_INVALID_ARGUMENT, "get the status: the place for the result is NULL");
     dtf_status_args args = read_args(theirs);
     args.executor = NULL;
     struct waiter waiter;
@@ -124,53 +124,50 @@ dtf_code dtf_get_status(dtf_node *node, const dtf_status_args *theirs, dtf_task_
     return code;
 }
 
-static const char *short_name(const char *method)
-{
-    return strrchr(method, '/') + 1;
-}
-
-static dtf_code tell(dtf_node *node, const char *task, const char *method, const ProtobufCMessage *request,
+static dtf_code tell(dtf_node *node, struct call_spec spec, const ProtobufCMessage *request,
                      uint64_t timeout_ms, dtf_error *error)
 {
-    if (!task)
-        return error_set(error, DTF_INVALID_ARGUMENT, "%s: the task is NULL", short_name(method));
-    struct call_spec spec = {.task = task,
-                             .method = method,
-                             .response_type = &tensorflow__empty_message__descriptor,
-                             .deadline_ns = deadline_after(timeout_ms)};
-    return call_wait(node, &spec, request, NULL, error);
+    if (!spec.task)
+        return error_set(error, DTF_INVALID_ARGUMENT, "%s a task: the task is NULL", spec.action);
+    spec.response_type = &tensorflow__empty_message__descriptor;
+    spec.deadline_ns = deadline_after(timeout_ms);
+    return call_wait(parts_of(node)->calls, &spec, request, NULL, error);
 }
 
-static dtf_code read_handle(const char *method, const char *handle, ProtobufCBinaryData *field,
+static dtf_code read_handle(const char *action, const char *handle, ProtobufCBinaryData *field,
                             dtf_error *error)
 {
     *field = message_bytes(handle, handle ? strnlen(handle, DTF_MAX_SESSION_HANDLE + 1) : 0);
     if (field->len == 0 || field->len > DTF_MAX_SESSION_HANDLE)
-        return error_set(error, DTF_INVALID_ARGUMENT, "%s: the handle is empty, or longer than %d bytes",
-                         short_name(method), DTF_MAX_SESSION_HANDLE);
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "%s a task: the handle is empty, or longer than %d bytes", action,
+                         DTF_MAX_SESSION_HANDLE);
     return DTF_OK;
 }
 
 dtf_code dtf_create_worker_session(dtf_node *node, const char *task, const char *handle, uint64_t timeout_ms,
                                    dtf_error *error)
 {
-    static const char method[] = METHOD_CREATE_WORKER_SESSION;
+    struct call_spec spec = {
+        .action = "create a worker session on", .task = task, .method = METHOD_CREATE_WORKER_SESSION};
     Tensorflow__CreateWorkerSessionRequest request = TENSORFLOW__CREATE_WORKER_SESSION_REQUEST__INIT;
-    dtf_code code = read_handle(method, handle, &request.session_handle, error);
-    return code == DTF_OK ? tell(node, task, method, &request.base, timeout_ms, error) : code;
+    dtf_code code = read_handle(spec.action, handle, &request.session_handle, error);
+    return code == DTF_OK ? tell(node, spec, &request.base, timeout_ms, error) : code;
 }
 
 dtf_code dtf_delete_worker_session(dtf_node *node, const char *task, const char *handle, uint64_t timeout_ms,
                                    dtf_error *error)
 {
-    static const char method[] = METHOD_DELETE_WORKER_SESSION;
+    struct call_spec spec = {
+        .action = "delete a worker session on", .task = task, .method = METHOD_DELETE_WORKER_SESSION};
     Tensorflow__DeleteWorkerSessionRequest request = TENSORFLOW__DELETE_WORKER_SESSION_REQUEST__INIT;
-    dtf_code code = read_handle(method, handle, &request.session_handle, error);
-    return code == DTF_OK ? tell(node, task, method, &request.base, timeout_ms, error) : code;
+    dtf_code code = read_handle(spec.action, handle, &request.session_handle, error);
+    return code == DTF_OK ? tell(node, spec, &request.base, timeout_ms, error) : code;
 }
 
 dtf_code dtf_clear_resources(dtf_node *node, const char *task, uint64_t timeout_ms, dtf_error *error)
 {
+    struct call_spec spec = {.action = "clear the resources of", .task = task, .method = METHOD_CLEANUP_ALL};
     Tensorflow__EmptyMessage request = TENSORFLOW__EMPTY_MESSAGE__INIT;
-    return tell(node, task, METHOD_CLEANUP_ALL, &request.base, timeout_ms, error);
+    return tell(node, spec, &request.base, timeout_ms, error);
 }

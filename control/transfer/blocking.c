@@ -38,7 +38,7 @@ dtf_code dtf_send(dtf_node *node, const dtf_send_args *theirs, const dtf_tensor 
 dtf_code dtf_recv_tensor(dtf_node *node, const dtf_recv_args *theirs, dtf_tensor **tensor, dtf_error *error)
 {
     if (!tensor)
-        return error_set(error, DTF_INVALID_ARGUMENT, "RecvTensor: the place for the result is NULL");
+        return error_set(error, DTF_INVALID_ARGUMENT, "receive: the place for the result is NULL");
     dtf_recv_args args = without_executor(theirs);
     struct waiter waiter;
     waiter_init(&waiter, error);

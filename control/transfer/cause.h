@@ -1,5 +1,5 @@
 /* Why a number of operations fail together. Each holds the cause until it has completed. Every function needs
- * the node's lock. */
+ * the lock. */
 #ifndef DTF_CONTROL_TRANSFER_CAUSE_H
 #define DTF_CONTROL_TRANSFER_CAUSE_H
 

@@ -34,32 +34,32 @@ static void copy_step(struct job *job)
     const struct request *request = &receive->local.request;
     uint64_t position = receive->local.position;
     dtf_error error;
-    dtf_code code = DTF_OK;
-    if (position == 0) {
-        void *data = NULL;
-        code = receive_destination(receive, request->metadata, request->payload.size, &data, &error);
-        receive->local.data = data;
+    dtf_code code = position == 0
+                        ? receive_place_reply(receive, request->metadata, request->payload.size, &error)
+                        : DTF_OK;
+    uint64_t size = MIN(request->payload.size - position, COPY_STEP);
+    if (code == DTF_OK) {
+        dtf_buffer part = receive->destination;
+        buffer_narrow(&part, position, size);
+        code = request_read(request, position, &part, &error);
     }
-    size_t size = (size_t)MIN(request->payload.size - position, COPY_STEP);
-    if (code == DTF_OK && size > 0)
-        code = request_read(request, position, receive->local.data + position, size, &error);
     receive->local.position += size;
     if (code != DTF_OK || receive->local.position == request->payload.size) {
         finish(receive, code == DTF_OK ? NULL : &error);
         return;
     }
-    dtf_node *node = receive->node;
-    pthread_mutex_lock(&node->lock);
-    scheduler_post(node->scheduler, job, receive->abandoned ? fail : proceed);
-    pthread_mutex_unlock(&node->lock);
+    struct transfer *transfer = receive->transfer;
+    pthread_mutex_lock(&transfer->lock);
+    scheduler_post(&transfer->scheduler, job, receive->abandoned ? fail : proceed);
+    pthread_mutex_unlock(&transfer->lock);
 }
 
 /* By way of the node's thread even for a file, so that the receive outlasts `submit`. */
 static void proceed(struct job *job)
 {
     struct receive *receive = CONTAINER_OF(job, struct receive, local.job);
-    if (request_reads_disk(&receive->local.request))
-        disk_threads_post(receive->node->disk_threads, job, copy_step);
+    if (buffer_may_block(&receive->local.request.payload))
+        disk_threads_post(receive->transfer->disk_threads, job, copy_step);
     else
         copy_step(job);
 }
@@ -69,16 +69,16 @@ static void on_reply(struct request *request, const dtf_error *error)
     struct receive *receive = CONTAINER_OF(request, struct receive, local.request);
     if (error && (receive->local.failure = malloc(sizeof *error)))
         *receive->local.failure = *error;
-    dtf_node *node = receive->node;
-    pthread_mutex_lock(&node->lock);
-    scheduler_post(node->scheduler, &receive->local.job, error || receive->abandoned ? fail : proceed);
-    pthread_mutex_unlock(&node->lock);
+    struct transfer *transfer = receive->transfer;
+    pthread_mutex_lock(&transfer->lock);
+    scheduler_post(&transfer->scheduler, &receive->local.job, error || receive->abandoned ? fail : proceed);
+    pthread_mutex_unlock(&transfer->lock);
 }
 
 static void interrupt(struct receive *receive)
 {
     if (request_withdraw(&receive->local.request))
-        scheduler_post(receive->node->scheduler, &receive->local.job, fail);
+        scheduler_post(&receive->transfer->scheduler, &receive->local.job, fail);
 }
 
 /* On the node's thread, which any completion has to pass, so the receive is still there after the submission.
@@ -87,24 +87,24 @@ static void submit(struct job *job)
 {
     struct receive *receive = CONTAINER_OF(job, struct receive, local.job);
     request_submit(&receive->local.request);
-    pthread_mutex_lock(&receive->node->lock);
+    pthread_mutex_lock(&receive->transfer->lock);
     receive->interrupt = interrupt;
     if (receive->abandoned)
         interrupt(receive);
-    pthread_mutex_unlock(&receive->node->lock);
+    pthread_mutex_unlock(&receive->transfer->lock);
 }
 
 dtf_code local_fetch(struct receive *receive, dtf_error *error)
 {
-    dtf_node *node = receive->node;
+    struct transfer *transfer = receive->transfer;
     memset(&receive->local, 0, sizeof receive->local);
     receive->local.request =
-        (struct request){.node = node, .reply = on_reply, .receiver = bytes_of(node->name)};
+        (struct request){.transfer = transfer, .reply = on_reply, .receiver = bytes_of(transfer->self->name)};
     dtf_code code = request_decode(&receive->local.request, receive->key, error);
     if (code != DTF_OK)
         return code;
-    pthread_mutex_lock(&node->lock);
-    scheduler_post(node->scheduler, &receive->local.job, submit);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
+    scheduler_post(&transfer->scheduler, &receive->local.job, submit);
+    pthread_mutex_unlock(&transfer->lock);
     return DTF_OK;
 }

@@ -6,16 +6,16 @@
 
 #include <dtf/transfer.h>
 
-/* Its key is in its room. */
+/* The key is copied to `pooled.room`. */
 struct plugin_request {
     struct pooled pooled;
     struct request request;
     struct router_request handle;
 };
 
-void plugin_requests_init(dtf_node *node)
+void plugin_requests_init(struct transfer *transfer)
 {
-    node->plugin_requests.item_size = sizeof(struct plugin_request);
+    transfer->plugin_requests.item_size = sizeof(struct plugin_request);
 }
 
 OUT_OF_LINE static dtf_code read_full_name(struct request *request, const struct tensor_key *key,
@@ -23,14 +23,14 @@ OUT_OF_LINE static dtf_code read_full_name(struct request *request, const struct
 {
     struct rendezvous_key full = {.source = key->device, .incarnation = key->incarnation, .name = key->name};
     dtf_code code = request->bytes_only ? DTF_OK : rendezvous_key_parse(key->name, &full, error);
-    if (code != DTF_OK || (code = device_check_name(request->node, full.source, error)) != DTF_OK)
+    if (code != DTF_OK || (code = device_check_name(request->transfer->self, full.source, error)) != DTF_OK)
         return code;
     request->name = full.name;
     request->frame = full.frame;
     request->iteration = full.iteration;
     if (destination && !request->bytes_only)
         *destination = full.destination;
-    return device_check_incarnation(request->node, full.incarnation, error);
+    return device_check_incarnation(request->transfer->self, full.incarnation, error);
 }
 
 dtf_code request_from_key(struct request *request, const struct tensor_key *key, dtf_bytes *destination,
@@ -48,7 +48,7 @@ dtf_code request_from_key(struct request *request, const struct tensor_key *key,
     request->length = key->length;
     dtf_code code = request->from_tensorflow
                         ? read_full_name(request, key, destination, error)
-                        : device_check_incarnation(request->node, key->incarnation, error);
+                        : device_check_incarnation(request->transfer->self, key->incarnation, error);
     if (code == DTF_OK && request->name.size > DTF_MAX_NAME)
         return error_set(error, DTF_INVALID_ARGUMENT, "the name is longer than %d bytes", DTF_MAX_NAME);
     return code;
@@ -79,15 +79,15 @@ static void reply(struct request *request, const dtf_error *error)
 }
 
 /* With the lock held. */
-static enum request_fate enter(dtf_node *node, struct plugin_request *arrived, struct router_request handle,
-                               dtf_bytes key, dtf_error *error)
+static enum request_fate enter(struct transfer *transfer, struct plugin_request *arrived,
+                               struct router_request handle, dtf_bytes key, dtf_error *error)
 {
     struct request *request = &arrived->request;
     if (key.size > 0)
         key.data = memcpy(arrived->pooled.room, key.data, key.size);
     arrived->handle = handle;
     request_reset(request);
-    request->node = node;
+    request->transfer = transfer;
     request->reply = reply;
     request->receiver = bytes_of(handle.caller);
     return request_decode(request, key, error) == DTF_OK ? request_enter(request, error) : REQUEST_REFUSED;
@@ -97,12 +97,12 @@ HOT_PATH void *plugin_request_arrived(void *context, struct route *from, struct 
                                       dtf_bytes key)
 {
     (void)from;
-    dtf_node *node = context;
+    struct transfer *transfer = parts_of(context)->transfer;
     dtf_error error;
-    pthread_mutex_lock(&node->lock);
-    struct plugin_request *arrived = pool_take(&node->plugin_requests, key.size);
-    enum request_fate fate = arrived ? enter(node, arrived, handle, key, &error) : REQUEST_REFUSED;
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
+    struct plugin_request *arrived = pool_take(&transfer->plugin_requests, key.size);
+    enum request_fate fate = arrived ? enter(transfer, arrived, handle, key, &error) : REQUEST_REFUSED;
+    pthread_mutex_unlock(&transfer->lock);
     if (!arrived) {
         static const dtf_error full = {DTF_RESOURCE_EXHAUSTED,
                                        "the node has no room for more pending requests"};
@@ -125,9 +125,9 @@ HOT_PATH void plugin_request_done(void *request_context, const dtf_error *error)
     struct plugin_request *arrived = request_context;
     if (!arrived)
         return;
-    dtf_node *node = arrived->request.node;
+    struct transfer *transfer = arrived->request.transfer;
     request_done(&arrived->request, error);
-    pthread_mutex_lock(&node->lock);
-    pool_return(&node->plugin_requests, &arrived->pooled);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
+    pool_return(&transfer->plugin_requests, &arrived->pooled);
+    pthread_mutex_unlock(&transfer->lock);
 }

@@ -1,15 +1,11 @@
-/* Requests that arrive through a plugin: the router's callbacks, whose context is the node. */
+/* Requests that arrive through a plugin, and the keys of all requests. */
 #ifndef DTF_CONTROL_TRANSFER_PLUGIN_REQUESTS_H
 #define DTF_CONTROL_TRANSFER_PLUGIN_REQUESTS_H
 
 #include "control/transfer/rendezvous.h"
 #include "host/tensor_wire.h"
 
-void plugin_requests_init(dtf_node *node);
-
-void *plugin_request_arrived(void *context, struct route *from, struct router_request handle, dtf_bytes key);
-void plugin_request_cancelled(void *request_context, const dtf_error *why);
-void plugin_request_done(void *request_context, const dtf_error *error);
+void plugin_requests_init(struct transfer *transfer);
 
 /* Fills in what a key asks for, whichever way it came, and checks that it is meant for this node as it is
  * now. The names point into the key. `destination` may be NULL; it gets the device that a rendezvous key

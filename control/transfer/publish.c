@@ -1,5 +1,4 @@
-#include "control/transfer/publish.h"
-
+/* Tensors that any node may receive, any number of times. */
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
@@ -11,22 +10,23 @@
 
 #include <stdlib.h>
 
+#define MAX_PUBLICATIONS ((size_t)1 << 22)
+
 /* With the lock held. */
-static dtf_code check_room(dtf_node *node, dtf_bytes name, dtf_error *error)
+static dtf_code check_room(struct transfer *transfer, dtf_bytes name, dtf_error *error)
 {
-    if (node->state == NODE_STOPPED)
-        return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
-    if (!node->listening)
-        return error_set(error, DTF_FAILED_PRECONDITION, "this node does not listen, so it can only receive");
-    if (rendezvous_publication(node, name))
+    dtf_code code = transfer_check_serving(transfer, error);
+    if (code != DTF_OK)
+        return code;
+    if (rendezvous_publication(transfer, name))
         return error_set(error, DTF_ALREADY_EXISTS, "the name is taken; unpublish it first");
-    if (node->publications.count == MAX_PUBLICATIONS)
+    if (transfer->publications.count == MAX_PUBLICATIONS)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%zu tensors are published, which is the limit",
                          MAX_PUBLICATIONS);
     return DTF_OK;
 }
 
-static dtf_code add_publication(dtf_node *node, struct source source, const dtf_tensor *tensor,
+static dtf_code add_publication(struct transfer *transfer, struct source source, const dtf_tensor *tensor,
                                 dtf_error *error)
 {
     if (fork_is_child)
@@ -40,25 +40,25 @@ static dtf_code add_publication(dtf_node *node, struct source source, const dtf_
     source.name.data = memcpy(room + source.metadata.size, source.name.data, source.name.size);
     *publication = (struct publication){.source = source};
 
-    pthread_mutex_lock(&node->lock);
-    dtf_code code = check_room(node, source.name, error);
+    pthread_mutex_lock(&transfer->lock);
+    dtf_code code = check_room(transfer, source.name, error);
     if (code != DTF_OK) {
-        pthread_mutex_unlock(&node->lock);
+        pthread_mutex_unlock(&transfer->lock);
         free(publication);
         return code;
     }
     if (source.file)
         file_retain(source.file);
-    struct request *ready = rendezvous_publish(node, publication);
-    pthread_mutex_unlock(&node->lock);
+    struct request *ready = rendezvous_publish(transfer, publication);
+    pthread_mutex_unlock(&transfer->lock);
     rendezvous_answer(ready);
     return DTF_OK;
 }
 
 static dtf_code with_context(dtf_code code, const char *verb, dtf_bytes name, dtf_error *error)
 {
-    if (code != DTF_OK && error)
-        error_format(error, code, "%s \"%.*s\": %s", verb, NAME_ARGS(name), error->message);
+    if (code != DTF_OK)
+        error_prefix(error, "%s \"%.*s\"", verb, NAME_ARGS(name));
     return code;
 }
 
@@ -70,12 +70,8 @@ dtf_code dtf_publish(dtf_node *node, const char *name, const dtf_tensor *theirs,
     if (code == DTF_OK)
         code = tensor_check(theirs, true, &tensor, error);
     if (code == DTF_OK) {
-        source.buffer = (dtf_buffer){.struct_size = sizeof(dtf_buffer),
-                                     .access = DTF_ACCESS_SEND,
-                                     .fd = -1,
-                                     .data = tensor.data,
-                                     .size = tensor.size};
-        code = add_publication(node, source, &tensor, error);
+        buffer_set_host(&source.buffer, DTF_ACCESS_SEND, tensor.data, tensor.size);
+        code = add_publication(parts_of(node)->transfer, source, &tensor, error);
     }
     return with_context(code, "publish", source.name, error);
 }
@@ -89,9 +85,9 @@ dtf_code dtf_publish_file(dtf_node *node, const char *name, const dtf_tensor *th
     if (code == DTF_OK)
         code = tensor_check(theirs, false, &tensor, error);
     if (code == DTF_OK)
-        code = file_slice(file, node, offset, tensor.size, &source.buffer, error);
+        code = file_slice(file, parts_of(node)->memory, offset, tensor.size, &source.buffer, error);
     if (code == DTF_OK)
-        code = add_publication(node, source, &tensor, error);
+        code = add_publication(parts_of(node)->transfer, source, &tensor, error);
     return with_context(code, "publish", source.name, error);
 }
 
@@ -105,19 +101,20 @@ dtf_code dtf_unpublish(dtf_node *node, const char *text, dtf_error *error)
 {
     if (fork_is_child)
         return fork_refuse("unpublish", error);
+    struct transfer *transfer = parts_of(node)->transfer;
     dtf_bytes name = {0};
     dtf_code code = name_check(text, &name, error);
     if (code != DTF_OK)
         return with_context(code, "unpublish", name, error);
-    pthread_mutex_lock(&node->lock);
-    struct publication *publication = rendezvous_publication(node, name);
+    pthread_mutex_lock(&transfer->lock);
+    struct publication *publication = rendezvous_publication(transfer, name);
     if (publication) {
-        table_remove(&node->publications, &publication->link);
+        table_remove(&transfer->publications, &publication->link);
         publication->withdrawn = true;
         while (publication->readers > 0)
-            pthread_cond_wait(&node->drained, &node->lock);
+            pthread_cond_wait(&transfer->drained, &transfer->lock);
     }
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
     if (!publication)
         return error_set(error, DTF_NOT_FOUND, "unpublish \"%.*s\": nothing is published under that name",
                          NAME_ARGS(name));
@@ -125,12 +122,11 @@ dtf_code dtf_unpublish(dtf_node *node, const char *text, dtf_error *error)
     return DTF_OK;
 }
 
-void publications_free(dtf_node *node)
+void publications_free(struct transfer *transfer)
 {
-    size_t cursor = 0;
-    for (struct table_entry *link; (link = table_any(&node->publications, &cursor));) {
-        table_remove(&node->publications, link);
-        free_publication(CONTAINER_OF(link, struct publication, link));
+    TABLE_DRAIN(struct publication, publication, &transfer->publications, link) {
+        table_remove(&transfer->publications, &publication->link);
+        free_publication(publication);
     }
-    table_free(&node->publications);
+    table_free(&transfer->publications);
 }

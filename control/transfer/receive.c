@@ -5,11 +5,12 @@
 #include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/memory/arena.h"
-#include "control/operation.h"
+#include "control/memory/memory.h"
 #include "control/peers/calls.h"
+#include "control/peers/directory.h"
 #include "control/transfer/grpc/payloads.h"
 #include "control/transfer/local.h"
+#include "control/transfer/received.h"
 #include "control/transfer/sessions.h"
 #include "control/transfer/status_reply.h"
 #include "control/transfer/steps.h"
@@ -28,7 +29,7 @@ struct delivery {
     size_t size;
 };
 
-/* Its key is in its room. */
+/* The encoded key is in `pooled.room`. */
 struct operation {
     struct pooled pooled;
     struct receive receive;
@@ -54,18 +55,14 @@ static struct operation *operation_of(struct receive *receive)
     return CONTAINER_OF(receive, struct operation, receive);
 }
 
-void receives_init(dtf_node *node)
+void receives_init(struct transfer *transfer)
 {
-    node->receives.item_size = sizeof(struct operation);
+    transfer->receives.item_size = sizeof(struct operation);
 }
 
-OUT_OF_LINE static void add_context(dtf_error *error, const struct delivery *delivery, dtf_bytes name,
-                                    int64_t step, const char *from)
+static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const char *from)
 {
-    if (error)
-        error_format(error, error->code, "%s \"%.*s\" (step %" PRId64 ") from %s: %s",
-                     delivery->tensor_done ? "RecvTensor" : "RecvBuf", NAME_ARGS(name), step, from,
-                     error->message);
+    error_prefix(error, "receive \"%.*s\" (step %" PRId64 ") from %s", NAME_ARGS(name), step, from);
 }
 
 /* With the lock held. Also counts the error, unless the receive was called off. */
@@ -82,13 +79,13 @@ OUT_OF_LINE static void explain(const struct operation *operation, const dtf_err
         error_format(error, DTF_DEADLINE_EXCEEDED,
                      "no node answered at %s within %" PRIu64 " ms; check that it is running there",
                      receive->peer->address.text, operation->timeout_ms);
-    else if (receive->node->state == NODE_STOPPED)
+    else if (receive->transfer->stopped)
         error_format(error, DTF_CANCELLED, "this node has stopped");
     else if (cause->code == DTF_CANCELLED && receive->abandoned == DTF_CANCELLED)
         error_format(error, DTF_CANCELLED, "cancelled");
     else
         error_copy(error, cause);
-    add_context(error, &operation->delivery, operation->name, operation->step, receive->peer->name.data);
+    add_context(error, operation->name, operation->step, receive->peer->name.data);
     if (error->code != DTF_CANCELLED && !operation->swept && receive->peer->route)
         route_count_error(receive->peer->route, error);
 }
@@ -96,13 +93,13 @@ OUT_OF_LINE static void explain(const struct operation *operation, const dtf_err
 /* With the lock held. */
 static void release(struct operation *operation)
 {
-    dtf_node *node = operation->receive.node;
+    struct transfer *transfer = operation->receive.transfer;
     if (operation->expects)
-        node->expected_bytes -= operation->expected.size;
+        transfer->expected_bytes -= operation->expected.size;
     cause_release(operation->swept);
-    scheduler_disarm(node->scheduler, &operation->timer);
-    pool_return(&node->receives, &operation->pooled);
-    node_operation_ended(node);
+    scheduler_disarm(&transfer->scheduler, &operation->timer);
+    pool_return(&transfer->receives, &operation->pooled);
+    operation_ended(transfer);
 }
 
 /* Once all of the reply has arrived. */
@@ -131,7 +128,7 @@ static dtf_code check_reply(struct operation *operation, dtf_error *error)
 void receive_complete(struct receive *receive, const dtf_error *cause)
 {
     struct operation *operation = operation_of(receive);
-    dtf_node *node = receive->node;
+    struct transfer *transfer = receive->transfer;
     struct delivery delivery = operation->delivery;
     struct received *received = operation->received;
     dtf_error fault;
@@ -145,39 +142,39 @@ void receive_complete(struct receive *receive, const dtf_error *cause)
         dtf_tensor_free(&received->tensor);
 
     dtf_error error;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
     if (cause)
         explain(operation, cause, &error);
     release(operation);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
     if (received)
         delivery.tensor_done(delivery.context, cause ? &error : NULL, cause ? NULL : &received->tensor);
     else
         delivery.buffer_done(delivery.context, cause ? &error : NULL);
 }
 
-static dtf_code await_status(struct operation *operation, uint64_t size, void **data, dtf_error *error)
+static dtf_code await_status(struct operation *operation, uint64_t size, dtf_error *error)
 {
     if (size == 0 || size > MAX_STATUS_REPLY)
         return error_set(error, DTF_INTERNAL, "the reply is an error of %" PRIu64 " bytes", size);
     operation->status_size = (size_t)size;
-    *data = operation->status = malloc(operation->status_size);
-    return *data ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    operation->status = malloc(operation->status_size);
+    buffer_set_host(&operation->receive.destination, DTF_ACCESS_RECEIVE, operation->status, size);
+    return operation->status ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
 }
 
-dtf_code receive_destination(struct receive *receive, dtf_bytes metadata, uint64_t size, void **data,
-                             dtf_error *error)
+dtf_code receive_place_reply(struct receive *receive, dtf_bytes metadata, uint64_t size, dtf_error *error)
 {
     struct operation *operation = operation_of(receive);
-    dtf_node *node = receive->node;
+    struct transfer *transfer = receive->transfer;
     if (status_reply_announced(metadata))
-        return await_status(operation, size, data, error);
+        return await_status(operation, size, error);
     if (!operation->received) {
         if (size != operation->delivery.size)
             return error_set(error, DTF_INVALID_ARGUMENT,
                              "the tensor has %" PRIu64 " bytes, but the buffer has %zu", size,
                              operation->delivery.size);
-        *data = operation->delivery.buffer;
+        buffer_set_host(&receive->destination, DTF_ACCESS_RECEIVE, operation->delivery.buffer, size);
         return DTF_OK;
     }
     dtf_tensor *tensor = &operation->received->tensor;
@@ -186,18 +183,18 @@ dtf_code receive_destination(struct receive *receive, dtf_bytes metadata, uint64
         return code;
     operation->described = true;
     if (!tensor->data || operation->expected.size != size) {
-        arena_free(node->arena, tensor->data);
+        arena_free(transfer->arena, tensor->data);
         tensor->data = NULL;
-        if ((code = arena_alloc_promptly(node->arena, tensor->size, &tensor->data, error)) != DTF_OK)
+        if ((code = arena_alloc_promptly(transfer->arena, tensor->size, &tensor->data, error)) != DTF_OK)
             return code;
     }
     /* A branch that wasn't taken says nothing about the next step's tensor. */
     if (!tensor->dead) {
-        pthread_mutex_lock(&node->lock);
-        expectations_note(node->expectations, operation->expectation_hash, metadata, size);
-        pthread_mutex_unlock(&node->lock);
+        pthread_mutex_lock(&transfer->lock);
+        expectations_note(transfer->expectations, operation->expectation_hash, metadata, size);
+        pthread_mutex_unlock(&transfer->lock);
     }
-    *data = tensor->data;
+    buffer_set_host(&receive->destination, DTF_ACCESS_RECEIVE, tensor->data, size);
     return DTF_OK;
 }
 
@@ -216,19 +213,19 @@ static void on_timeout(struct timer *timer)
     abandon(&CONTAINER_OF(timer, struct operation, timer)->receive, DTF_DEADLINE_EXCEEDED);
 }
 
-void receive_cancel(dtf_node *node, uint64_t id)
+void receive_cancel(struct transfer *transfer, uint64_t id)
 {
-    pthread_mutex_lock(&node->lock);
-    struct operation *operation = pool_find(&node->receives, id);
+    pthread_mutex_lock(&transfer->lock);
+    struct operation *operation = pool_find(&transfer->receives, id);
     if (operation)
         abandon(&operation->receive, DTF_CANCELLED);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
 }
 
 /* With the lock held. The router keeps the deadlines of its own fetches. */
 static dtf_code arm_timeout(struct operation *operation, dtf_error *error)
 {
-    if (operation->deadline != 0 && !scheduler_arm(operation->receive.node->scheduler, &operation->timer,
+    if (operation->deadline != 0 && !scheduler_arm(&operation->receive.transfer->scheduler, &operation->timer,
                                                    operation->deadline, on_timeout))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     return DTF_OK;
@@ -238,22 +235,23 @@ OUT_OF_LINE static dtf_code start_stream(struct operation *operation, dtf_error 
 {
     struct receive *receive = &operation->receive;
     operation->streamed_at = clock_now();
-    pthread_mutex_lock(&receive->node->lock);
+    pthread_mutex_lock(&receive->transfer->lock);
     receive->interrupt = NULL;
     dtf_code code =
         receive->abandoned ? error_set(error, DTF_CANCELLED, "cancelled") : arm_timeout(operation, error);
     if (code == DTF_OK)
-        code = fallback_fetch(receive, error);
-    pthread_mutex_unlock(&receive->node->lock);
+        code = stream_fetch(receive, error);
+    pthread_mutex_unlock(&receive->transfer->lock);
     return code;
 }
 
 static dtf_code on_unexpected_reply(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size,
                                     dtf_buffer *buffer, dtf_error *error)
 {
-    buffer_set_host(buffer, DTF_ACCESS_RECEIVE, NULL, size);
-    return receive_destination(CONTAINER_OF(fetch, struct receive, routed), metadata, size, &buffer->data,
-                               error);
+    struct receive *receive = CONTAINER_OF(fetch, struct receive, routed);
+    dtf_code code = receive_place_reply(receive, metadata, size, error);
+    *buffer = receive->destination;
+    return code;
 }
 
 HOT_PATH static void on_fetch_done(struct router_fetch *fetch, enum router_outcome outcome,
@@ -281,7 +279,7 @@ static dtf_code start_fetch(struct operation *operation, dtf_error *error)
         const struct expectation *expected = &operation->expected;
         dtf_tensor *tensor = &operation->received->tensor;
         /* Without room for the guess, the reply says what is really needed. */
-        if (arena_alloc_promptly(receive->node->arena, (size_t)expected->size, &tensor->data, NULL) ==
+        if (arena_alloc_promptly(receive->transfer->arena, (size_t)expected->size, &tensor->data, NULL) ==
             DTF_OK) {
             fetch->metadata = (dtf_bytes){expected->metadata, expected->metadata_size};
             buffer_set_host(&fetch->buffer, DTF_ACCESS_RECEIVE, tensor->data, expected->size);
@@ -294,7 +292,7 @@ static dtf_code start_fetch(struct operation *operation, dtf_error *error)
 static void prepare_fetch(struct operation *operation)
 {
     struct receive *receive = &operation->receive;
-    dtf_node *node = receive->node;
+    struct transfer *transfer = receive->transfer;
     receive->interrupt = interrupt_fetch;
     router_fetch_init(&receive->routed);
     receive->routed.fetch.key = receive->key;
@@ -304,18 +302,18 @@ static void prepare_fetch(struct operation *operation)
     receive->routed.allocate = on_unexpected_reply;
     receive->routed.done = on_fetch_done;
     const struct expectation *expected =
-        operation->received ? expectations_find(node->expectations, operation->expectation_hash) : NULL;
-    if (expected && expected->size <= MAX_EXPECTED_BYTES - node->expected_bytes) {
+        operation->received ? expectations_find(transfer->expectations, operation->expectation_hash) : NULL;
+    if (expected && expected->size <= MAX_EXPECTED_BYTES - transfer->expected_bytes) {
         operation->expects = true;
         operation->expected = *expected;
-        node->expected_bytes += expected->size;
+        transfer->expected_bytes += expected->size;
     }
 }
 
-void receives_fail(dtf_node *node, const struct sweep *sweep)
+void receives_fail(struct transfer *transfer, const struct sweep *sweep)
 {
-    node->sweeps++;
-    for (struct operation *operation = pool_first(&node->receives); operation;
+    transfer->sweeps++;
+    for (struct operation *operation = pool_first(&transfer->receives); operation;
          operation = pool_next(&operation->pooled)) {
         if (!operation->receive.abandoned &&
             sweep->covers(sweep, operation->step, operation->receive.peer->task)) {
@@ -326,83 +324,91 @@ void receives_fail(dtf_node *node, const struct sweep *sweep)
 }
 
 /* The router ignores the cancel of a fetch that it has not been given yet. */
-OUT_OF_LINE static void interrupt_again(dtf_node *node, uint64_t id)
+OUT_OF_LINE static void interrupt_again(struct transfer *transfer, uint64_t id)
 {
-    pthread_mutex_lock(&node->lock);
-    struct operation *operation = pool_find(&node->receives, id);
+    pthread_mutex_lock(&transfer->lock);
+    struct operation *operation = pool_find(&transfer->receives, id);
     if (operation && operation->receive.abandoned && operation->receive.interrupt == interrupt_fetch)
         interrupt_fetch(&operation->receive);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
 }
 
 void receives_list_pending(void *context, struct pending *pending)
 {
-    dtf_node *node = context;
-    pthread_mutex_lock(&node->lock);
-    size_t older = pending->total = node->receives.used;
+    struct transfer *transfer = parts_of(context)->transfer;
+    pthread_mutex_lock(&transfer->lock);
+    size_t older = pending->total = transfer->receives.used;
     pending->count = MIN(older, PENDING_MAX_LISTED);
-    for (struct operation *operation = pool_first(&node->receives); operation;
+    for (struct operation *operation = pool_first(&transfer->receives); operation;
          operation = pool_next(&operation->pooled)) {
         if (--older < pending->count)
             pending_describe(&pending->oldest[older], operation->name, operation->step,
                              operation->receive.peer->task.data, operation->started_at);
     }
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
 }
 
-void receives_stop(dtf_node *node)
+const dtf_bytes *receives_find_user(const struct transfer *transfer, const dtf_buffer *region)
 {
-    pthread_mutex_lock(&node->lock);
-    coarse_clock_stop(&node->coarse_clock, node->scheduler);
-    for (struct operation *operation = pool_first(&node->receives); operation;
+    for (struct operation *operation = pool_first(&transfer->receives); operation;
+         operation = pool_next(&operation->pooled))
+        if (ranges_overlap(operation->delivery.buffer, operation->delivery.size, region->data, region->size))
+            return &operation->name;
+    return NULL;
+}
+
+void receives_stop(struct transfer *transfer)
+{
+    coarse_clock_stop(&transfer->coarse_clock, &transfer->scheduler);
+    for (struct operation *operation = pool_first(&transfer->receives); operation;
          operation = pool_next(&operation->pooled)) {
         /* The router ends its own fetches, some of which it may not have been given yet. */
         if (operation->receive.interrupt != interrupt_fetch)
             abandon(&operation->receive, DTF_CANCELLED);
     }
-    pthread_mutex_unlock(&node->lock);
 }
 
 /* With the lock held. */
-static dtf_code find_sender(dtf_node *node, const char *from, struct peer **found, dtf_error *error)
+static dtf_code find_sender(struct transfer *transfer, const char *from, struct peer **found,
+                            dtf_error *error)
 {
-    if (node->state == NODE_STOPPED)
+    if (transfer->stopped)
         return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
-    dtf_code code = peers_find(node, from, found, error);
+    dtf_code code = peers_find(transfer, from, found, error);
     if (code != DTF_OK || (*found)->route || (*found)->is_self)
         return code;
     struct peer *peer = *found;
     if ((code = peer_check_port(&peer->address, error)) != DTF_OK)
         return code;
-    peer->route = router_route(node->router, peer->task.data);
+    peer->route = router_route(transfer->router, peer->task.data);
     return peer->route ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for another peer");
 }
 
 /* With the lock held. */
-static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
+static dtf_code create_operation(struct transfer *transfer, const dtf_recv_args *args, dtf_bytes name,
                                  const struct delivery *delivery, struct operation **created,
                                  dtf_error *error)
 {
     struct peer *peer;
-    dtf_code code = find_sender(node, args->from, &peer, error);
-    if (code != DTF_OK || (code = step_check(node, args->step, error)) != DTF_OK ||
+    dtf_code code = find_sender(transfer, args->from, &peer, error);
+    if (code != DTF_OK || (code = step_check(transfer, args->step, error)) != DTF_OK ||
         (args->worker_session &&
-         (code = worker_session_enter(node, args->worker_session, args->step, error)) != DTF_OK))
+         (code = worker_session_enter(transfer, args->worker_session, args->step, error)) != DTF_OK))
         return code;
-    if (node->receives.used == MAX_PENDING_RECEIVES)
+    if (transfer->receives.used == MAX_PENDING_RECEIVES)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%d receives are pending, which is the limit",
                          MAX_PENDING_RECEIVES);
-    struct operation *operation = pool_take(&node->receives, TENSOR_KEY_MAX_OVERHEAD + name.size);
-    struct received *received = operation && delivery->tensor_done ? pool_take(&node->tensors, 0) : NULL;
+    struct operation *operation = pool_take(&transfer->receives, TENSOR_KEY_MAX_OVERHEAD + name.size);
+    struct received *received = operation && delivery->tensor_done ? pool_take(&transfer->tensors, 0) : NULL;
     if (!operation || (delivery->tensor_done && !received)) {
         if (operation)
-            pool_return(&node->receives, &operation->pooled);
+            pool_return(&transfer->receives, &operation->pooled);
         return error_set(error, DTF_RESOURCE_EXHAUSTED,
-                         "no room for more than %u pending receives and %u tensors", node->receives.used,
-                         node->tensors.used);
+                         "no room for more than %u pending receives and %u tensors", transfer->receives.used,
+                         transfer->tensors.used);
     }
     if (received) {
-        received->node = node;
+        received->transfer = transfer;
         received->tensor = (dtf_tensor){.struct_size = sizeof(dtf_tensor)};
         /* Ranges of one length look alike, wherever they start. */
         operation->expectation_hash = hash_bytes(peer->link.hash + args->length, name);
@@ -421,10 +427,10 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     char *room = operation->pooled.room;
     size_t key_size = tensor_key_encode(&key, room, operation->pooled.room_size);
     struct receive *receive = &operation->receive;
-    receive->node = node;
+    receive->transfer = transfer;
     receive->peer = peer;
     receive->key = (dtf_bytes){room, key_size};
-    receive->wait_for_peer = call_waits(node, args->wait_for_peer);
+    receive->wait_for_peer = call_waits(transfer->calls, args->wait_for_peer);
     receive->abandoned = DTF_OK;
     receive->reached_peer = peer->is_self;
     receive->interrupt = NULL;
@@ -434,7 +440,7 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     operation->range = args->length;
     operation->timeout_ms = args->timeout_ms;
     operation->deadline = deadline_after(args->timeout_ms);
-    operation->started_at = coarse_clock_now(&node->coarse_clock, node->scheduler);
+    operation->started_at = coarse_clock_now(&transfer->coarse_clock, &transfer->scheduler);
     operation->streamed_at = 0;
     operation->swept = NULL;
     operation->status = NULL;
@@ -444,14 +450,14 @@ static dtf_code create_operation(dtf_node *node, const dtf_recv_args *args, dtf_
     return DTF_OK;
 }
 
-static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
+static dtf_code start(struct transfer *transfer, const dtf_recv_args *args, dtf_bytes name,
                       const struct delivery *delivery, dtf_operation *id, dtf_error *error)
 {
     struct operation *operation;
-    pthread_mutex_lock(&node->lock);
-    dtf_code code = create_operation(node, args, name, delivery, &operation, error);
+    pthread_mutex_lock(&transfer->lock);
+    dtf_code code = create_operation(transfer, args, name, delivery, &operation, error);
     if (code != DTF_OK) {
-        pthread_mutex_unlock(&node->lock);
+        pthread_mutex_unlock(&transfer->lock);
         return code;
     }
     if (id)
@@ -463,8 +469,8 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
     else if (peer->is_self)
         code = arm_timeout(operation, error);
     uint64_t own_id = pooled_id(&operation->pooled);
-    unsigned sweeps = node->sweeps;
-    pthread_mutex_unlock(&node->lock);
+    unsigned sweeps = transfer->sweeps;
+    pthread_mutex_unlock(&transfer->lock);
 
     if (routed)
         code = start_fetch(operation, error);
@@ -474,13 +480,13 @@ static dtf_code start(dtf_node *node, const dtf_recv_args *args, dtf_bytes name,
         code = local_fetch(&operation->receive, error);
     if (code != DTF_OK) {
         dtf_tensor_free(operation->received ? &operation->received->tensor : NULL);
-        pthread_mutex_lock(&node->lock);
+        pthread_mutex_lock(&transfer->lock);
         if (operation->swept)
             code = cause_explain(operation->swept, error);
         release(operation);
-        pthread_mutex_unlock(&node->lock);
-    } else if (sweeps != node->sweeps) {
-        interrupt_again(node, own_id);
+        pthread_mutex_unlock(&transfer->lock);
+    } else if (sweeps != transfer->sweeps) {
+        interrupt_again(transfer, own_id);
     }
     return code;
 }
@@ -524,20 +530,23 @@ static dtf_code check_and_start(dtf_node *node, const dtf_recv_args *theirs, str
     dtf_recv_args copy;
     const dtf_recv_args *args = theirs ? sized_view(&copy, sizeof copy, theirs) : NULL;
     if (!args || !args->from || (!delivery->tensor_done && !delivery->buffer_done))
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "receive: set the callback, and struct_size and `from` in the args");
+        return refuse_args("receive", theirs, "`from`", error);
+    struct transfer *transfer = parts_of(node)->transfer;
     dtf_bytes name = {0};
     dtf_code code = name_check(args->name, &name, error);
     if (code == DTF_OK && delivery->size > 0 && !delivery->buffer)
         code = error_set(error, DTF_INVALID_ARGUMENT, "the buffer is NULL");
+    if (code == DTF_OK)
+        code = memory_check_receivable(transfer->memory, delivery->buffer, delivery->size, error);
     if (code == DTF_OK && args->offset > 0)
         code = check_range(args, error);
     if (code == DTF_OK && args->executor)
         code = redirect(args->executor, delivery, error);
-    if (code == DTF_OK && (code = start(node, args, name, delivery, id, error)) != DTF_OK && args->executor)
+    if (code == DTF_OK && (code = start(transfer, args, name, delivery, id, error)) != DTF_OK &&
+        args->executor)
         free(delivery->context);
     if (code != DTF_OK)
-        add_context(error, delivery, name, args->step, args->from);
+        add_context(error, name, args->step, args->from);
     return code;
 }
 

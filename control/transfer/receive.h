@@ -18,11 +18,12 @@
 
 /* What a path may use of a receive. It is valid until receive_complete. */
 struct receive {
-    dtf_node *node;
+    struct transfer *transfer;
     struct peer *peer;
     dtf_bytes key;
-    bool wait_for_peer; /* After GRPC_FAIL_FAST. */
-    /* These three are under the node's lock. */
+    dtf_buffer destination; /* Set by receive_place_reply. */
+    bool wait_for_peer;     /* After GRPC_FAIL_FAST. */
+    /* These three are under the lock. */
     dtf_code abandoned; /* DTF_CANCELLED or DTF_DEADLINE_EXCEEDED, once the caller has given up. */
     bool reached_peer;
     void (*interrupt)(struct receive *receive); /* The path's. Runs with the lock held, once abandoned. */
@@ -33,28 +34,24 @@ struct receive {
         struct {
             struct request request;
             struct job job;
-            char *data;
             uint64_t position;
             dtf_error *failure;
         } local;
     };
 };
 
-void receives_init(dtf_node *node);
-void receive_cancel(dtf_node *node, uint64_t id);
+void receives_init(struct transfer *transfer);
 
-/* With the lock held. */
-void receives_fail(dtf_node *node, const struct sweep *sweep);
-
-/* As in struct router_host. Without the lock. */
-void receives_list_pending(void *node, struct pending *pending);
-
+/* These three need the lock. */
+void receives_fail(struct transfer *transfer, const struct sweep *sweep);
 /* Gives up on them all, on a node that has stopped. */
-void receives_stop(dtf_node *node);
+void receives_stop(struct transfer *transfer);
+/* The name of one whose buffer overlaps the region, or NULL. */
+const dtf_bytes *receives_find_user(const struct transfer *transfer, const dtf_buffer *region);
 
-/* Where a reply of `size` bytes is to go. Once for a receive, without the lock. May block to pin pages. */
-dtf_code receive_destination(struct receive *receive, dtf_bytes metadata, uint64_t size, void **data,
-                             dtf_error *error);
+/* Sets the destination for a reply of `size` bytes. Once for a receive, without the lock. May block to pin
+ * pages. */
+dtf_code receive_place_reply(struct receive *receive, dtf_bytes metadata, uint64_t size, dtf_error *error);
 
 /* Runs the callback. Without the lock, on a thread of the node's. `cause` is NULL for success. */
 void receive_complete(struct receive *receive, const dtf_error *cause);

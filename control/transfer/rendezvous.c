@@ -15,9 +15,9 @@ _Static_assert(MAX_WAITING_REQUESTS < SERVER_MAX_CALLS, "waiting requests must n
 static const dtf_error node_stopping = {DTF_UNAVAILABLE, "the node is stopping"};
 static const dtf_error not_taken = {DTF_CANCELLED, "no receiver took it"};
 
-static uint64_t name_hash(const dtf_node *node, dtf_bytes name)
+static uint64_t name_hash(const struct transfer *transfer, dtf_bytes name)
 {
-    return hash_bytes(node->incarnation, name);
+    return hash_bytes(transfer->self->incarnation, name);
 }
 
 static uint64_t key_hash(uint64_t of_name, int64_t step, uint64_t frame, int64_t iteration,
@@ -25,7 +25,7 @@ static uint64_t key_hash(uint64_t of_name, int64_t step, uint64_t frame, int64_t
 {
     if (frame != 0 || iteration != 0)
         of_name = hash_word(hash_word(of_name, frame), (uint64_t)iteration);
-    return hash_bytes(hash_word(of_name, (uint64_t)step), receiver);
+    return hash_bytes(of_name + (uint64_t)step, receiver);
 }
 
 static bool takes_offers(const struct request *request)
@@ -42,30 +42,23 @@ static bool meet(const struct request *request, const struct offer *offer)
 
 static struct offer *find_offer(const struct request *request)
 {
-    const struct table *offers = &request->node->offers;
-    for (struct table_entry *link = table_first(offers, request->by_key.hash); link;
-         link = table_next(offers, link)) {
-        struct offer *offer = CONTAINER_OF(link, struct offer, link);
+    TABLE_FOR_EACH_MATCH(struct offer, offer, &request->transfer->offers, request->by_key.hash, link)
         if (meet(request, offer))
             return offer;
-    }
     return NULL;
 }
 
-static struct publication *find_publication(const dtf_node *node, dtf_bytes name, uint64_t hash)
+static struct publication *find_publication(const struct transfer *transfer, dtf_bytes name, uint64_t hash)
 {
-    const struct table *table = &node->publications;
-    for (struct table_entry *link = table_first(table, hash); link; link = table_next(table, link)) {
-        struct publication *publication = CONTAINER_OF(link, struct publication, link);
+    TABLE_FOR_EACH_MATCH(struct publication, publication, &transfer->publications, hash, link)
         if (bytes_equal(publication->source.name, name))
             return publication;
-    }
     return NULL;
 }
 
-struct publication *rendezvous_publication(dtf_node *node, dtf_bytes name)
+struct publication *rendezvous_publication(struct transfer *transfer, dtf_bytes name)
 {
-    return find_publication(node, name, name_hash(node, name));
+    return find_publication(transfer, name, name_hash(transfer, name));
 }
 
 static dtf_code fill_reply(struct request *request, dtf_error *error)
@@ -80,11 +73,7 @@ static dtf_code fill_reply(struct request *request, dtf_error *error)
                              "%" PRIu64 " bytes at offset %" PRIu64
                              " lie outside the tensor, which has %" PRIu64,
                              request->length, request->offset, payload->size);
-        if (payload->data)
-            payload->data = (char *)payload->data + request->offset;
-        if (source->file)
-            payload->offset += request->offset;
-        payload->size = request->length;
+        buffer_narrow(payload, request->offset, request->length);
     }
     return source->file ? file_check(source->file, error) : DTF_OK;
 }
@@ -103,15 +92,15 @@ void rendezvous_answer(struct request *ready)
         ready = request->next_ready;
         const dtf_file *file = request->publication ? request->publication->source.file : NULL;
         if (file && file_check_may_block(file))
-            disk_threads_post(request->node->disk_threads, &request->answer, answer);
+            disk_threads_post(request->transfer->disk_threads, &request->answer, answer);
         else
             answer(&request->answer);
     }
 }
 
-static void stop_waiting(dtf_node *node, struct offer *offer)
+static void stop_waiting(struct transfer *transfer, struct offer *offer)
 {
-    table_remove(&node->offers, &offer->link);
+    table_remove(&transfer->offers, &offer->link);
     offer->waiting = false;
 }
 
@@ -124,12 +113,12 @@ static void start_reading(struct request *request, struct publication *publicati
 /* With the lock held. */
 static bool find_tensor(struct request *request)
 {
-    dtf_node *node = request->node;
+    struct transfer *transfer = request->transfer;
     if (takes_offers(request) && (request->offer = find_offer(request))) {
-        stop_waiting(node, request->offer);
+        stop_waiting(transfer, request->offer);
         return true;
     }
-    struct publication *publication = find_publication(node, request->name, request->by_name.hash);
+    struct publication *publication = find_publication(transfer, request->name, request->by_name.hash);
     if (publication)
         start_reading(request, publication);
     return publication != NULL;
@@ -138,35 +127,35 @@ static bool find_tensor(struct request *request)
 /* With the lock held. */
 static dtf_code admit(const struct request *request, dtf_error *error)
 {
-    dtf_node *node = request->node;
-    if (node->state == NODE_STOPPED)
+    struct transfer *transfer = request->transfer;
+    if (transfer->stopped)
         return error_copy(error, &node_stopping);
-    dtf_code code = step_check(node, request->step, error);
+    dtf_code code = step_check(transfer, request->step, error);
     if (code == DTF_OK && request->id != 0)
-        code = request_ids_note(&node->worker->request_ids, node->incarnation, request->id, error);
+        code = request_ids_note(&transfer->request_ids, transfer->self->incarnation, request->id, error);
     return code;
 }
 
 /* With the lock held. */
 static dtf_code start_waiting(struct request *request, dtf_error *error)
 {
-    dtf_node *node = request->node;
+    struct transfer *transfer = request->transfer;
     if (request->published_only)
         return error_set(error, DTF_NOT_FOUND, "the node publishes nothing under that name");
-    if (node->watchers.count == MAX_WAITING_REQUESTS)
+    if (transfer->watchers.count == MAX_WAITING_REQUESTS)
         return error_set(error, DTF_RESOURCE_EXHAUSTED,
                          "%d requests wait for the sender's tensors, which is its limit",
                          MAX_WAITING_REQUESTS);
     request->waiting = true;
-    table_append(&node->watchers, &request->by_name);
+    table_append(&transfer->watchers, &request->by_name);
     if (takes_offers(request))
-        table_append(&node->waiters, &request->by_key);
+        table_append(&transfer->waiters, &request->by_key);
     return DTF_OK;
 }
 
 enum request_fate request_enter(struct request *request, dtf_error *error)
 {
-    request->by_name.hash = name_hash(request->node, request->name);
+    request->by_name.hash = name_hash(request->transfer, request->name);
     request->by_key.hash =
         key_hash(request->by_name.hash, request->step, request->frame, request->iteration, request->receiver);
     if (admit(request, error) != DTF_OK)
@@ -186,11 +175,11 @@ void request_proceed(struct request *request, enum request_fate fate, const dtf_
 
 void request_submit(struct request *request)
 {
-    dtf_node *node = request->node;
+    struct transfer *transfer = request->transfer;
     dtf_error error;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
     enum request_fate fate = request_enter(request, &error);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
     request_proceed(request, fate, &error);
 }
 
@@ -199,44 +188,39 @@ bool request_withdraw(struct request *request)
     if (!request->waiting)
         return false;
     request->waiting = false;
-    table_remove(&request->node->watchers, &request->by_name);
+    table_remove(&request->transfer->watchers, &request->by_name);
     if (takes_offers(request))
-        table_remove(&request->node->waiters, &request->by_key);
+        table_remove(&request->transfer->waiters, &request->by_key);
     return true;
 }
 
 void request_cancel(struct request *request, const dtf_error *why)
 {
-    pthread_mutex_lock(&request->node->lock);
+    pthread_mutex_lock(&request->transfer->lock);
     bool waited = request_withdraw(request);
-    pthread_mutex_unlock(&request->node->lock);
+    pthread_mutex_unlock(&request->transfer->lock);
     if (waited)
         request->reply(request, why);
 }
 
-dtf_code request_read(const struct request *request, uint64_t position, void *to, size_t size,
+dtf_code request_read(const struct request *request, uint64_t position, const dtf_buffer *to,
                       dtf_error *error)
 {
-    const dtf_buffer *payload = &request->payload;
-    if (size == 0)
-        return DTF_OK;
-    if (!request_reads_disk(request)) {
-        memcpy(to, (const char *)payload->data + position, size);
-        return DTF_OK;
-    }
-    const dtf_file *file = request->publication->source.file;
-    dtf_code code = file_read(file, payload->offset + position, to, size, error);
-    /* Earlier parts may predate a rewrite. */
-    return code == DTF_OK && position + size == payload->size ? file_check(file, error) : code;
+    dtf_buffer from = request->payload;
+    buffer_narrow(&from, position, to->size);
+    dtf_code code = buffer_copy(to, &from, 0, (size_t)to->size, error);
+    /* The file says best what went wrong. And at the end, earlier parts may predate a rewrite. */
+    const dtf_file *file = request->publication ? request->publication->source.file : NULL;
+    if (file && (code != DTF_OK || position + to->size == request->payload.size) &&
+        file_check(file, error) != DTF_OK)
+        return DTF_DATA_LOSS;
+    return code;
 }
 
 /* An offer that comes back goes before those that were made after it. */
-static struct request *place_offer(dtf_node *node, struct offer *offer, bool is_back)
+static struct request *place_offer(struct transfer *transfer, struct offer *offer, bool is_back)
 {
-    const struct table *waiters = &node->waiters;
-    for (struct table_entry *link = table_first(waiters, offer->link.hash); link;
-         link = table_next(waiters, link)) {
-        struct request *request = CONTAINER_OF(link, struct request, by_key);
+    TABLE_FOR_EACH_MATCH(struct request, request, &transfer->waiters, offer->link.hash, by_key) {
         if (meet(request, offer)) {
             request_withdraw(request);
             request->offer = offer;
@@ -245,37 +229,37 @@ static struct request *place_offer(dtf_node *node, struct offer *offer, bool is_
     }
     offer->waiting = true;
     if (is_back)
-        table_prepend(&node->offers, &offer->link);
+        table_prepend(&transfer->offers, &offer->link);
     else
-        table_append(&node->offers, &offer->link);
+        table_append(&transfer->offers, &offer->link);
     return NULL;
 }
 
-struct request *rendezvous_offer(dtf_node *node, struct offer *offer)
+struct request *rendezvous_offer(struct transfer *transfer, struct offer *offer)
 {
-    offer->link.hash =
-        key_hash(name_hash(node, offer->source.name), offer->step, offer->frame, offer->iteration, offer->to);
-    return place_offer(node, offer, false);
+    offer->link.hash = key_hash(name_hash(transfer, offer->source.name), offer->step, offer->frame,
+                                offer->iteration, offer->to);
+    return place_offer(transfer, offer, false);
 }
 
-bool offer_revoke(dtf_node *node, struct offer *offer)
+bool offer_revoke(struct transfer *transfer, struct offer *offer)
 {
     offer->revoked = true;
     if (!offer->waiting)
         return false;
-    stop_waiting(node, offer);
+    stop_waiting(transfer, offer);
     return true;
 }
 
-struct request *rendezvous_publish(dtf_node *node, struct publication *publication)
+struct request *rendezvous_publish(struct transfer *transfer, struct publication *publication)
 {
-    publication->link.hash = name_hash(node, publication->source.name);
-    table_append(&node->publications, &publication->link);
+    publication->link.hash = name_hash(transfer, publication->source.name);
+    table_append(&transfer->publications, &publication->link);
     struct request *ready = NULL;
     struct request **end = &ready;
-    for (struct table_entry *link = table_first(&node->watchers, publication->link.hash), *next; link;
+    for (struct table_entry *link = table_first(&transfer->watchers, publication->link.hash), *next; link;
          link = next) {
-        next = table_next(&node->watchers, link);
+        next = table_next(&transfer->watchers, link);
         struct request *request = CONTAINER_OF(link, struct request, by_name);
         if (!bytes_equal(request->name, publication->source.name))
             continue;
@@ -287,12 +271,12 @@ struct request *rendezvous_publish(dtf_node *node, struct publication *publicati
     return ready;
 }
 
-OUT_OF_LINE static void return_offer(dtf_node *node, struct offer *offer)
+OUT_OF_LINE static void return_offer(struct transfer *transfer, struct offer *offer)
 {
-    pthread_mutex_lock(&node->lock);
-    bool wanted = !offer->revoked && node->state != NODE_STOPPED;
-    struct request *ready = wanted ? place_offer(node, offer, true) : NULL;
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
+    bool wanted = !offer->revoked && !transfer->stopped;
+    struct request *ready = wanted ? place_offer(transfer, offer, true) : NULL;
+    pthread_mutex_unlock(&transfer->lock);
     if (wanted)
         rendezvous_answer(ready);
     else
@@ -301,49 +285,40 @@ OUT_OF_LINE static void return_offer(dtf_node *node, struct offer *offer)
 
 void request_done(struct request *request, const dtf_error *error)
 {
-    dtf_node *node = request->node;
+    struct transfer *transfer = request->transfer;
     if (request->offer && error && error->code == DTF_CANCELLED) {
-        return_offer(node, request->offer);
+        return_offer(transfer, request->offer);
     } else if (request->offer) {
         request->offer->ended(request->offer, error);
     } else if (request->publication) {
-        pthread_mutex_lock(&node->lock);
+        pthread_mutex_lock(&transfer->lock);
         if (--request->publication->readers == 0 && request->publication->withdrawn)
-            pthread_cond_broadcast(&node->drained);
-        pthread_mutex_unlock(&node->lock);
+            pthread_cond_broadcast(&transfer->drained);
+        pthread_mutex_unlock(&transfer->lock);
     }
 }
 
-struct request *rendezvous_withdraw(dtf_node *node, const struct sweep *sweep)
+struct request *rendezvous_withdraw(struct transfer *transfer, const struct sweep *sweep)
 {
     struct request *covered = NULL;
-    struct table_entry *first;
-    table_trim(&node->watchers);
-    for (size_t cursor = 0; (first = table_any(&node->watchers, &cursor)); cursor++) {
-        struct table_entry *link = first;
-        do {
-            struct request *request = CONTAINER_OF(link, struct request, by_name);
-            if (sweep->covers(sweep, request->step, request->receiver)) {
-                request->next_ready = covered;
-                covered = request;
-            }
-        } while ((link = link->next) != first);
+    table_trim(&transfer->watchers);
+    TABLE_FOR_EACH(struct request, request, &transfer->watchers, by_name) {
+        if (sweep->covers(sweep, request->step, request->receiver)) {
+            request->next_ready = covered;
+            covered = request;
+        }
     }
     for (struct request *request = covered; request; request = request->next_ready)
         request_withdraw(request);
     return covered;
 }
 
-void rendezvous_stop(dtf_node *node)
+void rendezvous_stop(struct transfer *transfer)
 {
-    struct table_entry *link;
-    pthread_mutex_lock(&node->lock);
-    for (size_t cursor = 0; (link = table_any(&node->watchers, &cursor));) {
-        struct request *request = CONTAINER_OF(link, struct request, by_name);
+    TABLE_DRAIN(struct request, request, &transfer->watchers, by_name) {
         request_withdraw(request);
-        pthread_mutex_unlock(&node->lock);
+        pthread_mutex_unlock(&transfer->lock);
         request->reply(request, &node_stopping);
-        pthread_mutex_lock(&node->lock);
+        pthread_mutex_lock(&transfer->lock);
     }
-    pthread_mutex_unlock(&node->lock);
 }

@@ -1,12 +1,12 @@
 /* Where requests meet the tensors that were sent or published, in either order. A request may come through a
  * plugin, over gRPC or from the node itself; its origin only says how to reply. Unless its comment says
- * otherwise, a function takes the node's lock itself. */
+ * otherwise, a function takes the lock itself. */
 #ifndef DTF_CONTROL_TRANSFER_RENDEZVOUS_H
 #define DTF_CONTROL_TRANSFER_RENDEZVOUS_H
 
 #include "base/buffer.h"
 #include "base/job.h"
-#include "control/node/node.h"
+#include "control/memory/file.h"
 #include "control/transfer/sweep.h"
 
 /* Each may hold a gRPC call, and some calls must be left for heartbeats and for the abort that ends them. */
@@ -19,6 +19,12 @@ struct source {
     dtf_buffer buffer;
     dtf_file *file; /* NULL for memory. */
 };
+
+static inline bool source_overlaps(const struct source *source, const dtf_buffer *region)
+{
+    return !source->file &&
+           ranges_overlap(source->buffer.data, source->buffer.size, region->data, region->size);
+}
 
 /* A tensor for one request. */
 struct offer {
@@ -45,7 +51,7 @@ struct publication {
 
 /* Its origin zeroes or resets it, fills the first part, and keeps it and the names until request_done. */
 struct request {
-    dtf_node *node;
+    struct transfer *transfer;
     /* Runs once, on any thread, without the lock. Without an error, the second part is filled. The origin
      * calls request_done later, on a thread of the node's and never from within. */
     void (*reply)(struct request *request, const dtf_error *error);
@@ -99,14 +105,8 @@ void request_cancel(struct request *request, const dtf_error *why);
 /* With the lock held. True if the request still waited; then it gets no reply, and needs no request_done. */
 bool request_withdraw(struct request *request);
 
-/* Whether the payload lies in a file. Then only one of the node's disk threads may read it. */
-static inline bool request_reads_disk(const struct request *request)
-{
-    return request->payload.kind == DTF_MEMORY_FILE;
-}
-
-/* Copies part of the payload. */
-dtf_code request_read(const struct request *request, uint64_t position, void *to, size_t size,
+/* Fills `to` with the payload from `position` on. Blocks if the payload's buffer may. */
+dtf_code request_read(const struct request *request, uint64_t position, const dtf_buffer *to,
                       dtf_error *error);
 
 /* NULL: the receiver has the reply. DTF_CANCELLED: it is known not to, so a sent tensor is offered again. */
@@ -114,20 +114,21 @@ void request_done(struct request *request, const dtf_error *error);
 
 /* With the lock held, on a node that hasn't stopped, these two return the requests that now have a tensor.
  * The caller unlocks, and gives them to rendezvous_answer. */
-struct request *rendezvous_offer(dtf_node *node, struct offer *offer);
-struct request *rendezvous_publish(dtf_node *node, struct publication *publication);
+struct request *rendezvous_offer(struct transfer *transfer, struct offer *offer);
+struct request *rendezvous_publish(struct transfer *transfer, struct publication *publication);
 void rendezvous_answer(struct request *ready);
 
 /* With the lock held. True if the offer still waited, and is the caller's again. */
-bool offer_revoke(dtf_node *node, struct offer *offer);
+bool offer_revoke(struct transfer *transfer, struct offer *offer);
 
 /* With the lock held. */
-struct publication *rendezvous_publication(dtf_node *node, dtf_bytes name);
+struct publication *rendezvous_publication(struct transfer *transfer, dtf_bytes name);
 
 /* With the lock held. Withdraws the waiting requests that the sweep covers, and chains them by next_ready. */
-struct request *rendezvous_withdraw(dtf_node *node, const struct sweep *sweep);
+struct request *rendezvous_withdraw(struct transfer *transfer, const struct sweep *sweep);
 
-/* Fails the requests that wait. The node's state already refuses new ones. */
-void rendezvous_stop(dtf_node *node);
+/* With the lock held, which it releases meanwhile. Fails the requests that wait, on a node that has stopped.
+ */
+void rendezvous_stop(struct transfer *transfer);
 
 #endif

@@ -1,44 +1,39 @@
 #include "control/transfer/request_ids.h"
 
 #include "base/error.h"
-#include "base/table.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define BUCKETS (1 << 17)
-
-/* A ring whose slots are also chained by hash. Slots count from 1, so that 0 ends a chain. */
-struct request_ids {
-    uint32_t newest;
-    uint32_t first[BUCKETS];
-    uint32_t next[REMEMBERED_REQUEST_IDS + 1];
-    int64_t id[REMEMBERED_REQUEST_IDS + 1];
+struct remembered_id {
+    struct table_entry link;
+    int64_t id;
 };
 
-/* The link that leads to the id, or the end of its chain. */
-static uint32_t *link_to(struct request_ids *ids, uint64_t seed, int64_t id)
+dtf_code request_ids_note(struct request_ids *ids, uint64_t seed, int64_t id, dtf_error *error)
 {
-    uint32_t *link = &ids->first[hash_word(seed, (uint64_t)id) % BUCKETS];
-    while (*link != 0 && ids->id[*link] != id)
-        link = &ids->next[*link];
-    return link;
+    if (!ids->ring) {
+        if (!(ids->ring = calloc(REMEMBERED_REQUEST_IDS, sizeof *ids->ring)))
+            return error_set(error, DTF_RESOURCE_EXHAUSTED, "the sender is out of memory");
+        table_init(&ids->by_id);
+    }
+    uint64_t hash = hash_word(seed, (uint64_t)id);
+    TABLE_FOR_EACH_MATCH(struct remembered_id, known, &ids->by_id, hash, link)
+        if (known->id == id)
+            return error_set(
+                error, DTF_ABORTED,
+                "the request with the id %" PRId64 " came twice; the first may have taken the tensor", id);
+    struct remembered_id *slot = &ids->ring[ids->next];
+    ids->next = (ids->next + 1) % REMEMBERED_REQUEST_IDS;
+    if (slot->id != 0)
+        table_remove(&ids->by_id, &slot->link);
+    *slot = (struct remembered_id){.link.hash = hash, .id = id};
+    table_append(&ids->by_id, &slot->link);
+    return DTF_OK;
 }
 
-dtf_code request_ids_note(struct request_ids **kept, uint64_t seed, int64_t id, dtf_error *error)
+void request_ids_free(struct request_ids *ids)
 {
-    if (!*kept && !(*kept = calloc(1, sizeof **kept)))
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the sender is out of memory");
-    struct request_ids *ids = *kept;
-    if (*link_to(ids, seed, id) != 0)
-        return error_set(
-            error, DTF_ABORTED,
-            "the request with the id %" PRId64 " came twice; the first may have taken the tensor", id);
-    uint32_t slot = ids->newest = ids->newest % REMEMBERED_REQUEST_IDS + 1;
-    if (ids->id[slot] != 0)
-        *link_to(ids, seed, ids->id[slot]) = ids->next[slot];
-    ids->id[slot] = id;
-    ids->next[slot] = 0;
-    *link_to(ids, seed, id) = slot;
-    return DTF_OK;
+    table_free(&ids->by_id);
+    free(ids->ring);
 }

@@ -3,16 +3,19 @@
 #ifndef DTF_CONTROL_TRANSFER_REQUEST_IDS_H
 #define DTF_CONTROL_TRANSFER_REQUEST_IDS_H
 
-#include <dtf/error.h>
-
-#include <stdint.h>
+#include "base/table.h"
 
 #define REMEMBERED_REQUEST_IDS 100000
 
-struct request_ids;
+/* All zeros is none. */
+struct request_ids {
+    struct table by_id;
+    struct remembered_id *ring;
+    size_t next; /* The slot that is used next, and so holds the oldest. */
+};
 
-/* Notes an id, or refuses it with DTF_ABORTED, as TensorFlow does. `*ids` starts as NULL, and is freed with
- * free(). `seed` is always the same. */
-dtf_code request_ids_note(struct request_ids **ids, uint64_t seed, int64_t id, dtf_error *error);
+/* Notes an id that isn't 0, or refuses it with DTF_ABORTED, as TensorFlow does. `seed` is always the same. */
+dtf_code request_ids_note(struct request_ids *ids, uint64_t seed, int64_t id, dtf_error *error);
+void request_ids_free(struct request_ids *ids);
 
 #endif

@@ -6,7 +6,6 @@
 #include "base/macros.h"
 #include "base/scheduler.h"
 #include "base/sized.h"
-#include "control/operation.h"
 #include "control/peers/callers.h"
 #include "control/transfer/grpc/unary_budget.h"
 #include "control/transfer/peer_cache.h"
@@ -22,10 +21,10 @@
 
 #define OVERDUE_CHECK_MS 250
 
-/* Its metadata and name are in its room. */
+/* The metadata and the name are copied to `pooled.room`. */
 struct send {
     struct pooled pooled;
-    dtf_node *node;
+    struct transfer *transfer;
     struct offer offer;
     dtf_done_fn done;
     void *context;
@@ -36,16 +35,14 @@ struct send {
     struct job job;
 };
 
-void sends_init(dtf_node *node)
+void sends_init(struct transfer *transfer)
 {
-    node->sends.item_size = sizeof(struct send);
+    transfer->sends.item_size = sizeof(struct send);
 }
 
-OUT_OF_LINE static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const char *to)
+static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const char *to)
 {
-    if (error)
-        error_format(error, error->code, "send \"%.*s\" (step %" PRId64 ") to %s: %s", NAME_ARGS(name), step,
-                     to, error->message);
+    error_prefix(error, "send \"%.*s\" (step %" PRId64 ") to %s", NAME_ARGS(name), step, to);
 }
 
 /* With the lock held. `cause` is NULL or DTF_CANCELLED for a tensor that was not taken. */
@@ -59,7 +56,7 @@ OUT_OF_LINE static void explain(const struct send *send, const dtf_error *cause,
         error_format(error, DTF_DEADLINE_EXCEEDED,
                      "nobody received it within %" PRIu64 " ms; check the receiver's step and name",
                      send->timeout_ms);
-    else if (send->node->state == NODE_STOPPED)
+    else if (send->transfer->stopped)
         error_format(error, DTF_CANCELLED, "this node has stopped");
     else
         error_format(error, DTF_CANCELLED, "cancelled");
@@ -68,18 +65,18 @@ OUT_OF_LINE static void explain(const struct send *send, const dtf_error *cause,
 
 static void complete(struct send *send, bool taken, const dtf_error *cause)
 {
-    dtf_node *node = send->node;
+    struct transfer *transfer = send->transfer;
     dtf_done_fn done = send->done;
     void *context = send->context;
     dtf_error error;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
     if (!taken)
         explain(send, cause, &error);
     cause_release(send->swept);
-    scheduler_disarm(node->scheduler, &send->timer);
-    pool_return(&node->sends, &send->pooled);
-    node_operation_ended(node);
-    pthread_mutex_unlock(&node->lock);
+    scheduler_disarm(&transfer->scheduler, &send->timer);
+    pool_return(&transfer->sends, &send->pooled);
+    operation_ended(transfer);
+    pthread_mutex_unlock(&transfer->lock);
     done(context, taken ? NULL : &error);
 }
 
@@ -97,20 +94,20 @@ static void complete_revoked(struct job *job)
 static void check_receiver(struct timer *timer)
 {
     struct send *send = CONTAINER_OF(timer, struct send, timer);
-    dtf_node *node = send->node;
-    router_give_up_if_silent(node->router, send->offer.to.data);
-    callers_give_up_if_silent(node, send->offer.to.data);
-    answers_give_up_if_silent(node, send->offer.to.data);
-    scheduler_arm(node->scheduler, timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
+    struct transfer *transfer = send->transfer;
+    router_give_up_if_silent(transfer->router, send->offer.to.data);
+    callers_give_up_if_silent(transfer->callers, send->offer.to.data);
+    unary_budget_give_up_if_silent(transfer->unary_budget, send->offer.to.data);
+    scheduler_arm(&transfer->scheduler, timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
 }
 
 /* With the lock held. */
 static void revoke_send(struct send *send)
 {
-    struct scheduler *scheduler = send->node->scheduler;
+    struct scheduler *scheduler = &send->transfer->scheduler;
     if (send->offer.revoked)
         return;
-    if (offer_revoke(send->node, &send->offer))
+    if (offer_revoke(send->transfer, &send->offer))
         scheduler_post(scheduler, &send->job, complete_revoked);
     else
         scheduler_arm(scheduler, &send->timer, deadline_after(OVERDUE_CHECK_MS), check_receiver);
@@ -123,18 +120,18 @@ static void on_timeout(struct timer *timer)
     revoke_send(send);
 }
 
-void send_cancel(dtf_node *node, uint64_t id)
+void send_cancel(struct transfer *transfer, uint64_t id)
 {
-    pthread_mutex_lock(&node->lock);
-    struct send *send = pool_find(&node->sends, id);
+    pthread_mutex_lock(&transfer->lock);
+    struct send *send = pool_find(&transfer->sends, id);
     if (send)
         revoke_send(send);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
 }
 
-void sends_fail(dtf_node *node, const struct sweep *sweep)
+void sends_fail(struct transfer *transfer, const struct sweep *sweep)
 {
-    for (struct send *send = pool_first(&node->sends); send; send = pool_next(&send->pooled)) {
+    for (struct send *send = pool_first(&transfer->sends); send; send = pool_next(&send->pooled)) {
         if (!send->offer.revoked && sweep->covers(sweep, send->offer.step, send->offer.to)) {
             send->swept = cause_hold(sweep->cause);
             revoke_send(send);
@@ -142,23 +139,26 @@ void sends_fail(dtf_node *node, const struct sweep *sweep)
     }
 }
 
-void sends_stop(dtf_node *node)
+void sends_stop(struct transfer *transfer)
 {
-    pthread_mutex_lock(&node->lock);
-    size_t cursor = 0;
-    for (struct table_entry *link; (link = table_any(&node->offers, &cursor));)
-        revoke_send(CONTAINER_OF(link, struct send, offer.link));
-    pthread_mutex_unlock(&node->lock);
+    TABLE_DRAIN(struct send, send, &transfer->offers, offer.link)
+        revoke_send(send);
+}
+
+const dtf_bytes *sends_find_user(const struct transfer *transfer, const dtf_buffer *region)
+{
+    for (struct send *send = pool_first(&transfer->sends); send; send = pool_next(&send->pooled))
+        if (source_overlaps(&send->offer.source, region))
+            return &send->offer.source.name;
+    return NULL;
 }
 
 /* With the lock held. */
-static dtf_code find_receiver(dtf_node *node, const char *to, struct peer **peer, dtf_error *error)
+static dtf_code find_receiver(struct transfer *transfer, const char *to, struct peer **peer, dtf_error *error)
 {
-    if (node->state == NODE_STOPPED)
-        return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
-    if (!node->listening)
-        return error_set(error, DTF_FAILED_PRECONDITION, "this node does not listen, so it can only receive");
-    dtf_code code = peers_find(node, to, peer, error);
+    dtf_code code = transfer_check_serving(transfer, error);
+    if (code == DTF_OK)
+        code = peers_find(transfer, to, peer, error);
     if (code == DTF_OK && !(*peer)->is_task)
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "the receiver must be a task of the cluster, as JOB:INDEX");
@@ -166,23 +166,23 @@ static dtf_code find_receiver(dtf_node *node, const char *to, struct peer **peer
 }
 
 /* With the lock held. */
-static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes name,
+static dtf_code create_send(struct transfer *transfer, const dtf_send_args *args, dtf_bytes name,
                             const dtf_tensor *tensor, struct send **created, dtf_error *error)
 {
     struct peer *peer;
-    dtf_code code = find_receiver(node, args->to, &peer, error);
-    if (code != DTF_OK || (code = step_check(node, args->step, error)) != DTF_OK ||
+    dtf_code code = find_receiver(transfer, args->to, &peer, error);
+    if (code != DTF_OK || (code = step_check(transfer, args->step, error)) != DTF_OK ||
         (args->worker_session &&
-         (code = worker_session_enter(node, args->worker_session, args->step, error)) != DTF_OK))
+         (code = worker_session_enter(transfer, args->worker_session, args->step, error)) != DTF_OK))
         return code;
     size_t room = TENSOR_METADATA_SIZE(tensor->rank) + name.size;
-    struct send *send = node->sends.used < MAX_PENDING_SENDS ? pool_take(&node->sends, room) : NULL;
+    struct send *send = transfer->sends.used < MAX_PENDING_SENDS ? pool_take(&transfer->sends, room) : NULL;
     if (!send)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for more than %u pending sends",
-                         node->sends.used);
+                         transfer->sends.used);
     uint64_t deadline = deadline_after(args->timeout_ms);
-    if (deadline != 0 && !scheduler_arm(node->scheduler, &send->timer, deadline, on_timeout)) {
-        pool_return(&node->sends, &send->pooled);
+    if (deadline != 0 && !scheduler_arm(&transfer->scheduler, &send->timer, deadline, on_timeout)) {
+        pool_return(&transfer->sends, &send->pooled);
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     }
     dtf_bytes metadata = tensor_describe(tensor, send->pooled.room);
@@ -199,7 +199,7 @@ static dtf_code create_send(dtf_node *node, const dtf_send_args *args, dtf_bytes
     offer->to = peer->task;
     offer->waiting = offer->revoked = false;
     offer->ended = on_offer_ended;
-    send->node = node;
+    send->transfer = transfer;
     send->timeout_ms = args->timeout_ms;
     send->timed_out = false;
     send->swept = NULL;
@@ -216,8 +216,8 @@ HOT_PATH dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args
     dtf_send_args copy;
     const dtf_send_args *args = their_args ? sized_view(&copy, sizeof copy, their_args) : NULL;
     if (!args || !args->to || !done)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "send: set the callback, and struct_size and `to` in the args");
+        return refuse_args("send", their_args, "`to`", error);
+    struct transfer *transfer = parts_of(node)->transfer;
     dtf_bytes name = {0};
     dtf_tensor tensor;
     dtf_code code = name_check(args->name, &name, error);
@@ -229,16 +229,16 @@ HOT_PATH dtf_code dtf_send_async(dtf_node *node, const dtf_send_args *their_args
     struct request *ready = NULL;
     if (code == DTF_OK) {
         struct send *send;
-        pthread_mutex_lock(&node->lock);
-        code = create_send(node, args, name, &tensor, &send, error);
+        pthread_mutex_lock(&transfer->lock);
+        code = create_send(transfer, args, name, &tensor, &send, error);
         if (code == DTF_OK) {
             send->done = done;
             send->context = context;
             if (operation)
                 *operation = operation_name(OPERATION_SEND, &send->pooled);
-            ready = rendezvous_offer(node, &send->offer);
+            ready = rendezvous_offer(transfer, &send->offer);
         }
-        pthread_mutex_unlock(&node->lock);
+        pthread_mutex_unlock(&transfer->lock);
         if (code != DTF_OK && args->executor)
             free(context);
     }

@@ -6,13 +6,17 @@
 
 #define MAX_PENDING_SENDS (1 << 18)
 
-void sends_init(dtf_node *node);
-void send_cancel(dtf_node *node, uint64_t id);
+void sends_init(struct transfer *transfer);
 
-/* With the lock held. One that a receiver is taking fails only if it comes back. */
-void sends_fail(dtf_node *node, const struct sweep *sweep);
+/* The rest need the lock. */
+
+/* One that a receiver is taking fails only if it comes back. */
+void sends_fail(struct transfer *transfer, const struct sweep *sweep);
 
 /* Cancels them all, on a node that has stopped. */
-void sends_stop(dtf_node *node);
+void sends_stop(struct transfer *transfer);
+
+/* The name of one whose data overlaps the region, or NULL. */
+const dtf_bytes *sends_find_user(const struct transfer *transfer, const dtf_buffer *region);
 
 #endif

@@ -16,52 +16,48 @@ struct step {
     TAILQ_ENTRY(step) in_list;
 };
 
-static uint64_t step_hash(const dtf_node *node, int64_t id)
+static uint64_t step_hash(const struct transfer *transfer, int64_t id)
 {
-    return hash_word(node->incarnation, (uint64_t)id);
+    return hash_word(transfer->self->incarnation, (uint64_t)id);
 }
 
-static struct step *find(const dtf_node *node, int64_t id)
+static struct step *find(const struct transfer *transfer, int64_t id)
 {
-    const struct table *steps = &node->worker->steps;
-    for (struct table_entry *link = table_first(steps, step_hash(node, id)); link;
-         link = table_next(steps, link)) {
-        struct step *step = CONTAINER_OF(link, struct step, link);
+    TABLE_FOR_EACH_MATCH(struct step, step, &transfer->steps, step_hash(transfer, id), link)
         if (step->id == id)
             return step;
-    }
     return NULL;
 }
 
-static struct step *add(dtf_node *node, int64_t id, struct step_list *list)
+static struct step *add(struct transfer *transfer, int64_t id, struct step_list *list)
 {
     struct step *step = malloc(sizeof *step);
     if (!step)
         return NULL;
-    *step = (struct step){.link.hash = step_hash(node, id), .id = id, .list = list};
-    table_append(&node->worker->steps, &step->link);
+    *step = (struct step){.link.hash = step_hash(transfer, id), .id = id, .list = list};
+    table_append(&transfer->steps, &step->link);
     TAILQ_INSERT_TAIL(list, step, in_list);
     return step;
 }
 
-static void forget(struct worker *worker, struct step *step)
+static void forget(struct transfer *transfer, struct step *step)
 {
-    table_remove(&worker->steps, &step->link);
+    table_remove(&transfer->steps, &step->link);
     TAILQ_REMOVE(step->list, step, in_list);
     if (step->cause)
-        worker->aborted_count--;
+        transfer->aborted_count--;
     cause_release(step->cause);
     free(step);
 }
 
-static void mark_aborted(struct worker *worker, struct step *step, struct cause *cause)
+static void mark_aborted(struct transfer *transfer, struct step *step, struct cause *cause)
 {
     TAILQ_REMOVE(step->list, step, in_list);
-    step->list = &worker->aborted;
+    step->list = &transfer->aborted;
     TAILQ_INSERT_TAIL(step->list, step, in_list);
     step->cause = cause_hold(cause);
-    if (++worker->aborted_count > MAX_ABORTED_STEPS)
-        forget(worker, TAILQ_FIRST(&worker->aborted));
+    if (++transfer->aborted_count > MAX_ABORTED_STEPS)
+        forget(transfer, TAILQ_FIRST(&transfer->aborted));
 }
 
 /* A cause that is itself derived loses what was put before its mark, so that all nodes give one text. */
@@ -82,56 +78,54 @@ static bool is_of_step(const struct sweep *sweep, int64_t step, dtf_bytes task)
     return step == *(const int64_t *)sweep->context;
 }
 
-void step_abort(dtf_node *node, int64_t id, const dtf_error *cause)
+void step_abort(struct transfer *transfer, int64_t id, const dtf_error *cause)
 {
-    struct worker *worker = node->worker;
-    pthread_mutex_lock(&node->lock);
-    struct step *step = find(node, id);
+    pthread_mutex_lock(&transfer->lock);
+    struct step *step = find(transfer, id);
     if (!step || !step->cause) {
         struct sweep sweep = {is_of_step, &id, derive(cause)};
-        if (step || (step = add(node, id, &worker->aborted)))
-            mark_aborted(worker, step, sweep.cause);
-        sweep_finish(node, &sweep, sweep_start(node, &sweep));
+        if (step || (step = add(transfer, id, &transfer->aborted)))
+            mark_aborted(transfer, step, sweep.cause);
+        sweep_finish(transfer, &sweep, sweep_start(transfer, &sweep));
     }
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
 }
 
-void step_clean_up(dtf_node *node, int64_t id)
+void step_clean_up(struct transfer *transfer, int64_t id)
 {
     static const dtf_error cleaned = {DTF_ABORTED, DERIVED_MARK " the step was cleaned up"};
-    pthread_mutex_lock(&node->lock);
-    struct step *step = find(node, id);
+    pthread_mutex_lock(&transfer->lock);
+    struct step *step = find(transfer, id);
     if (step)
-        forget(node->worker, step);
+        forget(transfer, step);
     struct sweep sweep = {is_of_step, &id, cause_create(&cleaned)};
-    sweep_finish(node, &sweep, sweep_start(node, &sweep));
-    pthread_mutex_unlock(&node->lock);
+    sweep_finish(transfer, &sweep, sweep_start(transfer, &sweep));
+    pthread_mutex_unlock(&transfer->lock);
 }
 
-dtf_code step_check_known(dtf_node *node, int64_t id, dtf_error *error)
+dtf_code step_check_known(struct transfer *transfer, int64_t id, dtf_error *error)
 {
-    const struct step *step = find(node, id);
+    const struct step *step = find(transfer, id);
     return step && step->cause ? cause_explain(step->cause, error) : DTF_OK;
 }
 
-dtf_code step_adopt(dtf_node *node, int64_t id, struct step_list *owner, dtf_error *error)
+dtf_code step_adopt(struct transfer *transfer, int64_t id, struct step_list *owner, dtf_error *error)
 {
-    const struct worker *worker = node->worker;
-    const struct step *step = find(node, id);
+    const struct step *step = find(transfer, id);
     if (step && step->list != owner)
         return error_set(error, DTF_FAILED_PRECONDITION, "the step belongs to another worker session");
     if (step)
         return DTF_OK;
-    if (worker->steps.count - worker->aborted_count == MAX_SESSION_STEPS)
+    if (transfer->steps.count - transfer->aborted_count == MAX_SESSION_STEPS)
         return error_set(
             error, DTF_RESOURCE_EXHAUSTED,
             "the worker sessions have %d steps, which is the limit; clean up those that are over",
             MAX_SESSION_STEPS);
-    return add(node, id, owner) ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    return add(transfer, id, owner) ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
 }
 
 struct ownership {
-    const dtf_node *node;
+    const struct transfer *transfer;
     const struct step_list *owner;
 };
 
@@ -139,27 +133,26 @@ static bool is_owned(const struct sweep *sweep, int64_t id, dtf_bytes task)
 {
     (void)task;
     const struct ownership *ownership = sweep->context;
-    const struct step *step = find(ownership->node, id);
+    const struct step *step = find(ownership->transfer, id);
     return step && step->list == ownership->owner;
 }
 
-void steps_abort_all(dtf_node *node, struct step_list *owner, const dtf_error *cause)
+void steps_abort_all(struct transfer *transfer, struct step_list *owner, const dtf_error *cause)
 {
     if (TAILQ_EMPTY(owner))
         return;
-    struct sweep sweep = {is_owned, &(struct ownership){node, owner}, derive(cause)};
-    struct request *refused = sweep_start(node, &sweep);
+    struct sweep sweep = {is_owned, &(struct ownership){transfer, owner}, derive(cause)};
+    struct request *refused = sweep_start(transfer, &sweep);
     for (struct step *step = TAILQ_FIRST(owner), *next; step; step = next) {
         next = TAILQ_NEXT(step, in_list);
-        mark_aborted(node->worker, step, sweep.cause);
+        mark_aborted(transfer, step, sweep.cause);
     }
-    sweep_finish(node, &sweep, refused);
+    sweep_finish(transfer, &sweep, refused);
 }
 
-void steps_destroy(struct worker *worker)
+void steps_destroy(struct transfer *transfer)
 {
-    size_t cursor = 0;
-    for (struct table_entry *link; (link = table_any(&worker->steps, &cursor));)
-        forget(worker, CONTAINER_OF(link, struct step, link));
-    table_free(&worker->steps);
+    TABLE_DRAIN(struct step, step, &transfer->steps, link)
+        forget(transfer, step);
+    table_free(&transfer->steps);
 }

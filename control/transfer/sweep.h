@@ -1,10 +1,10 @@
 /* Fails those of the pending sends, receives and requests that have something in common. Every function needs
- * the node's lock. */
+ * the lock. */
 #ifndef DTF_CONTROL_TRANSFER_SWEEP_H
 #define DTF_CONTROL_TRANSFER_SWEEP_H
 
-#include "control/node/node.h"
 #include "control/transfer/cause.h"
+#include "control/transfer/state.h"
 
 struct request;
 
@@ -16,9 +16,9 @@ struct sweep {
 };
 
 /* Returns the requests that no longer wait, for sweep_finish. */
-struct request *sweep_start(dtf_node *node, const struct sweep *sweep);
+struct request *sweep_start(struct transfer *transfer, const struct sweep *sweep);
 
 /* Unlocks to refuse the requests, locks again, and releases the cause. */
-void sweep_finish(dtf_node *node, const struct sweep *sweep, struct request *refused);
+void sweep_finish(struct transfer *transfer, const struct sweep *sweep, struct request *refused);
 
 #endif

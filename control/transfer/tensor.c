@@ -1,15 +1,49 @@
 #include "control/transfer/tensor.h"
 
 #include "base/error.h"
-#include "base/fork.h"
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/memory/arena.h"
 #include "control/transfer/string_tensor.h"
 
 #include <dtf/transfer.h>
 
 #include <inttypes.h>
+
+static const struct {
+    dtf_dtype dtype;
+    const char *name;
+} names[] = {{DTF_FLOAT32, "float32"},
+             {DTF_FLOAT64, "float64"},
+             {DTF_FLOAT16, "float16"},
+             {DTF_BFLOAT16, "bfloat16"},
+             {DTF_INT8, "int8"},
+             {DTF_INT16, "int16"},
+             {DTF_INT32, "int32"},
+             {DTF_INT64, "int64"},
+             {DTF_UINT8, "uint8"},
+             {DTF_UINT16, "uint16"},
+             {DTF_UINT32, "uint32"},
+             {DTF_UINT64, "uint64"},
+             {DTF_BOOL, "bool"},
+             {DTF_STRING, "string"},
+             {DTF_COMPLEX64, "complex64"},
+             {DTF_COMPLEX128, "complex128"},
+             {DTF_FLOAT8_E5M2, "float8_e5m2"},
+             {DTF_FLOAT8_E4M3FN, "float8_e4m3fn"},
+             {DTF_FLOAT8_E4M3FNUZ, "float8_e4m3fnuz"},
+             {DTF_FLOAT8_E5M2FNUZ, "float8_e5m2fnuz"},
+             {DTF_FLOAT8_E8M0, "float8_e8m0"},
+             {DTF_FLOAT6_E2M3, "float6_e2m3"},
+             {DTF_FLOAT6_E3M2, "float6_e3m2"},
+             {DTF_FLOAT4_E2M1, "float4_e2m1"}};
+
+const char *dtype_name(dtf_dtype dtype)
+{
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (names[i].dtype == dtype)
+            return names[i].name;
+    return "an unknown dtype";
+}
 
 unsigned dtf_dtype_bits(dtf_dtype dtype)
 {
@@ -51,25 +85,6 @@ unsigned dtf_dtype_bits(dtf_dtype dtype)
     return 0;
 }
 
-void tensors_init(dtf_node *node)
-{
-    node->tensors.item_size = sizeof(struct received);
-}
-
-void dtf_tensor_free(dtf_tensor *tensor)
-{
-    if (fork_is_child)
-        return;
-    if (!tensor)
-        return;
-    struct received *received = CONTAINER_OF(tensor, struct received, tensor);
-    dtf_node *node = received->node;
-    arena_free(node->arena, tensor->data);
-    pthread_mutex_lock(&node->lock);
-    pool_return(&node->tensors, &received->pooled);
-    pthread_mutex_unlock(&node->lock);
-}
-
 dtf_code name_check(const char *name, dtf_bytes *checked, dtf_error *error)
 {
     if (!name)
@@ -80,8 +95,7 @@ dtf_code name_check(const char *name, dtf_bytes *checked, dtf_error *error)
     return DTF_OK;
 }
 
-/* For strings it is the least, as each takes a byte for its length. */
-static dtf_code implied_size(const dtf_tensor *tensor, uint64_t *size, dtf_error *error)
+dtf_code tensor_implied_size(const dtf_tensor *tensor, uint64_t *size, dtf_error *error)
 {
     uint64_t bits = tensor->dtype == DTF_STRING ? 8 : dtf_dtype_bits(tensor->dtype);
     if (bits == 0)
@@ -103,7 +117,9 @@ static dtf_code implied_size(const dtf_tensor *tensor, uint64_t *size, dtf_error
 dtf_code tensor_check(const dtf_tensor *theirs, bool needs_data, dtf_tensor *tensor, dtf_error *error)
 {
     if (!theirs || theirs->struct_size == 0)
-        return error_set(error, DTF_INVALID_ARGUMENT, "the tensor is NULL, or its struct_size is not set");
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         theirs ? "struct_size is missing from the tensor; set it to sizeof(dtf_tensor)"
+                                : "the tensor is NULL");
     sized_read(tensor, sizeof *tensor, theirs);
     if (tensor->rank > DTF_MAX_RANK)
         return error_set(error, DTF_INVALID_ARGUMENT, "the rank is %u, above the limit of %d", tensor->rank,
@@ -112,14 +128,15 @@ dtf_code tensor_check(const dtf_tensor *theirs, bool needs_data, dtf_tensor *ten
         return error_set(error, DTF_INVALID_ARGUMENT, "the rank is %u, but the shape is NULL", tensor->rank);
     uint64_t size = 0;
     bool typeless = tensor->dead && tensor->dtype == DTF_DTYPE_INVALID && tensor->rank == 0;
-    dtf_code code = typeless ? DTF_OK : implied_size(tensor, &size, error);
+    dtf_code code = typeless ? DTF_OK : tensor_implied_size(tensor, &size, error);
     if (code != DTF_OK)
         return code;
     if (tensor->dead)
         tensor->size = 0;
     else if (tensor->dtype != DTF_STRING && tensor->size != size)
         return error_set(error, DTF_INVALID_ARGUMENT,
-                         "the size is %zu bytes, but dtype and shape make %" PRIu64, tensor->size, size);
+                         "the size is %zu bytes, but that shape of %s makes %" PRIu64, tensor->size,
+                         dtype_name(tensor->dtype), size);
     if (needs_data && tensor->size > 0 && !tensor->data)
         return error_set(error, DTF_INVALID_ARGUMENT, "the data is NULL");
     if (tensor->dead || tensor->dtype != DTF_STRING)
@@ -140,40 +157,4 @@ dtf_bytes tensor_describe(const dtf_tensor *tensor, void *metadata)
                                      tensor->rank, tensor->shape};
     return (dtf_bytes){metadata,
                        tensor_metadata_encode(&fields, metadata, TENSOR_METADATA_SIZE(tensor->rank))};
-}
-
-dtf_code received_describe(struct received *received, dtf_bytes metadata, uint64_t size, uint64_t range,
-                           dtf_error *error)
-{
-    struct tensor_metadata fields;
-    int64_t dims[DTF_MAX_RANK];
-    dtf_code code = tensor_metadata_decode(metadata, &fields, dims, error);
-    if (code != DTF_OK)
-        return code;
-    /* TENSOR_METADATA_PROTO needs no look: for every dtype that is known here, it changes no byte. */
-    bool strings = fields.dtype == DTF_STRING;
-    if (!(fields.flags & TENSOR_METADATA_DEAD) && !strings && dtf_dtype_bits((dtf_dtype)fields.dtype) == 0)
-        return error_set(error, DTF_UNIMPLEMENTED,
-                         "the tensor has TensorFlow's dtype %" PRIu32
-                         ", which a C node lacks; cast it to numbers or strings before it is sent",
-                         fields.dtype);
-    if (!pooled_reserve(&received->pooled, fields.rank * sizeof dims[0]))
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
-
-    dtf_tensor *tensor = &received->tensor;
-    tensor->dtype = (dtf_dtype)fields.dtype;
-    tensor->rank = fields.rank;
-    tensor->dead = fields.flags & TENSOR_METADATA_DEAD;
-    tensor->shape = memcpy(received->pooled.room, dims, fields.rank * sizeof dims[0]);
-    tensor->size = (size_t)size;
-    uint64_t whole = 0;
-    if (!tensor->dead && (code = implied_size(tensor, &whole, error)) != DTF_OK)
-        return code;
-    bool fits = range > 0 ? size == range && range <= whole : size == whole;
-    if (strings && !tensor->dead)
-        fits = range > 0 ? size == range : size >= whole;
-    if (size != tensor->size || !fits)
-        return error_set(error, DTF_INTERNAL, "the reply has %" PRIu64 " bytes, which doesn't fit its shape",
-                         size);
-    return DTF_OK;
 }

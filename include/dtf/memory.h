@@ -2,6 +2,7 @@
 #ifndef DTF_MEMORY_H
 #define DTF_MEMORY_H
 
+#include <dtf/buffer.h>
 #include <dtf/error.h>
 #include <dtf/node.h>
 
@@ -19,6 +20,18 @@ DTF_EXPORT dtf_code dtf_alloc(dtf_node *node, size_t size, void **memory, dtf_er
  * reuse, and gives it back in the background once it has been unused for 30 s, or sooner if it keeps too
  * much. */
 DTF_EXPORT void dtf_free(dtf_node *node, void *memory);
+
+/* Registers host memory of the caller's own, so that any part of it moves as dtf_alloc's does. Set
+ * `struct_size`, `access`, `data` and `size`. Without DTF_ACCESS_RECEIVE no peer ever gets the right to write
+ * it, and a receive into it is DTF_INVALID_ARGUMENT. It may overlap no other region, nor the node's own
+ * memory: DTF_ALREADY_EXISTS. After a failure, as past the locked-memory limit, the memory still moves as any
+ * other does. Blocks while pages are pinned. */
+DTF_EXPORT dtf_code dtf_register_memory(dtf_node *node, const dtf_buffer *region, dtf_error *error);
+
+/* `data` is the region's start. The memory must stay mapped until this succeeds, or the node has stopped: a
+ * card keeps the old pages. Fails with DTF_FAILED_PRECONDITION while a send, a receive or a publication uses
+ * the region; don't start one meanwhile. Blocks. */
+DTF_EXPORT dtf_code dtf_unregister_memory(dtf_node *node, void *data, dtf_error *error);
 
 typedef struct dtf_file dtf_file;
 

@@ -1,6 +1,7 @@
 /* The rules that all calls share, seen through requests for statistics and through receives. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "control/transfer/grpc/stream.h"
 #include "tests/calls/mock.h"
 #include "tests/control/team.h"
 #include "tests/control/unary.h"
@@ -113,7 +114,7 @@ static void unavailable_and_unknown_are_retried_up_to_the_count(void **state)
         assert_ok(callers[i / 2](node, "ps:0", 0, &error));
         assert_int_equal(served, 4);
         script(4, failure, ANSWER);
-        assert_fails(callers[i / 2](node, "ps:0", 0, &error), failure, "from ps:0: as scripted: no");
+        assert_fails(callers[i / 2](node, "ps:0", 0, &error), failure, "of ps:0: as scripted: no");
         assert_int_equal(served, 4);
     }
     dtf_node_destroy(node);
@@ -158,7 +159,8 @@ static void a_reply_that_does_not_parse_is_internal(void **state)
 {
     dtf_node *node = caller_of(*state, 0);
     script(0, DTF_OK, GARBLE);
-    assert_fails(ask_stats(node, "ps:0", 0, &error), DTF_INTERNAL, "GetStats from ps:0: the reply is not a");
+    assert_fails(ask_stats(node, "ps:0", 0, &error), DTF_INTERNAL,
+                 "get the statistics of ps:0: the reply is not a");
     assert_fails(fetch_nothing(node, "ps:0", 0, &error), DTF_INTERNAL, "from ps:0: the reply is not a");
     dtf_node_destroy(node);
 }

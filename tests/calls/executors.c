@@ -96,7 +96,7 @@ static void a_timeout_a_cancel_and_a_stop_are_posted(void **state)
     assert_ok(dtf_get_status_async(node, STATUS_OF("worker:1", .executor = open_mailbox(&got)), on_status,
                                    &got.outcome, &got.outcome.operation, &error));
     dtf_cancel(node, got.outcome.operation);
-    assert_fails(collect(&got, &error), DTF_CANCELLED, "GetStatus to worker:1");
+    assert_fails(collect(&got, &error), DTF_CANCELLED, "get the status of worker:1");
 
     dtf_tensor tensor = byte_tensor("abcd", &four);
     assert_ok(dtf_send_async(node, TO("worker:1", .name = "x", .executor = open_mailbox(&got)), &tensor,

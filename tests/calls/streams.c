@@ -51,9 +51,8 @@ static void serve(void *context, struct server_call *call, void *message)
 static void on_reply(void *context, const dtf_error *error, grpc_byte_buffer *reply)
 {
     struct exchange *exchange = context;
-    size_t size;
     if (reply)
-        message_copy(reply, &exchange->echoed, sizeof exchange->echoed, &size);
+        message_copy(reply, &(dtf_buffer){.data = &exchange->echoed, .size = sizeof exchange->echoed});
     exchange->place = answered++;
     on_done(&exchange->outcome, error);
 }

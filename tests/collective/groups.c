@@ -220,9 +220,9 @@ static void bad_arguments_are_refused_and_the_group_goes_on(void **state)
     dtf_tensor bytes = vector_of(DTF_UINT8, values, &length);
     dtf_tensor tensor = vector_of(DTF_INT32, values, &length);
     assert_fails(dtf_all_reduce(group, NULL, &bytes, &error), DTF_INVALID_ARGUMENT,
-                 "no reduction 0 of dtype 4");
+                 "all-reduce can't sum uint8");
     assert_fails(dtf_all_reduce(group, REDUCE(.reduction = 3), &tensor, &error), DTF_INVALID_ARGUMENT,
-                 "no reduction 3");
+                 "the reduction is none of");
     assert_fails(dtf_all_reduce(group, REDUCE(.output = values + 1), &tensor, &error), DTF_INVALID_ARGUMENT,
                  "overlaps");
     assert_fails(dtf_broadcast(group, BROADCAST(.root = 2), &tensor, &error), DTF_INVALID_ARGUMENT,

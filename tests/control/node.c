@@ -215,7 +215,7 @@ static void nodes_that_only_receive_are_counted_apart(void **state)
 
     dtf_node_stop(server);
     assert_fails(dtf_stats_json(clients[0], dtf_node_address(server), PATIENCE_MS, &json, &error),
-                 DTF_UNAVAILABLE, "GetStats from localhost");
+                 DTF_UNAVAILABLE, "get the statistics of localhost");
     dtf_node_destroy(server);
     dtf_node_destroy(clients[0]);
     dtf_node_destroy(clients[1]);

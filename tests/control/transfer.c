@@ -64,7 +64,7 @@ static void step_name_and_receiver_all_have_to_match(void **state)
     dtf_tensor *got;
     assert_fails(
         dtf_recv_tensor(pair->worker, FROM("ps:0", .step = 1, .name = "x", .timeout_ms = 500), &got, &error),
-        DTF_DEADLINE_EXCEEDED, "RecvTensor \"x\" (step 1) from ps:0");
+        DTF_DEADLINE_EXCEEDED, "receive \"x\" (step 1) from ps:0");
     for (size_t i = 0; i < COUNT_OF(sent); i++) {
         dtf_cancel(pair->ps, sent[i].operation);
         assert_fails(await(&sent[i], &error), DTF_CANCELLED, "cancelled");
@@ -356,7 +356,7 @@ static void bad_arguments_are_refused_by_name(void **state)
 
     tensor.size = 5;
     assert_fails(dtf_send(pair->ps, TO("worker:0", .name = "x"), &tensor, &error), DTF_INVALID_ARGUMENT,
-                 "make 4");
+                 "of uint8 makes 4");
     tensor.rank = 2;
     tensor.shape = (int64_t[]){INT64_MAX, INT64_MAX};
     assert_fails(dtf_send(pair->ps, TO("worker:0", .name = "x"), &tensor, &error), DTF_INVALID_ARGUMENT,

@@ -203,7 +203,7 @@ static void a_name_cannot_forge_a_line(void **state)
 {
     (void)state;
     run_with_log("debug");
-    assert_contains(log_text, "3 worker:0 failed to receive: RecvTensor "
+    assert_contains(log_text, "3 worker:0 failed to receive: receive "
                               "\"a dtf: warning:  [2J\\xc2\\x9b\\xe2\\x80\\xa8\\xff\xc3\xa9\"");
     assert_int_equal(times_logged("3 worker:0 offers "), over_plugin);
 }

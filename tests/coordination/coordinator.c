@@ -1,6 +1,6 @@
 /* The coordinator's protocol, as a caller that is not a dtf_member speaks it. */
 #include "base/clock.h"
-#include "control/coordination/coordination.h"
+#include "control/coordination/state.h"
 #include "control/coordination/store.h"
 #include "control/rpc/client.h"
 #include "control/rpc/credentials.h"
@@ -142,8 +142,8 @@ static void malformed_requests_are_refused(void **state)
     assert_fails(CALL("Get", request), DTF_INVALID_ARGUMENT, "the key has 0 bytes");
     request.name = message_text("name");
     request.serial = 1;
-    request.lane = DTF_MAX_BARRIERS;
-    assert_fails(CALL("Barrier", request), DTF_INVALID_ARGUMENT, "lane");
+    request.slot = DTF_MAX_BARRIERS;
+    assert_fails(CALL("Barrier", request), DTF_INVALID_ARGUMENT, "slot");
     request.value = message_bytes("name\0type", 9);
     assert_fails(CALL("Topology", request), DTF_INVALID_ARGUMENT, "device 0");
     request.value.len++;

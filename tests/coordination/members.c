@@ -228,7 +228,7 @@ static void a_get_times_out(void **state)
     void *value;
     assert_fails(dtf_member_get(crew[0].member, "never", SHORT_MS, &value, NULL, &error),
                  DTF_DEADLINE_EXCEEDED,
-                 "get \"never\": Get to worker:0: timed out waiting for the key to be set");
+                 "get \"never\": ask worker:0: timed out waiting for the key to be set");
     assert_ok(dtf_member_set(crew[0].member, "never", "now", 3, &error));
     assert_value(crew[0].member, "never", "now", 3);
 }

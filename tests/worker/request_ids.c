@@ -3,15 +3,13 @@
 
 #include "tests/test.h"
 
-#include <stdlib.h>
-
 #define SEED 7
 #define WINDOW INT64_C(100000)
 
 static void exactly_the_last_100000_are_refused(void **state)
 {
     (void)state;
-    struct request_ids *ids = NULL;
+    struct request_ids ids = {0};
     for (int64_t id = 1; id <= 3 * WINDOW; id++) {
         assert_int_equal(request_ids_note(&ids, SEED, id, NULL), DTF_OK);
         if (id >= WINDOW)
@@ -20,7 +18,7 @@ static void exactly_the_last_100000_are_refused(void **state)
     assert_int_equal(request_ids_note(&ids, SEED, 2 * WINDOW, NULL), DTF_OK);
     for (int64_t id = 2 * WINDOW + 2; id <= 3 * WINDOW; id++)
         assert_int_equal(request_ids_note(&ids, SEED, id, NULL), DTF_ABORTED);
-    free(ids);
+    request_ids_free(&ids);
 }
 
 int main(void)

@@ -52,9 +52,9 @@ static void the_status_waits_for_a_task_unless_told_not_to(void **state)
     dtf_node *node = team_node(2, 0, NULL);
     dtf_task_status *status = NULL;
     assert_fails(dtf_get_status(node, STATUS_OF("worker:1", .fail_fast = true), &status, &error),
-                 DTF_UNAVAILABLE, "GetStatus to worker:1");
+                 DTF_UNAVAILABLE, "get the status of worker:1");
     assert_fails(dtf_get_status(node, STATUS_OF("worker:1", .timeout_ms = 20), &status, &error),
-                 DTF_DEADLINE_EXCEEDED, "GetStatus to worker:1");
+                 DTF_DEADLINE_EXCEEDED, "get the status of worker:1");
     assert_null(status);
 
     unsigned posts = 0;

@@ -228,9 +228,9 @@ static void a_task_that_is_down_is_named_and_the_rest_are_told(void **state)
     (void)state;
     dtf_node_stop(nodes[1]);
     assert_fails(dtf_abort_step(nodes[0], STEP(1), &disk_full, &error), DTF_UNAVAILABLE,
-                 "1 of the tasks could not be told: AbortStep to worker:1");
+                 "1 of the tasks could not be told: tell worker:1");
     check_refused(nodes[2], 1, DTF_DATA_LOSS, "the disk is full");
-    assert_fails(dtf_cleanup_step(nodes[0], STEP(1), &error), DTF_UNAVAILABLE, "CleanupGraph to worker:1");
+    assert_fails(dtf_cleanup_step(nodes[0], STEP(1), &error), DTF_UNAVAILABLE, "tell worker:1");
     check_serving(nodes[0], nodes[2], 1);
     assert_fails(dtf_abort_step(nodes[1], STEP(1), &disk_full, &error), DTF_FAILED_PRECONDITION,
                  "has stopped");

@@ -28,12 +28,9 @@ void pacer_free(struct pacer *pacer)
 static struct line *line_of(struct pacer *pacer, dtf_bytes receiver)
 {
     uint64_t hash = hash_bytes(0, receiver);
-    for (struct table_entry *link = table_first(&pacer->lines, hash); link;
-         link = table_next(&pacer->lines, link)) {
-        struct line *line = CONTAINER_OF(link, struct line, link);
+    TABLE_FOR_EACH_MATCH(struct line, line, &pacer->lines, hash, link)
         if (bytes_equal(receiver, (dtf_bytes){line->name, line->name_size}))
             return line;
-    }
     struct line *line = calloc(1, sizeof *line + receiver.size);
     if (!line)
         return NULL;

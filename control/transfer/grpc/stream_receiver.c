@@ -7,7 +7,6 @@
 #include "control/rpc/stream.h"
 #include "control/transfer/grpc/payloads.h"
 #include "control/transfer/grpc/stream.h"
-#include "control/transfer/grpc/unary_receiver.h"
 #include "control/transfer/receive.h"
 #include "node.pb-c.h"
 
@@ -18,8 +17,8 @@
 /* How many chunks one fetch has asked for at a time, and so can put before another's. */
 #define CHUNK_WINDOW 16
 
-/* The stream to one address. */
-struct lane {
+/* The stream to one address, which its fetches share. */
+struct chunk_stream {
     struct table_entry link;
     struct stream *stream;
     size_t readers;
@@ -37,7 +36,7 @@ enum fetch_state {
 
 struct fetch {
     struct receive *receive;
-    /* Set under the node's lock. */
+    /* Set under the lock. */
     struct client_call *call;
     uint32_t retries;
     struct timer backoff;
@@ -45,52 +44,47 @@ struct fetch {
     /* The rest is the RPC thread's. */
     enum fetch_state state;
     dtf_error failure;
-    char *data;
     uint64_t size, asked, position;
     uint64_t ticket;
     bool wants_receipt;
-    struct lane *lane;
+    struct chunk_stream *shared;
     unsigned chunks; /* Asked for, and not yet answered. */
 };
 
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
 static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
 
-static struct lane *lane_to(dtf_node *node, const char *address)
+static struct chunk_stream *chunk_stream_to(struct transfer *transfer, const char *address)
 {
-    struct table *lanes = &node->fallback->lanes;
+    struct table *streams = &transfer->chunk_streams;
     uint64_t hash = hash_bytes(0, bytes_of(address));
-    for (struct table_entry *link = table_first(lanes, hash); link; link = table_next(lanes, link)) {
-        struct lane *lane = CONTAINER_OF(link, struct lane, link);
-        if (strcmp(lane->address, address) == 0)
-            return lane;
-    }
+    TABLE_FOR_EACH_MATCH(struct chunk_stream, shared, streams, hash, link)
+        if (strcmp(shared->address, address) == 0)
+            return shared;
     size_t size = strlen(address) + 1;
     struct client_target target = {.address = address,
                                    .method = METHOD_READ_CHUNKS,
-                                   .wait_for_peer = call_waits(node, true),
+                                   .wait_for_peer = call_waits(transfer->calls, true),
                                    .background = true};
-    struct lane *lane = calloc(1, sizeof *lane + size);
-    if (!lane || !(lane->stream = stream_create(node->client, &target))) {
-        free(lane);
+    struct chunk_stream *shared = calloc(1, sizeof *shared + size);
+    if (!shared || !(shared->stream = stream_create(transfer->client, &target))) {
+        free(shared);
         return NULL;
     }
-    memcpy(lane->address, address, size);
-    lane->link.hash = hash;
-    table_append(lanes, &lane->link);
-    return lane;
+    memcpy(shared->address, address, size);
+    shared->link.hash = hash;
+    table_append(streams, &shared->link);
+    return shared;
 }
 
-void lanes_free(struct table *lanes)
+void chunk_streams_free(struct table *streams)
 {
-    size_t cursor = 0;
-    for (struct table_entry *link; (link = table_any(lanes, &cursor));) {
-        struct lane *lane = CONTAINER_OF(link, struct lane, link);
-        table_remove(lanes, link);
-        stream_destroy(lane->stream);
-        free(lane);
+    TABLE_DRAIN(struct chunk_stream, shared, streams, link) {
+        table_remove(streams, &shared->link);
+        stream_destroy(shared->stream);
+        free(shared);
     }
-    table_free(lanes);
+    table_free(streams);
 }
 
 static void fail(struct fetch *fetch, const dtf_error *cause)
@@ -104,10 +98,10 @@ static void fail(struct fetch *fetch, const dtf_error *cause)
 static dtf_code send_receipt(struct fetch *fetch, dtf_error *error)
 {
     struct receive *receive = fetch->receive;
-    pthread_mutex_lock(&receive->node->lock);
+    pthread_mutex_lock(&receive->transfer->lock);
     bool abandoned = receive->abandoned != DTF_OK;
     receive->interrupt = NULL;
-    pthread_mutex_unlock(&receive->node->lock);
+    pthread_mutex_unlock(&receive->transfer->lock);
     if (abandoned)
         return error_copy(error, &cancelled);
     void *nothing;
@@ -127,7 +121,7 @@ static dtf_code ask_for_chunks(struct fetch *fetch, dtf_error *error)
         request.ticket = fetch->ticket;
         request.offset = fetch->asked;
         request.size = MIN(fetch->size - fetch->asked, CHUNK_SIZE);
-        dtf_code code = stream_send(fetch->lane->stream, &request.base, on_chunk, fetch, error);
+        dtf_code code = stream_send(fetch->shared->stream, &request.base, on_chunk, fetch, error);
         if (code != DTF_OK)
             return code;
         fetch->asked += request.size;
@@ -143,23 +137,23 @@ static dtf_code advance(struct fetch *fetch, size_t size, dtf_error *error)
     bool whole = fetch->position == fetch->size;
     route_count_grpc(fetch->receive->peer->route, false, size, whole);
     if (!whole)
-        return fetch->lane ? ask_for_chunks(fetch, error) : DTF_OK;
+        return fetch->shared ? ask_for_chunks(fetch, error) : DTF_OK;
     fetch->state = FETCH_WHOLE;
     if (fetch->wants_receipt)
         return send_receipt(fetch, error);
     /* A published tensor leaves nothing to settle, so the status is not worth a round trip. */
-    if (fetch->lane)
+    if (fetch->shared)
         client_call_cancel(fetch->call);
     return DTF_OK;
 }
 
 static dtf_code take_bytes(struct fetch *fetch, grpc_byte_buffer *message, dtf_error *error)
 {
-    uint64_t expected = MIN(fetch->size - fetch->position, CHUNK_SIZE);
-    size_t size;
-    if (!message_copy(message, fetch->data + fetch->position, (size_t)expected, &size) || size != expected)
+    dtf_buffer part = fetch->receive->destination;
+    buffer_narrow(&part, fetch->position, MIN(fetch->size - fetch->position, CHUNK_SIZE));
+    if (!message_copy(message, &part))
         return error_set(error, DTF_INTERNAL, "the reply's bytes don't match its header");
-    return advance(fetch, size, error);
+    return advance(fetch, (size_t)part.size, error);
 }
 
 static void on_chunk(void *context, const dtf_error *error, grpc_byte_buffer *reply)
@@ -185,11 +179,9 @@ static dtf_code take_header(struct fetch *fetch, grpc_byte_buffer *message, dtf_
     Dtf__FetchHeader *header = message_unpack(&dtf__fetch_header__descriptor, message);
     if (!header)
         return error_set(error, DTF_INTERNAL, "the reply is not a dtf.FetchHeader");
-    void *data = NULL;
     dtf_bytes metadata = {header->metadata.data, header->metadata.len};
-    dtf_code code = receive_destination(fetch->receive, metadata, header->size, &data, error);
+    dtf_code code = receive_place_reply(fetch->receive, metadata, header->size, error);
     fetch->state = FETCH_READING;
-    fetch->data = data;
     fetch->size = header->size;
     fetch->ticket = header->ticket;
     fetch->wants_receipt = header->wants_receipt;
@@ -197,9 +189,9 @@ static dtf_code take_header(struct fetch *fetch, grpc_byte_buffer *message, dtf_
     if (code != DTF_OK)
         return code;
     if (fetch->ticket != 0) {
-        if (!(fetch->lane = lane_to(fetch->receive->node, fetch->receive->peer->address.text)))
+        if (!(fetch->shared = chunk_stream_to(fetch->receive->transfer, fetch->receive->peer->address.text)))
             return error_copy(error, &no_memory);
-        fetch->lane->readers++;
+        fetch->shared->readers++;
     }
     return advance(fetch, 0, error);
 }
@@ -211,7 +203,7 @@ static void on_message(void *context, struct client_call *call, grpc_byte_buffer
     dtf_code code;
     if (fetch->state == FETCH_WAITING)
         code = take_header(fetch, message, &error);
-    else if (fetch->state == FETCH_READING && !fetch->lane)
+    else if (fetch->state == FETCH_READING && !fetch->shared)
         code = take_bytes(fetch, message, &error);
     else
         code = error_set(&error, DTF_INTERNAL, "the reply has more bytes than its header said");
@@ -225,16 +217,16 @@ static void on_sent(void *context, struct client_call *call)
 {
     (void)call;
     struct receive *receive = ((struct fetch *)context)->receive;
-    pthread_mutex_lock(&receive->node->lock);
+    pthread_mutex_lock(&receive->transfer->lock);
     receive->reached_peer = true;
-    pthread_mutex_unlock(&receive->node->lock);
+    pthread_mutex_unlock(&receive->transfer->lock);
 }
 
 static void complete(struct fetch *fetch, const dtf_error *error)
 {
     /* Chunks that nobody wants would otherwise wait for a dead peer to come back. */
-    if (fetch->lane && --fetch->lane->readers == 0 && fetch->chunks > 0)
-        stream_cancel(fetch->lane->stream);
+    if (fetch->shared && --fetch->shared->readers == 0 && fetch->chunks > 0)
+        stream_cancel(fetch->shared->stream);
     fetch->state = FETCH_OVER;
     receive_complete(fetch->receive, error);
     if (fetch->chunks == 0)
@@ -255,9 +247,9 @@ static void interrupt_call(struct receive *receive)
 static void interrupt_backoff(struct receive *receive)
 {
     struct fetch *fetch = receive->over_grpc;
-    scheduler_disarm(receive->node->scheduler, &fetch->backoff);
+    scheduler_disarm(&receive->transfer->scheduler, &fetch->backoff);
     fetch->failure = cancelled;
-    scheduler_post(receive->node->scheduler, &fetch->job, complete_unstarted);
+    scheduler_post(&receive->transfer->scheduler, &fetch->job, complete_unstarted);
 }
 
 static void on_closed(void *context, const dtf_error *error);
@@ -268,14 +260,15 @@ static dtf_code attempt(struct fetch *fetch, dtf_error *error)
     static const struct client_events events = {on_message, on_sent, on_closed};
     struct receive *receive = fetch->receive;
     Dtf__FetchRequest request = DTF__FETCH_REQUEST__INIT;
-    request.task = message_text(receive->node->name);
+    request.task = message_text(receive->transfer->self->name);
     request.key = message_bytes(receive->key.data, receive->key.size);
     struct client_target target = {.address = receive->peer->address.text,
                                    .task = receive->peer->is_task ? receive->peer->task.data : NULL,
                                    .method = METHOD_FETCH,
-                                   .wait_for_peer = call_waits(receive->node, receive->wait_for_peer)};
+                                   .wait_for_peer =
+                                       call_waits(receive->transfer->calls, receive->wait_for_peer)};
     dtf_code code =
-        client_stream(receive->node->client, &target, &request.base, &events, fetch, &fetch->call, error);
+        client_stream(receive->transfer->client, &target, &request.base, &events, fetch, &fetch->call, error);
     receive->interrupt = code == DTF_OK ? interrupt_call : NULL;
     return code;
 }
@@ -285,7 +278,7 @@ static void on_backed_off(struct timer *timer)
     struct fetch *fetch = CONTAINER_OF(timer, struct fetch, backoff);
     fetch->retries++;
     if (attempt(fetch, &fetch->failure) != DTF_OK)
-        scheduler_post(fetch->receive->node->scheduler, &fetch->job, complete_unstarted);
+        scheduler_post(&fetch->receive->transfer->scheduler, &fetch->job, complete_unstarted);
 }
 
 /* With the lock held, for a fetch that got no header. It sent no receipt either, so it consumed nothing. True
@@ -294,8 +287,8 @@ static bool try_again(struct fetch *fetch, const dtf_error *error)
 {
     struct receive *receive = fetch->receive;
     uint64_t at;
-    if (!call_retry_at(receive->node, error->code, fetch->retries, &at) ||
-        !scheduler_arm(receive->node->scheduler, &fetch->backoff, at, on_backed_off))
+    if (!call_retry_at(receive->transfer->calls, error->code, fetch->retries, &at) ||
+        !scheduler_arm(&receive->transfer->scheduler, &fetch->backoff, at, on_backed_off))
         return false;
     receive->reached_peer = false;
     receive->interrupt = interrupt_backoff;
@@ -315,7 +308,7 @@ static const dtf_error *outcome(const struct fetch *fetch, const dtf_error *stat
     /* A failure that crosses the cancel would have been tried again. */
     uint64_t at;
     if (abandoned && fetch->state == FETCH_WAITING &&
-        call_retry_at(fetch->receive->node, error->code, fetch->retries, &at))
+        call_retry_at(fetch->receive->transfer->calls, error->code, fetch->retries, &at))
         return &cancelled;
     return error->code == DTF_CANCELLED && !abandoned ? &dropped : error;
 }
@@ -324,8 +317,8 @@ static void on_closed(void *context, const dtf_error *error)
 {
     struct fetch *fetch = context;
     struct receive *receive = fetch->receive;
-    dtf_node *node = receive->node;
-    pthread_mutex_lock(&node->lock);
+    struct transfer *transfer = receive->transfer;
+    pthread_mutex_lock(&transfer->lock);
     receive->interrupt = NULL;
     bool abandoned = receive->abandoned != DTF_OK;
     error = outcome(fetch, error, abandoned);
@@ -333,14 +326,14 @@ static void on_closed(void *context, const dtf_error *error)
     bool is_tensorflow = untouched && error->code == DTF_UNIMPLEMENTED && !dtf_error_is_derived(error);
     bool goes_on = is_tensorflow ? unary_fetch(receive, &fetch->failure) == DTF_OK
                                  : untouched && try_again(fetch, error);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
     if (goes_on && is_tensorflow)
         free(fetch);
     else if (!goes_on)
         complete(fetch, is_tensorflow ? &fetch->failure : error);
 }
 
-dtf_code fallback_fetch(struct receive *receive, dtf_error *error)
+dtf_code stream_fetch(struct receive *receive, dtf_error *error)
 {
     struct fetch *fetch = calloc(1, sizeof *fetch);
     if (!fetch)

@@ -46,7 +46,7 @@ static void on_reply(struct request *request, const dtf_error *error)
     header.wants_receipt = request->offer != NULL;
     /* On the shared stream, a read that stalls would hold up the receiver's other payloads. */
     header.ticket =
-        header.size > MAX_INLINE_PAYLOAD && !request_reads_disk(request) ? delivery->link.hash : 0;
+        header.size > MAX_INLINE_PAYLOAD && !buffer_may_block(&request->payload) ? delivery->link.hash : 0;
     grpc_byte_buffer *message = error ? NULL : message_pack(&header.base);
     if (!message) {
         server_call_finish(delivery->call, error ? error : &no_memory);
@@ -57,7 +57,7 @@ static void on_reply(struct request *request, const dtf_error *error)
     /* Only sends come in bursts that the receiver has not paced, and a large one would keep its turn for
      * long. */
     bool paced = header.wants_receipt && header.ticket == 0;
-    if (!paced || pacer_enter(&request->node->fallback->pacer, request->receiver, &delivery->turn))
+    if (!paced || pacer_enter(&request->transfer->pacer, request->receiver, &delivery->turn))
         server_call_write(delivery->call, message);
 }
 
@@ -70,12 +70,14 @@ static grpc_byte_buffer *read_payload(struct delivery *delivery, size_t size, dt
         error_copy(error, &no_memory);
         return NULL;
     }
-    if (request_read(&delivery->request, delivery->position, data, size, error) != DTF_OK) {
+    dtf_buffer part;
+    buffer_set_host(&part, DTF_ACCESS_RECEIVE, data, size);
+    if (request_read(&delivery->request, delivery->position, &part, error) != DTF_OK) {
         grpc_byte_buffer_destroy(bytes);
         return NULL;
     }
     delivery->position += size;
-    router_count_grpc(delivery->request.node->router, delivery->names, true, size,
+    router_count_grpc(delivery->request.transfer->router, delivery->names, true, size,
                       delivery->position == delivery->request.payload.size);
     return bytes;
 }
@@ -98,12 +100,12 @@ static void on_written(void *context, bool ok)
     const struct request *request = &delivery->request;
     delivery->header_written = true;
     if (ok && request->payload.size == 0)
-        router_count_grpc(request->node->router, delivery->names, true, 0, 1);
+        router_count_grpc(request->transfer->router, delivery->names, true, 0, 1);
     bool has_more = !delivery->has_ticket && delivery->position < request->payload.size;
     if (!ok || delivery->failure)
         finish(delivery, ok ? delivery->failure : &gone);
-    else if (has_more && request_reads_disk(request))
-        disk_threads_post(request->node->disk_threads, &delivery->job, write_inline);
+    else if (has_more && buffer_may_block(&request->payload))
+        disk_threads_post(request->transfer->disk_threads, &delivery->job, write_inline);
     else if (has_more)
         write_inline(&delivery->job);
     else if (delivery->has_ticket || request->offer)
@@ -131,8 +133,8 @@ static void on_closed(void *context, bool delivered)
     static const dtf_error unknown = {DTF_UNAVAILABLE,
                                       "lost the connection just as the receiver was taking it"};
     struct delivery *delivery = context;
-    table_remove(&delivery->request.node->fallback->deliveries, &delivery->link);
-    struct turn *turn = pacer_leave(&delivery->request.node->fallback->pacer, &delivery->turn);
+    table_remove(&delivery->request.transfer->deliveries, &delivery->link);
+    struct turn *turn = pacer_leave(&delivery->request.transfer->pacer, &delivery->turn);
     if (turn) {
         struct delivery *next = CONTAINER_OF(turn, struct delivery, turn);
         server_call_write(next->call, next->header);
@@ -145,7 +147,7 @@ static void on_closed(void *context, bool delivered)
     free(delivery);
 }
 
-static dtf_code create_delivery(dtf_node *node, const Dtf__FetchRequest *fetch, const char *alias,
+static dtf_code create_delivery(struct transfer *transfer, const Dtf__FetchRequest *fetch, const char *alias,
                                 struct delivery **created, dtf_error *error)
 {
     dtf_bytes task = alias ? bytes_of(alias) : message_view(fetch->task);
@@ -159,7 +161,7 @@ static dtf_code create_delivery(dtf_node *node, const Dtf__FetchRequest *fetch, 
     char *names = delivery->names;
     task.data = memcpy(names, task.data, task_size);
     dtf_bytes key = {memcpy(names + task_size + 1, fetch->key.data, fetch->key.len), fetch->key.len};
-    delivery->request = (struct request){.node = node, .reply = on_reply, .receiver = task};
+    delivery->request = (struct request){.transfer = transfer, .reply = on_reply, .receiver = task};
     dtf_code code = request_decode(&delivery->request, key, error);
     if (code == DTF_OK)
         *created = delivery;
@@ -171,31 +173,31 @@ static dtf_code create_delivery(dtf_node *node, const Dtf__FetchRequest *fetch, 
 static void serve_fetch(void *context, struct server_call *call, void *message)
 {
     static const struct server_events events = {on_written, on_read, on_cancelled, on_closed};
-    dtf_node *node = context;
+    struct transfer *transfer = parts_of(context)->transfer;
     struct delivery *delivery = NULL;
     dtf_error error;
     if (!server_call_ticket(call))
         error_format(&error, DTF_FAILED_PRECONDITION,
                      "the caller doesn't say who it is; run the same release of dtf on both nodes");
-    else if (fallback_check_allowed(node, &error) == DTF_OK)
-        create_delivery(node, message, caller_of(call).alias, &delivery, &error);
+    else if (fallback_check_allowed(transfer, &error) == DTF_OK)
+        create_delivery(transfer, message, caller_of(call).alias, &delivery, &error);
     if (!delivery) {
         server_call_finish(call, &error);
         return;
     }
-    /* The hash repeats no value, and the incarnation keeps an earlier process's tickets from matching. */
+    /* The incarnation keeps an earlier process's tickets from matching. */
     while (delivery->link.hash == 0)
-        delivery->link.hash = hash_word(node->incarnation, ++node->fallback->tickets_issued);
-    table_append(&node->fallback->deliveries, &delivery->link);
+        delivery->link.hash = transfer->self->incarnation + ++transfer->tickets_issued;
+    table_append(&transfer->deliveries, &delivery->link);
     delivery->call = call;
     server_call_watch(call, &events, delivery);
     request_submit(&delivery->request);
 }
 
 /* NULL if the request does not name the next bytes of a payload, or if they can't be read. */
-static grpc_byte_buffer *read_chunk(dtf_node *node, const Dtf__ChunkRequest *chunk)
+static grpc_byte_buffer *read_chunk(struct transfer *transfer, const Dtf__ChunkRequest *chunk)
 {
-    struct table_entry *link = table_first(&node->fallback->deliveries, chunk->ticket);
+    struct table_entry *link = table_first(&transfer->deliveries, chunk->ticket);
     if (!link)
         return NULL;
     struct delivery *delivery = CONTAINER_OF(link, struct delivery, link);
@@ -214,14 +216,14 @@ static grpc_byte_buffer *read_chunk(dtf_node *node, const Dtf__ChunkRequest *chu
 static void serve_chunk(void *context, struct server_call *call, void *message)
 {
     void *nothing;
-    grpc_byte_buffer *reply = read_chunk(context, message);
+    grpc_byte_buffer *reply = read_chunk(parts_of(context)->transfer, message);
     if (reply || (reply = message_create(0, &nothing)))
         server_call_answer(call, reply);
     else
         server_call_finish(call, &no_memory);
 }
 
-const struct server_method fallback_methods[] = {
+const struct server_method stream_methods[] = {
     {.name = METHOD_FETCH,
      .request_type = &dtf__fetch_request__descriptor,
      .serve = serve_fetch,

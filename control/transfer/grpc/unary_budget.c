@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/transfer/worker.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,8 +14,9 @@
 
 TAILQ_HEAD(answer_list, answer);
 
-struct answers {
-    dtf_node *node;
+struct unary_budget {
+    struct transfer *transfer;
+    struct rpc *rpc;
     struct rpc_ticker ticker;
     struct silence_policy policy;
     struct answer_list queued, begun; /* The oldest first. */
@@ -25,61 +25,60 @@ struct answers {
     char silent[MAX_WATCHED_READERS][CONFIG_TASK_SIZE];
 };
 
-static bool is_silent(const struct answers *answers, const char *reader)
+static bool is_silent(const struct unary_budget *budget, const char *reader)
 {
-    for (size_t i = 0; i < answers->silent_count; i++)
-        if (strcmp(answers->silent[i], reader) == 0)
+    for (size_t i = 0; i < budget->silent_count; i++)
+        if (strcmp(budget->silent[i], reader) == 0)
             return true;
     return false;
 }
 
-static void begin_queued(struct answers *answers)
+static void begin_queued(struct unary_budget *budget)
 {
-    for (struct answer *answer = TAILQ_FIRST(&answers->queued), *next;
-         answer && answers->answered_bytes < MAX_ANSWERED_BYTES; answer = next) {
+    for (struct answer *answer = TAILQ_FIRST(&budget->queued), *next;
+         answer && budget->answered_bytes < MAX_ANSWERED_BYTES; answer = next) {
         next = TAILQ_NEXT(answer, link);
-        if (is_silent(answers, answer->reader))
+        if (is_silent(budget, answer->reader))
             continue;
-        TAILQ_REMOVE(&answers->queued, answer, link);
-        TAILQ_INSERT_TAIL(&answers->begun, answer, link);
+        TAILQ_REMOVE(&budget->queued, answer, link);
+        TAILQ_INSERT_TAIL(&budget->begun, answer, link);
         answer->state = ANSWER_PACKING;
         answer->has_room = true;
-        answers->answered_bytes += answer->size;
+        budget->answered_bytes += answer->size;
         answer->begin(answer);
     }
 }
 
-static void give_room_back(struct answers *answers, struct answer *answer)
+static void give_room_back(struct unary_budget *budget, struct answer *answer)
 {
-    answers->answered_bytes -= answer->has_room ? answer->size : 0;
+    budget->answered_bytes -= answer->has_room ? answer->size : 0;
     answer->has_room = false;
 }
 
-void answer_queue(dtf_node *node, struct answer *answer)
+void answer_queue(struct unary_budget *budget, struct answer *answer)
 {
     answer->state = ANSWER_QUEUED;
-    TAILQ_INSERT_TAIL(&node->worker->answers->queued, answer, link);
-    begin_queued(node->worker->answers);
+    TAILQ_INSERT_TAIL(&budget->queued, answer, link);
+    begin_queued(budget);
 }
 
-void answer_note_writing(dtf_node *node, struct answer *answer)
+void answer_note_writing(struct unary_budget *budget, struct answer *answer)
 {
     if (answer->state == ANSWER_IDLE)
-        TAILQ_INSERT_TAIL(&node->worker->answers->begun, answer, link);
+        TAILQ_INSERT_TAIL(&budget->begun, answer, link);
     answer->state = ANSWER_WRITING;
     answer->ticks = 0;
 }
 
-void answer_end(dtf_node *node, struct answer *answer)
+void answer_end(struct unary_budget *budget, struct answer *answer)
 {
-    struct answers *answers = node->worker->answers;
     if (answer->state == ANSWER_IDLE)
         return;
-    TAILQ_REMOVE(answer->state == ANSWER_QUEUED ? &answers->queued : &answers->begun, answer, link);
+    TAILQ_REMOVE(answer->state == ANSWER_QUEUED ? &budget->queued : &budget->begun, answer, link);
     answer->state = ANSWER_IDLE;
-    silence_reset(&answer->silence, &answers->policy, answer->reader);
-    give_room_back(answers, answer);
-    begin_queued(answers);
+    silence_reset(&answer->silence, &budget->policy, answer->reader);
+    give_room_back(budget, answer);
+    begin_queued(budget);
 }
 
 static bool is_written_to(const struct answer *answer, const char *reader)
@@ -87,33 +86,32 @@ static bool is_written_to(const struct answer *answer, const char *reader)
     return answer->state == ANSWER_WRITING && strcmp(answer->reader, reader) == 0;
 }
 
-static void give_up(const struct answers *answers, const struct answer *watched)
+static void give_up(const struct unary_budget *budget, const struct answer *watched)
 {
     dtf_error why;
-    error_format(&why, DTF_UNAVAILABLE, "%s gave this task up after %g s of silence", answers->node->name,
-                 (double)watched->silence.ms / 1000);
+    error_format(&why, DTF_UNAVAILABLE, "%s gave this task up after %g s of silence",
+                 budget->transfer->self->name, (double)watched->silence.ms / 1000);
     server_call_break_if_stuck(watched->call);
     const struct answer *answer;
-    TAILQ_FOREACH(answer, &answers->begun, link)
+    TAILQ_FOREACH(answer, &budget->begun, link)
         if (is_written_to(answer, watched->reader))
             server_call_drop(answer->call, &why);
 }
 
-void answers_give_up_if_silent(dtf_node *node, const char *reader)
+void unary_budget_give_up_if_silent(struct unary_budget *budget, const char *reader)
 {
-    const struct answers *answers = node->worker->answers;
     const struct answer *answer;
-    TAILQ_FOREACH(answer, &answers->begun, link)
+    TAILQ_FOREACH(answer, &budget->begun, link)
         if (is_written_to(answer, reader) && answer->silence.ms >= SILENCE_OVERDUE_MS)
-            give_up(answers, answer);
+            give_up(budget, answer);
 }
 
 /* Gives each reader's oldest write, if that has lasted for a tick. */
-static size_t choose_watched(struct answers *answers, struct answer *watched[MAX_WATCHED_READERS])
+static size_t choose_watched(struct unary_budget *budget, struct answer *watched[MAX_WATCHED_READERS])
 {
     size_t count = 0;
     struct answer *answer;
-    TAILQ_FOREACH(answer, &answers->begun, link) {
+    TAILQ_FOREACH(answer, &budget->begun, link) {
         bool wanted = answer->ticks++ > 0 && answer->state == ANSWER_WRITING && count < MAX_WATCHED_READERS;
         for (size_t i = 0; wanted && i < count; i++)
             wanted = strcmp(watched[i]->reader, answer->reader) != 0;
@@ -126,56 +124,51 @@ static size_t choose_watched(struct answers *answers, struct answer *watched[MAX
 /* A write ends on this thread, so the watched ones last while the lock is released. */
 static void tick(struct rpc_ticker *ticker)
 {
-    struct answers *answers = CONTAINER_OF(ticker, struct answers, ticker);
+    struct unary_budget *budget = CONTAINER_OF(ticker, struct unary_budget, ticker);
     struct answer *watched[MAX_WATCHED_READERS];
     uint64_t progress[MAX_WATCHED_READERS];
-    pthread_mutex_lock(&answers->node->lock);
-    size_t count = choose_watched(answers, watched);
-    pthread_mutex_unlock(&answers->node->lock);
+    pthread_mutex_lock(&budget->transfer->lock);
+    size_t count = choose_watched(budget, watched);
+    pthread_mutex_unlock(&budget->transfer->lock);
     for (size_t i = 0; i < count; i++)
         progress[i] = server_call_bytes_taken(watched[i]->call);
 
-    pthread_mutex_lock(&answers->node->lock);
-    answers->silent_count = 0;
+    pthread_mutex_lock(&budget->transfer->lock);
+    budget->silent_count = 0;
     for (size_t i = 0; i < count; i++) {
         struct answer *answer = watched[i];
         answer->silence.heard = progress[i] != answer->progress;
         answer->progress = progress[i];
-        if (silence_tick(&answer->silence, &answers->policy, answer->reader))
-            give_up(answers, answer);
+        if (silence_tick(&answer->silence, &budget->policy, answer->reader))
+            give_up(budget, answer);
         if (answer->silence.ms >= SILENCE_OVERDUE_MS)
-            snprintf(answers->silent[answers->silent_count++], CONFIG_TASK_SIZE, "%s", answer->reader);
+            snprintf(budget->silent[budget->silent_count++], CONFIG_TASK_SIZE, "%s", answer->reader);
     }
     /* What waits for a silent reader or a stalled disk must not hold up the rest. */
     struct answer *answer;
-    TAILQ_FOREACH(answer, &answers->begun, link)
+    TAILQ_FOREACH(answer, &budget->begun, link)
         if (answer->state == ANSWER_PACKING ? answer->ticks > STALLED_TICKS
-                                            : is_silent(answers, answer->reader))
-            give_room_back(answers, answer);
-    begin_queued(answers);
-    pthread_mutex_unlock(&answers->node->lock);
+                                            : is_silent(budget, answer->reader))
+            give_room_back(budget, answer);
+    begin_queued(budget);
+    pthread_mutex_unlock(&budget->transfer->lock);
 }
 
-dtf_code answers_create(dtf_node *node, dtf_error *error)
+struct unary_budget *unary_budget_create(struct transfer *transfer, const struct parts *parts)
 {
-    struct answers *answers = node->worker->answers = calloc(1, sizeof *answers);
-    if (!answers)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
-    answers->node = node;
-    answers->policy = node_silence_policy(node);
-    TAILQ_INIT(&answers->queued);
-    TAILQ_INIT(&answers->begun);
-    rpc_add_ticker(node->rpc, &answers->ticker, tick);
-    return DTF_OK;
+    struct unary_budget *budget = calloc(1, sizeof *budget);
+    if (!budget)
+        return NULL;
+    budget->transfer = transfer;
+    budget->rpc = parts->rpc;
+    budget->policy = *parts->silence;
+    TAILQ_INIT(&budget->queued);
+    TAILQ_INIT(&budget->begun);
+    rpc_add_ticker(budget->rpc, &budget->ticker, tick);
+    return budget;
 }
 
-void answers_stop(dtf_node *node)
+void unary_budget_stop(struct unary_budget *budget)
 {
-    if (node->worker && node->worker->answers)
-        rpc_remove_ticker(node->rpc, &node->worker->answers->ticker);
-}
-
-void answers_destroy(dtf_node *node)
-{
-    free(node->worker->answers);
+    rpc_remove_ticker(budget->rpc, &budget->ticker);
 }

@@ -1,12 +1,12 @@
 /* The responses to RecvTensor and RecvBuf that are being packed or written. Each is a copy of its tensor, so
  * they take turns at a budget. TensorFlow sends no pings, so a reader that is frozen shows only by the bytes
- * that its socket doesn't take. The caller holds the node's lock, unless a comment says otherwise. */
+ * that its socket doesn't take. The caller holds the lock, unless a comment says otherwise. */
 #ifndef DTF_CONTROL_TRANSFER_GRPC_UNARY_BUDGET_H
 #define DTF_CONTROL_TRANSFER_GRPC_UNARY_BUDGET_H
 
-#include "control/node/node.h"
 #include "control/rpc/server.h"
 #include "control/rpc/silence.h"
+#include "control/transfer/state.h"
 
 /* Embedded in its owner, who fills in the first four. */
 struct answer {
@@ -28,19 +28,18 @@ struct answer {
     struct silence silence;
 };
 
-/* These three are a part's, and run without the lock. */
-dtf_code answers_create(dtf_node *node, dtf_error *error);
-void answers_stop(dtf_node *node);
-void answers_destroy(dtf_node *node);
+/* These two run without the lock. The first gives NULL if memory ran out; free its result with free(). */
+struct unary_budget *unary_budget_create(struct transfer *transfer, const struct parts *parts);
+void unary_budget_stop(struct unary_budget *budget);
 
 /* Runs its `begin`, with the lock, once there is room. */
-void answer_queue(dtf_node *node, struct answer *answer);
+void answer_queue(struct unary_budget *budget, struct answer *answer);
 /* Before its write. One that was never queued takes no room. */
-void answer_note_writing(dtf_node *node, struct answer *answer);
+void answer_note_writing(struct unary_budget *budget, struct answer *answer);
 /* Before its call is finished, and for one that is being written, on the RPC thread. */
-void answer_end(dtf_node *node, struct answer *answer);
+void answer_end(struct unary_budget *budget, struct answer *answer);
 
 /* Drops what is being written to that task, if it has stopped reading. */
-void answers_give_up_if_silent(dtf_node *node, const char *reader);
+void unary_budget_give_up_if_silent(struct unary_budget *budget, const char *reader);
 
 #endif

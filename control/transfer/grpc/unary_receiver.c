@@ -1,11 +1,9 @@
 /* The receiver's end of what unary_wire.h describes: one call after another, each for the next piece. */
-#include "control/transfer/grpc/unary_receiver.h"
-
 #include "base/error.h"
 #include "control/proto/methods.h"
 #include "control/rpc/client.h"
 #include "control/rpc/message.h"
-#include "control/transfer/receive.h"
+#include "control/transfer/grpc/payloads.h"
 #include "host/unary_wire.h"
 #include "worker.pb-c.h"
 
@@ -14,7 +12,6 @@
 struct pieces {
     struct client_call *call;
     Tensorflow__RecvTensorResponse *response; /* Of that call. */
-    char *data;
     uint64_t lease, size, position;
 };
 
@@ -29,11 +26,9 @@ static dtf_code take_piece(struct receive *receive, dtf_error *error)
         !unary_reply_read(message_view(options->value), &reply))
         return error_set(error, DTF_INTERNAL, "the reply holds no piece of a tensor");
     if (pieces->position == 0) {
-        void *data = NULL;
-        dtf_code code = receive_destination(receive, reply.metadata, reply.size, &data, error);
+        dtf_code code = receive_place_reply(receive, reply.metadata, reply.size, error);
         if (code != DTF_OK)
             return code;
-        pieces->data = data;
         pieces->size = reply.size;
         pieces->lease = reply.lease;
     }
@@ -41,8 +36,7 @@ static dtf_code take_piece(struct receive *receive, dtf_error *error)
     uint64_t left = pieces->size - pieces->position;
     if (piece.len > left || (piece.len < left && (piece.len == 0 || pieces->lease == 0)))
         return error_set(error, DTF_INTERNAL, "the reply's pieces don't add up to the tensor");
-    if (piece.len > 0)
-        memcpy(pieces->data + pieces->position, piece.data, piece.len);
+    buffer_write(&receive->destination, pieces->position, piece.data, piece.len);
     pieces->position += piece.len;
     route_count_grpc(receive->peer->route, false, piece.len, piece.len == left);
     return DTF_OK;
@@ -70,16 +64,16 @@ static void on_sent(void *context, struct client_call *call)
 {
     (void)call;
     struct receive *receive = context;
-    pthread_mutex_lock(&receive->node->lock);
+    pthread_mutex_lock(&receive->transfer->lock);
     receive->reached_peer = true;
-    pthread_mutex_unlock(&receive->node->lock);
+    pthread_mutex_unlock(&receive->transfer->lock);
 }
 
 static void on_closed(void *context, const dtf_error *cause)
 {
     struct receive *receive = context;
     struct pieces *pieces = receive->over_grpc;
-    pthread_mutex_t *lock = &receive->node->lock;
+    pthread_mutex_t *lock = &receive->transfer->lock;
     pthread_mutex_lock(lock);
     receive->interrupt = NULL;
     bool abandoned = receive->abandoned != DTF_OK;
@@ -113,7 +107,7 @@ static dtf_code request_piece(struct receive *receive, dtf_error *error)
     if (receive->abandoned != DTF_OK)
         return error_set(error, DTF_CANCELLED, "cancelled");
     struct pieces *pieces = receive->over_grpc;
-    struct unary_request wanted = {pieces->lease, pieces->position, bytes_of(receive->node->name),
+    struct unary_request wanted = {pieces->lease, pieces->position, bytes_of(receive->transfer->self->name),
                                    receive->key};
     uint8_t bytes[UNARY_REQUEST_OVERHEAD + ROUTER_MAX_TASK + DTF_PLUGIN_MAX_KEY];
     struct writer writer = writer_of(bytes, sizeof bytes);
@@ -133,7 +127,7 @@ static dtf_code request_piece(struct receive *receive, dtf_error *error)
     if (!packed)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     dtf_code code =
-        client_send(receive->node->client, &target, packed, &events, receive, &pieces->call, error);
+        client_send(receive->transfer->client, &target, packed, &events, receive, &pieces->call, error);
     grpc_byte_buffer_destroy(packed);
     if (code == DTF_OK)
         receive->interrupt = interrupt;

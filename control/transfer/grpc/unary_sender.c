@@ -1,19 +1,13 @@
-#include "control/transfer/grpc/unary_sender.h"
-
+/* Answers that hold a whole tensor in one message, as TensorFlow's own gRPC expects them. */
 #include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "base/scheduler.h"
 #include "control/peers/device.h"
-#include "control/peers/handshake.h"
 #include "control/rpc/message.h"
 #include "control/transfer/grpc/payloads.h"
 #include "control/transfer/grpc/unary_budget.h"
 #include "control/transfer/grpc/unary_response.h"
 #include "control/transfer/plugin_requests.h"
-#include "control/transfer/worker.h"
-#include "host/tensor_wire.h"
-#include "worker.pb-c.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -29,7 +23,7 @@ struct unary {
     struct request request;
     struct server_call *call;
     uint64_t buffer_size; /* RecvBuf's. */
-    /* These two are under the node's lock. */
+    /* These two are under the lock. */
     bool cancelled;
     struct answer answer;
     struct job job;
@@ -50,21 +44,21 @@ static void pack(struct job *job);
 static void pack_soon(struct answer *answer)
 {
     struct unary *unary = CONTAINER_OF(answer, struct unary, answer);
-    dtf_node *node = unary->request.node;
+    struct transfer *transfer = unary->request.transfer;
     answer->ticks = 0;
-    if (request_reads_disk(&unary->request))
-        disk_threads_post(node->disk_threads, &unary->job, pack);
+    if (buffer_may_block(&unary->request.payload))
+        disk_threads_post(transfer->disk_threads, &unary->job, pack);
     else
-        scheduler_post(node->scheduler, &unary->job, pack);
+        scheduler_post(&transfer->scheduler, &unary->job, pack);
 }
 
 static void finish(struct unary *unary, const dtf_error *error)
 {
-    dtf_node *node = unary->request.node;
+    struct transfer *transfer = unary->request.transfer;
     grpc_byte_buffer_destroy(unary->response);
-    pthread_mutex_lock(&node->lock);
-    answer_end(node, &unary->answer);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
+    answer_end(transfer->unary_budget, &unary->answer);
+    pthread_mutex_unlock(&transfer->lock);
     server_call_finish(unary->call, error);
 }
 
@@ -72,10 +66,16 @@ static void finish(struct unary *unary, const dtf_error *error)
 static bool pack_some(struct unary *unary)
 {
     const struct request *request = &unary->request;
-    size_t size = (size_t)MIN(request->payload.size - unary->position, PACK_STEP);
+    uint64_t size = MIN(request->payload.size - unary->position, PACK_STEP);
     dtf_error error;
-    if ((!unary->response && response_create(request, &unary->response, &unary->content, &error) != DTF_OK) ||
-        request_read(request, unary->position, unary->content + unary->position, size, &error) != DTF_OK) {
+    dtf_code code =
+        unary->response ? DTF_OK : response_create(request, &unary->response, &unary->content, &error);
+    if (code == DTF_OK) {
+        dtf_buffer part;
+        buffer_set_host(&part, DTF_ACCESS_RECEIVE, unary->content + unary->position, size);
+        code = request_read(request, unary->position, &part, &error);
+    }
+    if (code != DTF_OK) {
         finish(unary, &error);
         return false;
     }
@@ -84,9 +84,9 @@ static bool pack_some(struct unary *unary)
         return true;
     grpc_byte_buffer *response = unary->response;
     unary->response = NULL;
-    pthread_mutex_lock(&request->node->lock);
-    answer_note_writing(request->node, &unary->answer);
-    pthread_mutex_unlock(&request->node->lock);
+    pthread_mutex_lock(&request->transfer->lock);
+    answer_note_writing(request->transfer->unary_budget, &unary->answer);
+    pthread_mutex_unlock(&request->transfer->lock);
     server_call_write(unary->call, response);
     return false;
 }
@@ -94,14 +94,14 @@ static bool pack_some(struct unary *unary)
 static void pack(struct job *job)
 {
     struct unary *unary = CONTAINER_OF(job, struct unary, job);
-    dtf_node *node = unary->request.node;
+    struct transfer *transfer = unary->request.transfer;
     if (!pack_some(unary))
         return;
-    pthread_mutex_lock(&node->lock);
+    pthread_mutex_lock(&transfer->lock);
     bool cancelled = unary->cancelled;
     if (!cancelled)
         pack_soon(&unary->answer);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_unlock(&transfer->lock);
     if (cancelled)
         finish(unary, &gone);
 }
@@ -129,17 +129,17 @@ static void on_reply(struct request *request, const dtf_error *refusal)
         finish(unary, refusal ? refusal : &error);
         return;
     }
-    if (request->payload.size <= MAX_PROMPT_PAYLOAD && !request_reads_disk(request)) {
+    if (request->payload.size <= MAX_PROMPT_PAYLOAD && !buffer_may_block(&request->payload)) {
         pack_some(unary);
         return;
     }
-    dtf_node *node = request->node;
-    pthread_mutex_lock(&node->lock);
+    struct transfer *transfer = request->transfer;
+    pthread_mutex_lock(&transfer->lock);
     bool cancelled = unary->cancelled;
     unary->answer.size = request->payload.size;
     if (!cancelled)
-        answer_queue(node, &unary->answer);
-    pthread_mutex_unlock(&node->lock);
+        answer_queue(transfer->unary_budget, &unary->answer);
+    pthread_mutex_unlock(&transfer->lock);
     if (cancelled)
         finish(unary, &gone);
 }
@@ -148,7 +148,8 @@ static void on_written(void *context, bool ok)
 {
     struct unary *unary = context;
     if (ok)
-        router_count_grpc(unary->request.node->router, unary->receiver, true, unary->request.payload.size, 1);
+        router_count_grpc(unary->request.transfer->router, unary->receiver, true, unary->request.payload.size,
+                          1);
     unary->responded = ok;
     finish(unary, ok ? NULL : &gone);
 }
@@ -156,14 +157,14 @@ static void on_written(void *context, bool ok)
 static void on_cancelled(void *context)
 {
     struct unary *unary = context;
-    dtf_node *node = unary->request.node;
-    pthread_mutex_lock(&node->lock);
+    struct transfer *transfer = unary->request.transfer;
+    pthread_mutex_lock(&transfer->lock);
     unary->cancelled = true;
     bool queued = unary->answer.state == ANSWER_QUEUED;
     bool waited = queued || request_withdraw(&unary->request);
     if (queued)
-        answer_end(node, &unary->answer);
-    pthread_mutex_unlock(&node->lock);
+        answer_end(transfer->unary_budget, &unary->answer);
+    pthread_mutex_unlock(&transfer->lock);
     if (waited)
         finish(unary, &gone);
 }
@@ -179,18 +180,17 @@ static void on_closed(void *context, bool delivered)
     free(unary);
 }
 
-/* `destination` and `buffer_size` are RecvBuf's. */
-static dtf_code submit(dtf_node *node, struct server_call *call, const struct tensor_key *key,
+static dtf_code submit(struct transfer *transfer, struct server_call *call, const struct tensor_key *key,
                        dtf_bytes destination, uint64_t buffer_size, dtf_error *error)
 {
     static const struct server_events events = {
         .on_written = on_written, .on_cancelled = on_cancelled, .on_closed = on_closed};
-    struct request request = {.node = node, .reply = on_reply};
+    struct request request = {.transfer = transfer, .reply = on_reply};
     char receiver[CONFIG_TASK_SIZE];
     dtf_code code;
     if ((code = request_from_key(&request, key, &destination, error)) != DTF_OK ||
         (code = device_task(destination, receiver, error)) != DTF_OK ||
-        (code = fallback_check_allowed(node, error)) != DTF_OK)
+        (code = fallback_check_allowed(transfer, error)) != DTF_OK)
         return code;
     if (request.name.size == 0)
         return error_set(error, DTF_INVALID_ARGUMENT, "the buffer's key is empty");
@@ -206,33 +206,10 @@ static dtf_code submit(dtf_node *node, struct server_call *call, const struct te
     return DTF_OK;
 }
 
-void unary_serve_recv_tensor(void *context, struct server_call *call, void *message)
+void transfer_serve_unary(struct transfer *transfer, struct server_call *call, const struct tensor_key *key,
+                          dtf_bytes destination, uint64_t buffer_size)
 {
-    const Tensorflow__RecvTensorRequest *request = message;
-    if (handshake_serve(context, call, request))
-        return;
-    struct tensor_key key = {.kind = TENSOR_KEY_RECV_TENSOR,
-                             .flags = TENSOR_KEY_FULL_NAME,
-                             .step = request->step_id,
-                             .request_id = request->request_id,
-                             .name = message_view(request->rendezvous_key)};
     dtf_error error;
-    if (submit(context, call, &key, (dtf_bytes){0}, 0, &error) != DTF_OK)
-        server_call_finish(call, &error);
-}
-
-void unary_serve_recv_buf(void *context, struct server_call *call, void *message)
-{
-    const Tensorflow__RecvBufRequest *request = message;
-    struct tensor_key key = {.kind = TENSOR_KEY_RECV_BUF,
-                             .flags = TENSOR_KEY_FULL_NAME,
-                             .step = request->step_id,
-                             .request_id = request->request_id,
-                             .incarnation = request->src_incarnation,
-                             .device = message_view(request->src_device),
-                             .name = message_view(request->buf_rendezvous_key)};
-    dtf_error error;
-    if (submit(context, call, &key, message_view(request->dst_device), (uint64_t)request->num_bytes,
-               &error) != DTF_OK)
+    if (submit(transfer, call, key, destination, buffer_size, &error) != DTF_OK)
         server_call_finish(call, &error);
 }

@@ -1,0 +1,113 @@
+#include "base/error.h"
+#include "control/memory/memory.h"
+#include "control/transfer/grpc/stream.h"
+#include "control/transfer/grpc/unary_budget.h"
+#include "control/transfer/plugin_requests.h"
+#include "control/transfer/receive.h"
+#include "control/transfer/received.h"
+#include "control/transfer/send.h"
+#include "control/transfer/sessions.h"
+#include "control/transfer/steps.h"
+
+static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
+{
+    struct transfer *transfer = state;
+    *transfer = (struct transfer){.self = parts->self,
+                                  .router = parts->router,
+                                  .client = parts->client,
+                                  .directory = parts->directory,
+                                  .calls = parts->calls,
+                                  .callers = parts->callers,
+                                  .memory = parts->memory,
+                                  .arena = memory_arena(parts->memory),
+                                  .disk_threads = parts->disk_threads,
+                                  .tensors.item_size = sizeof(struct received)};
+    pthread_mutex_init(&transfer->lock, NULL);
+    pthread_cond_init(&transfer->drained, NULL);
+    scheduler_init(&transfer->scheduler, &transfer->lock);
+    struct table *tables[] = {&transfer->peers,    &transfer->offers,       &transfer->waiters,
+                              &transfer->watchers, &transfer->publications, &transfer->steps,
+                              &transfer->sessions, &transfer->deliveries,   &transfer->chunk_streams};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        table_init(tables[i]);
+    TAILQ_INIT(&transfer->aborted);
+    sends_init(transfer);
+    receives_init(transfer);
+    plugin_requests_init(transfer);
+    pacer_init(&transfer->pacer);
+    if (!(transfer->expectations = expectations_create()) ||
+        !(transfer->unary_budget = unary_budget_create(transfer, parts)))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    return scheduler_start(&transfer->scheduler, "dtf-transfer", error);
+}
+
+static void stop(void *state)
+{
+    struct transfer *transfer = state;
+    if (transfer->unary_budget)
+        unary_budget_stop(transfer->unary_budget);
+    pthread_mutex_lock(&transfer->lock);
+    transfer->stopped = true;
+    rendezvous_stop(transfer);
+    sends_stop(transfer);
+    receives_stop(transfer);
+    pthread_mutex_unlock(&transfer->lock);
+}
+
+static void drain(void *state)
+{
+    struct transfer *transfer = state;
+    pthread_mutex_lock(&transfer->lock);
+    while (transfer->sends.used > 0 || transfer->receives.used > 0)
+        pthread_cond_wait(&transfer->drained, &transfer->lock);
+    pthread_mutex_unlock(&transfer->lock);
+    scheduler_stop(&transfer->scheduler);
+}
+
+static void destroy(void *state)
+{
+    struct transfer *transfer = state;
+    chunk_streams_free(&transfer->chunk_streams);
+    table_free(&transfer->deliveries);
+    pacer_free(&transfer->pacer);
+    free(transfer->unary_budget);
+    steps_destroy(transfer);
+    worker_sessions_destroy(transfer);
+    request_ids_free(&transfer->request_ids);
+    publications_free(transfer);
+    peers_free(transfer);
+    table_free(&transfer->offers);
+    table_free(&transfer->waiters);
+    table_free(&transfer->watchers);
+    pool_free(&transfer->sends);
+    pool_free(&transfer->receives);
+    pool_free(&transfer->tensors);
+    pool_free(&transfer->plugin_requests);
+    expectations_destroy(transfer->expectations);
+    scheduler_free(&transfer->scheduler);
+    pthread_cond_destroy(&transfer->drained);
+    pthread_mutex_destroy(&transfer->lock);
+}
+
+static bool is_with_task(const struct sweep *sweep, int64_t step, dtf_bytes task)
+{
+    (void)step;
+    return bytes_equal(task, bytes_of(sweep->context));
+}
+
+static void lose_task(void *state, const char *task, const dtf_error *cause)
+{
+    struct transfer *transfer = state;
+    pthread_mutex_lock(&transfer->lock);
+    struct sweep sweep = {is_with_task, task, cause_create(cause)};
+    sweep_finish(transfer, &sweep, sweep_start(transfer, &sweep));
+    pthread_mutex_unlock(&transfer->lock);
+}
+
+const struct part transfer_part = {.methods = stream_methods,
+                                   .state_size = sizeof(struct transfer),
+                                   .init = init,
+                                   .stop = stop,
+                                   .drain = drain,
+                                   .destroy = destroy,
+                                   .lose_task = lose_task};

@@ -1,0 +1,83 @@
+/* The transfer part's state, for the files of this folder. */
+#ifndef DTF_CONTROL_TRANSFER_STATE_H
+#define DTF_CONTROL_TRANSFER_STATE_H
+
+#include "base/error.h"
+#include "base/names.h"
+#include "base/scheduler.h"
+#include "base/table.h"
+#include "control/peers/identity.h"
+#include "control/transfer/coarse_clock.h"
+#include "control/transfer/grpc/pacer.h"
+#include "control/transfer/request_ids.h"
+#include "control/transfer/transfer.h"
+
+TAILQ_HEAD(step_list, step);
+
+struct transfer {
+    const struct identity *self;
+    struct router *router;
+    struct client *client;
+    struct directory *directory;
+    struct calls *calls;
+    struct callers *callers;
+    struct memory *memory;
+    struct arena *arena;
+    struct disk_threads *disk_threads;
+
+    /* Guards what follows, and the state of every operation. No callback runs under it. */
+    pthread_mutex_t lock;
+    pthread_cond_t drained; /* A stop or an unpublish may have nothing left to wait for. */
+    bool stopped;
+    struct scheduler scheduler;
+    struct coarse_clock coarse_clock;
+    struct pool sends, receives, tensors, plugin_requests;
+    atomic_uint sweeps; /* Counts receives_fail. Needs no lock. */
+    struct expectations *expectations;
+    size_t expected_bytes; /* Set aside for receives that are under way. */
+
+    struct table peers;
+    SLIST_HEAD(, peer) all_peers;
+    struct peer *recent_peer; /* The last that was found by name, or NULL. */
+
+    struct table offers;   /* Sends that wait for a request. */
+    struct table waiters;  /* Requests that wait for a send, */
+    struct table watchers; /* and by name alone, for a publication. */
+    struct table publications;
+    struct request_ids request_ids;
+
+    struct table steps;       /* Those that are aborted, or belong to a session. */
+    struct step_list aborted; /* The oldest first. */
+    size_t aborted_count;
+    struct table sessions;
+    LIST_HEAD(, worker_session) all_sessions;
+
+    struct unary_budget *unary_budget;
+    struct pacer pacer; /* Has its own lock. */
+    /* Only the RPC thread uses the rest. */
+    struct table deliveries; /* By ticket. */
+    uint64_t tickets_issued;
+    struct table chunk_streams; /* By address. */
+};
+
+/* With the lock held, after an operation has gone back to its pool. */
+static inline void operation_ended(struct transfer *transfer)
+{
+    if (transfer->stopped)
+        pthread_cond_broadcast(&transfer->drained);
+}
+
+/* With the lock held. Whether the node may send or publish. */
+static inline dtf_code transfer_check_serving(const struct transfer *transfer, dtf_error *error)
+{
+    if (transfer->stopped)
+        return error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
+    if (!transfer->self->listening)
+        return error_set(error, DTF_FAILED_PRECONDITION, "this node does not listen, so it can only receive");
+    return DTF_OK;
+}
+
+/* On a node that has stopped. */
+void publications_free(struct transfer *transfer);
+
+#endif
