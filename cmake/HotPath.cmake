@@ -1,5 +1,5 @@
 # dtf_optimise_together(TARGET SOURCES...) marks the sources that every small tensor passes through, so that the
-# compiler inlines across them. The rest stay out, which keeps the link short. docs/cost.md has what it gains.
+# compiler inlines across them. The rest stay out, which keeps the link short. docs/performance.md has what it gains.
 function(dtf_optimise_together target)
   if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT DTF_SANITIZE)
     set(options "$<$<CONFIG:Release,RelWithDebInfo>:-flto;-O3;-fno-plt>")

@@ -11,7 +11,7 @@ from perf_program import ROOT
 if not shutil.which("valgrind"):
     pytest.exit("valgrind is missing; run `scripts/install-deps perf`", returncode=77)
 
-# About a tenth above the figures of docs/cost.md.
+# About a tenth above the figures of docs/performance.md.
 CEILINGS = {"buf:1000:1": 3750, "early:1000:1": 3850, "tensor:1000:1": 5000, "published:1000:1": 3000}
 # Each with the case that it must not cost more than.
 CROWDS = {"early:100000:1": "early:1000:1", "buf:1000:8": "buf:1000:1"}

@@ -1,4 +1,4 @@
-/* The limits of docs/worker.md that are counts. None depends on the transport, and gRPC is the slowest. */
+/* The limits of docs/c-api.md that are counts. None depends on the transport, and gRPC is the slowest. */
 #include "tests/control/team.h"
 #include "tests/worker/exchange.h"
 #include "tests/worker/tally.h"
