@@ -7,10 +7,15 @@
 #include <inttypes.h>
 #include <sys/uio.h>
 
+static dtf_code refuse_kind(const dtf_buffer *buffer, dtf_error *error)
+{
+    return error_set(error, DTF_UNIMPLEMENTED, "memory of kind %u is not supported", buffer->kind);
+}
+
 dtf_code buffer_check_slowly(const dtf_buffer *buffer, uint32_t access, dtf_error *error)
 {
     if (buffer->kind != DTF_MEMORY_HOST && buffer->kind != DTF_MEMORY_FILE)
-        return error_set(error, DTF_UNIMPLEMENTED, "memory of kind %u is not supported", buffer->kind);
+        return refuse_kind(buffer, error);
     if (buffer->kind == DTF_MEMORY_FILE && (access & DTF_ACCESS_RECEIVE))
         return error_set(error, DTF_INVALID_ARGUMENT, "a file can't receive a payload");
     if (buffer->size == 0)
@@ -24,14 +29,8 @@ dtf_code buffer_check_slowly(const dtf_buffer *buffer, uint32_t access, dtf_erro
     return DTF_OK;
 }
 
-dtf_code buffer_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error)
+static dtf_code read_file(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error)
 {
-    if (size == 0)
-        return DTF_OK;
-    if (buffer->kind == DTF_MEMORY_HOST) {
-        memcpy(to, (const char *)buffer->data + offset, size);
-        return DTF_OK;
-    }
     size_t count = read_at(buffer->fd, buffer->offset + offset, to, size);
     if (count == size)
         return DTF_OK;
@@ -39,10 +38,17 @@ dtf_code buffer_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t
                      buffer->offset + offset + count, errno == 0 ? "it has been truncated" : strerror(errno));
 }
 
-bool buffer_try_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size)
+dtf_code buffer_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error)
 {
-    if (size == 0 || !buffer_may_block(buffer))
-        return buffer_read(buffer, offset, to, size, NULL) == DTF_OK;
+    if (buffer->kind == DTF_MEMORY_FILE)
+        return read_file(buffer, offset, to, size, error);
+    return buffer_try_read(buffer, offset, to, size) ? DTF_OK : refuse_kind(buffer, error);
+}
+
+bool buffer_try_read_slowly(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size)
+{
+    if (buffer->kind != DTF_MEMORY_FILE)
+        return false;
     struct iovec room = {to, size};
     /* Only a file in memory has seals. It has no disk to wait for, and refuses the flag. */
     int flags = fcntl(buffer->fd, F_GET_SEALS) >= 0 ? 0 : RWF_NOWAIT;

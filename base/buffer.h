@@ -32,6 +32,13 @@ static inline void buffer_narrow(dtf_buffer *buffer, uint64_t offset, uint64_t s
     buffer->size = size;
 }
 
+static inline dtf_buffer buffer_part(const dtf_buffer *buffer, uint64_t offset, uint64_t size)
+{
+    dtf_buffer part = *buffer;
+    buffer_narrow(&part, offset, size);
+    return part;
+}
+
 /* Whether `data` is ordinary memory, which can be lent to the kernel, a peer or a library as it is. */
 static inline bool buffer_is_in_host_memory(const dtf_buffer *buffer)
 {
@@ -57,8 +64,16 @@ static inline dtf_code buffer_check(const dtf_buffer *buffer, uint32_t access, d
 /* A file that has shrunk is DTF_DATA_LOSS. */
 dtf_code buffer_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error);
 
-/* Never blocks. False if the bytes were not all at hand, which some file systems always say. */
-bool buffer_try_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size);
+bool buffer_try_read_slowly(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size);
+
+/* Never blocks. False if the bytes were not all cached, which some file systems always say. */
+static inline bool buffer_try_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size)
+{
+    if (size == 0 || !buffer_is_in_host_memory(buffer))
+        return size == 0 || buffer_try_read_slowly(buffer, offset, to, size);
+    memcpy(to, (const char *)buffer->data + offset, size);
+    return true;
+}
 
 /* Only host memory can receive. */
 static inline void buffer_write(const dtf_buffer *buffer, uint64_t offset, const void *from, size_t size)

@@ -181,27 +181,27 @@ static rail_set rails_near(const struct link *link, const char *data, size_t siz
     return near;
 }
 
-dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
+dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
                        struct link_memory *memory, dtf_error *error)
 {
     /* Relaxed ordering is safe: only a later completion, never the payload, tells that a write has landed. */
     unsigned flags = IBV_ACCESS_RELAXED_ORDERING;
-    if (access & DTF_ACCESS_RECEIVE)
+    if (region->access & DTF_ACCESS_RECEIVE)
         flags |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
     *memory = (struct link_memory){0};
     for (unsigned i = 0; i < link->rail_count; i++, memory->rail_count++) {
-        struct ibv_mr *region;
-        dtf_code code =
-            memory_register(&link->rails[i].registry, data, size, flags, essential, &region, error);
+        struct ibv_mr *mr;
+        dtf_code code = memory_register(&link->rails[i].registry, region->data, region->size, flags,
+                                        essential, &mr, error);
         if (code != DTF_OK) {
             link_unregister(link, memory);
             return code;
         }
-        memory->handles[i] = region;
-        memory->local_keys[i] = region->lkey;
-        memory->remote_keys[i] = region->rkey;
+        memory->handles[i] = mr;
+        memory->local_keys[i] = mr->lkey;
+        memory->remote_keys[i] = mr->rkey;
     }
-    memory->near = rails_near(link, data, size);
+    memory->near = rails_near(link, region->data, region->size);
     return DTF_OK;
 }
 

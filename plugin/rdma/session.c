@@ -402,7 +402,8 @@ dtf_code link_post(struct link_session *session, unsigned lane, const struct lin
     struct ibv_send_wr requests[LINK_MAX_BATCH + 1];
     struct ibv_sge sources[LINK_MAX_BATCH];
     for (unsigned i = 0; i < count; i++) {
-        sources[i] = (struct ibv_sge){(uintptr_t)writes[i].source, writes[i].length, writes[i].local_key};
+        const dtf_buffer *source = &writes[i].source;
+        sources[i] = (struct ibv_sge){(uintptr_t)source->data, (uint32_t)source->size, writes[i].local_key};
         requests[i].sg_list = &sources[i];
         requests[i].wr.rdma.remote_addr = writes[i].address;
         requests[i].wr.rdma.rkey = writes[i].remote_key;

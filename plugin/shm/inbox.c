@@ -1,5 +1,6 @@
 #include "plugin/shm/inbox.h"
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 #include <errno.h>
@@ -27,7 +28,7 @@ static dtf_code refuse(dtf_error *error)
     return error_set(error, DTF_INTERNAL, "it posted an entry that breaks the protocol");
 }
 
-static void *find_landing(const struct inbox *inbox, const struct entry *entry)
+static const dtf_buffer *find_landing(const struct inbox *inbox, const struct entry *entry)
 {
     return entry->length > MAX_CHUNK
                ? NULL
@@ -44,10 +45,11 @@ static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *c
         struct entry entry = entry_at(inbox, inbox->taken + count);
         if (entry.kind != ENTRY_IN_PLACE)
             break;
-        to[count] = (struct iovec){find_landing(inbox, &entry), entry.length};
-        from[count] = (struct iovec){(void *)(uintptr_t)entry.source, entry.length};
-        if (!to[count].iov_base || !inbox->can_read)
+        const dtf_buffer *landing = find_landing(inbox, &entry);
+        if (!landing || !inbox->can_read)
             return refuse(error);
+        to[count] = (struct iovec){buffer_part(landing, entry.offset, entry.length).data, entry.length};
+        from[count] = (struct iovec){(void *)(uintptr_t)entry.source, entry.length};
         *copied += entry.length;
     }
     /* A sender that closes waits a moment for `reading` to clear. If it has given up on us, what we read may
@@ -68,10 +70,10 @@ static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *c
 static dtf_code take_from_ring(struct inbox *inbox, const struct entry *entry, size_t *copied,
                                dtf_error *error)
 {
-    void *landing = find_landing(inbox, entry);
+    const dtf_buffer *landing = find_landing(inbox, entry);
     if (!landing || entry->source > WAY_RING_SIZE || entry->length > WAY_RING_SIZE - entry->source)
         return refuse(error);
-    memcpy(landing, inbox->way->ring + entry->source, entry->length);
+    buffer_write(landing, entry->offset, inbox->way->ring + entry->source, entry->length);
     *copied = entry->length;
     release(inbox, 1);
     return DTF_OK;

@@ -436,10 +436,10 @@ const char *link_rail_name(const struct link *link, unsigned rail)
     return NULL;
 }
 
-dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
+dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
                        struct link_memory *memory, dtf_error *error)
 {
-    (void)link, (void)data, (void)size, (void)access, (void)essential, (void)error;
+    (void)link, (void)region, (void)essential, (void)error;
     *memory = (struct link_memory){0};
     return DTF_OK;
 }

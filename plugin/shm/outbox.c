@@ -1,5 +1,7 @@
 #include "plugin/shm/outbox.h"
 
+#include "base/buffer.h"
+
 /* The receiver copies one part out of the ring while the next is being copied in. */
 #define RING_PART (128 * KIB)
 
@@ -15,14 +17,15 @@ static void publish(struct outbox *outbox)
         neighbour_wake(outbox->neighbour);
 }
 
-/* Moves the first part of `rest` into the ring, and makes `entry` that part. False if the ring is full. */
-static bool copy_to_ring(struct outbox *outbox, struct entry *rest, struct entry *entry)
+/* Moves the next part of a write into the ring, and makes `entry` that part. False if the ring is full. */
+static bool copy_to_ring(struct outbox *outbox, struct post *post, struct entry *entry)
 {
+    struct entry *rest = &post->entry;
     uint32_t at = outbox->ring_filled % WAY_RING_SIZE;
     uint32_t length = (uint32_t)MIN(MIN(rest->length, RING_PART), WAY_RING_SIZE - at);
     if (length > WAY_RING_SIZE - (outbox->ring_filled - outbox->ring_freed))
         return false;
-    memcpy(outbox->way->ring + at, (const void *)(uintptr_t)rest->source, length);
+    buffer_read(&post->source, post->source.size - rest->length, outbox->way->ring + at, length, NULL);
     outbox->events->on_copied(outbox->events, length);
     outbox->ring_filled += length;
     *entry = (struct entry){ENTRY_IN_RING, length, at, rest->id, rest->offset};
@@ -38,7 +41,7 @@ static bool push(struct outbox *outbox)
     while (outbox->pushed != outbox->queued && outbox->posted - outbox->taken < WAY_ENTRIES) {
         struct post *post = &outbox->posts[outbox->pushed % OUTBOX_DEPTH];
         struct entry entry = post->entry;
-        if (entry.kind == ENTRY_IN_PLACE && use_ring && !copy_to_ring(outbox, &post->entry, &entry))
+        if (entry.kind == ENTRY_IN_PLACE && use_ring && !copy_to_ring(outbox, post, &entry))
             break;
         outbox->way->entries[outbox->posted % WAY_ENTRIES] = entry;
         outbox->ring_ends[outbox->posted % WAY_ENTRIES] = outbox->ring_filled;
@@ -57,8 +60,10 @@ void outbox_post(struct outbox *outbox, const struct link_write *writes, unsigne
                  size_t size, bool report)
 {
     for (const struct link_write *write = writes; write < writes + count; write++)
-        outbox->posts[outbox->queued++ % OUTBOX_DEPTH] = (struct post){
-            .entry = {ENTRY_IN_PLACE, write->length, (uintptr_t)write->source, write->id, write->offset}};
+        outbox->posts[outbox->queued++ % OUTBOX_DEPTH] =
+            (struct post){.entry = {ENTRY_IN_PLACE, (uint32_t)write->source.size,
+                                    (uintptr_t)write->source.data, write->id, write->offset},
+                          .source = write->source};
     size_t index = (size_t)((const uint8_t *)frame - outbox->way->frames[0]) / WIRE_FRAME_SIZE;
     report |= count > 0;
     outbox->posts[outbox->queued++ % OUTBOX_DEPTH] =

@@ -11,6 +11,7 @@
 
 struct post {
     struct entry entry; /* What is left of it. */
+    dtf_buffer source;  /* For a write. */
     uint32_t taken_at;  /* The way's count once it has been taken. */
     uint32_t writes;    /* For a frame: the writes before it. */
     bool report;

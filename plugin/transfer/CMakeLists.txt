@@ -2,7 +2,7 @@
 add_library(dtf_wire STATIC options.c slots.c wire.c)
 target_link_libraries(dtf_wire PUBLIC dtf_base)
 
-add_library(dtf_transfer OBJECT channel.c connection.c contention.c engine.c fetcher.c file_read.c landing.c loop.c
+add_library(dtf_transfer OBJECT channel.c connection.c contention.c engine.c fetcher.c disk_read.c landing.c loop.c
                                 peer.c peer_frames.c peer_recovery.c peer_setup.c regions.c replier.c staging.c)
 target_link_libraries(dtf_transfer PUBLIC dtf_wire)
 dtf_optimise_together(dtf_transfer channel.c connection.c fetcher.c landing.c loop.c peer.c peer_frames.c

@@ -225,9 +225,9 @@ void channel_write(struct channel *channel, unsigned index, const struct link_wr
     wire_write_record(records_of(lane), &(struct wire_record){.type = WIRE_LANDED,
                                                               .id = write->id,
                                                               .offset = write->offset,
-                                                              .length = write->length});
+                                                              .length = write->source.size});
     lane->batch[lane->batch_count++] = *write;
-    lane->batch_bytes += write->length;
+    lane->batch_bytes += write->source.size;
     lane->chunks[(lane->oldest_chunk + lane->chunk_count++) % channel->queue_depth] = chunk;
     lane->bytes_in_flight += chunk.length;
     channel->rail_bytes_in_flight[lane->ends.ours] += chunk.length;

@@ -219,7 +219,8 @@ static void on_sent(struct link_events *events, unsigned lane, unsigned writes)
     side_wake(connection->side);
 }
 
-static void *find_landing(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length)
+static const dtf_buffer *find_landing(struct link_events *events, uint64_t id, uint64_t offset,
+                                      uint32_t length)
 {
     struct connection *connection = connection_of(events);
     return connection->state == CONNECTION_LIVE

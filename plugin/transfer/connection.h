@@ -22,7 +22,8 @@ struct connection_owner {
     /* A record of a live connection that is not about its lanes. False if it breaks the protocol. */
     bool (*on_record)(struct connection *connection, const struct wire_record *record);
     void (*on_chunk)(struct connection *connection, const struct chunk *chunk, bool sent);
-    void *(*find_landing)(struct connection *connection, uint64_t id, uint64_t offset, uint32_t length);
+    const dtf_buffer *(*find_landing)(struct connection *connection, uint64_t id, uint64_t offset,
+                                      uint32_t length);
     void (*on_live)(struct connection *connection);
     /* Its state, or that of a lane, is another. */
     void (*on_change)(struct connection *connection);

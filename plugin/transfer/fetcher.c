@@ -63,7 +63,6 @@ struct fetcher {
     bool settle_now;
     uint64_t heard_at; /* When the peer last wrote or answered. */
     struct loop_timer ack_timer;
-    struct landing_field field;
     const dtf_error *ended;
 };
 
@@ -96,7 +95,7 @@ static void complete(struct fetch *fetch, const dtf_error *error)
     dtf_plugin *engine = fetcher->side->engine;
     void *context = fetch->args.context;
     loop_clear_timer(engine->loop, &fetch->timer);
-    landing_close(&fetch->landing, &fetcher->field);
+    landing_close(&fetch->landing, fetcher->side);
     fetch->state = FETCH_DONE;
     if (fetch->queue != &fetcher->to_settle && fetch->queue != &fetcher->to_confirm)
         release(fetch);
@@ -304,19 +303,18 @@ static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
     if (fetch->state == FETCH_RECEIVING || (record->type == WIRE_OFFER && size == 0) ||
         ((record->flags & WIRE_EXPECTED) && (!buffer->data || size != buffer->size)))
         return false;
-    landing_close(&fetch->landing, &fetcher->field);
+    landing_close(&fetch->landing, fetcher->side);
     if (fetch->state == FETCH_ABANDONED || !find_room(fetch, record, size))
         return true;
     if (record->type == WIRE_INLINE) {
-        if (size > 0)
-            memcpy(buffer->data, record->payload.data, size);
+        buffer_write(buffer, 0, record->payload.data, size);
         counter_add(&fetcher->side->tally.copied_bytes, size);
         deliver(fetch, false);
         return true;
     }
     fetch->state = FETCH_RECEIVING;
     counter_add(&fetcher->side->tally.round_trips, 1);
-    landing_open(&fetch->landing, &fetcher->field, buffer);
+    landing_open(&fetch->landing, fetcher->side, buffer);
     queue_up(fetch, granting_queue(fetch));
     return true;
 }
@@ -324,7 +322,7 @@ static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
 OUT_OF_LINE static bool receive_landed(struct fetch *fetch, const struct wire_record *record)
 {
     struct fetcher *fetcher = fetch->fetcher;
-    if (!landing_record(&fetch->landing, &fetcher->field, record->offset, record->length))
+    if (!landing_record(&fetch->landing, fetcher->side, record->offset, record->length))
         return false;
     if (fetch->state == FETCH_ABANDONED)
         return true;
@@ -357,7 +355,7 @@ static struct fetch *find_fetch(struct fetcher *fetcher, uint64_t id)
                                                                                                 : NULL;
 }
 
-void *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length)
+const dtf_buffer *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length)
 {
     const struct fetch *fetch = find_fetch(fetcher, id);
     return fetch ? landing_find(&fetch->landing, offset, length) : NULL;
@@ -396,14 +394,14 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
     record.key = fetch->args.key;
     record.metadata = buffer->data ? fetch->args.metadata : (dtf_bytes){NULL, 0};
     /* Other memory gets its slices only once the reply is ready, which may be hours from now. */
-    if (record.length > WIRE_SMALL_PAYLOAD && landing_open(&fetch->landing, &fetcher->field, buffer)) {
+    if (record.length > WIRE_SMALL_PAYLOAD && landing_open(&fetch->landing, fetcher->side, buffer)) {
         record.flags |= WIRE_HAS_TARGET;
         record.target = landing_target(&fetch->landing);
     }
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
     if (record.flags & WIRE_HAS_TARGET)
-        landing_grant_all(&fetch->landing, &fetcher->field);
+        landing_grant_all(&fetch->landing, fetcher->side);
     counter_add(&fetcher->side->tally.round_trips, 1);
     fetch->state = FETCH_ASKED;
     move_to(fetch, &fetcher->asked);
@@ -428,7 +426,7 @@ HOT_PATH void fetcher_put_requests(struct fetcher *fetcher, struct channel *chan
     for (size_t i = 0; i < COUNT_OF(granting); i++) {
         while ((fetch = TAILQ_FIRST(granting[i])) && channel_ready(channel, WIRE_GRANT)) {
             struct wire_record grant = {.type = WIRE_GRANT, .id = fetch->id};
-            if (!landing_grant_next(&fetch->landing, &fetcher->field, &grant))
+            if (!landing_grant_next(&fetch->landing, fetcher->side, &grant))
                 break;
             channel_put(channel, &grant, URGENCY_DATA);
             move_to(fetch, landing_is_granted(&fetch->landing) ? NULL : granting[i]);
@@ -490,9 +488,9 @@ void fetcher_suspend(struct fetcher *fetcher)
     struct fetch *fetch;
     for (uint32_t index = 0; (fetch = (struct fetch *)slots_at(&fetcher->slots, index)); index++) {
         if (fetch->state == FETCH_ASKED) {
-            landing_close(&fetch->landing, &fetcher->field);
+            landing_close(&fetch->landing, fetcher->side);
         } else if (fetch->state == FETCH_RECEIVING) {
-            landing_rewind(&fetch->landing, &fetcher->field);
+            landing_rewind(&fetch->landing, fetcher->side);
             move_to(fetch, &fetcher->to_resume);
         } else if (fetch->state == FETCH_ABANDONED) {
             complete_abandoned(fetch);
@@ -516,7 +514,7 @@ void fetcher_end(struct fetcher *fetcher, const dtf_error *cause)
         else
             complete(fetch, cause);
     }
-    staging_leave(fetcher->side->engine->receive_staging, &fetcher->field.staging);
+    staging_leave(fetcher->side->engine->receive_staging, &fetcher->side->receive_share);
 }
 
 static void on_ack_timer(struct loop_timer *timer)
@@ -541,7 +539,6 @@ struct fetcher *fetcher_create(struct side *side)
     TAILQ_INIT(&fetcher->to_settle);
     TAILQ_INIT(&fetcher->to_confirm);
     fetcher->ack_timer.fire = on_ack_timer;
-    fetcher->field = (struct landing_field){.side = side, .staging.wake = &side->pump};
     return fetcher;
 }
 

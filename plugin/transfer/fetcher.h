@@ -21,7 +21,8 @@ void fetcher_cancel(struct fetcher *fetcher, uint64_t id);
 bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record);
 
 /* As find_landing in struct link_events. */
-void *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length);
+const dtf_buffer *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset,
+                                       uint32_t length);
 
 /* Puts resumptions, grants and requests. */
 void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel);

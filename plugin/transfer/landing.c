@@ -1,5 +1,6 @@
 #include "plugin/transfer/landing.h"
 
+#include "base/buffer.h"
 #include "plugin/transfer/regions.h"
 
 /* Not linear, so that one chunk can't stand in for another in `edges`. */
@@ -11,26 +12,24 @@ static uint64_t scramble(uint64_t offset)
     return bits ^ bits >> 29;
 }
 
-bool landing_open(struct landing *landing, struct landing_field *field, const dtf_buffer *buffer)
+bool landing_open(struct landing *landing, struct side *side, const dtf_buffer *buffer)
 {
-    *landing =
-        (struct landing){.data = buffer->data,
-                         .size = buffer->size,
-                         .edges = scramble(0),
-                         .memory = regions_find(field->side->engine->regions, buffer, DTF_ACCESS_RECEIVE)};
+    *landing = (struct landing){.buffer = buffer,
+                                .edges = scramble(0),
+                                .memory = regions_find(side->engine->regions, buffer, DTF_ACCESS_RECEIVE)};
     return landing->memory != NULL;
 }
 
-void landing_rewind(struct landing *landing, struct landing_field *field)
+void landing_rewind(struct landing *landing, struct side *side)
 {
-    dtf_plugin *engine = field->side->engine;
+    dtf_plugin *engine = side->engine;
     loop_note_bulk(engine->loop, -(int64_t)(landing->granted - landing->landed));
     uint64_t whole = MIN(landing->whole, landing->landed);
     for (struct piece *piece = landing->pieces, *next; piece; piece = next) {
         next = piece->next;
         /* What has landed in a slice is lost with it. */
         whole = MIN(whole, piece->offset);
-        staging_give_back(engine->receive_staging, &field->staging, piece);
+        staging_give_back(engine->receive_staging, &side->receive_share, piece);
     }
     landing->pieces = NULL;
     landing->granted = landing->landed = landing->coming = whole;
@@ -39,86 +38,86 @@ void landing_rewind(struct landing *landing, struct landing_field *field)
     landing->edges = scramble(whole);
 }
 
-void landing_close(struct landing *landing, struct landing_field *field)
+void landing_close(struct landing *landing, struct side *side)
 {
-    if (!landing->data)
+    if (!landing->buffer)
         return;
-    landing_rewind(landing, field);
+    landing_rewind(landing, side);
     *landing = (struct landing){0};
 }
 
-static void grant(struct landing *landing, struct landing_field *field, uint64_t length)
+static void grant(struct landing *landing, struct side *side, uint64_t length)
 {
     landing->granted += length;
     landing->coming = landing->granted;
-    loop_note_bulk(field->side->engine->loop, (int64_t)length);
+    loop_note_bulk(side->engine->loop, (int64_t)length);
 }
 
-static void aim(struct wire_target *target, const void *data, const struct link_memory *memory)
+static void aim(struct wire_target *target, const dtf_buffer *buffer, uint64_t offset,
+                const struct link_memory *memory)
 {
     target->key_count = memory->rail_count;
     target->near = memory->near;
-    target->address = (uintptr_t)data;
+    target->address = (uintptr_t)buffer->data + offset;
     memcpy(target->keys, memory->remote_keys, sizeof target->keys);
 }
 
 struct wire_target landing_target(const struct landing *landing)
 {
     struct wire_target target;
-    aim(&target, landing->data + landing->granted, landing->memory);
+    aim(&target, landing->buffer, landing->granted, landing->memory);
     return target;
 }
 
-void landing_grant_all(struct landing *landing, struct landing_field *field)
+void landing_grant_all(struct landing *landing, struct side *side)
 {
-    grant(landing, field, landing->size);
+    grant(landing, side, landing->buffer->size);
 }
 
-bool landing_grant_next(struct landing *landing, struct landing_field *field, struct wire_record *record)
+bool landing_grant_next(struct landing *landing, struct side *side, struct wire_record *record)
 {
     record->offset = landing->granted;
-    record->length = landing->size - landing->granted;
+    record->length = landing->buffer->size - landing->granted;
     if (landing->memory) {
         record->target = landing_target(landing);
     } else {
-        struct piece *piece = staging_take(field->side->engine->receive_staging, &field->staging,
-                                           landing->data + record->offset, record->length);
+        struct piece *piece = staging_take(side->engine->receive_staging, &side->receive_share,
+                                           landing->buffer, record->offset, record->length);
         if (!piece)
             return false;
-        piece->offset = record->offset;
         piece->filled = 0;
         piece->next = landing->pieces;
         landing->pieces = piece;
-        record->length = piece->length;
-        aim(&record->target, piece->data, &piece->memory);
+        record->length = piece->buffer.size;
+        aim(&record->target, &piece->buffer, 0, &piece->memory);
     }
-    grant(landing, field, record->length);
+    grant(landing, side, record->length);
     return true;
 }
 
-void *landing_find(const struct landing *landing, uint64_t offset, uint64_t length)
+const dtf_buffer *landing_find(const struct landing *landing, uint64_t offset, uint64_t length)
 {
     bool granted = landing->memory && length <= landing->granted && offset <= landing->granted - length;
-    return granted ? landing->data + offset : NULL;
+    return granted ? landing->buffer : NULL;
 }
 
-static bool fill_piece(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length)
+static bool fill_piece(struct landing *landing, struct side *side, uint64_t offset, uint64_t length)
 {
     struct piece **link = &landing->pieces;
-    while (*link && (offset < (*link)->offset || offset + length > (*link)->offset + (*link)->length))
+    while (*link && (offset < (*link)->offset || offset + length > (*link)->offset + (*link)->buffer.size))
         link = &(*link)->next;
     struct piece *piece = *link;
-    if (!piece || length > piece->length - piece->filled)
+    if (!piece || length > piece->buffer.size - piece->filled)
         return false;
     piece->filled += (uint32_t)length;
-    if (piece->filled < piece->length)
+    if (piece->filled < piece->buffer.size)
         return true;
     if (!piece->in_place) {
-        memcpy(landing->data + piece->offset, piece->data, piece->length);
-        counter_add(&field->side->tally.copied_bytes, piece->length);
+        buffer_write(landing->buffer, piece->offset, piece->buffer.data, piece->buffer.size);
+        counter_add(&side->tally.copied_bytes, piece->buffer.size);
     }
     *link = piece->next;
-    staging_give_back(field->side->engine->receive_staging, &field->staging, piece);
+    staging_give_back(side->engine->receive_staging, &side->receive_share, piece);
     return true;
 }
 
@@ -144,15 +143,15 @@ static bool note_edges(struct landing *landing, uint64_t offset, uint64_t length
            (landing->landed + length == furthest && landing->edges == scramble(furthest));
 }
 
-bool landing_record(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length)
+bool landing_record(struct landing *landing, struct side *side, uint64_t offset, uint64_t length)
 {
     if (length == 0 || offset + length > landing->granted || length > landing->coming - landing->landed ||
         !note_edges(landing, offset, length) ||
-        (!landing->memory && !fill_piece(landing, field, offset, length)))
+        (!landing->memory && !fill_piece(landing, side, offset, length)))
         return false;
     landing->landed += length;
     close_gaps(landing, offset, length);
-    loop_note_bulk(field->side->engine->loop, -(int64_t)length);
+    loop_note_bulk(side->engine->loop, -(int64_t)length);
     return true;
 }
 

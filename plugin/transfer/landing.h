@@ -4,17 +4,9 @@
 #define DTF_TRANSFER_LANDING_H
 
 #include "plugin/transfer/side.h"
-#include "plugin/transfer/staging.h"
-
-/* What the landings of one peer share. */
-struct landing_field {
-    struct side *side;
-    struct staging_user staging;
-};
 
 struct landing {
-    char *data;
-    uint64_t size;
+    const dtf_buffer *buffer;
     uint64_t granted; /* Grants run from the start, without a gap. */
     uint64_t landed;
     uint64_t
@@ -30,37 +22,38 @@ struct landing {
     uint64_t edges; /* A checksum of where the chunks begin and end. */
 };
 
-/* Takes nothing yet. True if the buffer is registered, so that one grant can cover it. */
-bool landing_open(struct landing *landing, struct landing_field *field, const dtf_buffer *buffer);
+/* Grants nothing yet. `buffer` must last until it is closed. True if the buffer is registered, so that one
+ * grant can cover it. */
+bool landing_open(struct landing *landing, struct side *side, const dtf_buffer *buffer);
 /* No write may be able to land any more. */
-void landing_close(struct landing *landing, struct landing_field *field);
+void landing_close(struct landing *landing, struct side *side);
 /* The same, but it takes back only the grants from the first gap on, which can then be made again. */
-void landing_rewind(struct landing *landing, struct landing_field *field);
+void landing_rewind(struct landing *landing, struct side *side);
 
 /* For a registered buffer. */
 struct wire_target landing_target(const struct landing *landing);
-void landing_grant_all(struct landing *landing, struct landing_field *field);
+void landing_grant_all(struct landing *landing, struct side *side);
 
 /* Grants the next part, and fills the record's offset, length and target. False if it must wait for a piece.
  */
-bool landing_grant_next(struct landing *landing, struct landing_field *field, struct wire_record *grant);
+bool landing_grant_next(struct landing *landing, struct side *side, struct wire_record *grant);
 
-/* Where these bytes of a buffer that needs no pieces go, or NULL if they were not granted. */
-void *landing_find(const struct landing *landing, uint64_t offset, uint64_t length);
+/* The buffer, if it needs no pieces and these bytes of it were granted. Else NULL. */
+const dtf_buffer *landing_find(const struct landing *landing, uint64_t offset, uint64_t length);
 
 /* A chunk has landed. False if it lies outside what was granted, or if chunks turn out to overlap. */
-bool landing_record(struct landing *landing, struct landing_field *field, uint64_t offset, uint64_t length);
+bool landing_record(struct landing *landing, struct side *side, uint64_t offset, uint64_t length);
 /* The peer has written `total` bytes, and will write no more. False if that can't be. */
 bool landing_end(struct landing *landing, uint64_t total);
 
 static inline bool landing_is_granted(const struct landing *landing)
 {
-    return landing->granted == landing->size;
+    return landing->granted == landing->buffer->size;
 }
 
 static inline bool landing_is_full(const struct landing *landing)
 {
-    return landing->landed == landing->size;
+    return landing->landed == landing->buffer->size;
 }
 
 /* Whether the peer has no write left to make. */

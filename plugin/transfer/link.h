@@ -20,9 +20,10 @@ extern const char link_name[];
 extern char *(*const link_survey)(struct options *options, const char *address);
 
 struct link_traits {
-    unsigned queue_depth;   /* The writes and frames that a lane can have posted. */
-    uint32_t max_write;     /* In bytes. */
-    bool moves_any_memory;  /* None needs registering, and a write finds its place with find_landing. */
+    unsigned queue_depth; /* The writes and frames that a lane can have posted. */
+    uint32_t max_write;   /* In bytes. */
+    bool
+        moves_any_memory; /* It copies host memory, and no other kind, with the CPU, and uses find_landing. */
     bool registers_briefly; /* Any memory may be registered for the length of a transfer. */
 };
 
@@ -36,8 +37,7 @@ struct link_memory {
 };
 
 struct link_write {
-    const void *source;
-    uint32_t length;
+    dtf_buffer source;
     uint32_t local_key;
     uint32_t remote_key;
     uint64_t address;
@@ -80,8 +80,9 @@ struct link_events {
     void (*on_frame)(struct link_events *events, unsigned lane, const void *frame, size_t size);
     /* The lane has more room, and the sources of its oldest `writes` writes are no longer read. */
     void (*on_sent)(struct link_events *events, unsigned lane, unsigned writes);
-    /* Where a peer's write goes, or NULL if it was not granted. Valid until the next frame is handed over. */
-    void *(*find_landing)(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length);
+    /* The fetch's whole buffer if this part of it was granted, else NULL. Valid until the next on_frame. */
+    const dtf_buffer *(*find_landing)(struct link_events *events, uint64_t id, uint64_t offset,
+                                      uint32_t length);
     /* The link copied payload bytes on their way, besides the one move into their destination. Also from
      * within link_post. */
     void (*on_copied)(struct link_events *events, size_t bytes);
@@ -104,9 +105,9 @@ void link_counters(struct link *link, dtf_plugin_counters *counters);
 /* NULL past the last rail. */
 const char *link_rail_name(const struct link *link, unsigned rail);
 
-/* These two on any thread. `access` has dtf_access bits. What is not `essential` is refused early enough to
- * leave part of the locked-memory limit to what is. */
-dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
+/* These two on any thread. The region's `access` sets the rights. What is not `essential` is refused early
+ * enough to leave part of the locked-memory limit to what is. */
+dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
                        struct link_memory *memory, dtf_error *error);
 void link_unregister(struct link *link, const struct link_memory *memory);
 

@@ -63,7 +63,8 @@ static void on_chunk(struct connection *connection, const struct chunk *chunk, b
     replier_retire(peer_of(connection)->replier, chunk, sent);
 }
 
-static void *find_landing(struct connection *connection, uint64_t id, uint64_t offset, uint32_t length)
+static const dtf_buffer *find_landing(struct connection *connection, uint64_t id, uint64_t offset,
+                                      uint32_t length)
 {
     return fetcher_find_landing(peer_of(connection)->fetcher, id, offset, length);
 }
@@ -196,7 +197,8 @@ dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context)
                                .host_context = context,
                                .pump.run = pump,
                                .fail = peer_fail,
-                               .reset = peer_reset};
+                               .reset = peer_reset,
+                               .receive_share.wake = &peer->side.pump};
     peer->review.run = review;
     peer->timer.fire = on_timer;
     peer->close.run = run_close;

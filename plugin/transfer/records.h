@@ -108,6 +108,15 @@ ALWAYS_INLINE void wire_write_record(struct writer *writer, const struct wire_re
         wire_store_sized(&at, record->payload);
 }
 
+/* For a record that was just written with an empty payload, which is its last field: makes the next `size`
+ * bytes its payload. */
+ALWAYS_INLINE void wire_extend_payload(struct writer *writer, size_t size)
+{
+    uint8_t *length = writer->at - sizeof(uint16_t);
+    store_u16(&length, (uint16_t)size);
+    write_span(writer, size);
+}
+
 /* Here `in->left` leaves out the record's fixed fields, which are known to be there. */
 ALWAYS_INLINE bool wire_load_sized(struct reader *in, size_t limit, dtf_bytes *bytes)
 {

@@ -1,5 +1,6 @@
 #include "plugin/transfer/regions.h"
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 #include <pthread.h>
@@ -86,8 +87,7 @@ dtf_code regions_add(struct regions *regions, const dtf_buffer *buffer, dtf_erro
     region.memory = malloc(sizeof *region.memory);
     if (!region.memory)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
-    dtf_code code =
-        link_register(regions->link, buffer->data, buffer->size, buffer->access, false, region.memory, error);
+    dtf_code code = link_register(regions->link, buffer, false, region.memory, error);
     if (code != DTF_OK) {
         free(region.memory);
         return code;
@@ -121,7 +121,7 @@ const struct link_memory *regions_find(struct regions *regions, const dtf_buffer
     static const struct link_memory keyless;
     /* Such a link copies with the CPU, which must not touch the mapping of a file. */
     if (link_traits(regions->link)->moves_any_memory)
-        return buffer->kind == DTF_MEMORY_HOST ? &keyless : NULL;
+        return buffer_is_in_host_memory(buffer) ? &keyless : NULL;
     uintptr_t data = (uintptr_t)buffer->data;
     const struct link_memory *found = NULL;
     pthread_mutex_lock(&regions->lock);

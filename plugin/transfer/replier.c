@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/sized.h"
 #include "plugin/transfer/blob.h"
-#include "plugin/transfer/file_read.h"
+#include "plugin/transfer/disk_read.h"
 #include "plugin/transfer/regions.h"
 #include "plugin/transfer/staging.h"
 
@@ -65,7 +65,7 @@ struct dtf_request {
     const struct link_memory *memory; /* The source's registration, if it has one. */
 
     /* The next bytes of a file that the kernel didn't have at hand. It is in no queue while they are read. */
-    struct file_read *read;
+    struct disk_read *read;
     uint32_t read_length;
     bool reading;
 
@@ -425,7 +425,7 @@ static void fail_reading(dtf_request *request, const dtf_error *error)
 
 static void on_read(struct loop_command *command)
 {
-    dtf_request *request = CONTAINER_OF(command, struct file_read, done)->owner;
+    dtf_request *request = CONTAINER_OF(command, struct disk_read, done)->owner;
     request->reading = false;
     enter(request, request->state);
     /* If it can't be sent now, it must not keep another from reading. */
@@ -441,7 +441,7 @@ OUT_OF_LINE static void start_reads(struct replier *replier)
         dtf_error error;
         move_to(request, NULL);
         request->reading =
-            file_read_start(replier->side->engine, &request->source, request->written, request->read_length,
+            disk_read_start(replier->side->engine, &request->source, request->written, request->read_length,
                             on_read, request, &request->read, &error) == DTF_OK;
         replier->reads += request->reading;
         if (!request->reading)
@@ -449,34 +449,29 @@ OUT_OF_LINE static void start_reads(struct replier *replier)
     }
 }
 
-/* Copies the next bytes out of the source. False if the request has failed instead, or waits for the disk. */
-OUT_OF_LINE static bool read_source(dtf_request *request, void *to, uint32_t length)
+OUT_OF_LINE static bool read_from_disk(dtf_request *request, void *to, uint32_t length)
 {
-    const dtf_buffer *source = &request->source;
-    const struct file_read *read = request->read;
-    if (source->kind == DTF_MEMORY_HOST) {
-        if (source->data)
-            memcpy(to, (const char *)source->data + request->written, length);
-        return true;
-    }
+    const struct disk_read *read = request->read;
     if (request->reading) {
         move_to(request, NULL);
-        return false;
-    }
-    if (read && read->start == source->offset + request->written && read->length >= length) {
-        if (read->error.code != DTF_OK) {
-            fail_reading(request, &read->error);
-            return false;
-        }
+    } else if (!read || read->offset != request->written || read->length < length) {
+        drop_read(request);
+        request->read_length = length;
+        move_to(request, &request->replier->to_read);
+    } else if (read->error.code != DTF_OK) {
+        fail_reading(request, &read->error);
+    } else {
         memcpy(to, read->data, length);
         return true;
     }
-    drop_read(request);
-    if (length == 0 || file_read_cached(source, request->written, to, length))
-        return true;
-    request->read_length = length;
-    move_to(request, &request->replier->to_read);
     return false;
+}
+
+/* Copies the next bytes out of the source. False if the request has failed instead, or waits for the disk. */
+static bool read_source(dtf_request *request, void *to, uint64_t length)
+{
+    return (!request->read && buffer_try_read(&request->source, request->written, to, length)) ||
+           read_from_disk(request, to, (uint32_t)length);
 }
 
 ALWAYS_INLINE void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
@@ -497,22 +492,20 @@ ALWAYS_INLINE void count_sent(dtf_request *request, uint64_t bytes, bool copied,
 /* These three return false if the channel is full. */
 static bool put_inline(dtf_request *request, struct channel *channel)
 {
-    const dtf_buffer *source = &request->source;
+    uint64_t size = request->source.size;
     struct wire_record record = {.type = WIRE_INLINE,
                                  .flags = request->expected ? WIRE_EXPECTED : 0,
                                  .id = request->id,
-                                 .metadata = blob_bytes(&request->detail),
-                                 .payload = {source->data, source->size}};
-    char from_file[WIRE_MAX_PAYLOAD];
-    if (source->kind == DTF_MEMORY_FILE) {
-        if (!read_source(request, from_file, (uint32_t)source->size))
-            return true;
-        record.payload.data = from_file;
-    }
-    if (!channel_put(channel, &record, URGENCY_DATA))
+                                 .metadata = blob_bytes(&request->detail)};
+    struct writer *records = channel_room(channel, wire_record_size(&record) + size, URGENCY_DATA);
+    if (!records)
         return false;
+    if (!read_source(request, records->at + wire_record_size(&record), size))
+        return true;
+    wire_write_record(records, &record);
+    wire_extend_payload(records, size);
     loop_note_payload(request->replier->side->engine->loop, true);
-    count_sent(request, record.payload.size, true, true);
+    count_sent(request, size, true, true);
     /* An ENDED counts only what was written. */
     request->written = 0;
     return true;
@@ -563,39 +556,37 @@ OUT_OF_LINE static bool write_chunk(dtf_request *request, struct channel *channe
         channel_lane_for_write(channel, (struct nearness){memory ? memory->near : 0, grant->target.near});
     if (lane < 0)
         return false;
-    char *data = request->source.data ? (char *)request->source.data + request->written : NULL;
     uint32_t most =
         MIN(channel_chunk_size(channel, request->source.size), link_traits(engine->link)->max_write);
-    struct link_write write = {.source = data,
-                               .length = (uint32_t)MIN(grant->length, most),
+    struct link_write write = {.source =
+                                   buffer_part(&request->source, request->written, MIN(grant->length, most)),
                                .address = grant->target.address,
                                .id = request->id,
                                .offset = request->written};
     struct piece *piece = NULL;
     if (!memory) {
-        bool in_memory = request->source.kind == DTF_MEMORY_HOST;
-        piece = staging_take(engine->send_staging, &replier->staging, in_memory ? data : NULL, write.length);
+        piece = staging_take(engine->send_staging, &replier->staging, &request->source, request->written,
+                             write.source.size);
         if (!piece)
             return false;
-        if (!piece->in_place && !read_source(request, piece->data, piece->length)) {
+        if (!piece->in_place && !read_source(request, piece->buffer.data, piece->buffer.size)) {
             staging_give_back(engine->send_staging, &replier->staging, piece);
             return true;
         }
         memory = &piece->memory;
-        write.source = piece->data;
-        write.length = piece->length;
+        write.source = piece->buffer;
     }
+    uint32_t length = (uint32_t)write.source.size;
     struct link_ends ends = channel_lane_ends(channel, (unsigned)lane);
     write.local_key = memory->local_keys[ends.ours];
     write.remote_key = ends.theirs < grant->target.key_count ? grant->target.keys[ends.theirs] : 0;
-    channel_write(channel, (unsigned)lane, &write, (struct chunk){request, piece, write.length});
-    loop_note_bulk(engine->loop, write.length);
+    channel_write(channel, (unsigned)lane, &write, (struct chunk){request, piece, length});
+    loop_note_bulk(engine->loop, length);
     loop_note_payload(engine->loop, false);
     request->chunks++;
     replier->chunks++;
-    use_up_grant(request, write.length);
-    count_sent(request, write.length, piece && !piece->in_place,
-               request->written + write.length == request->source.size);
+    use_up_grant(request, length);
+    count_sent(request, length, piece && !piece->in_place, request->written + length == request->source.size);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #define DTF_TRANSFER_SIDE_H
 
 #include "plugin/transfer/engine.h"
+#include "plugin/transfer/staging.h"
 #include "plugin/transfer/tally.h"
 
 struct side {
@@ -15,6 +16,7 @@ struct side {
     void (*fail)(struct side *side, const dtf_error *cause);
     /* The same for only its connection, after which no write lands. The session goes on with another. */
     void (*reset)(struct side *side, const dtf_error *cause);
+    struct staging_user receive_share;
     struct tally tally;
 };
 

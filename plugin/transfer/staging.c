@@ -1,5 +1,6 @@
 #include "plugin/transfer/staging.h"
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 #include <stdlib.h>
@@ -39,13 +40,14 @@ static struct piece *pop(struct piece **stack)
 static dtf_code add_slice(struct staging *staging, dtf_error *error)
 {
     struct piece *slice = &staging->slices[staging->slice_count];
-    slice->data = mmap(NULL, STAGING_SLICE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (slice->data == MAP_FAILED)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "allocate a slice: out of memory");
-    dtf_code code = link_register(staging->link, slice->data, STAGING_SLICE_SIZE, staging->access,
-                                  staging->slice_count < FIRST_SLICES, &slice->memory, error);
+    void *data = mmap(NULL, STAGING_SLICE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "allocate a staging buffer: out of memory");
+    buffer_set_host(&slice->buffer, staging->access, data, STAGING_SLICE_SIZE);
+    dtf_code code = link_register(staging->link, &slice->buffer, staging->slice_count < FIRST_SLICES,
+                                  &slice->memory, error);
     if (code != DTF_OK) {
-        munmap(slice->data, STAGING_SLICE_SIZE);
+        munmap(data, STAGING_SLICE_SIZE);
         return code;
     }
     staging->slice_count++;
@@ -82,21 +84,22 @@ void staging_destroy(struct staging *staging)
 {
     for (unsigned i = 0; i < staging->slice_count; i++) {
         link_unregister(staging->link, &staging->slices[i].memory);
-        munmap(staging->slices[i].data, STAGING_SLICE_SIZE);
+        munmap(staging->slices[i].buffer.data, STAGING_SLICE_SIZE);
     }
     free(staging);
 }
 
-static struct piece *take_in_place(struct staging *staging, void *data, uint64_t wanted)
+static struct piece *take_in_place(struct staging *staging, const dtf_buffer *payload, uint64_t offset)
 {
-    if (!data || wanted < STAGING_IN_PLACE_SIZE || !staging->free_in_place ||
-        link_register(staging->link, data, STAGING_IN_PLACE_SIZE, staging->access, false,
-                      &staging->free_in_place->memory, NULL) != DTF_OK)
+    struct piece *piece = staging->free_in_place;
+    if (!piece || !buffer_is_in_host_memory(payload))
         return NULL;
-    struct piece *piece = pop(&staging->free_in_place);
-    piece->data = data;
-    piece->length = STAGING_IN_PLACE_SIZE;
-    return piece;
+    piece->buffer = buffer_part(payload, offset, STAGING_IN_PLACE_SIZE);
+    /* A source may allow receiving too, but this transfer needs no remote write access to it. */
+    piece->buffer.access = staging->access;
+    if (link_register(staging->link, &piece->buffer, false, &piece->memory, NULL) != DTF_OK)
+        return NULL;
+    return pop(&staging->free_in_place);
 }
 
 static struct piece *take_slice(struct staging *staging, uint64_t wanted)
@@ -104,18 +107,20 @@ static struct piece *take_slice(struct staging *staging, uint64_t wanted)
     if (!staging->free_slices && (staging->slice_count == MAX_SLICES || add_slice(staging, NULL) != DTF_OK))
         return NULL;
     struct piece *slice = pop(&staging->free_slices);
-    slice->length = (uint32_t)MIN(wanted, STAGING_SLICE_SIZE);
+    slice->buffer.size = MIN(wanted, STAGING_SLICE_SIZE);
     return slice;
 }
 
-struct piece *staging_take(struct staging *staging, struct staging_user *user, void *data, uint64_t wanted)
+struct piece *staging_take(struct staging *staging, struct staging_user *user, const dtf_buffer *payload,
+                           uint64_t offset, uint64_t wanted)
 {
     if (user->held == MAX_HELD)
         return NULL;
-    struct piece *piece = take_in_place(staging, data, wanted);
+    struct piece *piece = wanted >= STAGING_IN_PLACE_SIZE ? take_in_place(staging, payload, offset) : NULL;
     if (!piece)
         piece = take_slice(staging, wanted);
     if (piece) {
+        piece->offset = offset;
         user->held++;
     } else if (!user->waiting) {
         user->waiting = true;

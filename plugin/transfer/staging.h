@@ -17,12 +17,11 @@
 struct staging;
 
 struct piece {
-    void *data;
-    uint32_t length;
+    dtf_buffer buffer; /* The slice, or with `in_place` that part of the payload. */
+    uint64_t offset;   /* In the payload. */
     bool in_place;
     struct link_memory memory;
     /* These are the holder's. */
-    uint64_t offset;
     uint32_t filled;
     struct piece *next;
 };
@@ -40,9 +39,9 @@ dtf_code staging_create(struct link *link, struct loop *loop, dtf_access access,
                         struct staging **staging, dtf_error *error);
 void staging_destroy(struct staging *staging);
 
-/* A piece for the first of the `wanted` bytes at `data`, or NULL if the user must wait. With `data` NULL it
- * is a slice. */
-struct piece *staging_take(struct staging *staging, struct staging_user *user, void *data, uint64_t wanted);
+/* A piece for the first of the `wanted` bytes at `offset` in `payload`, or NULL if the user must wait. */
+struct piece *staging_take(struct staging *staging, struct staging_user *user, const dtf_buffer *payload,
+                           uint64_t offset, uint64_t wanted);
 void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *piece);
 /* For a user that goes away. */
 void staging_leave(struct staging *staging, struct staging_user *user);

@@ -1,5 +1,6 @@
 #include "tests/fuzz/sim/link.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -133,6 +134,7 @@ static bool poll_link(struct loop_poller *poller)
 static bool land(struct link_session *from, unsigned lane, const struct link_write *write)
 {
     struct link_session *to = from->other;
+    uint32_t length = (uint32_t)write->source.size;
     void *place = NULL;
     if (sim_fabric.unwritable_id && write->id == sim_fabric.unwritable_id) {
         to->lanes[lane].has_failed = true;
@@ -142,17 +144,18 @@ static bool land(struct link_session *from, unsigned lane, const struct link_wri
         report(to, lane);
         if (to->is_closing)
             return false;
-        place = to->events->find_landing(to->events, write->id, write->offset, write->length);
+        const dtf_buffer *buffer = to->events->find_landing(to->events, write->id, write->offset, length);
+        place = buffer ? buffer_part(buffer, write->offset, length).data : NULL;
     } else {
-        require(is_registered(from->link, write->local_key, (uintptr_t)write->source, write->length,
+        require(is_registered(from->link, write->local_key, (uintptr_t)write->source.data, length,
                               DTF_ACCESS_SEND));
-        if (is_registered(to->link, write->remote_key, write->address, write->length, DTF_ACCESS_RECEIVE))
+        if (is_registered(to->link, write->remote_key, write->address, length, DTF_ACCESS_RECEIVE))
             place = (void *)(uintptr_t)write->address;
     }
     /* Between honest ends, a write has a place for as long as it can come. */
     require(place || sim_fabric.forge);
     if (place)
-        memcpy(place, write->source, write->length);
+        require(buffer_read(&write->source, 0, place, length, NULL) == DTF_OK);
     return place != NULL;
 }
 
@@ -332,20 +335,20 @@ dtf_code link_post(struct link_session *session, unsigned lane, const struct lin
     for (unsigned i = 0; i <= count; i++) {
         struct post *post = fuzz_alloc(sizeof *post);
         *post = i < count ? (struct post){.write = writes[i]} : (struct post){.frame = frame, .size = size};
-        require(post->write.length <= sim_fabric.traits.max_write);
+        require(post->write.source.size <= sim_fabric.traits.max_write);
         STAILQ_INSERT_TAIL(&session->lanes[lane].outgoing, post, entry);
     }
     session->lanes[lane].posted += count + 1;
     return DTF_OK;
 }
 
-dtf_code link_register(struct link *link, void *data, size_t size, unsigned access, bool essential,
+dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
                        struct link_memory *memory, dtf_error *error)
 {
     (void)essential, (void)error;
     struct registration *registration = fuzz_alloc(sizeof *registration);
-    *registration =
-        (struct registration){.key = ++serials, .start = (uintptr_t)data, .size = size, .access = access};
+    *registration = (struct registration){
+        .key = ++serials, .start = (uintptr_t)region->data, .size = region->size, .access = region->access};
     LIST_INSERT_HEAD(&link->registrations, registration, entry);
     *memory = (struct link_memory){.handles = {registration}};
     for (; !sim_fabric.traits.moves_any_memory && memory->rail_count < sim_fabric.lane_count;
