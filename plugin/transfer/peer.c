@@ -142,6 +142,8 @@ static void review(struct loop_work *work)
     dtf_peer *peer = CONTAINER_OF(work, dtf_peer, review);
     if (peer->state <= PEER_UP)
         set_timer(peer, peer_recover(peer));
+    if (peer->state >= PEER_LEAVING)
+        replier_cancel_unsent(peer->replier);
     if (peer->state == PEER_LEAVING && has_said_goodbye(peer))
         drain(peer);
     if (peer->state == PEER_DRAINING && !peer->current) {

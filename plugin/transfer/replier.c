@@ -56,6 +56,7 @@ struct dtf_request {
     uint64_t resumed_at;
     uint64_t counted; /* What is sent again is not counted again. */
     bool counted_whole;
+    bool offered; /* Its OFFER has been sent, on any connection. */
 
     uint64_t expected_size;
     uint64_t written;
@@ -95,6 +96,7 @@ struct replier {
     size_t chunks;      /* Of all requests. */
     bool suspect_wrote; /* The one chunk in flight is a suspect's. */
     bool was_suspended;
+    bool is_ending;
     struct request_queue spare;
     size_t spare_count;
     size_t unneeded_spares; /* The fewest that there have been in this period. */
@@ -523,6 +525,7 @@ static bool put_offer(dtf_request *request, struct channel *channel)
     loop_note_payload(request->replier->side->engine->loop, false);
     drop_read(request);
     request->written = 0;
+    request->offered = true;
     enter(request, REQUEST_WRITING);
     return true;
 }
@@ -673,6 +676,20 @@ void replier_suspend(struct replier *replier)
     drop_endings(replier);
 }
 
+void replier_cancel_unsent(struct replier *replier)
+{
+    static const dtf_error unsent = {DTF_CANCELLED, "the session ended before the reply was sent"};
+    if (replier->is_ending)
+        return;
+    replier->is_ending = true;
+    for (size_t slot = 0; slot < replier->slot_count; slot++) {
+        dtf_request *request = replier->by_slot[slot];
+        if (request && !request->offered && request->counted == 0 && !request->counted_whole)
+            settle(request, &unsent, REQUEST_ENDED);
+    }
+    drop_endings(replier);
+}
+
 void replier_end(struct replier *replier, const dtf_error *cause)
 {
     /* To the host, that code would say that the payload was certainly not taken. */
@@ -681,7 +698,6 @@ void replier_end(struct replier *replier, const dtf_error *cause)
     for (size_t slot = 0; slot < replier->slot_count; slot++)
         if (replier->by_slot[slot])
             settle(replier->by_slot[slot], cause, REQUEST_ENDED);
-    drop_endings(replier);
     staging_leave(replier->side->engine->send_staging, &replier->staging);
 }
 

@@ -30,7 +30,11 @@ void replier_retire(struct replier *replier, const struct chunk *chunk, bool sen
 
 /* The connection is closed, and its chunks are retired. Each request waits for the peer to name it again. */
 void replier_suspend(struct replier *replier);
-/* The session is over. Requests end with `cause`, which is kept, as their replies and chunks come back. */
+/* The session is ending, and sends no more replies. Cancels the requests whose reply was never sent, so that
+ * the host can give their tensors to another receiver. */
+void replier_cancel_unsent(struct replier *replier);
+/* The session is over. The other requests end with `cause`, which is kept, as their replies and chunks come
+ * back. */
 void replier_end(struct replier *replier, const dtf_error *cause);
 
 #endif

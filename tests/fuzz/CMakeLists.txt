@@ -6,6 +6,7 @@ target_link_libraries(sim PUBLIC dtf_wire)
 dtf_add_c_test(random_scripts native SOURCES random_scripts.c LIBRARIES sim ARGUMENTS 200)
 dtf_add_c_test(forgeries native SOURCES forgeries.c LIBRARIES sim)
 dtf_add_c_test(resumption native SOURCES resumption.c LIBRARIES sim)
+dtf_add_c_test(session_end native SOURCES session_end.c LIBRARIES sim)
 dtf_add_c_test(repeats native SOURCES repeats.c LIBRARIES sim)
 dtf_add_c_test(spares native SOURCES spares.c LIBRARIES sim)
 

@@ -117,7 +117,7 @@ static void a_link_that_stays_down_fails_both_ends_with_the_peer_the_device_and_
     assert_contains(there.error.message, "lost b over rdma");
     assert_contains(there.error.message, "for 2 s; rxe0 port 1 is down");
     assert_contains(back.error.message, "for 2 s; rxe1 port 1: the ");
-    wait_until(pair->a.lost == 1 && pair->b.lost == 1);
+    wait_until(pair->a.not_taken == 1 && pair->b.not_taken == 1);
 }
 
 static int restore_mtu(void **state)

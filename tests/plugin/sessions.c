@@ -57,7 +57,7 @@ static void closing_fails_what_is_pending_at_both_ends(void **state)
     assert_int_equal(fetch_wait(&ours), DTF_ABORTED);
     assert_int_equal(fetch_wait(&theirs), DTF_UNAVAILABLE);
     assert_int_equal(pair->ba.down.code, DTF_UNAVAILABLE);
-    wait_until(pair->a.lost == 1 && pair->b.lost == 1);
+    wait_until(pair->a.not_taken + pair->a.lost == 1 && pair->b.not_taken + pair->b.lost == 1);
     fetch_start(&pair->ba, &later);
     assert_int_equal(fetch_wait(&later), DTF_UNAVAILABLE);
 }

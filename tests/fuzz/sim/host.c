@@ -182,6 +182,8 @@ static void on_request_cancelled(void *context, const dtf_error *why)
     struct request *request = context;
     require(!request->cancelled && why->code != DTF_OK);
     request->cancelled = true;
+    if (request->fetch)
+        request->fetch->request_cancelled = true;
 }
 
 static void on_request_done(void *context, const dtf_error *error)

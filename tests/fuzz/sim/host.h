@@ -37,7 +37,9 @@ struct sim_fetch {
     dtf_error error;
     unsigned copies;
     unsigned requests;
-    dtf_code outcome; /* At the sender. */
+    /* At the sender. */
+    bool request_cancelled;
+    dtf_code outcome;
 };
 
 struct sim_end {
