@@ -5,6 +5,8 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/uio.h>
 
 static dtf_code refuse_kind(const dtf_buffer *buffer, dtf_error *error)
@@ -27,6 +29,33 @@ dtf_code buffer_check_slowly(const dtf_buffer *buffer, uint32_t access, dtf_erro
         return error_set(error, DTF_INVALID_ARGUMENT, "the buffer's access rights don't allow %s",
                          access == DTF_ACCESS_SEND ? "sending" : "receiving");
     return DTF_OK;
+}
+
+dtf_code buffer_check_mapping(const dtf_buffer *region, dtf_error *error)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return DTF_OK;
+    uintptr_t at = (uintptr_t)region->data;
+    uintptr_t end = at + region->size;
+    const char *fault = NULL;
+    /* The lines are sorted, and begin as in "7f00a000-7f00c000 rw-p". */
+    for (char line[64], *rest; at < end && !fault && fscanf(maps, " %63[^\n]%*[^\n]", line) == 1;) {
+        if (strtoull(line, &rest, 16) > at)
+            break;
+        uintptr_t stop = strtoull(rest + 1, &rest, 16);
+        if (stop > at && rest[1] != 'r')
+            fault = "is not readable";
+        else if (stop > at && rest[2] != 'w' && (region->access & DTF_ACCESS_RECEIVE))
+            fault = "is read-only, so it can be registered only for sending";
+        else if (stop > at)
+            at = stop;
+    }
+    (void)fclose(maps);
+    if (at >= end)
+        return DTF_OK;
+    return error_set(error, DTF_INVALID_ARGUMENT, "register memory: address %#" PRIxPTR " %s", at,
+                     fault ? fault : "is not mapped");
 }
 
 static dtf_code read_file(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error)

@@ -61,6 +61,10 @@ static inline dtf_code buffer_check(const dtf_buffer *buffer, uint32_t access, d
     return buffer_check_slowly(buffer, access, error);
 }
 
+/* For a region to be registered: checks that the process has all of it mapped, with the permissions that its
+ * `access` needs. It reads /proc/self/maps, and passes if it can't. */
+dtf_code buffer_check_mapping(const dtf_buffer *region, dtf_error *error);
+
 /* A file that has shrunk is DTF_DATA_LOSS. */
 dtf_code buffer_read(const dtf_buffer *buffer, uint64_t offset, void *to, size_t size, dtf_error *error);
 

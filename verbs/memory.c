@@ -4,6 +4,7 @@
 #include "base/macros.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <linux/capability.h>
 #include <stdio.h>
 #include <string.h>
@@ -47,7 +48,8 @@ static void format_size(uint64_t bytes, char *text, size_t size)
 
 void memory_explain(const struct port *port, const char *what, int number, dtf_error *error)
 {
-    uint64_t limit = error && (number == ENOMEM || number == EPERM) ? memory_lock_limit() : NO_LIMIT;
+    uint64_t limit =
+        error && (number == ENOMEM || number == EPERM || number == EDQUOT) ? memory_lock_limit() : NO_LIMIT;
     if (limit == NO_LIMIT) {
         error_format(error, DTF_RESOURCE_EXHAUSTED, "%s on %s: %s", what, port->name, strerror(number));
         return;
@@ -59,26 +61,47 @@ void memory_explain(const struct port *port, const char *what, int number, dtf_e
                  amount);
 }
 
-static dtf_code refuse(const struct registry *registry, size_t size, int number, dtf_error *error)
+/* The kernel pins whole pages, and charges a page to each registration that touches it. */
+static uint64_t pinned_size(const void *data, size_t size)
+{
+    size_t page = (size_t)getpagesize();
+    return roundup((uintptr_t)data % page + size, page);
+}
+
+static dtf_code refuse(const struct port *port, size_t size, int number, dtf_error *error)
 {
     char what[48] = "register ";
     format_size(size, what + strlen(what), sizeof what - strlen(what));
-    memory_explain(registry->port, what, number, error);
+    if (number == EFAULT || number == EOPNOTSUPP)
+        return error_set(
+            error, DTF_INVALID_ARGUMENT,
+            "%s on %s: the kernel can't pin these pages; a mapping of a file must lie within the "
+            "file, and usually can't receive",
+            what, port->name);
+    if (size > port->device.max_mr_size)
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "%s on %s: the device's limit is %" PRIu64 " bytes for one region", what, port->name,
+                         port->device.max_mr_size);
+    memory_explain(port, what, number, error);
+    if (error && number == EDQUOT)
+        error_format(error, error->code, "%s (a quarter of the limit is kept for connections)",
+                     error->message);
     return DTF_RESOURCE_EXHAUSTED;
 }
 
 dtf_code memory_register(struct registry *registry, void *data, size_t size, unsigned access, bool essential,
                          struct ibv_mr **region, dtf_error *error)
 {
-    const struct port *port = registry->port;
-    if (size > port->device.max_mr_size)
-        return refuse(registry, size, EOVERFLOW, error);
-    uint64_t locked = atomic_fetch_add(&locked_bytes, size) + size;
+    uint64_t pinned = pinned_size(data, size);
+    uint64_t locked = atomic_fetch_add(&locked_bytes, pinned) + pinned;
     bool within_share = essential || locked <= memory_lock_limit() / 4 * 3;
-    *region = within_share ? ibv_reg_mr(port->pd, data, size, access) : NULL;
+    errno = EOVERFLOW;
+    *region = within_share && size <= registry->port->device.max_mr_size
+                  ? ibv_reg_mr(registry->port->pd, data, size, access)
+                  : NULL;
     if (!*region) {
-        atomic_fetch_sub(&locked_bytes, size);
-        return refuse(registry, size, within_share ? errno : ENOMEM, error);
+        atomic_fetch_sub(&locked_bytes, pinned);
+        return refuse(registry->port, size, within_share ? errno : EDQUOT, error);
     }
     atomic_fetch_add(&registry->made, 1);
     atomic_fetch_add(&registry->bytes, size);
@@ -87,10 +110,10 @@ dtf_code memory_register(struct registry *registry, void *data, size_t size, uns
 
 void memory_unregister(struct registry *registry, struct ibv_mr *region)
 {
-    size_t size = region->length;
+    atomic_fetch_sub(&registry->bytes, region->length);
+    uint64_t pinned = pinned_size(region->addr, region->length);
     ibv_dereg_mr(region);
-    atomic_fetch_sub(&locked_bytes, size);
-    atomic_fetch_sub(&registry->bytes, size);
+    atomic_fetch_sub(&locked_bytes, pinned);
 }
 
 dtf_code memory_allocate(struct registry *registry, size_t size, struct ibv_mr **region, dtf_error *error)

@@ -1,5 +1,6 @@
 #include "plugin/rdma/fabric.h"
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "plugin/rdma/endpoint.h"
@@ -195,7 +196,8 @@ dtf_code link_register(struct link *link, const dtf_buffer *region, bool essenti
                                         essential, &mr, error);
         if (code != DTF_OK) {
             link_unregister(link, memory);
-            return code;
+            /* The device gives the same errno for every fault of the mapping. */
+            return error && buffer_check_mapping(region, error) != DTF_OK ? error->code : code;
         }
         memory->handles[i] = mr;
         memory->local_keys[i] = mr->lkey;

@@ -5,6 +5,7 @@
  * read the other's word can read its payloads too. */
 #include "plugin/transfer/link.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "plugin/shm/door.h"
@@ -377,8 +378,7 @@ unsigned link_room(const struct link_session *session, unsigned lane)
 dtf_code link_post(struct link_session *session, unsigned lane, const struct link_write *writes,
                    unsigned count, const void *frame, size_t size, bool report, dtf_error *error)
 {
-    (void)lane;
-    (void)error;
+    (void)lane, (void)error;
     outbox_post(&session->outbox, writes, count, frame, size, report);
     return DTF_OK;
 }
@@ -426,8 +426,7 @@ const struct link_traits *link_traits(const struct link *link)
 /* Nothing is registered, and there is no card to count doorbells and completions for. */
 void link_counters(struct link *link, dtf_plugin_counters *counters)
 {
-    (void)link;
-    (void)counters;
+    (void)link, (void)counters;
 }
 
 const char *link_rail_name(const struct link *link, unsigned rail)
@@ -439,13 +438,12 @@ const char *link_rail_name(const struct link *link, unsigned rail)
 dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
                        struct link_memory *memory, dtf_error *error)
 {
-    (void)link, (void)region, (void)essential, (void)error;
+    (void)link, (void)essential;
     *memory = (struct link_memory){0};
-    return DTF_OK;
+    return buffer_check_mapping(region, error);
 }
 
 void link_unregister(struct link *link, const struct link_memory *memory)
 {
-    (void)link;
-    (void)memory;
+    (void)link, (void)memory;
 }

@@ -1,7 +1,6 @@
 /* A plugin instance, and the table of operations that is the plugin's one export. */
 #include "plugin/transfer/engine.h"
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/disk_threads.h"
 #include "base/error.h"
@@ -61,13 +60,10 @@ static dtf_code assemble(dtf_plugin *engine, const dtf_plugin_setup *setup, dtf_
     engine->disk_threads = disk_threads_create();
     if (!engine->regions || !engine->disk_threads)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the plugin: out of memory");
-    bool in_place = !always_copy && link_traits(engine->link)->registers_briefly;
-    code =
-        staging_create(engine->link, engine->loop, DTF_ACCESS_SEND, in_place, &engine->send_staging, error);
-    if (code != DTF_OK)
-        return code;
-    code = staging_create(engine->link, engine->loop, DTF_ACCESS_RECEIVE, in_place, &engine->receive_staging,
-                          error);
+    engine->registers_in_place = !always_copy && link_traits(engine->link)->registers_briefly;
+    code = staging_create(engine, DTF_ACCESS_SEND, &engine->send_staging, error);
+    if (code == DTF_OK)
+        code = staging_create(engine, DTF_ACCESS_RECEIVE, &engine->receive_staging, error);
     if (code != DTF_OK)
         return code;
     return loop_start(engine->loop, "dtf-progress", link_poller(engine->link), error);
@@ -91,11 +87,7 @@ static dtf_code create(const dtf_plugin_setup *given, dtf_plugin **created, dtf_
 
 static dtf_code register_memory(dtf_plugin *engine, const dtf_buffer *region, dtf_error *error)
 {
-    if (!region->data || region->size == 0 || region->access == 0)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "register memory: it needs an address, a size and rights");
-    dtf_code code = buffer_check(region, region->access, error);
-    return code == DTF_OK ? regions_add(engine->regions, region, error) : code;
+    return regions_add(engine->regions, region, error);
 }
 
 static void unregister_memory(dtf_plugin *engine, void *data)

@@ -12,6 +12,7 @@ struct dtf_plugin {
     struct disk_threads *disk_threads;
     struct staging *send_staging;
     struct staging *receive_staging;
+    bool registers_in_place;
     uint64_t cancel_grace_ns;
     uint64_t peer_timeout_ns;
     uint64_t link_timeout_ns;       /* Paces pings, failover and set-up. Never above the peer's. */

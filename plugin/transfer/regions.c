@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -10,9 +11,9 @@
 
 struct region {
     uintptr_t start;
-    uint64_t size;
+    uintptr_t end;
     unsigned access;
-    struct link_memory *memory;
+    struct link_memory *memory; /* NULL until the link has registered it. */
 };
 
 struct regions {
@@ -47,14 +48,14 @@ void regions_destroy(struct regions *regions)
     free(regions);
 }
 
-/* The index of the first region that starts above `address`. */
-static size_t first_above(const struct regions *regions, uintptr_t address)
+/* The index of the first region that ends after `data`: the one that contains it, if any does. */
+static size_t search(const struct regions *regions, const void *data)
 {
     size_t low = 0;
     size_t high = regions->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (regions->sorted[middle].start <= address)
+        if (regions->sorted[middle].end <= (uintptr_t)data)
             low = middle + 1;
         else
             high = middle;
@@ -62,58 +63,82 @@ static size_t first_above(const struct regions *regions, uintptr_t address)
     return low;
 }
 
-static dtf_code insert(struct regions *regions, const struct region *region, dtf_error *error)
+static dtf_code insert(struct regions *regions, const dtf_buffer *buffer, dtf_error *error)
 {
-    size_t at = first_above(regions, region->start);
-    if ((at > 0 && region->start - regions->sorted[at - 1].start < regions->sorted[at - 1].size) ||
-        (at < regions->count && regions->sorted[at].start - region->start < region->size))
-        return error_set(error, DTF_ALREADY_EXISTS, "register memory: it overlaps a registered region");
+    struct region region = {(uintptr_t)buffer->data, (uintptr_t)buffer->data + buffer->size, buffer->access,
+                            NULL};
+    size_t at = search(regions, buffer->data);
+    if (at < regions->count && regions->sorted[at].start < region.end)
+        return error_set(error, DTF_ALREADY_EXISTS,
+                         "register memory: it overlaps the registered region from %#" PRIxPTR
+                         " to %#" PRIxPTR,
+                         regions->sorted[at].start, regions->sorted[at].end);
     if (regions->count == MAX_REGIONS)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: %d regions is the limit",
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: the limit is %d regions",
                          MAX_REGIONS);
     struct region *sorted = reallocarray(regions->sorted, regions->count + 1, sizeof *sorted);
     if (!sorted)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
-    memmove(sorted + at + 1, sorted + at, (regions->count - at) * sizeof *sorted);
-    sorted[at] = *region;
+    memmove(sorted + at + 1, sorted + at, (regions->count++ - at) * sizeof *sorted);
+    sorted[at] = region;
     regions->sorted = sorted;
-    regions->count++;
     return DTF_OK;
+}
+
+static void erase(struct regions *regions, size_t at)
+{
+    memmove(regions->sorted + at, regions->sorted + at + 1,
+            (--regions->count - at) * sizeof *regions->sorted);
+}
+
+static dtf_code check_region(const dtf_buffer *buffer, dtf_error *error)
+{
+    if (!buffer->data || buffer->size == 0 || buffer->size > UINTPTR_MAX - (uintptr_t)buffer->data)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "register memory: %" PRIu64 " bytes at %p is not a valid range", buffer->size,
+                         buffer->data);
+    if (buffer->access == 0 || buffer->access > (DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE))
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "register memory: access must be DTF_ACCESS_SEND, DTF_ACCESS_RECEIVE or both");
+    return buffer_check(buffer, buffer->access, error);
 }
 
 dtf_code regions_add(struct regions *regions, const dtf_buffer *buffer, dtf_error *error)
 {
-    struct region region = {.start = (uintptr_t)buffer->data, .size = buffer->size, .access = buffer->access};
-    region.memory = malloc(sizeof *region.memory);
-    if (!region.memory)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
-    dtf_code code = link_register(regions->link, buffer, false, region.memory, error);
-    if (code != DTF_OK) {
-        free(region.memory);
-        return code;
-    }
+    /* The range is reserved first, so that an overlapping one never reaches the device with other rights. */
+    dtf_code code = check_region(buffer, error);
     pthread_mutex_lock(&regions->lock);
-    code = insert(regions, &region, error);
+    if (code == DTF_OK)
+        code = insert(regions, buffer, error);
     pthread_mutex_unlock(&regions->lock);
     if (code != DTF_OK)
-        unregister(regions, region.memory);
+        return code;
+    struct link_memory *memory = malloc(sizeof *memory);
+    code = memory ? link_register(regions->link, buffer, false, memory, error)
+                  : error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
+    pthread_mutex_lock(&regions->lock);
+    size_t at = search(regions, buffer->data);
+    if (code == DTF_OK) {
+        regions->sorted[at].memory = memory;
+    } else {
+        erase(regions, at);
+        free(memory);
+    }
+    pthread_mutex_unlock(&regions->lock);
     return code;
 }
 
 void regions_remove(struct regions *regions, void *data)
 {
     pthread_mutex_lock(&regions->lock);
-    size_t above = first_above(regions, (uintptr_t)data);
-    if (above == 0 || regions->sorted[above - 1].start != (uintptr_t)data) {
-        pthread_mutex_unlock(&regions->lock);
-        return;
-    }
-    struct region *region = &regions->sorted[above - 1];
-    struct link_memory *memory = region->memory;
-    memmove(region, region + 1, (regions->count - above) * sizeof *region);
-    regions->count--;
+    size_t at = search(regions, data);
+    bool is_known = at < regions->count && regions->sorted[at].start == (uintptr_t)data;
+    struct link_memory *memory = is_known ? regions->sorted[at].memory : NULL;
+    if (memory)
+        erase(regions, at);
     pthread_mutex_unlock(&regions->lock);
-    unregister(regions, memory);
+    if (memory)
+        unregister(regions, memory);
 }
 
 const struct link_memory *regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access)
@@ -122,16 +147,24 @@ const struct link_memory *regions_find(struct regions *regions, const dtf_buffer
     /* Such a link copies with the CPU, which must not touch the mapping of a file. */
     if (link_traits(regions->link)->moves_any_memory)
         return buffer_is_in_host_memory(buffer) ? &keyless : NULL;
-    uintptr_t data = (uintptr_t)buffer->data;
+    uintptr_t start = (uintptr_t)buffer->data;
     const struct link_memory *found = NULL;
     pthread_mutex_lock(&regions->lock);
-    size_t above = first_above(regions, data);
-    if (above > 0) {
-        const struct region *region = &regions->sorted[above - 1];
-        uint64_t offset = data - region->start;
-        if ((region->access & access) && offset < region->size && buffer->size <= region->size - offset)
-            found = region->memory;
-    }
+    size_t at = search(regions, buffer->data);
+    const struct region *region = at < regions->count ? &regions->sorted[at] : NULL;
+    if (region && (region->access & access) && region->start <= start && buffer->size <= region->end - start)
+        found = region->memory;
     pthread_mutex_unlock(&regions->lock);
     return found;
+}
+
+bool regions_forbid_writes(struct regions *regions, const dtf_buffer *buffer)
+{
+    bool forbidden = false;
+    pthread_mutex_lock(&regions->lock);
+    for (size_t at = search(regions, buffer->data);
+         at < regions->count && regions->sorted[at].start < (uintptr_t)buffer->data + buffer->size; at++)
+        forbidden |= !(regions->sorted[at].access & DTF_ACCESS_RECEIVE);
+    pthread_mutex_unlock(&regions->lock);
+    return forbidden;
 }

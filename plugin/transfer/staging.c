@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "plugin/transfer/regions.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -13,8 +14,7 @@
 #define MAX_HELD WIRE_MAX_GRANTS
 
 struct staging {
-    struct link *link;
-    struct loop *loop;
+    dtf_plugin *engine;
     dtf_access access;
     struct piece slices[MAX_SLICES];
     unsigned slice_count;
@@ -44,7 +44,7 @@ static dtf_code add_slice(struct staging *staging, dtf_error *error)
     if (data == MAP_FAILED)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "allocate a staging buffer: out of memory");
     buffer_set_host(&slice->buffer, staging->access, data, STAGING_SLICE_SIZE);
-    dtf_code code = link_register(staging->link, &slice->buffer, staging->slice_count < FIRST_SLICES,
+    dtf_code code = link_register(staging->engine->link, &slice->buffer, staging->slice_count < FIRST_SLICES,
                                   &slice->memory, error);
     if (code != DTF_OK) {
         munmap(data, STAGING_SLICE_SIZE);
@@ -55,17 +55,15 @@ static dtf_code add_slice(struct staging *staging, dtf_error *error)
     return DTF_OK;
 }
 
-dtf_code staging_create(struct link *link, struct loop *loop, dtf_access access, bool in_place,
-                        struct staging **created, dtf_error *error)
+dtf_code staging_create(dtf_plugin *engine, dtf_access access, struct staging **created, dtf_error *error)
 {
     struct staging *staging = calloc(1, sizeof *staging);
     if (!staging)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the slice pool: out of memory");
-    staging->link = link;
-    staging->loop = loop;
+    staging->engine = engine;
     staging->access = access;
     TAILQ_INIT(&staging->waiting);
-    for (size_t i = 0; in_place && i < MAX_IN_PLACE; i++) {
+    for (size_t i = 0; engine->registers_in_place && i < MAX_IN_PLACE; i++) {
         staging->in_place[i].in_place = true;
         push(&staging->free_in_place, &staging->in_place[i]);
     }
@@ -83,7 +81,7 @@ dtf_code staging_create(struct link *link, struct loop *loop, dtf_access access,
 void staging_destroy(struct staging *staging)
 {
     for (unsigned i = 0; i < staging->slice_count; i++) {
-        link_unregister(staging->link, &staging->slices[i].memory);
+        link_unregister(staging->engine->link, &staging->slices[i].memory);
         munmap(staging->slices[i].buffer.data, STAGING_SLICE_SIZE);
     }
     free(staging);
@@ -97,7 +95,9 @@ static struct piece *take_in_place(struct staging *staging, const dtf_buffer *pa
     piece->buffer = buffer_part(payload, offset, STAGING_IN_PLACE_SIZE);
     /* A source may allow receiving too, but this transfer needs no remote write access to it. */
     piece->buffer.access = staging->access;
-    if (link_register(staging->link, &piece->buffer, false, &piece->memory, NULL) != DTF_OK)
+    if ((staging->access == DTF_ACCESS_RECEIVE &&
+         regions_forbid_writes(staging->engine->regions, &piece->buffer)) ||
+        link_register(staging->engine->link, &piece->buffer, false, &piece->memory, NULL) != DTF_OK)
         return NULL;
     return pop(&staging->free_in_place);
 }
@@ -132,17 +132,17 @@ struct piece *staging_take(struct staging *staging, struct staging_user *user, c
 void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *piece)
 {
     if (piece->in_place)
-        link_unregister(staging->link, &piece->memory);
+        link_unregister(staging->engine->link, &piece->memory);
     push(piece->in_place ? &staging->free_in_place : &staging->free_slices, piece);
     user->held--;
     /* The user goes behind those that were waiting, so that they take turns. */
     staging_leave(staging, user);
-    loop_unschedule(staging->loop, user->wake);
+    loop_unschedule(staging->engine->loop, user->wake);
     for (struct staging_user *waiter; (waiter = TAILQ_FIRST(&staging->waiting));) {
         staging_leave(staging, waiter);
-        loop_schedule(staging->loop, waiter->wake);
+        loop_schedule(staging->engine->loop, waiter->wake);
     }
-    loop_schedule(staging->loop, user->wake);
+    loop_schedule(staging->engine->loop, user->wake);
 }
 
 void staging_leave(struct staging *staging, struct staging_user *user)

@@ -7,7 +7,7 @@
 #define DTF_TRANSFER_STAGING_H
 
 #include "base/macros.h"
-#include "plugin/transfer/link.h"
+#include "plugin/transfer/engine.h"
 
 #define STAGING_SLICE_SIZE (256 * KIB)
 /* From this size on, registering beats copying. Larger pieces would hold up the loop while they are pinned.
@@ -35,8 +35,7 @@ struct staging_user {
 };
 
 /* Registers its first slices at once, so that memory can always move. */
-dtf_code staging_create(struct link *link, struct loop *loop, dtf_access access, bool in_place,
-                        struct staging **staging, dtf_error *error);
+dtf_code staging_create(dtf_plugin *engine, dtf_access access, struct staging **staging, dtf_error *error);
 void staging_destroy(struct staging *staging);
 
 /* A piece for the first of the `wanted` bytes at `offset` in `payload`, or NULL if the user must wait. */

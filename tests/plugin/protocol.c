@@ -3,6 +3,8 @@
 #include "tests/plugin/rig.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void a_steady_fetch_costs_one_trip_no_registration_and_no_copy(void **state)
 {
@@ -17,6 +19,74 @@ static void a_steady_fetch_costs_one_trip_no_registration_and_no_copy(void **sta
     assert_int_equal(session_counters(&pair->ab).round_trips, COUNT_OF(sizes) + 1);
     assert_int_equal(end_counters(&pair->a).registrations + end_counters(&pair->b).registrations,
                      registrations);
+}
+
+static void parts_of_unaligned_regions_that_share_pages_move_in_one_trip_with_no_copy(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    const size_t size = 100003;
+    uint8_t *source = pair->b.plain;
+    uint8_t *target = pair->a.plain + 1 + size;
+    memcpy(source, rig_pattern(), MIB);
+    assert_int_equal(mprotect(source, MIB, PROT_READ), 0);
+    memset(pair->a.plain, RIG_POISON, MIB);
+    assert_int_equal(end_register(&pair->b, source + 5, size, DTF_ACCESS_SEND, NULL), DTF_OK);
+    assert_int_equal(end_register(&pair->a, target - size, size, DTF_ACCESS_SEND, NULL), DTF_OK);
+    assert_int_equal(end_register(&pair->a, target, size, DTF_ACCESS_RECEIVE, NULL), DTF_OK);
+    assert_int_equal(end_register(&pair->a, target + size, 1, DTF_ACCESS_SEND, NULL), DTF_OK);
+    rig_lock();
+    pair->b.other = source;
+    rig_unlock();
+    uint64_t registrations = end_counters(&pair->a).registrations + end_counters(&pair->b).registrations;
+    const uint32_t parts[][2] = {{0, size}, {7, WIRE_SMALL_PAYLOAD + 1}, {size - 5000, 5000}};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        struct fetch fetch = {.order = {.size = parts[i][1], .offset = 5 + parts[i][0], .source = FROM_OTHER},
+                              .expect_in = target + parts[i][0]};
+        fetch_start(&pair->ab, &fetch);
+        fetch_check(&fetch);
+        memset(fetch.expect_in, RIG_POISON, fetch.order.size);
+        assert_true(rig_is_poisoned(pair->a.plain, MIB));
+    }
+    assert_int_equal(session_counters(&pair->ab).round_trips, COUNT_OF(parts));
+    assert_int_equal(session_counters(&pair->ab).copied_bytes + session_counters(&pair->ba).copied_bytes, 0);
+    assert_int_equal(end_counters(&pair->a).registrations + end_counters(&pair->b).registrations,
+                     registrations);
+}
+
+static void a_region_that_cannot_be_registered_is_refused_with_the_cause(void **state)
+{
+    struct end *end = &pair_create(state, "", NULL)->a;
+    size_t page = (size_t)getpagesize();
+    uint8_t *data = end->plain;
+    assert_int_equal(end_register(end, data + 10, 10, DTF_ACCESS_SEND, NULL), DTF_OK);
+    assert_int_equal(mprotect(data + 2 * page, page, PROT_READ), 0);
+    assert_int_equal(mprotect(data + 4 * page, page, PROT_NONE), 0);
+    const struct {
+        void *data;
+        size_t size;
+        dtf_access access;
+        dtf_code code;
+        const char *cause;
+    } cases[] = {
+        {data, 11, DTF_ACCESS_RECEIVE, DTF_ALREADY_EXISTS, "it overlaps the registered region from 0x"},
+        {data + 19, 1, DTF_ACCESS_SEND, DTF_ALREADY_EXISTS, "it overlaps the registered region from 0x"},
+        {data + page, page + 1, DTF_ACCESS_RECEIVE, DTF_INVALID_ARGUMENT, "000 is read-only"},
+        {data + page, 4 * page, DTF_ACCESS_SEND, DTF_INVALID_ARGUMENT, "000 is not readable"},
+        {(void *)0x1000, 8, DTF_ACCESS_SEND, DTF_INVALID_ARGUMENT, "address 0x1000 is not mapped"},
+        {data, 0, DTF_ACCESS_SEND, DTF_INVALID_ARGUMENT, "not a valid range"},
+        {data, SIZE_MAX, DTF_ACCESS_SEND, DTF_INVALID_ARGUMENT, "not a valid range"},
+        {data, 8, 4, DTF_INVALID_ARGUMENT, "access must be"},
+    };
+    uint64_t registrations = end_counters(end).registrations;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        dtf_error error;
+        assert_int_equal(end_register(end, cases[i].data, cases[i].size, cases[i].access, &error),
+                         cases[i].code);
+        assert_contains(error.message, cases[i].cause);
+    }
+    assert_int_equal(end_counters(end).registrations, registrations);
+    /* A refused region leaves its range free. */
+    assert_int_equal(end_register(end, data + page, 3 * page, DTF_ACCESS_SEND, NULL), DTF_OK);
 }
 
 static void only_a_large_payload_of_a_new_size_costs_another_trip(void **state)
@@ -154,6 +224,8 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         pair_test(a_steady_fetch_costs_one_trip_no_registration_and_no_copy),
+        pair_test(parts_of_unaligned_regions_that_share_pages_move_in_one_trip_with_no_copy),
+        pair_test(a_region_that_cannot_be_registered_is_refused_with_the_cause),
         pair_test(only_a_large_payload_of_a_new_size_costs_another_trip),
         pair_test(the_sender_keeps_a_reply_until_it_is_acknowledged),
         pair_test(a_reply_that_may_have_arrived_is_never_reported_as_not_taken),

@@ -365,12 +365,16 @@ dtf_code end_create(struct end *end, char side, const char *options, dtf_error *
     end->held = rig_alloc(RIG_MAX_HELD * sizeof(struct held *));
     end->registered = map_memory();
     end->plain = map_memory();
-    dtf_buffer source = buffer_of(patterns[0], RIG_MEMORY, DTF_ACCESS_SEND);
-    dtf_buffer destination = buffer_of(end->registered, RIG_MEMORY, DTF_ACCESS_RECEIVE);
     /* Memory that a plugin won't register must move all the same. */
-    ops->register_memory(end->plugin, &source, NULL);
-    ops->register_memory(end->plugin, &destination, NULL);
+    end_register(end, patterns[0], RIG_MEMORY, DTF_ACCESS_SEND, NULL);
+    end_register(end, end->registered, RIG_MEMORY, DTF_ACCESS_RECEIVE, NULL);
     return DTF_OK;
+}
+
+dtf_code end_register(struct end *end, void *data, size_t size, dtf_access access, dtf_error *error)
+{
+    dtf_buffer region = buffer_of(data, size, access);
+    return ops->register_memory(end->plugin, &region, error);
 }
 
 void end_destroy(struct end *end)

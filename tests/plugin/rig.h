@@ -117,6 +117,7 @@ bool rig_begin(int argc, char **argv);
  * DTF_TEST_ADDRESS_; the options "devices" and "address" override them, and an empty value unsets one. */
 dtf_code end_create(struct end *end, char side, const char *options, dtf_error *error);
 void end_destroy(struct end *end);
+dtf_code end_register(struct end *end, void *data, size_t size, dtf_access access, dtf_error *error);
 
 /* The two halves of a handshake, for a session whose `end` is set. */
 void session_offer(struct session *session);

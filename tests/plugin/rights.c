@@ -3,13 +3,17 @@
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #define SIZE (64 * KIB)
 #define FORGED_SIZE 64
 
-static struct ibv_mr *last_registered;
+static _Atomic(struct ibv_mr *) last_registered;
+/* `exposures` counts the registrations that let a peer write any of the SIZE bytes at `watched`. */
+static _Atomic uintptr_t watched;
+static atomic_uint exposures;
 
 /* The plugin finds this before the one in libibverbs. */
 __attribute__((visibility("default"))) struct ibv_mr *
@@ -17,6 +21,8 @@ ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, un
 {
     struct ibv_mr *(*real)(struct ibv_pd *, void *, size_t, uint64_t, unsigned);
     *(void **)&real = dlsym(RTLD_NEXT, "ibv_reg_mr_iova2");
+    exposures += (access & IBV_ACCESS_REMOTE_WRITE) && (uintptr_t)addr < watched + SIZE &&
+                 (uintptr_t)addr + length > watched;
     return last_registered = real(pd, addr, length, iova, access);
 }
 
@@ -50,7 +56,7 @@ static void connect_to_itself(struct ibv_qp *pair)
 }
 
 /* Writes zeros at `offset` in the region, or reads there, from a queue pair of its protection domain. */
-static bool is_allowed(const struct ibv_mr *region, enum ibv_wr_opcode opcode, size_t offset)
+static bool is_allowed(const struct ibv_mr *region, enum ibv_wr_opcode opcode, ptrdiff_t offset)
 {
     uint8_t bytes[FORGED_SIZE] = {0};
     struct ibv_mr *local = ibv_reg_mr(region->pd, bytes, sizeof bytes, IBV_ACCESS_LOCAL_WRITE);
@@ -63,7 +69,7 @@ static bool is_allowed(const struct ibv_mr *region, enum ibv_wr_opcode opcode, s
     struct ibv_send_wr request = {.sg_list = &(struct ibv_sge){(uintptr_t)bytes, sizeof bytes, local->lkey},
                                   .num_sge = 1,
                                   .opcode = opcode,
-                                  .wr.rdma = {(uintptr_t)region->addr + offset, region->rkey}};
+                                  .wr.rdma = {(uintptr_t)((char *)region->addr + offset), region->rkey}};
     struct ibv_send_wr *refused;
     assert_int_equal(ibv_post_send(pair, &request, &refused), 0);
     struct ibv_wc completion;
@@ -90,8 +96,9 @@ static const struct ibv_mr *register_poison(void **state, dtf_memory_kind kind, 
     }
     memset(end->plain, RIG_POISON, SIZE);
     assert_int_equal(ops->register_memory(end->plugin, &region, NULL), DTF_OK);
-    assert_ptr_equal(last_registered->addr, end->plain);
-    return last_registered;
+    const struct ibv_mr *registered = last_registered;
+    assert_ptr_equal(registered->addr, end->plain);
+    return registered;
 }
 
 static void a_region_that_receives_can_be_written_but_not_read_or_overrun(void **state)
@@ -130,11 +137,54 @@ static void a_published_file_is_out_of_reach_and_cannot_be_made_to_receive(void 
     assert_int_equal(ops->register_memory(end->plugin, &region, NULL), DTF_INVALID_ARGUMENT);
 }
 
+static void a_region_that_receives_does_not_expose_its_neighbours_in_a_page(void **state)
+{
+    struct end *end = &pair_create(state, "", NULL)->a;
+    memset(end->plain, RIG_POISON, 300);
+    assert_int_equal(end_register(end, end->plain, 100, DTF_ACCESS_SEND, NULL), DTF_OK);
+    assert_int_equal(end_register(end, end->plain + 200, 100, DTF_ACCESS_SEND, NULL), DTF_OK);
+    assert_int_equal(end_register(end, end->plain + 100, 100, DTF_ACCESS_RECEIVE, NULL), DTF_OK);
+    const struct ibv_mr *region = last_registered;
+    assert_false(is_allowed(region, IBV_WR_RDMA_WRITE, -1));
+    assert_false(is_allowed(region, IBV_WR_RDMA_WRITE, 100 - FORGED_SIZE + 1));
+    assert_true(rig_is_poisoned(end->plain, 300));
+    assert_true(is_allowed(region, IBV_WR_RDMA_WRITE, 100 - FORGED_SIZE));
+}
+
+static void no_later_registration_exposes_a_region_that_only_sends(void **state)
+{
+    struct pair *pair = pair_open(state, "", "");
+    uint8_t *send_only = pair->a.plain + MIB + MIB / 2;
+    watched = (uintptr_t)send_only;
+    exposures = 0;
+    assert_int_equal(end_register(&pair->a, send_only, SIZE, DTF_ACCESS_SEND, NULL), DTF_OK);
+    assert_int_equal(end_register(&pair->a, send_only, 1, DTF_ACCESS_RECEIVE, NULL), DTF_ALREADY_EXISTS);
+    struct fetch fetch = {.order.size = 4 * MIB, .expect_in = pair->a.plain};
+    fetch_start(&pair->ab, &fetch);
+    fetch_check(&fetch);
+    assert_int_equal(exposures, 0);
+    /* The rest was registered in place. */
+    assert_in_range(session_counters(&pair->ab).copied_bytes, SIZE, 2 * MIB);
+}
+
+static void a_mapping_beyond_the_end_of_its_file_is_refused_with_the_cause(void **state)
+{
+    struct end *end = &pair_create(state, "", NULL)->a;
+    end->file = memfd_create("empty", MFD_CLOEXEC);
+    assert_ptr_equal(mmap(end->plain, SIZE, PROT_READ, MAP_SHARED | MAP_FIXED, end->file, 0), end->plain);
+    dtf_error error;
+    assert_int_equal(end_register(end, end->plain, SIZE, DTF_ACCESS_SEND, &error), DTF_INVALID_ARGUMENT);
+    assert_contains(error.message, "register 64 KiB on rxe0: the kernel can't pin these pages");
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         pair_test(a_region_that_receives_can_be_written_but_not_read_or_overrun),
         pair_test(a_region_that_only_sends_is_out_of_reach),
+        pair_test(a_region_that_receives_does_not_expose_its_neighbours_in_a_page),
+        pair_test(no_later_registration_exposes_a_region_that_only_sends),
+        pair_test(a_mapping_beyond_the_end_of_its_file_is_refused_with_the_cause),
         pair_test(a_published_file_is_out_of_reach_and_cannot_be_made_to_receive),
     };
     return rig_begin(argc, argv) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
