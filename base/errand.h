@@ -3,6 +3,7 @@
 #define DTF_BASE_ERRAND_H
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -10,10 +11,8 @@
 struct errand {
     void (*run)(struct errand *errand);
     pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    sem_t finished;
     bool has_thread;
-    bool has_run;
 };
 
 /* For one that is done. Where no thread can be had, it runs on the caller's. */

@@ -14,11 +14,6 @@
 #define DEVICES_FOLDER "/sys/class/infiniband/"
 #define VERBS_FOLDER "/sys/class/infiniband_verbs/"
 
-static const char *last_part(const char *path)
-{
-    return strrchr(path, '/') + 1;
-}
-
 /* The first line of FOLDER/NAME, or an empty text. */
 static void read_attribute(const char *folder, const char *name, char *text, size_t size)
 {
@@ -39,7 +34,7 @@ static void find_file(struct inventory_device *device, const glob_t *verbs)
         read_attribute(verbs->gl_pathv[i], "ibdev", owner, sizeof owner);
         if (strcmp(owner, device->name) == 0)
             (void)snprintf(device->file, sizeof device->file, "/dev/infiniband/%s",
-                           last_part(verbs->gl_pathv[i]));
+                           basename(verbs->gl_pathv[i]));
     }
 }
 
@@ -55,7 +50,7 @@ static void find_netdev(const struct inventory_device *device, struct inventory_
     (void)snprintf(path, sizeof path, DEVICES_FOLDER "%s/device/net/*", device->name);
     glob_t own = {0};
     if (!port->netdev[0] && glob(path, 0, NULL, &own) == 0 && own.gl_pathc == device->port_count)
-        (void)snprintf(port->netdev, sizeof port->netdev, "%s", last_part(own.gl_pathv[port->number - 1]));
+        (void)snprintf(port->netdev, sizeof port->netdev, "%s", basename(own.gl_pathv[port->number - 1]));
     globfree(&own);
 }
 
@@ -119,7 +114,7 @@ struct inventory *inventory_take(void)
     struct ibv_device **listed = ibv_get_device_list(NULL);
     for (; inventory && inventory->count < count; inventory->count++) {
         struct inventory_device *device = &inventory->devices[inventory->count];
-        (void)snprintf(device->name, sizeof device->name, "%s", last_part(names.gl_pathv[inventory->count]));
+        (void)snprintf(device->name, sizeof device->name, "%s", basename(names.gl_pathv[inventory->count]));
         find_file(device, &verbs);
         device->access = examine(device, listed);
     }
@@ -135,6 +130,13 @@ bool inventory_has(const char *name)
     char path[sizeof DEVICES_FOLDER "/node_type" + IBV_SYSFS_NAME_MAX];
     (void)snprintf(path, sizeof path, DEVICES_FOLDER "%s/node_type", name);
     return access(path, F_OK) == 0;
+}
+
+int inventory_numa_node(const struct ibv_device *device)
+{
+    char text[16];
+    read_attribute(device->ibdev_path, "device/numa_node", text, sizeof text);
+    return text[0] ? (int)strtol(text, NULL, 10) : -1;
 }
 
 const char *inventory_netdev(const struct inventory_port *port, const struct ibv_gid_entry *gid,

@@ -5,7 +5,6 @@
 #include "base/suggest.h"
 #include "verbs/cm.h"
 #include "verbs/inventory.h"
-#include "verbs/numa.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -227,7 +226,7 @@ static dtf_code open_port(struct port *port, struct ibv_device **devices, const 
     port->context = ibv_open_device(*devices);
     if (!port->context)
         return error_set(error, DTF_UNAVAILABLE, "open %s: %s", port->name, strerror(errno));
-    port->numa_node = numa_node_of_device((*devices)->ibdev_path);
+    port->numa_node = inventory_numa_node(*devices);
     port->subnet_bits = gid_subnet_bits(&port->gid);
     int pkey_index = MAX(wishes->pkey_index, 0);
     if (wishes->pkey >= 0)

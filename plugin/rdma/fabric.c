@@ -5,9 +5,11 @@
 #include "base/macros.h"
 #include "plugin/rdma/endpoint.h"
 #include "plugin/rdma/survey.h"
-#include "verbs/numa.h"
 
+#include <linux/mempolicy.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define MIN_QUEUE_DEPTH 16
 #define MAX_QUEUE_DEPTH 16384
@@ -175,7 +177,9 @@ const char *link_rail_name(const struct link *link, unsigned rail)
 /* A region is taken to be where its middle is. */
 static rail_set rails_near(const struct link *link, const char *data, size_t size)
 {
-    int node = link->spans_numa_nodes ? numa_node_of_memory(data + size / 2) : -1;
+    int node = -1;
+    if (link->spans_numa_nodes)
+        syscall(SYS_get_mempolicy, &node, NULL, 0, data + size / 2, MPOL_F_NODE | MPOL_F_ADDR);
     rail_set near = 0;
     for (unsigned i = 0; node >= 0 && i < link->rail_count; i++)
         near |= (link->rails[i].port.numa_node == node) << i;

@@ -25,7 +25,7 @@ struct link {
     bool spans_numa_nodes;
 
     struct loop_poller poller;
-    struct counter doorbells;
+    uint64_t doorbells; /* A counter. */
 };
 
 #endif

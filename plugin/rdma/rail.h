@@ -22,7 +22,7 @@ struct rail {
     struct loop_watch completions_watch;
     struct loop_watch events_watch;
     struct loop_watch cm_watch;
-    struct counter completions;
+    uint64_t completions; /* A counter. */
 };
 
 /* For a rail whose `loop` and `port` are set, and the rest zero. Close it even if this fails. */

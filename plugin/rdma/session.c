@@ -267,12 +267,8 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
     if (code != DTF_OK)
         return code;
     session->theirs = theirs;
-    if (pairing_match(&theirs, &session->ours) == 0) {
-        code = explain_no_pair(session, error);
-        free_session(session);
-        return code;
-    }
-    code = add_all_lanes(session, error);
+    code = pairing_match(&theirs, &session->ours) > 0 ? add_all_lanes(session, error)
+                                                      : explain_no_pair(session, error);
     if (code == DTF_OK)
         code = connect_lanes(session, token, error);
     if (code != DTF_OK) {

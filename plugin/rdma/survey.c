@@ -62,15 +62,10 @@ static const char *reason_for_gid(const struct survey *survey, const struct ibv_
 
 static const char *state_of(const struct ibv_port_attr *attributes)
 {
-    switch (attributes->state) {
-    case IBV_PORT_ACTIVE:
+    if (attributes->state == IBV_PORT_ACTIVE)
         return "active";
-    case IBV_PORT_INIT:
-    case IBV_PORT_ARMED:
-        return "initialising";
-    default:
-        return "down";
-    }
+    return attributes->state == IBV_PORT_INIT || attributes->state == IBV_PORT_ARMED ? "initialising"
+                                                                                     : "down";
 }
 
 static void write_gids(FILE *out, const struct inventory_device *device, unsigned port)

@@ -5,9 +5,8 @@
 
 #include "base/macros.h"
 #include "plugin/transfer/credits.h"
-#include "plugin/transfer/link.h"
 #include "plugin/transfer/records.h"
-#include "plugin/transfer/tally.h"
+#include "plugin/transfer/side.h"
 
 /* The most that one write carries, so the most that a fetch moves in its turn. */
 #define CHANNEL_CHUNK_SIZE MIB
@@ -42,8 +41,7 @@ static inline size_t channel_lane_cost(struct link_ends ends, struct nearness ne
 }
 
 /* NULL if memory ran out. */
-struct channel *channel_create(struct link_session *session, unsigned queue_depth, uint16_t epoch,
-                               struct tally *tally);
+struct channel *channel_create(struct side *side, struct link_session *session, uint16_t epoch);
 void channel_destroy(struct channel *channel);
 
 /* Leaves only these lanes in use, and makes the first of them the main one. */

@@ -35,11 +35,22 @@ static void note_damage(struct connection *connection, const dtf_error *cause)
     connection->owner->on_change(connection);
 }
 
-lane_set connection_siblings(const struct connection *connection, lane_set lanes)
+static dtf_rail_counters *rail_of(const struct connection *connection, unsigned lane)
+{
+    return &connection->side->rails[channel_lane_ends(connection->channel, lane).ours];
+}
+
+static rail_set rails_of(const struct connection *connection, lane_set lanes)
 {
     rail_set rails = 0;
     FOR_EACH_LANE(lane, lanes)
         rails |= 1U << channel_lane_ends(connection->channel, lane).ours;
+    return rails;
+}
+
+lane_set connection_siblings(const struct connection *connection, lane_set lanes)
+{
+    rail_set rails = rails_of(connection, lanes);
     FOR_EACH_LANE(lane, connection_sound_lanes(connection))
         if (rails >> channel_lane_ends(connection->channel, lane).ours & 1)
             lanes |= LANE_BIT(lane);
@@ -60,8 +71,7 @@ void connection_break(struct connection *connection, lane_set lanes, const dtf_e
         channel_drop(connection->channel, lanes);
     if (connection->state != CONNECTION_LIVE)
         return;
-    unsigned rail = channel_lane_ends(connection->channel, FIRST_LANE(lanes)).ours;
-    counter_add(&connection->side->tally.rails[rail].faults, 1);
+    counter_add(&rail_of(connection, FIRST_LANE(lanes))->faults, 1);
     if (!connection->offered_by_us)
         owe(connection, DEBT_FAULT, connection->lanes);
 }
@@ -111,6 +121,7 @@ static void go_live(struct connection *connection)
 {
     FOR_EACH_LANE(lane, connection->lanes)
         connection->lane_alive_at[lane] = now(connection);
+    connection->side->rails_in_use = rails_of(connection, connection->lanes);
     enter(connection, CONNECTION_LIVE);
     if (connection->damaged && !connection->offered_by_us)
         owe(connection, DEBT_FAULT, connection->lanes);
@@ -171,9 +182,7 @@ static bool receive_record(struct connection *connection, unsigned lane, const s
         note_damage(connection, &cause);
         return true;
     case WIRE_LANDED:
-        counter_add(
-            &connection->side->tally.rails[channel_lane_ends(connection->channel, lane).ours].bytes_received,
-            record->length);
+        counter_add(&rail_of(connection, lane)->bytes_received, record->length);
         break;
     case WIRE_HANDSHAKE:
         break;
@@ -192,9 +201,7 @@ static void on_frame(struct link_events *events, unsigned lane, const void *fram
         return;
     struct reader reader = reader_of(frame, size);
     bool valid = channel_receive(connection->channel, lane, &reader);
-    counter_add(
-        &connection->side->tally.rails[channel_lane_ends(connection->channel, lane).ours].bytes_received,
-        size);
+    counter_add(&rail_of(connection, lane)->bytes_received, size);
     connection->lane_alive_at[lane] = now(connection);
     if (connection->state == CONNECTION_LIVE)
         connection->heard_at = now(connection);
@@ -230,7 +237,7 @@ static const dtf_buffer *find_landing(struct link_events *events, uint64_t id, u
 
 static void on_copied(struct link_events *events, size_t bytes)
 {
-    counter_add(&connection_of(events)->side->tally.copied_bytes, bytes);
+    counter_add(&connection_of(events)->side->counters.copied_bytes, bytes);
 }
 
 static void on_closed(struct link_events *events)
@@ -335,9 +342,7 @@ static struct connection *new_connection(struct side *side, const struct connect
 
 static void begin_greeting(struct connection *connection)
 {
-    dtf_plugin *engine = connection->side->engine;
-    connection->channel = channel_create(connection->session, link_traits(engine->link)->queue_depth,
-                                         connection->handshake.epoch, &connection->side->tally);
+    connection->channel = channel_create(connection->side, connection->session, connection->handshake.epoch);
     connection->lanes = connection->channel ? link_lanes(connection->session) : 0;
     if (!connection->channel)
         error_format(&connection->fault, DTF_RESOURCE_EXHAUSTED, "out of memory");

@@ -1,22 +1,18 @@
-/* A count that one thread writes and any thread reads. */
+/* A count that one thread writes and any thread reads. It is a plain integer, so it can be a field of the
+ * ABI's structs. */
 #ifndef DTF_TRANSFER_COUNTER_H
 #define DTF_TRANSFER_COUNTER_H
 
-#include <stdatomic.h>
 #include <stdint.h>
 
-struct counter {
-    _Atomic uint64_t value;
-};
-
-static inline uint64_t counter_read(struct counter *counter)
+static inline uint64_t counter_read(const uint64_t *counter)
 {
-    return atomic_load_explicit(&counter->value, memory_order_relaxed);
+    return __atomic_load_n(counter, __ATOMIC_RELAXED);
 }
 
-static inline void counter_add(struct counter *counter, uint64_t amount)
+static inline void counter_add(uint64_t *counter, uint64_t amount)
 {
-    atomic_store_explicit(&counter->value, counter_read(counter) + amount, memory_order_relaxed);
+    __atomic_store_n(counter, counter_read(counter) + amount, __ATOMIC_RELAXED);
 }
 
 #endif

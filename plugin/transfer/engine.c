@@ -36,8 +36,7 @@ static void destroy(dtf_plugin *engine)
 
 static dtf_code assemble(dtf_plugin *engine, const dtf_plugin_setup *setup, dtf_error *error)
 {
-    struct options options;
-    options_begin(&options, setup->options, setup->option_count);
+    struct options options = {.given = setup->options, .given_count = setup->option_count};
     uint64_t poll_ns = NS_PER_US * (uint64_t)options_number(&options, "poll_us", 0, INT_MAX, 1000);
     engine->cancel_grace_ns =
         NS_PER_MS * (uint64_t)options_number(&options, "cancel_grace_ms", 1, INT_MAX, 1000);
@@ -105,9 +104,8 @@ static void plugin_counters(dtf_plugin *engine, dtf_plugin_counters *counters)
 static char *survey(const dtf_plugin_setup *given)
 {
     dtf_plugin_setup setup;
-    struct options options;
     sized_read(&setup, sizeof setup, given);
-    options_begin(&options, setup.options, setup.option_count);
+    struct options options = {.given = setup.options, .given_count = setup.option_count};
     return link_survey ? link_survey(&options, setup.address) : strdup("{\"devices\": [], \"findings\": []}");
 }
 

@@ -115,11 +115,11 @@ static void deliver(struct fetch *fetch, bool written)
 {
     struct fetcher *fetcher = fetch->fetcher;
     struct loop *loop = fetcher->side->engine->loop;
-    counter_add(&fetcher->side->tally.bytes_received, fetch->args.buffer.size);
-    counter_add(&fetcher->side->tally.tensors_received, 1);
+    counter_add(&fetcher->side->counters.bytes_received, fetch->args.buffer.size);
+    counter_add(&fetcher->side->counters.tensors_received, 1);
     uint64_t took_us = latency_us(loop_now(loop) - fetch->started_at);
-    counter_add(&fetcher->side->tally.latency_sum_us, took_us);
-    counter_add(&fetcher->side->tally.latency_buckets[latency_bucket(took_us)], 1);
+    counter_add(&fetcher->side->counters.latency.sum_us, took_us);
+    counter_add(&fetcher->side->counters.latency.buckets[latency_bucket(took_us)], 1);
     /* The sender of a large payload is likely to be waiting to have its buffer back. */
     if (written || (TAILQ_EMPTY(&fetcher->to_settle) &&
                     !loop_set_timer(loop, &fetcher->ack_timer, loop_now(loop) + ACK_DELAY_NS)))
@@ -308,12 +308,12 @@ static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
         return true;
     if (record->type == WIRE_INLINE) {
         buffer_write(buffer, 0, record->payload.data, size);
-        counter_add(&fetcher->side->tally.copied_bytes, size);
+        counter_add(&fetcher->side->counters.copied_bytes, size);
         deliver(fetch, false);
         return true;
     }
     fetch->state = FETCH_RECEIVING;
-    counter_add(&fetcher->side->tally.round_trips, 1);
+    counter_add(&fetcher->side->counters.round_trips, 1);
     landing_open(&fetch->landing, fetcher->side, buffer);
     queue_up(fetch, granting_queue(fetch));
     return true;
@@ -402,7 +402,7 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
         return false;
     if (record.flags & WIRE_HAS_TARGET)
         landing_grant_all(&fetch->landing, fetcher->side);
-    counter_add(&fetcher->side->tally.round_trips, 1);
+    counter_add(&fetcher->side->counters.round_trips, 1);
     fetch->state = FETCH_ASKED;
     move_to(fetch, &fetcher->asked);
     return true;

@@ -25,13 +25,12 @@ void landing_rewind(struct landing *landing, struct side *side)
     dtf_plugin *engine = side->engine;
     loop_note_bulk(engine->loop, -(int64_t)(landing->granted - landing->landed));
     uint64_t whole = MIN(landing->whole, landing->landed);
-    for (struct piece *piece = landing->pieces, *next; piece; piece = next) {
-        next = piece->next;
+    for (struct piece *piece; (piece = SLIST_FIRST(&landing->pieces));) {
+        SLIST_REMOVE_HEAD(&landing->pieces, entry);
         /* What has landed in a slice is lost with it. */
         whole = MIN(whole, piece->offset);
         staging_give_back(engine->receive_staging, &side->receive_share, piece);
     }
-    landing->pieces = NULL;
     landing->granted = landing->landed = landing->coming = whole;
     landing->whole = landing->mark = landing->furthest = whole;
     landing->missing = 0;
@@ -86,8 +85,7 @@ bool landing_grant_next(struct landing *landing, struct side *side, struct wire_
         if (!piece)
             return false;
         piece->filled = 0;
-        piece->next = landing->pieces;
-        landing->pieces = piece;
+        SLIST_INSERT_HEAD(&landing->pieces, piece, entry);
         record->length = piece->buffer.size;
         aim(&record->target, &piece->buffer, 0, &piece->memory);
     }
@@ -103,10 +101,9 @@ const dtf_buffer *landing_find(const struct landing *landing, uint64_t offset, u
 
 static bool fill_piece(struct landing *landing, struct side *side, uint64_t offset, uint64_t length)
 {
-    struct piece **link = &landing->pieces;
-    while (*link && (offset < (*link)->offset || offset + length > (*link)->offset + (*link)->buffer.size))
-        link = &(*link)->next;
-    struct piece *piece = *link;
+    struct piece *piece = SLIST_FIRST(&landing->pieces);
+    while (piece && (offset < piece->offset || offset + length > piece->offset + piece->buffer.size))
+        piece = SLIST_NEXT(piece, entry);
     if (!piece || length > piece->buffer.size - piece->filled)
         return false;
     piece->filled += (uint32_t)length;
@@ -114,9 +111,9 @@ static bool fill_piece(struct landing *landing, struct side *side, uint64_t offs
         return true;
     if (!piece->in_place) {
         buffer_write(landing->buffer, piece->offset, piece->buffer.data, piece->buffer.size);
-        counter_add(&side->tally.copied_bytes, piece->buffer.size);
+        counter_add(&side->counters.copied_bytes, piece->buffer.size);
     }
-    *link = piece->next;
+    SLIST_REMOVE(&landing->pieces, piece, piece, entry);
     staging_give_back(side->engine->receive_staging, &side->receive_share, piece);
     return true;
 }

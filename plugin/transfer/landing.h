@@ -12,7 +12,7 @@ struct landing {
     uint64_t
         coming; /* What will have landed in the end: all that is granted, unless the peer stopped short. */
     const struct link_memory *memory; /* The buffer's registration. Without, each grant is one of `pieces`. */
-    struct piece *pieces;
+    SLIST_HEAD(, piece) pieces;
 
     /* Lanes overtake each other. All before `whole` has landed, and all before `mark` but `missing` bytes. */
     uint64_t whole;

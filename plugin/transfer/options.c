@@ -7,11 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-void options_begin(struct options *options, const dtf_option *given, size_t count)
-{
-    *options = (struct options){.given = given, .given_count = count};
-}
-
 const char *options_text(struct options *options, const char *key)
 {
     if (options->known_count < OPTIONS_MAX_KEYS)

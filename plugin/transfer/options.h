@@ -9,6 +9,7 @@
 
 #define OPTIONS_MAX_KEYS 32
 
+/* Set the first two, and leave the rest zero. */
 struct options {
     const dtf_option *given;
     size_t given_count;
@@ -16,8 +17,6 @@ struct options {
     size_t known_count;
     dtf_error fault;
 };
-
-void options_begin(struct options *options, const dtf_option *given, size_t count);
 
 /* NULL if absent. */
 const char *options_text(struct options *options, const char *key);

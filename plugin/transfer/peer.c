@@ -42,20 +42,13 @@ OUT_OF_LINE void peer_fail(struct side *side, const dtf_error *cause)
     if (peer->state >= PEER_DRAINING)
         return;
     if (!peer->closed) {
-        counter_add(&side->tally.losses, peer->state == PEER_UP && !counter_read(&side->tally.goodbyes));
+        counter_add(&side->counters.losses, peer->state == PEER_UP && !peer->bye_received);
         error_format(&peer->cause, cause->code, "%s %s over %s%s%s%s: %s",
                      peer->state == PEER_UP ? "lost" : "can't reach", peer->name, link_name,
                      peer->path[0] ? " (" : "", peer->path, peer->path[0] ? ")" : "", cause->message);
         host_of(peer)->on_peer_down(side->host_context, &peer->cause);
     }
     drain(peer);
-}
-
-static bool on_record(struct connection *connection, const struct wire_record *record)
-{
-    if (record->type == WIRE_BYE)
-        counter_add(&peer_of(connection)->side.tally.goodbyes, 1);
-    return peer_receive(connection, record);
 }
 
 static void on_chunk(struct connection *connection, const struct chunk *chunk, bool sent)
@@ -72,11 +65,7 @@ static const dtf_buffer *find_landing(struct connection *connection, uint64_t id
 static void on_live(struct connection *connection)
 {
     dtf_peer *peer = peer_of(connection);
-    rail_set rails = 0;
-    FOR_EACH_LANE(lane, connection->lanes)
-        rails |= 1U << channel_lane_ends(connection->channel, lane).ours;
-    atomic_store(&peer->side.tally.rails_in_use, rails);
-    counter_add(&peer->side.tally.reconnects, peer->state == PEER_UP);
+    counter_add(&peer->side.counters.reconnects, peer->state == PEER_UP);
     peer_note_live(peer);
     peer->state = PEER_UP;
     link_describe(connection->session, connection->lanes, peer->path, sizeof peer->path);
@@ -97,15 +86,15 @@ static void on_closed(struct connection *connection)
     if (connection != peer->current)
         return;
     peer->current = NULL;
-    atomic_store(&peer->side.tally.rails_in_use, 0);
+    peer->side.rails_in_use = 0;
     if (peer->state == PEER_UP) {
         fetcher_suspend(peer->fetcher);
         replier_suspend(peer->replier);
     }
 }
 
-const struct connection_owner peer_as_owner = {on_record, on_chunk,  find_landing,
-                                               on_live,   on_change, on_closed};
+const struct connection_owner peer_as_owner = {peer_receive, on_chunk,  find_landing,
+                                               on_live,      on_change, on_closed};
 
 static void set_timer(dtf_peer *peer, uint64_t at)
 {
@@ -230,21 +219,10 @@ void peer_cancel(dtf_peer *peer, uint64_t id)
 
 void peer_counters(dtf_peer *peer, dtf_peer_counters *counters)
 {
-    struct tally *tally = &peer->side.tally;
-    dtf_peer_counters ours = {
-        .bytes_sent = counter_read(&tally->bytes_sent),
-        .bytes_received = counter_read(&tally->bytes_received),
-        .tensors_sent = counter_read(&tally->tensors_sent),
-        .tensors_received = counter_read(&tally->tensors_received),
-        .copied_bytes = counter_read(&tally->copied_bytes),
-        .round_trips = counter_read(&tally->round_trips),
-        .messages_sent = counter_read(&tally->messages_sent),
-        .reconnects = counter_read(&tally->reconnects),
-        .losses = counter_read(&tally->losses),
-        .latency.sum_us = counter_read(&tally->latency_sum_us),
-    };
-    for (size_t i = 0; i < DTF_LATENCY_BUCKETS; i++)
-        ours.latency.buckets[i] = counter_read(&tally->latency_buckets[i]);
+    /* All that follows struct_size is 64-bit counters. */
+    dtf_peer_counters ours = {0};
+    for (size_t at = offsetof(dtf_peer_counters, bytes_sent); at < sizeof ours; at += sizeof(uint64_t))
+        *(uint64_t *)((char *)&ours + at) = counter_read((uint64_t *)((char *)&peer->side.counters + at));
     sized_write(counters, &ours, sizeof ours);
 }
 
@@ -253,13 +231,13 @@ int peer_rail_counters(dtf_peer *peer, uint32_t rail, dtf_rail_counters *counter
     const char *name = link_rail_name(peer->side.engine->link, rail);
     if (!name)
         return 0;
-    struct tally *tally = &peer->side.tally;
+    const dtf_rail_counters *live = &peer->side.rails[rail];
     dtf_rail_counters ours = {
-        .in_use = atomic_load(&tally->rails_in_use) >> rail & 1,
+        .in_use = peer->side.rails_in_use >> rail & 1,
         .name = name,
-        .bytes_sent = counter_read(&tally->rails[rail].bytes_sent),
-        .bytes_received = counter_read(&tally->rails[rail].bytes_received),
-        .faults = counter_read(&tally->rails[rail].faults),
+        .bytes_sent = counter_read(&live->bytes_sent),
+        .bytes_received = counter_read(&live->bytes_received),
+        .faults = counter_read(&live->faults),
     };
     sized_write(counters, &ours, sizeof ours);
     return 1;

@@ -14,6 +14,7 @@ HOT_PATH bool peer_receive(struct connection *connection, const struct wire_reco
         dtf_error cause;
         error_format(&cause, DTF_UNAVAILABLE, "it closed the session: %.*s", (int)record->payload.size,
                      (const char *)record->payload.data);
+        peer->bye_received = true;
         peer_fail(&peer->side, &cause);
         return true;
     }

@@ -59,6 +59,7 @@ struct dtf_peer {
     struct recovery recovery;
     uint64_t leave_by;
     bool bye_put;
+    bool bye_received;
 
     /* Each command has its arguments beside it. */
     struct loop_command begin;

@@ -478,15 +478,15 @@ static bool read_source(dtf_request *request, void *to, uint64_t length)
 
 ALWAYS_INLINE void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
 {
-    struct tally *tally = &request->replier->side->tally;
+    dtf_peer_counters *counters = &request->replier->side->counters;
     drop_read(request);
     request->written += bytes;
     if (request->written > request->counted) {
-        counter_add(&tally->bytes_sent, request->written - request->counted);
+        counter_add(&counters->bytes_sent, request->written - request->counted);
         request->counted = request->written;
     }
-    counter_add(&tally->copied_bytes, copied ? bytes : 0);
-    counter_add(&tally->tensors_sent, last && !request->counted_whole);
+    counter_add(&counters->copied_bytes, copied ? bytes : 0);
+    counter_add(&counters->tensors_sent, last && !request->counted_whole);
     request->counted_whole |= last;
     enter(request, last ? REQUEST_SENT : REQUEST_WRITING);
 }

@@ -2,9 +2,8 @@
 #ifndef DTF_TRANSFER_SIDE_H
 #define DTF_TRANSFER_SIDE_H
 
-#include "plugin/transfer/engine.h"
+#include "plugin/transfer/counter.h"
 #include "plugin/transfer/staging.h"
-#include "plugin/transfer/tally.h"
 
 struct side {
     dtf_plugin *engine;
@@ -17,7 +16,10 @@ struct side {
     /* The same for only its connection, after which no write lands. The session goes on with another. */
     void (*reset)(struct side *side, const dtf_error *cause);
     struct staging_user receive_share;
-    struct tally tally;
+    /* The loop writes these, and any thread reads them. */
+    dtf_peer_counters counters;
+    dtf_rail_counters rails[WIRE_MAX_RAILS];
+    _Atomic rail_set rails_in_use;
 };
 
 static inline void side_wake(struct side *side)

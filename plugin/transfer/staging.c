@@ -18,24 +18,11 @@ struct staging {
     dtf_access access;
     struct piece slices[MAX_SLICES];
     unsigned slice_count;
-    struct piece *free_slices;
+    SLIST_HEAD(piece_list, piece) free_slices;
     struct piece in_place[MAX_IN_PLACE];
-    struct piece *free_in_place;
+    struct piece_list free_in_place;
     TAILQ_HEAD(, staging_user) waiting;
 };
-
-static void push(struct piece **stack, struct piece *piece)
-{
-    piece->next = *stack;
-    *stack = piece;
-}
-
-static struct piece *pop(struct piece **stack)
-{
-    struct piece *piece = *stack;
-    *stack = piece->next;
-    return piece;
-}
 
 static dtf_code add_slice(struct staging *staging, dtf_error *error)
 {
@@ -51,7 +38,7 @@ static dtf_code add_slice(struct staging *staging, dtf_error *error)
         return code;
     }
     staging->slice_count++;
-    push(&staging->free_slices, slice);
+    SLIST_INSERT_HEAD(&staging->free_slices, slice, entry);
     return DTF_OK;
 }
 
@@ -65,7 +52,7 @@ dtf_code staging_create(dtf_plugin *engine, dtf_access access, struct staging **
     TAILQ_INIT(&staging->waiting);
     for (size_t i = 0; engine->registers_in_place && i < MAX_IN_PLACE; i++) {
         staging->in_place[i].in_place = true;
-        push(&staging->free_in_place, &staging->in_place[i]);
+        SLIST_INSERT_HEAD(&staging->free_in_place, &staging->in_place[i], entry);
     }
     while (staging->slice_count < FIRST_SLICES) {
         dtf_code code = add_slice(staging, error);
@@ -89,7 +76,7 @@ void staging_destroy(struct staging *staging)
 
 static struct piece *take_in_place(struct staging *staging, const dtf_buffer *payload, uint64_t offset)
 {
-    struct piece *piece = staging->free_in_place;
+    struct piece *piece = SLIST_FIRST(&staging->free_in_place);
     if (!piece || !buffer_is_in_host_memory(payload))
         return NULL;
     piece->buffer = buffer_part(payload, offset, STAGING_IN_PLACE_SIZE);
@@ -99,14 +86,17 @@ static struct piece *take_in_place(struct staging *staging, const dtf_buffer *pa
          regions_forbid_writes(staging->engine->regions, &piece->buffer)) ||
         link_register(staging->engine->link, &piece->buffer, false, &piece->memory, NULL) != DTF_OK)
         return NULL;
-    return pop(&staging->free_in_place);
+    SLIST_REMOVE_HEAD(&staging->free_in_place, entry);
+    return piece;
 }
 
 static struct piece *take_slice(struct staging *staging, uint64_t wanted)
 {
-    if (!staging->free_slices && (staging->slice_count == MAX_SLICES || add_slice(staging, NULL) != DTF_OK))
+    if (SLIST_EMPTY(&staging->free_slices) &&
+        (staging->slice_count == MAX_SLICES || add_slice(staging, NULL) != DTF_OK))
         return NULL;
-    struct piece *slice = pop(&staging->free_slices);
+    struct piece *slice = SLIST_FIRST(&staging->free_slices);
+    SLIST_REMOVE_HEAD(&staging->free_slices, entry);
     slice->buffer.size = MIN(wanted, STAGING_SLICE_SIZE);
     return slice;
 }
@@ -133,7 +123,7 @@ void staging_give_back(struct staging *staging, struct staging_user *user, struc
 {
     if (piece->in_place)
         link_unregister(staging->engine->link, &piece->memory);
-    push(piece->in_place ? &staging->free_in_place : &staging->free_slices, piece);
+    SLIST_INSERT_HEAD(piece->in_place ? &staging->free_in_place : &staging->free_slices, piece, entry);
     user->held--;
     /* The user goes behind those that were waiting, so that they take turns. */
     staging_leave(staging, user);

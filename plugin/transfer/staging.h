@@ -23,7 +23,7 @@ struct piece {
     struct link_memory memory;
     /* These are the holder's. */
     uint32_t filled;
-    struct piece *next;
+    SLIST_ENTRY(piece) entry;
 };
 
 /* One peer's share of a pool. Set `wake`, and leave the rest zero. */

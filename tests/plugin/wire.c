@@ -180,9 +180,8 @@ static void options_are_read_and_their_faults_named(void **state)
 {
     (void)state;
     const dtf_option given[] = {{"depth", "010"}, {"pkey", "0x8001"}, {"way", "CM"}, {"level", "16"}};
-    struct options options;
     dtf_error error;
-    options_begin(&options, given, COUNT_OF(given));
+    struct options options = {.given = given, .given_count = COUNT_OF(given)};
     assert_int_equal(options_number(&options, "depth", 1, 99, 5), 10);
     assert_int_equal(options_number(&options, "pkey", 1, 65535, 5), 0x8001);
     assert_int_equal(options_number(&options, "levels", 1, 99, 5), 5);
