@@ -1,4 +1,4 @@
-/* A call that is nearly always quick but may block, made on a thread of its own. */
+/* Runs a call that is usually quick, but may block, on its own thread. */
 #ifndef DTF_BASE_ERRAND_H
 #define DTF_BASE_ERRAND_H
 
@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Embedded in its owner. All zeros is one that is done. */
+/* Embedded in its owner. All zeros counts as finished. */
 struct errand {
     void (*run)(struct errand *errand);
     pthread_t thread;
@@ -15,9 +15,9 @@ struct errand {
     bool has_thread;
 };
 
-/* For one that is done. Where no thread can be had, it runs on the caller's. */
+/* The previous call must have finished. If no thread can be started, it runs on the caller's. */
 void errand_start(struct errand *errand, void (*run)(struct errand *errand));
-/* Whether it is done, at the latest at `deadline_ns`. Until it is, it must not be freed. */
+/* Waits until `deadline_ns` at most. True once the call has finished; only then may it be freed. */
 bool errand_wait(struct errand *errand, uint64_t deadline_ns);
 
 #endif

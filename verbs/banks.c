@@ -97,7 +97,7 @@ static void free_bank(struct bank *bank)
     free(bank);
 }
 
-/* A bank holds one slab more than it has seats, to make up for receives that members take with them. */
+/* A queue has room for one slab more than its members, to make up for receives lost with a queue pair. */
 static unsigned next_capacity(const struct banks *banks)
 {
     const struct ibv_device_attr *device = &banks->registry->port->device;
@@ -249,7 +249,7 @@ static struct seat *seat_of(struct bank *bank, const struct bank_member *member)
 
 void bank_mute(struct bank *bank, const struct bank_member *member)
 {
-    /* Its number may be given out again before it has left. */
+    /* Its queue pair's number may be reused before it has left. */
     seat_of(bank, member)->qp_number = NO_QUEUE_PAIR;
     bank->only_qp = NULL;
 }

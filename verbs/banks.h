@@ -1,9 +1,8 @@
 /* A port's receives and completions.
  *
- * Queue pairs sit in banks. A bank is a completion queue that can hold a flush of all its members and, where
- * the device has them, a shared receive queue with all the receives that they were promised. Neither can be
- * relied on to grow, so a new bank is larger than all that sit already, and one that empties is freed. One
- * thread uses them. */
+ * Queue pairs share completion queues. Each is large enough for a flush of all its members and, if the device
+ * supports it, has a shared receive queue with all their receives. Not every device can resize either, so
+ * each new one has room for twice the existing members, and an empty one is freed. One thread uses them. */
 #ifndef DTF_VERBS_BANKS_H
 #define DTF_VERBS_BANKS_H
 
@@ -15,15 +14,15 @@ struct bank;
 /* A send's wr_id has this bit. */
 #define BANKS_SEND_MARK 1
 
-/* Embedded in a queue pair. A handler must not leave a bank. */
+/* Embedded in a queue pair. A handler must not leave its completion queue. */
 struct bank_member {
     void (*on_receive)(struct bank_member *member, const void *data, size_t size);
     void (*on_send)(struct bank_member *member, uint64_t wr_id);
     void (*on_error)(struct bank_member *member, enum ibv_wc_status status);
-    unsigned receives; /* That are kept posted for it. */
+    unsigned receives; /* How many are kept posted for it. */
 };
 
-/* What each member has. */
+/* The sizes are for each member. */
 struct banks_shape {
     unsigned send_depth;
     unsigned most_receives;
@@ -36,22 +35,23 @@ dtf_code banks_create(struct registry *registry, struct banks_shape shape, struc
 /* After all members have left. */
 void banks_destroy(struct banks *banks);
 
-/* Creates a queue pair in a bank. The caller has set its type, its send capacities and its context. */
+/* Creates a queue pair on a completion queue with room. The caller has set its type, its send capacities and
+ * its context. */
 dtf_code banks_join(struct banks *banks, struct bank_member *member, struct ibv_qp_init_attr *wanted,
                     struct bank **bank, struct ibv_qp **qp, dtf_error *error);
-/* The member hears no more, so its queue pair may be destroyed. If that was connected and has a shared
+/* Stops the member's callbacks, so its queue pair may be destroyed. If that was connected and has a shared
  * receive queue, it must have been in the error state until its last receive was polled: a provider drops the
  * completions that are left. */
 void bank_mute(struct bank *bank, const struct bank_member *member);
 /* Once its queue pair is destroyed. */
 void banks_leave(struct bank *bank, const struct bank_member *member, bool was_connected);
-/* The banks that exist take no more members. One whose queues have failed would otherwise be kept for ever by
- * the queue pairs that come to replace its own. */
+/* The existing queues take no more members. Otherwise replacement queue pairs would keep joining one that has
+ * failed. */
 void banks_retire(struct banks *banks);
 /* Posts the receives of a queue pair that has just entered INIT, unless they are shared. Returns an errno. */
 int bank_prime(struct bank *bank, struct ibv_qp *qp);
 
-/* Handles a batch from each bank, and posts the receives again. Returns the number of completions. */
+/* Handles a batch from each queue, and posts the receives again. Returns the number of completions. */
 unsigned banks_poll(struct banks *banks);
 
 /* After banks_arm, the next completion makes the descriptor readable; banks_acknowledge clears it. */

@@ -194,7 +194,7 @@ static dtf_code advance(struct cm *cm, struct cm_call *call, enum rdma_cm_event_
         return resolve_address(cm, call) ? DTF_OK : failed("resolve its address", error);
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (!is_on(call->id, cm->port))
-            return error_set(error, DTF_UNAVAILABLE, "the route to it leaves by another device");
+            return error_set(error, DTF_UNAVAILABLE, "the route to it uses another device");
         return rdma_resolve_route(call->id, ROUTE_TIMEOUT_MS) == 0 ? DTF_OK
                                                                    : failed("resolve the route", error);
     case RDMA_CM_EVENT_ROUTE_RESOLVED:

@@ -10,7 +10,7 @@
 struct cm;
 struct rdma_cm_id;
 
-/* One connection, embedded in its owner, who sets the functions. They may hang it up. */
+/* One connection, embedded in its owner, who sets the functions. They may call cm_hang_up. */
 struct cm_call {
     /* Connect the queue pair along the path. */
     dtf_code (*on_path)(struct cm_call *call, const struct path *path, dtf_error *error);
@@ -41,8 +41,7 @@ uint16_t cm_service(const struct cm *cm);
 int cm_fd(const struct cm *cm);
 void cm_take_event(struct cm *cm);
 
-/* Shows the call's ticket to the listener. The caller bounds the wait, which the kernel lets last a minute.
- */
+/* Sends the call's ticket as private data. The caller bounds the wait, since the kernel's is a minute. */
 dtf_code cm_dial(struct cm *cm, struct cm_call *call, const struct in6_addr *address, uint16_t service,
                  dtf_error *error);
 /* No function of the call runs after it. Harmless for one that isn't in progress. */

@@ -29,7 +29,7 @@ dtf_code path_check(const struct port *port, const struct port_address *remote, 
     gid_format(&remote->gid, theirs);
     return error_set(
         error, DTF_FAILED_PRECONDITION,
-        "%s port %u has the %s GID %s, and the other end the %s GID %s; choose ones of a kind with "
+        "%s port %u has the %s GID %s, and the other end the %s GID %s; choose GIDs of the same type with "
         "\"devices\" and \"gid_index\"",
         port->name, port->number, gid_type_name(port->gid.gid_type), ours, gid_type_name(remote->gid_type),
         theirs);

@@ -73,8 +73,7 @@ unsigned ports_select(struct port *ports, unsigned count, unsigned most)
     for (unsigned i = 0; i < count; i++)
         if (ports[i].is_own || (is_configured(&ports[i]) == wants_address && ports[i].rate == top_rate))
             ports[selected++] = ports[i];
-    /* A slow port is only for peers that the fast ones don't reach, and not worth the place of one of those.
-     */
+    /* A slow port only serves peers that the fast ones don't reach, so it must not displace one. */
     if (selected > most && most > 1 && ports[0].rate < top_rate)
         memmove(ports, ports + 1, --selected * sizeof *ports);
     return MIN(selected, most);
@@ -244,7 +243,7 @@ static dtf_code open_port(struct port *port, struct ibv_device **devices, const 
     return DTF_OK;
 }
 
-/* A port that can't be opened as wished is left out, unless it is the best. */
+/* A port that can't be opened with the options is left out, unless it is the best. */
 static dtf_code open_selected(struct search *search, struct ibv_device **devices,
                               struct port ports[PORTS_MAX], unsigned *count, dtf_error *error)
 {
@@ -265,8 +264,7 @@ static dtf_code open_selected(struct search *search, struct ibv_device **devices
 dtf_code ports_open(const struct port_wishes *wishes, struct port ports[PORTS_MAX], unsigned *count,
                     dtf_error *error)
 {
-    /* An older kernel lets fork() take pinned pages from under the card. This must precede any registration.
-     */
+    /* On an older kernel, fork() can move pinned pages. This must precede any registration. */
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
         ibv_fork_init();
     *count = 0;

@@ -35,11 +35,11 @@ struct port {
     unsigned subnet_bits; /* How much of its GID its neighbours share. */
     int numa_node;        /* Below 0 if unknown. */
     bool is_own;          /* The node's own address belongs to this port. */
-    struct in6_addr
-        address; /* Its IP address, or all zeros: InfiniBand has none unless it is the node's own. */
+    /* Its IP address, or all zeros: InfiniBand has none unless it is the node's own. */
+    struct in6_addr address;
 };
 
-/* Opens the ports that ports_select takes of the active ones. Wishes that name something that doesn't exist
+/* Opens the ports that ports_select takes of the active ones. Options that name something that doesn't exist
  * are DTF_INVALID_ARGUMENT; a machine with no usable port is DTF_UNAVAILABLE. */
 dtf_code ports_open(const struct port_wishes *wishes, struct port ports[PORTS_MAX], unsigned *count,
                     dtf_error *error);

@@ -50,9 +50,9 @@ static void on_error(struct bank_member *member, enum ibv_wc_status status)
     struct queue_pair_events *events = CONTAINER_OF(member, struct queue_pair, member)->events;
     const char *cause = ibv_wc_status_str(status);
     if (status == IBV_WC_RETRY_EXC_ERR)
-        cause = "its packets go unanswered; it has died, or the link is down";
+        cause = "retry count exceeded; it has died, or the link is down";
     else if (status == IBV_WC_REM_ACCESS_ERR)
-        cause = "it refused a write; it has probably died";
+        cause = "remote access error; it has probably died";
     else if (status == IBV_WC_WR_FLUSH_ERR)
         cause = "the queue pair failed";
     events->on_failed(events, cause);

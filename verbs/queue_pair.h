@@ -12,7 +12,7 @@ struct queue_pair;
 struct queue_pair_events {
     void (*on_message)(struct queue_pair_events *events, const void *data, size_t size);
     void (*on_sent)(struct queue_pair_events *events, unsigned writes);
-    /* May be called again and again. */
+    /* May be called repeatedly. */
     void (*on_failed)(struct queue_pair_events *events, const char *cause);
     /* After queue_pair_stop or a failure: no more receives will complete. Not every device reports it. */
     void (*on_drained)(struct queue_pair_events *events);
@@ -48,9 +48,8 @@ uint32_t queue_pair_number(const struct queue_pair *pair);
 void *queue_pair_messages(const struct queue_pair *pair);
 unsigned queue_pair_room(const struct queue_pair *pair);
 
-/* Posts the `count` RDMA writes of `requests` and then a message, with one doorbell. The caller has set their
- * sg_list and wr.rdma, and the array has one entry to spare. With `report`, or with writes, on_sent follows.
- */
+/* Posts the `count` RDMA writes of `requests` and then a message, with one doorbell. The caller sets their
+ * sg_list and wr.rdma, and leaves one spare entry. With `report`, or with writes, on_sent follows. */
 dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, unsigned count,
                          const void *message, size_t size, bool report, dtf_error *error);
 

@@ -20,7 +20,7 @@ struct endpoint_rail {
     struct in6_addr cm_address;
     uint16_t cm_service; /* 0 for a rail that doesn't use librdmacm. */
     rail_set reached;    /* In an offer: the answering end's rails that this one has reached before, */
-    rail_set missed;     /* and those that it has tried in vain. */
+    rail_set missed;     /* and those that it failed to reach. */
     uint8_t partner;     /* In an answer: the offer's rail that it is paired with. */
     bool in_use;
     struct {

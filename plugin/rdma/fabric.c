@@ -82,7 +82,7 @@ static dtf_code listen_with_cm(const struct link *link, struct rail *rail, const
 {
     if (link->connect == CONNECT_CM)
         return rail_listen(rail, error);
-    /* librdmacm chooses the GID and the partition itself, so it is not used against a wish for either. */
+    /* librdmacm chooses the GID and the partition itself, so it is not used if the options set either. */
     if (link->connect == CONNECT_AUTO && rail->port.is_own && wishes->gid_index < 0 && wishes->pkey < 0 &&
         wishes->pkey_index < 0)
         rail_listen(rail, NULL);
@@ -174,7 +174,7 @@ const char *link_rail_name(const struct link *link, unsigned rail)
     return rail < link->rail_count ? link->rails[rail].name : NULL;
 }
 
-/* A region is taken to be where its middle is. */
+/* A region's NUMA node is taken to be that of its middle byte. */
 static rail_set rails_near(const struct link *link, const char *data, size_t size)
 {
     int node = -1;

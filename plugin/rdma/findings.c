@@ -1,4 +1,4 @@
-/* What is wrong in a survey, and the command that mends it. */
+/* What is wrong in a survey, and the command that fixes it. */
 #include "base/json_write.h"
 #include "base/macros.h"
 #include "plugin/rdma/survey.h"

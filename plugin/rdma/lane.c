@@ -16,7 +16,7 @@ static void set_timer(struct lane *lane, uint64_t delay)
 
 static void fail(struct lane *lane, enum link_fault fault, const char *cause)
 {
-    /* A hang-up is news even then: a write that the dead process refused may have failed the lane already. */
+    /* A disconnect is reported even for a failed lane: a write to the dead process may have failed first. */
     bool is_known = lane->state == LANE_FAILED && fault != LINK_HUNG_UP;
     if (lane->state == LANE_NEW || lane->state > LANE_FAILED || is_known)
         return;

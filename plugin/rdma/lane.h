@@ -1,8 +1,8 @@
-/* A lane: one queue pair, and its way to the other end's.
+/* A lane on RDMA: one queue pair, and its connection to the other end's.
  *
  * The handshake always carries the queue pair's parameters. Where both rails have librdmacm, the offering end
- * dials, and the path that this finds is used instead. A session dials once, unless it is told to insist: the
- * direct way is quicker to notice that a link is back, and librdmacm may not have survived its loss. */
+ * connects through it, and its path is used instead. Unless "connect" is "cm", a session does so only once: a
+ * direct connection notices sooner that a link is back, and librdmacm may not survive a link's loss. */
 #ifndef DTF_RDMA_LANE_H
 #define DTF_RDMA_LANE_H
 
@@ -40,7 +40,7 @@ struct lane {
     struct endpoint_rail far_rail;
     struct cm_call call;
     struct errand errand; /* Resolves the path, and later releases the queue pair. */
-    dtf_error failure;    /* The errand's, while that runs. */
+    dtf_error failure;    /* The blocking call's, while that runs. */
 
     bool draining;
     struct loop_timer *closing;
@@ -56,7 +56,7 @@ struct lane_terms {
     uint64_t may_block_until;
 };
 
-/* Joins it with queue pair number `pair` of the far rail. The outcome is an event. */
+/* Connects it to queue pair number `pair` of the remote rail. The outcome is an event. */
 void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const struct endpoint_rail *theirs,
                   unsigned pair, const struct lane_terms *terms);
 

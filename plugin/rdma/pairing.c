@@ -1,6 +1,6 @@
 #include "plugin/rdma/pairing.h"
 
-/* What speaks for a pair, with the weightiest in the highest bit. */
+/* The parts of a pair's score. Higher bits matter more. */
 enum merit {
     MERIT_POSSIBLE = 1,
     MERIT_SAME_RANK = 2,

@@ -1,4 +1,4 @@
-/* Which of one end's rails goes with which of the other's. It is a guess, which the greeting tests. */
+/* Which of one end's rails goes with which of the other's. It is a guess, which the HELLO exchange tests. */
 #ifndef DTF_RDMA_PAIRING_H
 #define DTF_RDMA_PAIRING_H
 

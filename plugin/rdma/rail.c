@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-/* Enough batches to empty a completion queue of what a peer sent before it went. */
+/* Enough batches to empty a completion queue of what a peer sent before it disconnected. */
 #define MAX_CATCH_UP_POLLS 64
 
 bool rail_poll(struct rail *rail)
@@ -21,7 +21,7 @@ static void on_completion_event(struct loop_watch *watch)
     banks_acknowledge(CONTAINER_OF(watch, struct rail, completions_watch)->banks);
 }
 
-/* News of a failure must not overtake the frames, and the more telling errors, that came before it. */
+/* A failure event must not overtake the frames, and the more specific errors, that came before it. */
 static void catch_up(struct rail *rail)
 {
     for (int i = 0; i < MAX_CATCH_UP_POLLS && rail_poll(rail); i++)

@@ -12,10 +12,10 @@
 
 /* For a device that doesn't report a stopped queue pair's last receive. */
 #define DRAIN_TIMEOUT_NS (100 * NS_PER_MS)
-/* How long the loop waits for the lanes' errands before it goes on, and looks again later. A lane that
+/* How long the loop waits for the lanes' blocking calls before it polls them instead. A lane that
  * resolves its path more slowly may miss the first HELLO, and must wait for it to be sent again. */
 #define ERRAND_PATIENCE_NS (20 * NS_PER_MS)
-/* How long librdmacm has where the direct way is open too. */
+/* librdmacm's timeout, where a direct connection is also allowed. */
 #define DIAL_PATIENCE_NS (1500 * NS_PER_MS)
 
 struct link_session {
@@ -197,7 +197,7 @@ dtf_code link_offer(struct link *link, struct link_events *events, struct link_h
     return DTF_OK;
 }
 
-/* Checks the answer's pairs, which at the offering end are the peer's word, and gives their lanes. */
+/* Checks the answer's pairs, which the offering end can't trust, and gives their lanes. */
 static dtf_code meet(struct link_session *session, lane_set *paired, dtf_error *error)
 {
     bool offered = session->history != NULL;
@@ -310,7 +310,7 @@ static unsigned rate_of(const struct link_session *session, unsigned lane)
     return 1U + MIN(session->ours.rails[ends.ours].rate, session->theirs.rails[ends.theirs].rate);
 }
 
-/* True if the next offer will be another for it. */
+/* Adds to the history. True if that changes the next offer. */
 static bool remember(struct link_session *session, unsigned lane, bool works)
 {
     struct link_history *history = session->history;

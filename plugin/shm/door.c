@@ -129,5 +129,6 @@ dtf_code door_admit(int door, const uint8_t token[WIRE_TOKEN_SIZE], int *connect
         close(*connection);
         *connection = -1;
     }
-    return error_set(error, DTF_UNAVAILABLE, "no one with the handshake's token came to the local socket");
+    return error_set(error, DTF_UNAVAILABLE,
+                     "no connection to the local socket presented the handshake's token");
 }

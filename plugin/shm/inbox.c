@@ -35,7 +35,7 @@ static const dtf_buffer *find_landing(const struct inbox *inbox, const struct en
                : inbox->events->find_landing(inbox->events, entry->id, entry->offset, entry->length);
 }
 
-/* Neighbouring chunks share one system call. */
+/* Consecutive chunks share one system call. */
 static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *copied, dtf_error *error)
 {
     struct iovec to[LINK_MAX_BATCH];
@@ -52,8 +52,8 @@ static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *c
         from[count] = (struct iovec){(void *)(uintptr_t)entry.source, entry.length};
         *copied += entry.length;
     }
-    /* A sender that closes waits a moment for `reading` to clear. If it has given up on us, what we read may
-     * be no longer the payload. */
+    /* A sender that closes waits a moment for `reading` to clear. If it has stopped waiting, what we read may
+     * no longer be the payload. */
     struct way *way = inbox->way;
     atomic_store(&way->reading, 1);
     bool read = !atomic_load(&way->closed) && neighbour_read(inbox->neighbour, to, from, count, *copied);

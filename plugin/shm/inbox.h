@@ -1,4 +1,4 @@
-/* The receiving end of a way. It makes the copy itself, so no peer ever writes this process's memory. */
+/* The receiving end of a ring. It makes the copy itself, so no peer ever writes this process's memory. */
 #ifndef DTF_SHM_INBOX_H
 #define DTF_SHM_INBOX_H
 

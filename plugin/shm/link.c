@@ -1,8 +1,8 @@
 /* The link between processes on one host. A session has one lane.
  *
- * Its part of an offer is the place (36 bytes of boot id, 8 of network namespace), the door's name, and a
- * secret word with its address (8 bytes each). That of an answer is a word and its address. An end that can
- * read the other's word can read its payloads too. */
+ * Its part of an offer is the host's id (36 bytes of boot id, 8 of network namespace), the listener's name,
+ * and a secret word with its address (8 bytes each). That of an answer is a word and its address. An end that
+ * can read the other's word can read its payloads too. */
 #include "plugin/transfer/link.h"
 
 #include "base/buffer.h"
@@ -79,7 +79,8 @@ static bool receive(struct link_session *session)
         size_t copied = 0;
         dtf_error error;
         if (atomic_load(&session->segment->proof) != session->proof)
-            report_fault(session, &(dtf_error){DTF_UNAUTHENTICATED, "a stranger holds its local socket"});
+            report_fault(session,
+                         &(dtf_error){DTF_UNAUTHENTICATED, "another process holds its local socket"});
         else if (inbox_take(&session->inbox, &copied, &error) != DTF_OK)
             report_fault(session, &error);
         total += copied;
@@ -115,7 +116,7 @@ static void on_neighbour_event(struct loop_watch *watch)
     struct link_session *session = CONTAINER_OF(watch, struct link_session, watch);
     if (neighbour_listen(&session->neighbour))
         return;
-    /* What it sent before it went comes first. */
+    /* Deliver what it sent before it disconnected. */
     for (int i = 0; i < WAY_ENTRIES && receive(session); i++)
         continue;
     if (session->state == SESSION_ATTACHED)

@@ -8,19 +8,19 @@
 #include <sys/uio.h>
 
 struct neighbour {
-    int socket; /* Carries wake-ups, and ends when it does. */
+    int socket; /* Carries wake-ups, and closes when the process ends. */
     pid_t pid;  /* 0 if it is in a PID namespace that we can't see into. */
     /* Readable once it has died, even if a child of its keeps the socket open. -1 before Linux 5.3. */
     int pidfd;
 };
 
-/* `socket` is set. */
+/* Finds `pid` and `pidfd` from `socket`. */
 void neighbour_identify(struct neighbour *neighbour);
 void neighbour_forget(struct neighbour *neighbour);
 
 bool neighbour_has_gone(const struct neighbour *neighbour);
 void neighbour_wake(const struct neighbour *neighbour);
-/* Takes the wake-ups that have come. False if it has gone. */
+/* Drains the wake-ups. False if the process has disconnected or died. */
 bool neighbour_listen(const struct neighbour *neighbour);
 
 /* Copies from its memory. False, with errno set, if not all could be, or if it has died meanwhile: its PID

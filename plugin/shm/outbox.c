@@ -79,7 +79,7 @@ bool outbox_poll(struct outbox *outbox)
     if (outbox->retired == outbox->queued)
         return false;
     uint32_t taken = atomic_load(&outbox->way->taken);
-    /* A count that can't be right is ignored; a peer that keeps to it goes silent, and is found that way. */
+    /* An impossible count is ignored. A peer that never corrects it times out. */
     if (taken == outbox->taken || taken - outbox->taken > outbox->posted - outbox->taken)
         return false;
     outbox->taken = taken;

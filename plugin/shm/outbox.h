@@ -1,5 +1,5 @@
-/* The sending end of a way. Writes and frames wait here, in order, until the way has room for them, and then
- * until the receiver has taken them. */
+/* The sending end of a ring. Writes and frames wait here, in order, until the ring has room for them, and
+ * then until the receiver has taken them. */
 #ifndef DTF_SHM_OUTBOX_H
 #define DTF_SHM_OUTBOX_H
 
@@ -12,7 +12,7 @@
 struct post {
     struct entry entry; /* What is left of it. */
     dtf_buffer source;  /* For a write. */
-    uint32_t taken_at;  /* The way's count once it has been taken. */
+    uint32_t taken_at;  /* The ring's `taken` once this has been taken. */
     uint32_t writes;    /* For a frame: the writes before it. */
     bool report;
 };

@@ -26,7 +26,8 @@ dtf_code segment_map(int fd, struct segment **segment, dtf_error *error)
     int seals = fcntl(fd, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 ||
         status.st_size != sizeof **segment)
-        return error_set(error, DTF_INVALID_ARGUMENT, "the shared memory is not sealed, or has another size");
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "the shared memory is not sealed, or has the wrong size");
     void *mapped = mmap(NULL, sizeof **segment, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (mapped == MAP_FAILED)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "map shared memory: %s", strerror(errno));

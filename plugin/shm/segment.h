@@ -30,11 +30,11 @@ struct entry {
     uint64_t offset;
 };
 
-/* One direction. The counts wrap. An end that sets `asleep` looks once more before it sleeps, and the end
- * that clears it rings the socket. */
+/* One direction of the lane. The counts wrap. An end that sets `asleep` polls once more before it sleeps, and
+ * the end that clears it writes to the socket. */
 struct way {
     alignas(CACHE_LINE) _Atomic uint32_t posted;
-    _Atomic uint32_t closed; /* The sender's buffers are its host's again. */
+    _Atomic uint32_t closed; /* The sender has returned its buffers to its host. */
     _Atomic uint32_t receiver_asleep;
 
     alignas(CACHE_LINE) _Atomic uint32_t taken;
@@ -48,8 +48,7 @@ struct way {
 };
 
 struct segment {
-    /* The offer's secret word. A door's name is public, so a stranger could hold it once the offerer has
-     * gone. */
+    /* The offer's secret word. A listener's name is public, so any process can bind it later. */
     _Atomic uint64_t proof;
     struct way from_offerer;
     struct way from_answerer;

@@ -12,7 +12,7 @@ struct agenda {
     struct deadlines timers;
 };
 
-/* For one that is all zeros. */
+/* The queue must be zeroed. */
 static inline void agenda_init(struct agenda *agenda)
 {
     TAILQ_INIT(&agenda->work);

@@ -8,9 +8,9 @@
 #include "plugin/transfer/records.h"
 #include "plugin/transfer/side.h"
 
-/* The most that one write carries, so the most that a fetch moves in its turn. */
+/* The largest write. Fetches take turns, one chunk each. */
 #define CHANNEL_CHUNK_SIZE MIB
-/* The least into which a payload is cut to spread it over lanes. */
+/* The smallest chunk into which a payload is striped over lanes. */
 #define CHANNEL_LEAST_STRIPE (256 * KIB)
 /* On each lane. It covers a wake-up at 400 Gbit/s, and bounds what a small message can be stuck behind. */
 #define CHANNEL_MAX_IN_FLIGHT (4 * MIB)
@@ -46,13 +46,13 @@ void channel_destroy(struct channel *channel);
 
 /* Leaves only these lanes in use, and makes the first of them the main one. */
 void channel_choose(struct channel *channel, lane_set lanes);
-/* Nothing more is put on them. */
+/* Stops using these lanes. */
 void channel_drop(struct channel *channel, lane_set lanes);
 
 /* Adds a record to the lane's next frame. False if the lane can't take it now. */
 bool channel_put_on(struct channel *channel, unsigned lane, const struct wire_record *record,
                     enum urgency urgency);
-/* Where a record of this size goes on the main lane, which the next five are about too, or NULL. */
+/* Room for a record of this size on the main lane, or NULL. The next five also use the main lane. */
 struct writer *channel_room(struct channel *channel, size_t size, enum urgency urgency);
 
 ALWAYS_INLINE bool channel_put(struct channel *channel, const struct wire_record *record,
@@ -64,12 +64,11 @@ ALWAYS_INLINE bool channel_put(struct channel *channel, const struct wire_record
     return records != NULL;
 }
 
-/* Whether it is sure to take a record of this type, without bytes, as data now. */
+/* Whether a record of this type, with no variable-length bytes, can be put now as data. */
 bool channel_ready(struct channel *channel, enum wire_type type);
-/* Whether a record would ride in a frame that is going anyway. */
+/* Whether a frame will be sent anyway, so that a record costs no extra one. */
 bool channel_has_frame(const struct channel *channel);
-/* The number of the frame that took the last record, and that of the last which the peer has read. They wrap.
- */
+/* The numbers of the open frame, and of the last frame that the peer has read. They wrap. */
 uint32_t channel_open_frame(const struct channel *channel);
 uint32_t channel_read_frame(const struct channel *channel);
 

@@ -62,7 +62,7 @@ void connection_break(struct connection *connection, lane_set lanes, const dtf_e
     lanes &= connection_sound_lanes(connection);
     if (!lanes)
         return;
-    /* An idle lane would look sound for seconds after its rail has failed, and be trusted with the offer. */
+    /* An idle lane would look healthy for seconds after its rail failed, and be used for the next offer. */
     if (connection->state == CONNECTION_LIVE)
         lanes = connection_siblings(connection, lanes);
     connection->broken |= lanes;
@@ -76,7 +76,7 @@ void connection_break(struct connection *connection, lane_set lanes, const dtf_e
         owe(connection, DEBT_FAULT, connection->lanes);
 }
 
-/* A connection that carries no fetches can't take with it a session that has run on another. */
+/* A replacement connection that isn't live yet fails alone, without ending the session. */
 static void condemn(struct connection *connection, const dtf_error *cause)
 {
     if (connection->state == CONNECTION_LIVE || connection->handshake.epoch == 0)

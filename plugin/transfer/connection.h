@@ -1,4 +1,4 @@
-/* One set of lanes to a peer, from its greeting to its closing. It deals with the records that concern the
+/* One set of lanes to a peer, from HELLO to close. It handles the records that concern the
  * lanes themselves, and hands the others to its owner. On the loop's thread. */
 #ifndef DTF_TRANSFER_CONNECTION_H
 #define DTF_TRANSFER_CONNECTION_H
@@ -10,7 +10,7 @@
 enum connection_state {
     CONNECTION_OFFERED,  /* The answer hasn't come. */
     CONNECTION_GREETING, /* The lanes connect, and each carries a HELLO both ways. */
-    CONNECTION_CHOSEN,   /* Its lanes are settled. It waits until the connection before it is closed. */
+    CONNECTION_CHOSEN,   /* Its lanes are chosen. It waits for the previous connection to close. */
     CONNECTION_STARTING, /* The offering end waits for the echo of its START. */
     CONNECTION_LIVE,
     CONNECTION_CLOSING
@@ -25,13 +25,13 @@ struct connection_owner {
     const dtf_buffer *(*find_landing)(struct connection *connection, uint64_t id, uint64_t offset,
                                       uint32_t length);
     void (*on_live)(struct connection *connection);
-    /* Its state, or that of a lane, is another. */
+    /* Its state, or a lane's, has changed. */
     void (*on_change)(struct connection *connection);
     /* It is freed when this returns. */
     void (*on_closed)(struct connection *connection);
 };
 
-/* The records that a lane may owe, in the order in which they are put. */
+/* The control records that may be pending on a lane, in the order in which they are sent. */
 enum debt {
     DEBT_HELLO,
     DEBT_START,
@@ -101,7 +101,7 @@ void connection_put_debts(struct connection *connection);
 /* With `report`, the link says when it has been sent. */
 void connection_flush(struct connection *connection, bool report);
 
-/* `lanes`, and the sound ones that are on the same rails. */
+/* `lanes`, and the healthy lanes on the same rails. */
 lane_set connection_siblings(const struct connection *connection, lane_set lanes);
 
 static inline lane_set connection_sound_lanes(const struct connection *connection)

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* As in "0.52 0.58 0.59 3/412 9876". It counts this thread, so 0 is a sandbox's stand-in. */
+/* As in "0.52 0.58 0.59 3/412 9876". It counts this thread, so 0 means that a sandbox fakes the file. */
 static long runnable_threads(void)
 {
     char text[128] = "";

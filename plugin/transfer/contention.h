@@ -3,8 +3,7 @@
  * A polling thread yields between turns. If a thread that computes takes the core, it keeps it for a whole
  * time slice, and an arrival can't cut that short as it could for a thread that sleeps. So after yields that
  * were slow to return, the loop sleeps instead of polling, for a period that grows while the core stays busy.
- * A slow yield counts only if more threads want to run than there are cores; else it was a passing visitor.
- */
+ * A slow yield counts only if there are more runnable threads than cores. */
 #ifndef DTF_TRANSFER_CONTENTION_H
 #define DTF_TRANSFER_CONTENTION_H
 

@@ -9,7 +9,7 @@ struct credits {
     uint32_t sent;
     uint32_t returned;  /* Of those sent, the frames that the peer has consumed. */
     uint32_t consumed;  /* The peer's frames that we have read. */
-    uint32_t announced; /* Of those, the ones that the peer has been told of. */
+    uint32_t announced; /* Of those, the ones whose credits we have returned. */
     uint32_t window;
 };
 

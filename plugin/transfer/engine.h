@@ -15,7 +15,7 @@ struct dtf_plugin {
     bool registers_in_place;
     uint64_t cancel_grace_ns;
     uint64_t peer_timeout_ns;
-    uint64_t link_timeout_ns;       /* Paces pings, failover and set-up. Never above the peer's. */
+    uint64_t link_timeout_ns;       /* Paces pings, failover and set-up. At most peer_timeout_ns. */
     LIST_HEAD(, dtf_peer) accepted; /* The loop's. */
 };
 

@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* How long the ACK of a small payload waits for a frame to ride in. */
+/* How long the ACK of a small payload waits to be piggybacked on another frame. */
 #define ACK_DELAY_NS (500 * NS_PER_US)
 
 enum fetch_state {
@@ -170,8 +170,7 @@ static bool is_under_way(const struct fetch *fetch)
     return fetch->state == FETCH_QUEUED || fetch->state == FETCH_ASKED || fetch->state == FETCH_RECEIVING;
 }
 
-/* The ENDED may be queued behind other writes or other ENDEDs, so a peer that is sending those gets longer.
- */
+/* The ENDED may be queued behind writes or other ENDEDs, so each of those extends the grace period. */
 static void end_grace(struct fetch *fetch)
 {
     dtf_plugin *engine = fetch->fetcher->side->engine;
@@ -288,7 +287,7 @@ static bool find_room(struct fetch *fetch, const struct wire_record *record, uin
     return false;
 }
 
-/* Apart, so that a wait for a slice doesn't hold up a buffer that needs none. */
+/* Two queues, so that a wait for a slice doesn't hold up a buffer that needs none. */
 static struct fetch_queue *granting_queue(const struct fetch *fetch)
 {
     return fetch->landing.memory ? &fetch->fetcher->to_grant : &fetch->fetcher->to_stage;
@@ -393,7 +392,7 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
     record.target.key_count = 0;
     record.key = fetch->args.key;
     record.metadata = buffer->data ? fetch->args.metadata : (dtf_bytes){NULL, 0};
-    /* Other memory gets its slices only once the reply is ready, which may be hours from now. */
+    /* Unregistered memory gets slices only once the reply is ready, which may be hours from now. */
     if (record.length > WIRE_SMALL_PAYLOAD && landing_open(&fetch->landing, fetcher->side, buffer)) {
         record.flags |= WIRE_HAS_TARGET;
         record.target = landing_target(&fetch->landing);

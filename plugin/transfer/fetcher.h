@@ -1,5 +1,4 @@
-/* The receiving side of a session: this end's fetches. On the loop's thread, unless a comment says otherwise.
- */
+/* The receiving side of a session: this end's fetches. On the loop's thread, unless noted. */
 #ifndef DTF_TRANSFER_FETCHER_H
 #define DTF_TRANSFER_FETCHER_H
 
@@ -29,7 +28,7 @@ void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel);
 /* Puts ACKs and CANCELs, if one of them can't wait or `anyway` is set. True if none is left. */
 bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *channel, bool anyway);
 
-/* The connection is closed. What was under way on it is put again on the next. */
+/* The connection is closed. Pending fetches are announced again on the next one. */
 void fetcher_suspend(struct fetcher *fetcher);
 /* The link is closed, so no write can land. Fails all fetches, now and later, with `cause`, which is kept. */
 void fetcher_end(struct fetcher *fetcher, const dtf_error *cause);

@@ -1,5 +1,4 @@
-/* Where one fetch's writes land: which bytes the peer has been granted, and which have arrived. All zeros is
- * a closed landing. */
+/* The data sink of one fetch: which bytes the peer may write, and which have arrived. All zeros is closed. */
 #ifndef DTF_TRANSFER_LANDING_H
 #define DTF_TRANSFER_LANDING_H
 
@@ -9,12 +8,11 @@ struct landing {
     const dtf_buffer *buffer;
     uint64_t granted; /* Grants run from the start, without a gap. */
     uint64_t landed;
-    uint64_t
-        coming; /* What will have landed in the end: all that is granted, unless the peer stopped short. */
+    uint64_t coming; /* The final value of `landed`: `granted`, unless the peer stopped early. */
     const struct link_memory *memory; /* The buffer's registration. Without, each grant is one of `pieces`. */
     SLIST_HEAD(, piece) pieces;
 
-    /* Lanes overtake each other. All before `whole` has landed, and all before `mark` but `missing` bytes. */
+    /* Chunks arrive out of order. All before `whole` has landed; before `mark`, `missing` bytes haven't. */
     uint64_t whole;
     uint64_t mark;
     uint64_t missing;
@@ -27,15 +25,14 @@ struct landing {
 bool landing_open(struct landing *landing, struct side *side, const dtf_buffer *buffer);
 /* No write may be able to land any more. */
 void landing_close(struct landing *landing, struct side *side);
-/* The same, but it takes back only the grants from the first gap on, which can then be made again. */
+/* The same, but it revokes only the grants from the first gap on, so that they can be made again. */
 void landing_rewind(struct landing *landing, struct side *side);
 
 /* For a registered buffer. */
 struct wire_target landing_target(const struct landing *landing);
 void landing_grant_all(struct landing *landing, struct side *side);
 
-/* Grants the next part, and fills the record's offset, length and target. False if it must wait for a piece.
- */
+/* Grants the next part: fills the record's offset, length and target. False if no piece is free. */
 bool landing_grant_next(struct landing *landing, struct side *side, struct wire_record *grant);
 
 /* The buffer, if it needs no pieces and these bytes of it were granted. Else NULL. */

@@ -1,6 +1,9 @@
-/* What the transfer protocol needs of a fabric: lanes that carry frames and write into a peer's memory. A
- * plugin is the protocol linked with one implementation of this header. Unless its comment says otherwise, a
- * function runs on the loop's thread, and reports no event before it returns. */
+/* What the transfer protocol needs of a fabric. A plugin is the protocol linked with one implementation of
+ * this header. Unless its comment says otherwise, a function runs on the loop's thread, and reports no event
+ * before it returns.
+ *
+ * A lane is one reliable, ordered, two-way path for frames and writes: one queue pair, or shm's pair of
+ * rings. A rail is one of an end's ports, and each lane joins two. */
 #ifndef DTF_TRANSFER_LINK_H
 #define DTF_TRANSFER_LINK_H
 
@@ -52,18 +55,17 @@ struct link_ends {
     uint8_t theirs;
 };
 
-/* What the offering end has learnt from its connections to one peer. It begins as zeros, and is the link's.
- */
+/* What the offering end has learnt from earlier connections to one peer. It starts as zeros. */
 struct link_history {
-    rail_set reached[WIRE_MAX_RAILS]; /* For each of our rails, the peer's. */
+    rail_set reached[WIRE_MAX_RAILS]; /* For each of our rails, the peer's rails that it reached. */
     rail_set missed[WIRE_MAX_RAILS];
     rail_set dialled;
 };
 
 struct link_choice {
     lane_set lanes;
-    unsigned rate;    /* Of those together, in any unit. */
-    bool may_improve; /* Another offer may do better: later if there are lanes, and at once if not. */
+    unsigned rate;    /* Their total, in any unit. */
+    bool may_improve; /* Offer again: later if lanes were chosen, and at once if none were. */
 };
 
 enum link_fault {
@@ -86,10 +88,10 @@ struct link_events {
     /* The link copied payload bytes on their way, besides the one move into their destination. Also from
      * within link_post. */
     void (*on_copied)(struct link_events *events, size_t bytes);
-    /* May be called again and again. */
+    /* May be called repeatedly. */
     void (*on_broken)(struct link_events *events, unsigned lane, enum link_fault fault,
                       const dtf_error *cause);
-    /* The session is freed. Nothing that it was given, or that its peer was told of, is touched any more. */
+    /* The session is freed. Neither the link nor the peer accesses any buffer for it any more. */
     void (*on_closed)(struct link_events *events);
 };
 
@@ -105,8 +107,8 @@ void link_counters(struct link *link, dtf_plugin_counters *counters);
 /* NULL past the last rail. */
 const char *link_rail_name(const struct link *link, unsigned rail);
 
-/* These two on any thread. The region's `access` sets the rights. What is not `essential` is refused early
- * enough to leave part of the locked-memory limit to what is. */
+/* These two on any thread. The region's `access` sets the rights. Part of the locked-memory limit is reserved
+ * for `essential` regions. */
 dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
                        struct link_memory *memory, dtf_error *error);
 void link_unregister(struct link *link, const struct link_memory *memory);
@@ -134,8 +136,7 @@ struct link_choice link_choose(struct link_session *session, lane_set working);
 void *link_frames(struct link_session *session, unsigned lane, uint32_t *window);
 /* How many more writes and frames the lane takes now. */
 unsigned link_room(const struct link_session *session, unsigned lane);
-/* The peer gets the frame only after the writes have landed. With `report`, or with writes, on_sent follows.
- */
+/* The frame arrives after the writes. With `report`, or with writes, on_sent follows. */
 dtf_code link_post(struct link_session *session, unsigned lane, const struct link_write *writes,
                    unsigned count, const void *frame, size_t size, bool report, dtf_error *error);
 

@@ -134,7 +134,7 @@ dtf_code loop_watch(struct loop *loop, int fd, struct loop_watch *watch, dtf_err
 void loop_unwatch(struct loop *loop, int fd)
 {
     epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-    /* The events in hand may name the watch that goes. The others are reported again. */
+    /* The events already collected may name the removed watch. The others are reported again. */
     loop->event_count = 0;
 }
 

@@ -60,9 +60,9 @@ void loop_unschedule(struct loop *loop, struct loop_work *work);
 
 /* The time at which this turn began. */
 uint64_t loop_now(const struct loop *loop);
-/* How long the thread has been kept from its turns in all, as while its process was suspended. */
+/* The total time for which the thread was stalled, as while its process was suspended. */
 uint64_t loop_stalled_ns(const struct loop *loop);
-/* The clock for a peer's silence, which stands still during those stalls. */
+/* The clock for peer timeouts. It excludes those stalls. */
 static inline uint64_t loop_awake_time(const struct loop *loop)
 {
     return loop_now(loop) - loop_stalled_ns(loop);
@@ -74,8 +74,8 @@ void loop_clear_timer(struct loop *loop, struct loop_timer *timer);
 dtf_code loop_watch(struct loop *loop, int fd, struct loop_watch *watch, dtf_error *error);
 void loop_unwatch(struct loop *loop, int fd);
 
-/* Hints for the choice between polling and sleeping: fetch traffic has just passed; the payload bytes that
- * are on their way changed by this much; a payload, or a part of one, has passed. */
+/* Hints for the choice between polling and sleeping: fetch traffic has just passed; the payload bytes in
+ * flight changed by this much; a payload, or a part of one, has passed. */
 void loop_note_traffic(struct loop *loop);
 void loop_note_bulk(struct loop *loop, int64_t bytes);
 void loop_note_payload(struct loop *loop, bool small);

@@ -1,8 +1,8 @@
 /* How long the progress thread polls before it sleeps.
  *
- * With little on its way, the next message is the answer that someone is waiting for, so polling pays. With
- * bulk data on its way, the device has work queued and a wake-up costs nothing, unless the device is so fast
- * that it runs dry meanwhile. The recent gaps between events tell which. */
+ * With little in flight, a caller is probably waiting for the next message, so polling pays. With bulk data
+ * in flight, the device has work queued and a wake-up costs nothing, unless the device is so fast that it
+ * runs dry meanwhile. The recent gaps between events tell which. */
 #ifndef DTF_TRANSFER_PATIENCE_H
 #define DTF_TRANSFER_PATIENCE_H
 
@@ -19,7 +19,7 @@ struct patience {
     uint64_t poll_ns;
     uint64_t bulk_bytes;
     bool bulk_is_moving; /* If not, those bytes may be receives that wait for their tensors. */
-    int short_gaps;      /* Less the long ones, within PATIENCE_MEMORY either way. */
+    int short_gaps;      /* Minus the long gaps, clamped to PATIENCE_MEMORY either way. */
 };
 
 static inline void patience_note_gap(struct patience *patience, uint64_t gap_ns)

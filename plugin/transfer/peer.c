@@ -1,4 +1,4 @@
-/* A session's life: its beginning, and its end. */
+/* Creating a session, and shutting it down. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"

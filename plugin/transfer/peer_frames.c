@@ -1,5 +1,5 @@
-/* The fetches' traffic: each record that arrives goes to its side, and the sides fill frames in order of
- * urgency. */
+/* The fetches' traffic: each record that arrives goes to the fetcher or the replier, and they fill frames in
+ * order of urgency. */
 #include "base/error.h"
 #include "plugin/transfer/peer_private.h"
 

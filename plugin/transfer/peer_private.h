@@ -15,7 +15,7 @@
 enum peer_state {
     PEER_OPENING,
     PEER_UP,       /* Also while it is between two connections. */
-    PEER_LEAVING,  /* Closed by the host, and saying so. */
+    PEER_LEAVING,  /* Closed by the host, and sending its last ACKs and BYE. */
     PEER_DRAINING, /* Its connection is closing. Until it has, buffers may be read and written. */
     PEER_DOWN
 };
@@ -26,7 +26,7 @@ struct recovery {
     uint64_t heard_at; /* 0 while an opening offer waits for its answer. */
     uint64_t pinged_at;
     dtf_error fault; /* Why it has no connection. */
-    bool hung_up;    /* That is the reason, and no answer has come since. */
+    bool hung_up;    /* The peer disconnected, and has answered no offer since. */
     bool is_silent;  /* As the host was last told. */
 
     /* The offering end's. */
@@ -49,10 +49,10 @@ struct dtf_peer {
     struct replier *replier;
     dtf_error cause; /* Why it ended. */
 
-    struct connection *current;   /* Has been started. Only it can touch a buffer. */
+    struct connection *current;   /* The started one. Only it can access buffers. */
     struct connection *candidate; /* May take its place. */
-    unsigned connection_count;    /* Those that are closing too. */
-    struct blob carried;          /* A handshake that has come over the current one. */
+    unsigned connection_count;    /* Including those that are closing. */
+    struct blob carried;          /* A handshake that arrived on the current connection. */
 
     struct loop_work review;
     struct loop_timer timer;

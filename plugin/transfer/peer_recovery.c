@@ -21,7 +21,7 @@
 
 #define CHECK_THE_FABRIC "check that the fabric connects the two and passes full packets"
 
-static const dtf_error silent_lane = {DTF_UNAVAILABLE, "a lane has gone silent"};
+static const dtf_error silent_lane = {DTF_UNAVAILABLE, "a queue pair has stopped responding"};
 static const dtf_error silent_peer = {DTF_UNAVAILABLE, "it may be frozen or dead, or the link may be down"};
 
 static uint64_t now(const dtf_peer *peer)
@@ -34,7 +34,7 @@ static uint64_t timeout(const dtf_peer *peer)
     return peer->side.engine->link_timeout_ns;
 }
 
-/* For each of a later offer's answer, greeting and START. The first offer has all of the timeout. */
+/* For each step of a reconnection: the answer, HELLO and START. The first offer has the whole timeout. */
 static uint64_t attempt_deadline(const dtf_peer *peer)
 {
     if (peer->state == PEER_OPENING)
@@ -43,7 +43,7 @@ static uint64_t attempt_deadline(const dtf_peer *peer)
                                             : timeout(peer));
 }
 
-/* If it is not, the peer is looked at again by then. */
+/* If not, peer_recover runs again by then. */
 static bool is_due(dtf_peer *peer, uint64_t at)
 {
     if (now(peer) >= at)
@@ -83,8 +83,8 @@ static void put_off_probe(dtf_peer *peer)
 void peer_note_live(dtf_peer *peer)
 {
     struct recovery *recovery = &peer->recovery;
-    /* A later connection must bring more than its START, or one that always breaks after that would keep the
-     * session going for ever. */
+    /* A later connection must deliver more than its START, or one that always breaks after that would keep
+     * the session going for ever. */
     if (peer->state == PEER_OPENING)
         recovery->heard_at = now(peer);
     else
@@ -112,7 +112,7 @@ static void end_attempt(dtf_peer *peer)
 void peer_offer_failed(dtf_peer *peer, const dtf_error *cause)
 {
     struct recovery *recovery = &peer->recovery;
-    /* A peer that has hung up and can't be called is dead. One that only doesn't answer may be paused. */
+    /* A peer that disconnected and can't be reached is dead. One that only doesn't answer may be paused. */
     bool may_pass =
         cause->code == DTF_DEADLINE_EXCEEDED ||
         (!recovery->hung_up && (cause->code == DTF_UNAVAILABLE || cause->code == DTF_RESOURCE_EXHAUSTED));
@@ -210,8 +210,8 @@ static void ping_after(dtf_peer *peer, uint64_t since, uint64_t interval)
     is_due(peer, now(peer) + interval);
 }
 
-/* A device may retry a lane for ever. With all of them silent, only the end that can offer others gains by
- * giving them up. */
+/* A device may retry a lane for ever. If all are silent, only the offering end breaks them, since only it can
+ * replace them. */
 static void watch_lanes(dtf_peer *peer)
 {
     struct connection *live = live_connection(peer);
@@ -269,7 +269,7 @@ static void offer_if_needed(dtf_peer *peer)
     dtf_error error;
     if (peer_make_offer(peer, &error) != DTF_OK) {
         peer_offer_failed(peer, &error);
-        /* A port that is down says more than the lane that it took with it. */
+        /* "The port is down" is a better cause than the failure of its queue pair. */
         recovery->fault = error;
         loop_schedule(loop_of(peer), &peer->review);
     } else if (live) {
@@ -293,7 +293,7 @@ static void report_silence(dtf_peer *peer)
         host_of(peer)->on_peer_silent(peer->side.host_context, silence / NS_PER_MS);
 }
 
-/* A card answers for a frozen process, so only a frame shows that the peer is alive. */
+/* A card still acknowledges for a frozen process, so only a frame shows that the peer is alive. */
 static void judge_silence(dtf_peer *peer)
 {
     const struct recovery *recovery = &peer->recovery;

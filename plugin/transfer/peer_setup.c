@@ -36,7 +36,7 @@ dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error)
     if (code != DTF_OK)
         return code;
     take_candidate(peer, candidate);
-    /* The host's own way to the peer may have gone with the rail that failed. */
+    /* In band if possible: the host's own route to the peer may use the rail that failed. */
     dtf_bytes offer = {bytes, sizeof bytes - writer.left};
     candidate->offered_in_band = live_connection(peer) != NULL;
     if (candidate->offered_in_band)
@@ -63,7 +63,7 @@ static dtf_code answer_offer(dtf_peer *peer, const struct wire_handshake *theirs
                              struct writer *answer, dtf_error *error)
 {
     if (peer->state == PEER_UP && (int16_t)(theirs->epoch - peer->handshake.epoch) <= 0)
-        return error_set(error, DTF_UNAVAILABLE, "the offer has been overtaken by a later one");
+        return error_set(error, DTF_UNAVAILABLE, "a newer offer has replaced this one");
     peer->handshake.epoch = theirs->epoch;
     peer_drop_candidate(peer);
     struct connection *candidate;
@@ -154,7 +154,7 @@ static void run_finish(struct loop_command *command)
         take_answer(peer, &theirs, &answer);
 }
 
-/* It comes on every lane. The copies, and an offer that can't be answered, are passed over in silence. */
+/* It arrives on every lane. Duplicates, and an offer that can't be answered, are ignored. */
 void peer_take_carried(dtf_peer *peer)
 {
     dtf_bytes carried = blob_bytes(&peer->carried);

@@ -18,8 +18,7 @@ void regions_remove(struct regions *regions, void *data);
  * the link needs no regions. Valid until that region is removed. */
 const struct link_memory *regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access);
 
-/* Whether any of the buffer lies in a region that is only for sending. No peer may get the right to write it.
- */
+/* Whether the buffer overlaps a send-only region, which must never become remotely writable. */
 bool regions_forbid_writes(struct regions *regions, const dtf_buffer *buffer);
 
 #endif

@@ -11,12 +11,12 @@
 
 /* Those that the peer has cancelled and the host hasn't answered count too. */
 #define MAX_REQUESTS (2 * WIRE_MAX_SLOTS)
-/* Spares past this many are freed once a whole period has not needed them. */
+/* Cached requests beyond this many are freed after a whole period without use. */
 #define KEPT_SPARES 8192
 #define SPARE_PERIOD_NS (30 * NS_PER_S)
 /* A write that itself breaks each connection, such as one to memory that is gone, must not go on for ever. */
 #define MAX_SETBACKS 16
-/* Of files, for one peer. Each holds up to a slice's worth of memory. */
+/* Disk reads for one peer. Each holds up to a slice's worth of memory. */
 #define MAX_READS 16
 
 enum request_state {
@@ -50,9 +50,9 @@ struct dtf_request {
     const dtf_error *outcome;
     unsigned chunks;
 
-    bool parked;      /* The peer hasn't named it on this connection, so it is in no queue. */
-    bool interrupted; /* A connection was closed under its writes. */
-    uint8_t setbacks; /* How often in a row that has left it at `resumed_at`. */
+    bool parked;      /* Not yet announced on this connection, so it is in no queue. */
+    bool interrupted; /* A connection closed with its writes in flight. */
+    uint8_t setbacks; /* Consecutive interruptions with no progress past `resumed_at`. */
     uint64_t resumed_at;
     uint64_t counted; /* What is sent again is not counted again. */
     bool counted_whole;
@@ -65,7 +65,7 @@ struct dtf_request {
     unsigned grant_count;
     const struct link_memory *memory; /* The source's registration, if it has one. */
 
-    /* The next bytes of a file that the kernel didn't have at hand. It is in no queue while they are read. */
+    /* The source's next bytes, if they weren't cached. The request is in no queue while they are read. */
     struct disk_read *read;
     uint32_t read_length;
     bool reading;
@@ -87,26 +87,26 @@ struct replier {
     size_t live;
     struct request_queue ending;
     struct request_queue ready;
-    /* Apart, so that a wait for a slice doesn't hold up a source that needs none. */
+    /* Two queues, so that a wait for a slice doesn't hold up a source that needs none. */
     struct request_queue direct;
     struct request_queue staged;
     struct request_queue to_read; /* They wait until there are fewer reads. */
     size_t reads;
     bool staged_first;
     size_t chunks;      /* Of all requests. */
-    bool suspect_wrote; /* The one chunk in flight is a suspect's. */
+    bool suspect_wrote; /* The only chunk in flight is a request's last attempt. */
     bool was_suspended;
     bool is_ending;
     struct request_queue spare;
     size_t spare_count;
-    size_t unneeded_spares; /* The fewest that there have been in this period. */
+    size_t unneeded_spares; /* The lowest spare_count in this period. */
     struct loop_timer spare_timer;
     struct staging_user staging;
 };
 
 static const dtf_error unacknowledged = {DTF_UNAVAILABLE,
                                          "the session was closed before the receiver acknowledged"};
-static const dtf_error not_taken = {DTF_CANCELLED, "the receiver gave the fetch up"};
+static const dtf_error not_taken = {DTF_CANCELLED, "the receiver cancelled the fetch"};
 
 static void move_to(dtf_request *request, struct request_queue *queue)
 {
@@ -179,7 +179,7 @@ static void finish_if_done(dtf_request *request)
         side_wake(replier->side);
 }
 
-/* One that is under way is dropped when it ends. */
+/* A read in progress is dropped when it ends. */
 static void drop_read(dtf_request *request)
 {
     if (!request->read || request->reading)
@@ -314,8 +314,7 @@ static bool receive_request(struct replier *replier, const struct wire_record *r
     struct side *side = replier->side;
     dtf_request *request = new_request(replier, record);
     if (!request) {
-        side->fail(side,
-                   &(dtf_error){DTF_RESOURCE_EXHAUSTED, "there is no room for another of its requests"});
+        side->fail(side, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "too many of its requests are pending"});
         return true;
     }
     if (record->flags & WIRE_HAS_TARGET)
@@ -336,7 +335,7 @@ static void unpark(dtf_request *request, uint64_t offset)
 
 OUT_OF_LINE static bool receive_request_again(dtf_request *request, const struct wire_record *record)
 {
-    /* What it expects was taken the first time, and may be in the replying thread's hands. */
+    /* What it expects was stored the first time, and the replying thread may be reading it. */
     bool has_target = record->flags & WIRE_HAS_TARGET;
     if (!request->parked || (has_target && record->length != request->expected_size))
         return false;
@@ -598,7 +597,7 @@ static bool write_from(struct request_queue *queue, struct channel *channel)
     return !TAILQ_EMPTY(queue) && write_chunk(TAILQ_FIRST(queue), channel);
 }
 
-/* A write that breaks a connection sets back all that are in flight with it. So a request's last attempt is
+/* A write that breaks a connection interrupts all others in flight. So a request's last attempt is
  * made with no other write in flight. */
 static bool is_led_by_suspect(const struct request_queue *queue)
 {
@@ -651,7 +650,7 @@ void replier_retire(struct replier *replier, const struct chunk *chunk, bool sen
     finish_if_done(chunk->request);
 }
 
-/* For those that are settled: with the connection closed, the peer waits for no ENDED. */
+/* Once the connection closes, the peer waits for no ENDED. */
 static void drop_endings(struct replier *replier)
 {
     for (dtf_request *request = TAILQ_FIRST(&replier->ending), *next; request; request = next) {

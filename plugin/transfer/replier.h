@@ -1,5 +1,4 @@
-/* The sending side of a session: the peer's requests. On the loop's thread, unless a comment says otherwise.
- */
+/* The sending side of a session: the peer's requests. On the loop's thread, unless noted. */
 #ifndef DTF_TRANSFER_REPLIER_H
 #define DTF_TRANSFER_REPLIER_H
 
@@ -28,7 +27,7 @@ void replier_put_replies(struct replier *replier, struct channel *channel);
 /* The chunk's source is no longer read: it has been `sent`, or its connection is closed. */
 void replier_retire(struct replier *replier, const struct chunk *chunk, bool sent);
 
-/* The connection is closed, and its chunks are retired. Each request waits for the peer to name it again. */
+/* The connection is closed, and its chunks are retired. Requests wait to be announced again. */
 void replier_suspend(struct replier *replier);
 /* The session is ending, and sends no more replies. Cancels the requests whose reply was never sent, so that
  * the host can give their tensors to another receiver. */

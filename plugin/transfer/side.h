@@ -1,4 +1,4 @@
-/* What a peer lends to its two sides, the fetcher and the replier. */
+/* The part of a dtf_peer that its fetcher, replier and connections use. */
 #ifndef DTF_TRANSFER_SIDE_H
 #define DTF_TRANSFER_SIDE_H
 
@@ -9,11 +9,11 @@ struct side {
     dtf_plugin *engine;
     const char *name;
     void *host_context;
-    /* Schedule it when there is something to send, or one thing less that keeps the peer alive. */
+    /* Schedule it when there is something to send, or when the last request has finished. */
     struct loop_work pump;
-    /* Ends the session. The sides hear of it later, never from within the call. */
+    /* Ends the session. The fetcher and the replier are told later, never from within the call. */
     void (*fail)(struct side *side, const dtf_error *cause);
-    /* The same for only its connection, after which no write lands. The session goes on with another. */
+    /* Closes only the connection, after which no write lands. The session reconnects. */
     void (*reset)(struct side *side, const dtf_error *cause);
     struct staging_user receive_share;
     /* The loop writes these, and any thread reads them. */

@@ -46,7 +46,7 @@ dtf_code staging_create(dtf_plugin *engine, dtf_access access, struct staging **
 {
     struct staging *staging = calloc(1, sizeof *staging);
     if (!staging)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the slice pool: out of memory");
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the staging buffers: out of memory");
     staging->engine = engine;
     staging->access = access;
     TAILQ_INIT(&staging->waiting);

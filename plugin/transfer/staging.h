@@ -10,8 +10,7 @@
 #include "plugin/transfer/engine.h"
 
 #define STAGING_SLICE_SIZE (256 * KIB)
-/* From this size on, registering beats copying. Larger pieces would hold up the loop while they are pinned.
- */
+/* From this size on, registering beats copying. Pinning larger pieces would hold up the loop. */
 #define STAGING_IN_PLACE_SIZE MIB
 
 struct staging;

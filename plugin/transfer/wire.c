@@ -17,8 +17,8 @@ dtf_code wire_read_handshake(struct reader *reader, struct wire_handshake *hands
     unsigned version = read_u16(reader);
     if (magic == WIRE_MAGIC && !reader->failed && version != WIRE_VERSION)
         return error_set(error, DTF_FAILED_PRECONDITION,
-                         "the ends speak wire versions %u and %d; install the same release on both", version,
-                         WIRE_VERSION);
+                         "the two ends use wire versions %u and %d; install the same release on both",
+                         version, WIRE_VERSION);
     handshake->epoch = read_u16(reader);
     handshake->session = read_u64(reader);
     read_bytes(reader, handshake->token, WIRE_TOKEN_SIZE);

@@ -1,6 +1,6 @@
 /* The wire format of the transfer protocol. Integers are little-endian.
  *
- * A session runs on one connection at a time, which has one or more lanes, each a reliable and ordered path.
+ * A session runs on one connection at a time, which has one or more lanes, as link.h defines them.
  * A frame is one message on a lane: a header, then as many records as were ready. A record is its type (1
  * byte), its flags (1 byte), and the fields that its type lists below, in the order of struct wire_record.
  * Bytes follow their length (2 bytes). records.h writes and reads them.
@@ -8,8 +8,8 @@
  * A fetch is a REQUEST, then an INLINE, or writes that LANDED reports, or an ENDED, and last one ACK or
  * CANCEL. These travel on the connection's first lane, but a LANDED follows its write on that write's lane.
  *
- * On a new connection, each fetch that was under way is named again: by its REQUEST if nothing had come of
- * it, else by a RESUME, or by its ACK or CANCEL if the peer may not have read that. */
+ * On a new connection, each pending fetch is announced again: by its REQUEST if it had no reply yet, else by
+ * a RESUME, or by its ACK or CANCEL if the peer may not have read that. */
 #ifndef DTF_TRANSFER_WIRE_H
 #define DTF_TRANSFER_WIRE_H
 
@@ -27,8 +27,7 @@
 #define WIRE_MIN_WINDOW 5
 #define WIRE_MAX_WINDOW 14
 #define WIRE_MAX_LANES 64
-/* A rail is one of an end's ports. Each end numbers its own. */
-#define WIRE_MAX_RAILS 8
+#define WIRE_MAX_RAILS 8 /* Each end numbers its own. */
 
 typedef uint64_t lane_set;
 typedef uint8_t rail_set;
@@ -40,15 +39,16 @@ typedef uint8_t rail_set;
     for (lane_set rest_ = (set), lane; rest_ && (lane = FIRST_LANE(rest_), true); rest_ &= rest_ - 1)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* A payload up to this size rides in the reply. */
+/* A payload up to this size is sent inline, in the reply. */
 #define WIRE_SMALL_PAYLOAD 2048
-/* So does one up to this size, where writing it would take another trip or a slice. */
+/* The same, if a write would need another round trip or a staging slice. */
 #define WIRE_MAX_PAYLOAD 4096
 
-/* A fetch id is a generation above a slot. A slot is used again only once its ACK or CANCEL is read. */
+/* A fetch id is a generation count and, in its low bits, a slot. A slot is reused only once its ACK or CANCEL
+ * is read. */
 #define WIRE_SLOT_BITS 20
 #define WIRE_MAX_SLOTS (UINT32_C(1) << WIRE_SLOT_BITS)
-/* The grants of one fetch that may be unfilled. */
+/* The most grants that one fetch may have outstanding. */
 #define WIRE_MAX_GRANTS 8
 
 /* Begins an offer and an answer. The link's own part follows it. */
@@ -70,25 +70,24 @@ enum wire_type {
     WIRE_HELLO = 1, /* key: the token; payload: padding that fills a packet. The first record on a lane. */
     WIRE_PING,      /* Asks for a PONG. */
     WIRE_PONG,
-    WIRE_BYE,     /* payload: why the session ends. */
-    WIRE_REQUEST, /* id; length and metadata: what is expected; target; key. */
-    WIRE_GRANT,   /* id; offset, length: the next part of the payload; target: where it goes. */
-    WIRE_ACK,     /* id. The payload was delivered. */
-    WIRE_CANCEL,  /* id. It wasn't, and won't be. Answered by an ENDED, unless there was one. */
-    WIRE_INLINE,  /* id; metadata; payload. */
-    WIRE_OFFER,   /* id; length; metadata. The reply is ready, and needs grants. */
-    WIRE_LANDED,  /* id; offset, length: a chunk that was written. */
-    WIRE_ENDED,   /* id; length: the bytes written, which is now all; code and payload: the error. */
-    WIRE_RESUME,  /* id; offset: the bytes before it have landed. Grants follow. */
-    WIRE_START,   /* id: the lanes that the offering end has chosen. Echoed once the old connection is closed.
-                   */
-    WIRE_FAULT,   /* payload: why a lane has failed at the answering end. */
+    WIRE_BYE,       /* payload: why the session ends. */
+    WIRE_REQUEST,   /* id; length and metadata: what is expected; target; key. */
+    WIRE_GRANT,     /* id; offset, length: the next part of the payload; target: where it goes. */
+    WIRE_ACK,       /* id. The payload was delivered. */
+    WIRE_CANCEL,    /* id. It wasn't, and won't be. Answered by an ENDED, unless there was one. */
+    WIRE_INLINE,    /* id; metadata; payload. */
+    WIRE_OFFER,     /* id; length; metadata. The reply is ready, and needs grants. */
+    WIRE_LANDED,    /* id; offset, length: a chunk that was written. */
+    WIRE_ENDED,     /* id; length: the final count of bytes written; code and payload: the error. */
+    WIRE_RESUME,    /* id; offset: the bytes before it have landed. Grants follow. */
+    WIRE_START,     /* id: the offering end's chosen lanes. Echoed once the old connection is closed. */
+    WIRE_FAULT,     /* payload: why a lane has failed at the answering end. */
     WIRE_HANDSHAKE, /* payload: the offer of the next connection, or the answer. */
     WIRE_TYPE_END
 };
 
 enum wire_flag {
-    /* In a REQUEST: something is expected. In an INLINE or OFFER: this is it, so the metadata is left out. */
+    /* In a REQUEST: a reply is expected. In an INLINE or OFFER: it matches, so the metadata is left out. */
     WIRE_EXPECTED = 1,
     /* In a REQUEST: the expected payload may be written to the target. */
     WIRE_HAS_TARGET = 2
