@@ -17,10 +17,10 @@ uint64_t monotonic_ns(void)
     return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
-void pipeline_init(struct pipeline *pipeline, uint64_t first, uint64_t steps, uint64_t lanes)
+void pipeline_init(struct pipeline *pipeline, uint64_t first, uint64_t steps, uint64_t slots)
 {
-    *pipeline = (struct pipeline){.end_step = first + steps, .running_lanes = lanes};
-    atomic_init(&pipeline->next_step, first + lanes);
+    *pipeline = (struct pipeline){.end_step = first + steps, .running_slots = slots};
+    atomic_init(&pipeline->next_step, first + slots);
     pthread_mutex_init(&pipeline->lock, NULL);
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
@@ -35,16 +35,16 @@ void pipeline_retire(void *context, const dtf_error *error)
     pthread_mutex_lock(&pipeline->lock);
     if (error && !pipeline->error.code)
         pipeline->error = *error;
-    if (--pipeline->running_lanes == 0)
+    if (--pipeline->running_slots == 0)
         pipeline->finished_ns = monotonic_ns();
-    if (error || pipeline->running_lanes == 0)
+    if (error || pipeline->running_slots == 0)
         pthread_cond_signal(&pipeline->changed);
     pthread_mutex_unlock(&pipeline->lock);
 }
 
 static uint64_t progress(struct pipeline *pipeline)
 {
-    return atomic_load_explicit(&pipeline->next_step, memory_order_relaxed) - pipeline->running_lanes;
+    return atomic_load_explicit(&pipeline->next_step, memory_order_relaxed) - pipeline->running_slots;
 }
 
 /* With the lock held. Returns false on a stall. */
@@ -52,7 +52,7 @@ static bool watch(struct pipeline *pipeline, uint64_t stall_ms)
 {
     uint64_t seen = progress(pipeline);
     uint64_t seen_at = monotonic_ns();
-    while (pipeline->running_lanes && !pipeline->error.code) {
+    while (pipeline->running_slots && !pipeline->error.code) {
         uint64_t now = monotonic_ns();
         if (progress(pipeline) != seen) {
             seen = progress(pipeline);

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-struct lane {
+struct slot {
     struct receiver *receiver;
     uint64_t step;
     uint64_t started_ns;
@@ -29,60 +29,60 @@ struct receiver {
     uint64_t *fetch_ns;
     struct pipeline pipeline;
     uint64_t depth;
-    struct lane lanes[];
+    struct slot slots[];
 };
 
-static void fetch(struct lane *lane);
+static void fetch(struct slot *slot);
 
-static size_t size_of(const struct lane *lane)
+static size_t size_of(const struct slot *slot)
 {
-    return mix_size_at(&lane->receiver->options->mix, lane->receiver->size, lane->step);
+    return mix_size_at(&slot->receiver->options->mix, slot->receiver->size, slot->step);
 }
 
 static void fetched(void *context, const dtf_error *error)
 {
-    struct lane *lane = context;
-    struct receiver *receiver = lane->receiver;
+    struct slot *slot = context;
+    struct receiver *receiver = slot->receiver;
     if (receiver->fetch_ns)
-        receiver->fetch_ns[lane->step - receiver->first_step] = monotonic_ns() - lane->started_ns;
-    if (error || !pipeline_claim(&receiver->pipeline, &lane->step)) {
+        receiver->fetch_ns[slot->step - receiver->first_step] = monotonic_ns() - slot->started_ns;
+    if (error || !pipeline_claim(&receiver->pipeline, &slot->step)) {
         pipeline_retire(&receiver->pipeline, error);
         return;
     }
-    dtf_tensor_free(lane->tensor);
-    lane->tensor = NULL;
-    fetch(lane);
+    dtf_tensor_free(slot->tensor);
+    slot->tensor = NULL;
+    fetch(slot);
 }
 
 static void fetched_tensor(void *context, const dtf_error *error, dtf_tensor *tensor)
 {
-    struct lane *lane = context;
+    struct slot *slot = context;
     dtf_error mismatch;
     if (!error) {
-        lane->tensor = tensor;
-        if (tensor->size != size_of(lane)) {
+        slot->tensor = tensor;
+        if (tensor->size != size_of(slot)) {
             failure_format(&mismatch, DTF_DATA_LOSS, "the tensor of step %" PRIu64 " has %zu bytes, not %zu",
-                           lane->step, tensor->size, size_of(lane));
+                           slot->step, tensor->size, size_of(slot));
             error = &mismatch;
         }
     }
-    fetched(lane, error);
+    fetched(slot, error);
 }
 
-static void fetch(struct lane *lane)
+static void fetch(struct slot *slot)
 {
-    struct receiver *receiver = lane->receiver;
+    struct receiver *receiver = slot->receiver;
     dtf_recv_args args = {
-        .struct_size = sizeof args, .from = SERVER_TASK, .step = (int64_t)lane->step, .name = PAYLOAD_NAME};
+        .struct_size = sizeof args, .from = SERVER_TASK, .step = (int64_t)slot->step, .name = PAYLOAD_NAME};
     dtf_error error;
     dtf_code code;
     if (receiver->fetch_ns)
-        lane->started_ns = monotonic_ns();
-    if (lane->buffer)
-        code = dtf_recv_buf_async(receiver->node, &args, lane->buffer, size_of(lane), fetched, lane, NULL,
+        slot->started_ns = monotonic_ns();
+    if (slot->buffer)
+        code = dtf_recv_buf_async(receiver->node, &args, slot->buffer, size_of(slot), fetched, slot, NULL,
                                   &error);
     else
-        code = dtf_recv_tensor_async(receiver->node, &args, fetched_tensor, lane, NULL, &error);
+        code = dtf_recv_tensor_async(receiver->node, &args, fetched_tensor, slot, NULL, &error);
     if (code)
         pipeline_retire(&receiver->pipeline, &error);
 }
@@ -90,27 +90,27 @@ static void fetch(struct lane *lane)
 dtf_code receiver_run(struct receiver *receiver, uint64_t first_step, uint64_t count, uint64_t *fetch_ns,
                       uint64_t *elapsed_ns, dtf_error *error)
 {
-    uint64_t lanes = MIN(receiver->depth, count);
+    uint64_t slots = MIN(receiver->depth, count);
     receiver->first_step = first_step;
     receiver->fetch_ns = fetch_ns;
-    pipeline_init(&receiver->pipeline, first_step, count, lanes);
+    pipeline_init(&receiver->pipeline, first_step, count, slots);
 
     uint64_t started_ns = monotonic_ns();
-    for (uint64_t i = 0; i < lanes; i++) {
-        receiver->lanes[i].step = first_step + i;
-        fetch(&receiver->lanes[i]);
+    for (uint64_t i = 0; i < slots; i++) {
+        receiver->slots[i].step = first_step + i;
+        fetch(&receiver->slots[i]);
     }
     dtf_code code = pipeline_finish(&receiver->pipeline, receiver->node, receiver->options->stall_ms,
                                     "the server's tensors", error);
     *elapsed_ns = receiver->pipeline.finished_ns - started_ns;
 
-    for (uint64_t i = 0; i < lanes; i++) {
-        struct lane *lane = &receiver->lanes[i];
+    for (uint64_t i = 0; i < slots; i++) {
+        struct slot *slot = &receiver->slots[i];
         if (!code)
-            code = payload_check(lane->tensor ? lane->tensor->data : lane->buffer, size_of(lane), lane->step,
+            code = payload_check(slot->tensor ? slot->tensor->data : slot->buffer, size_of(slot), slot->step,
                                  error);
-        dtf_tensor_free(lane->tensor);
-        lane->tensor = NULL;
+        dtf_tensor_free(slot->tensor);
+        slot->tensor = NULL;
     }
     return code;
 }
@@ -124,14 +124,14 @@ static dtf_code give_buffers(struct receiver *receiver, dtf_error *error)
         return code;
     memset(receiver->buffers, 0, stride * receiver->depth);
     for (uint64_t i = 0; i < receiver->depth; i++)
-        receiver->lanes[i].buffer = (char *)receiver->buffers + i * stride;
+        receiver->slots[i].buffer = (char *)receiver->buffers + i * stride;
     return DTF_OK;
 }
 
 dtf_code receiver_create(dtf_node *node, const struct options *options, const struct plan *plan,
                          struct receiver **result, dtf_error *error)
 {
-    struct receiver *receiver = calloc(1, sizeof *receiver + plan->depth * sizeof(struct lane));
+    struct receiver *receiver = calloc(1, sizeof *receiver + plan->depth * sizeof(struct slot));
     if (!receiver)
         return failure(error, DTF_RESOURCE_EXHAUSTED, "prepare %" PRIu64 " fetches: out of memory; lower -t",
                        plan->depth);
@@ -140,7 +140,7 @@ dtf_code receiver_create(dtf_node *node, const struct options *options, const st
     receiver->size = plan->size;
     receiver->depth = plan->depth;
     for (uint64_t i = 0; i < plan->depth; i++)
-        receiver->lanes[i].receiver = receiver;
+        receiver->slots[i].receiver = receiver;
     dtf_code code = options->recv_buf ? give_buffers(receiver, error) : DTF_OK;
     if (code) {
         free(receiver);

@@ -15,7 +15,7 @@ dtf_code receiver_create(dtf_node *node, const struct options *options, const st
                          struct receiver **receiver, dtf_error *error);
 
 /* Fetches `count` steps from `first_step`, and gives the time from the first call to the last callback. Then
- * it checks the bytes of the last tensor of each lane. `fetch_ns`, unless NULL, gets each fetch's time. */
+ * it checks the bytes of the last tensor of each slot. `fetch_ns`, unless NULL, gets each fetch's time. */
 dtf_code receiver_run(struct receiver *receiver, uint64_t first_step, uint64_t count, uint64_t *fetch_ns,
                       uint64_t *elapsed_ns, dtf_error *error);
 

@@ -62,10 +62,10 @@ static dtf_code send_all(dtf_node *node, const struct options *options, const st
     payload_fill(buffer, room);
 
     struct sender sender = {.node = node, .buffer = buffer, .mix = &options->mix, .size = plan->size};
-    uint64_t lanes = MIN(plan->tensors, MAX(plan->depth * WINDOWS_AHEAD, MIN_SENDS_AHEAD));
-    pipeline_init(&sender.pipeline, first_step, plan->tensors, lanes);
-    for (uint64_t lane = 0; lane < lanes; lane++)
-        post_send(&sender, first_step + lane);
+    uint64_t slots = MIN(plan->tensors, MAX(plan->depth * WINDOWS_AHEAD, MIN_SENDS_AHEAD));
+    pipeline_init(&sender.pipeline, first_step, plan->tensors, slots);
+    for (uint64_t slot = 0; slot < slots; slot++)
+        post_send(&sender, first_step + slot);
     code = pipeline_finish(&sender.pipeline, node, options->stall_ms, "the client to receive", error);
     payload_free(node, plan->unregistered, buffer);
     return code;

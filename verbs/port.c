@@ -16,7 +16,7 @@
 #define MAX_CANDIDATES 256
 
 struct search {
-    const struct port_wishes *wishes;
+    const struct port_options *wanted;
     struct own_addresses own;
     struct port *found; /* Not open. */
     unsigned found_count;
@@ -29,11 +29,11 @@ struct search {
 /* Widths and speeds are reported as single bits. */
 unsigned port_rate(const struct ibv_port_attr *attributes)
 {
-    static const unsigned lanes[] = {1, 4, 8, 12, 2};
-    static const unsigned lane_rates[] = {25, 50, 100, 100, 140, 250, 500, 1000};
+    static const unsigned widths[] = {1, 4, 8, 12, 2};
+    static const unsigned speeds[] = {25, 50, 100, 100, 140, 250, 500, 1000};
     unsigned width = (unsigned)ffs(attributes->active_width);
     unsigned speed = (unsigned)ffs(attributes->active_speed);
-    return width == 0 || width > COUNT_OF(lanes) || speed == 0 ? 0 : lanes[width - 1] * lane_rates[speed - 1];
+    return width == 0 || width > COUNT_OF(widths) || speed == 0 ? 0 : widths[width - 1] * speeds[speed - 1];
 }
 
 static bool is_configured(const struct port *port)
@@ -95,15 +95,15 @@ static void find_address(struct port *port, const struct own_addresses *own)
 static void consider_port(struct search *search, struct port port, const struct ibv_gid_entry *gids,
                           size_t count)
 {
-    int wanted = search->wishes->gid_index;
-    const struct ibv_gid_entry *gid = gid_choose(gids, count, port.number, wanted, &search->own);
+    int index = search->wanted->gid_index;
+    const struct ibv_gid_entry *gid = gid_choose(gids, count, port.number, index, &search->own);
     if (ibv_query_port(port.context, port.number, &port.attributes) != 0 ||
         port.attributes.state != IBV_PORT_ACTIVE) {
         REFUSE(search, DTF_UNAVAILABLE, "%s port %u is not active (%s); check its link with `rdma link`",
                port.name, port.number, ibv_port_state_str(port.attributes.state));
-    } else if (!gid && wanted >= 0) {
+    } else if (!gid && index >= 0) {
         REFUSE(search, DTF_INVALID_ARGUMENT, "%s port %u has no GID %d; `ibv_devinfo -v` lists them",
-               port.name, port.number, wanted);
+               port.name, port.number, index);
     } else if (!gid) {
         REFUSE(search, DTF_UNAVAILABLE, "%s port %u has no GID; give its network device an address",
                port.name, port.number);
@@ -118,17 +118,17 @@ static void consider_port(struct search *search, struct port port, const struct 
 
 static void consider_ports(struct search *search, struct port *port)
 {
-    int wanted = search->wishes->port;
+    int only = search->wanted->port;
     struct ibv_gid_entry *gids;
     ssize_t count = gids_read(port->context, port->device.phys_port_cnt, &gids);
     if (count < 0)
         REFUSE(search, DTF_UNAVAILABLE, "read the GIDs of %s: %s", port->name, strerror((int)-count));
-    if (wanted > port->device.phys_port_cnt)
-        REFUSE(search, DTF_INVALID_ARGUMENT, "%s has no port %d, only %u", port->name, wanted,
+    if (only > port->device.phys_port_cnt)
+        REFUSE(search, DTF_INVALID_ARGUMENT, "%s has no port %d, only %u", port->name, only,
                port->device.phys_port_cnt);
     for (int number = 1; count >= 0 && number <= port->device.phys_port_cnt; number++) {
         port->number = (uint8_t)number;
-        if (wanted < 0 || wanted == number)
+        if (only < 0 || only == number)
             consider_port(search, *port, gids, (size_t)count);
     }
     free(gids);
@@ -165,9 +165,9 @@ static bool next_name(const char **list, char name[IBV_SYSFS_NAME_MAX])
     return length > 0;
 }
 
-bool port_wishes_allow(const struct port_wishes *wishes, const char *device)
+bool port_options_allow(const struct port_options *wanted, const char *device)
 {
-    const char *list = wishes->devices ? wishes->devices : "";
+    const char *list = wanted->devices ? wanted->devices : "";
     char name[IBV_SYSFS_NAME_MAX];
     bool names_none = true;
     for (; next_name(&list, name); names_none = false)
@@ -197,7 +197,7 @@ static dtf_code check_names(const char *list, const char *const *names, size_t c
 static dtf_code search_devices(struct search *search, struct ibv_device **devices, size_t count,
                                dtf_error *error)
 {
-    const char *list = search->wishes->devices ? search->wishes->devices : "";
+    const char *list = search->wanted->devices ? search->wanted->devices : "";
     if (count == 0)
         return error_set(error, DTF_UNAVAILABLE,
                          "this machine has no RDMA device%s%s; check `rdma link`, and in a container pass "
@@ -209,15 +209,15 @@ static dtf_code search_devices(struct search *search, struct ibv_device **device
     dtf_code code = check_names(list, names, count, error);
     if (code != DTF_OK)
         return code;
-    own_addresses_resolve(search->wishes->address, &search->own);
+    own_addresses_resolve(search->wanted->address, &search->own);
     for (size_t i = 0; i < count; i++)
-        if (port_wishes_allow(search->wishes, names[i]))
+        if (port_options_allow(search->wanted, names[i]))
             consider_device(search, devices[i]);
     return search->found_count > 0 ? DTF_OK : error_copy(error, &search->refusal);
 }
 
 /* Each port has a context of its own, and so its own events. */
-static dtf_code open_port(struct port *port, struct ibv_device **devices, const struct port_wishes *wishes,
+static dtf_code open_port(struct port *port, struct ibv_device **devices, const struct port_options *wanted,
                           dtf_error *error)
 {
     while (strcmp(ibv_get_device_name(*devices), port->name) != 0)
@@ -227,12 +227,12 @@ static dtf_code open_port(struct port *port, struct ibv_device **devices, const 
         return error_set(error, DTF_UNAVAILABLE, "open %s: %s", port->name, strerror(errno));
     port->numa_node = inventory_numa_node(*devices);
     port->subnet_bits = gid_subnet_bits(&port->gid);
-    int pkey_index = MAX(wishes->pkey_index, 0);
-    if (wishes->pkey >= 0)
-        pkey_index = ibv_get_pkey_index(port->context, port->number, htobe16((uint16_t)wishes->pkey));
+    int pkey_index = MAX(wanted->pkey_index, 0);
+    if (wanted->pkey >= 0)
+        pkey_index = ibv_get_pkey_index(port->context, port->number, htobe16((uint16_t)wanted->pkey));
     if (pkey_index < 0)
         return error_set(error, DTF_INVALID_ARGUMENT, "%s port %u has no pkey %#06x", port->name,
-                         port->number, (unsigned)wishes->pkey);
+                         port->number, (unsigned)wanted->pkey);
     if (pkey_index > 0 && pkey_index >= port->attributes.pkey_tbl_len)
         return error_set(error, DTF_INVALID_ARGUMENT, "%s port %u has no pkey index %d: its table holds %u",
                          port->name, port->number, pkey_index, port->attributes.pkey_tbl_len);
@@ -247,10 +247,10 @@ static dtf_code open_port(struct port *port, struct ibv_device **devices, const 
 static dtf_code open_selected(struct search *search, struct ibv_device **devices,
                               struct port ports[PORTS_MAX], unsigned *count, dtf_error *error)
 {
-    unsigned selected = ports_select(search->found, search->found_count, search->wishes->most);
+    unsigned selected = ports_select(search->found, search->found_count, search->wanted->most);
     for (unsigned i = 0; i < selected; i++) {
         struct port *port = &search->found[i];
-        dtf_code code = open_port(port, devices, search->wishes, i == 0 ? error : NULL);
+        dtf_code code = open_port(port, devices, search->wanted, i == 0 ? error : NULL);
         if (code == DTF_OK)
             ports[(*count)++] = *port;
         else
@@ -261,14 +261,14 @@ static dtf_code open_selected(struct search *search, struct ibv_device **devices
     return DTF_OK;
 }
 
-dtf_code ports_open(const struct port_wishes *wishes, struct port ports[PORTS_MAX], unsigned *count,
+dtf_code ports_open(const struct port_options *wanted, struct port ports[PORTS_MAX], unsigned *count,
                     dtf_error *error)
 {
     /* On an older kernel, fork() can move pinned pages. This must precede any registration. */
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
         ibv_fork_init();
     *count = 0;
-    struct search search = {.wishes = wishes, .found = calloc(MAX_CANDIDATES, sizeof(struct port))};
+    struct search search = {.wanted = wanted, .found = calloc(MAX_CANDIDATES, sizeof(struct port))};
     if (!search.found)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "look for RDMA ports: out of memory");
     int listed = 0;

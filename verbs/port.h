@@ -9,7 +9,7 @@
 #define PORTS_MAX 8
 
 /* A number below 0 leaves the choice open. */
-struct port_wishes {
+struct port_options {
     const char *devices; /* Names with commas between them, or NULL for all. */
     int port;
     int gid_index;
@@ -19,7 +19,7 @@ struct port_wishes {
     unsigned most;       /* From 1 to PORTS_MAX. */
 };
 
-bool port_wishes_allow(const struct port_wishes *wishes, const char *device);
+bool port_options_allow(const struct port_options *wanted, const char *device);
 
 /* Only port_refresh changes it while it is open. */
 struct port {
@@ -41,7 +41,7 @@ struct port {
 
 /* Opens the ports that ports_select takes of the active ones. Options that name something that doesn't exist
  * are DTF_INVALID_ARGUMENT; a machine with no usable port is DTF_UNAVAILABLE. */
-dtf_code ports_open(const struct port_wishes *wishes, struct port ports[PORTS_MAX], unsigned *count,
+dtf_code ports_open(const struct port_options *wanted, struct port ports[PORTS_MAX], unsigned *count,
                     dtf_error *error);
 void port_close(struct port *port);
 

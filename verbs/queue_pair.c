@@ -18,11 +18,11 @@
 #define WRITES_SHIFT 1
 
 struct queue_pair {
-    struct bank_member member;
+    struct cq_member member;
     struct queue_pair_events *events;
     struct registry *registry;
     const struct queue_pair_settings *settings;
-    struct bank *bank;
+    struct completion_queue *queue;
     struct ibv_qp *qp;
     struct ibv_mr *messages;
     size_t max_inline;
@@ -32,20 +32,20 @@ struct queue_pair {
     bool drained;
 };
 
-static void on_receive(struct bank_member *member, const void *data, size_t size)
+static void on_receive(struct cq_member *member, const void *data, size_t size)
 {
     struct queue_pair_events *events = CONTAINER_OF(member, struct queue_pair, member)->events;
     events->on_message(events, data, size);
 }
 
-static void on_send(struct bank_member *member, uint64_t wr_id)
+static void on_send(struct cq_member *member, uint64_t wr_id)
 {
     struct queue_pair *pair = CONTAINER_OF(member, struct queue_pair, member);
     pair->room += (unsigned)(wr_id >> REQUESTS_SHIFT);
     pair->events->on_sent(pair->events, (uint32_t)wr_id >> WRITES_SHIFT);
 }
 
-static void on_error(struct bank_member *member, enum ibv_wc_status status)
+static void on_error(struct cq_member *member, enum ibv_wc_status status)
 {
     struct queue_pair_events *events = CONTAINER_OF(member, struct queue_pair, member)->events;
     const char *cause = ibv_wc_status_str(status);
@@ -58,7 +58,7 @@ static void on_error(struct bank_member *member, enum ibv_wc_status status)
     events->on_failed(events, cause);
 }
 
-dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
+dtf_code queue_pair_create(struct completion_queues *queues, struct registry *registry,
                            const struct queue_pair_settings *settings, unsigned window,
                            struct queue_pair_events *events, struct queue_pair **created, dtf_error *error)
 {
@@ -74,7 +74,7 @@ dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
     };
     dtf_code code = memory_allocate(registry, window * settings->message_size, &pair->messages, error);
     if (code == DTF_OK)
-        code = banks_join(banks, &pair->member, &wanted, &pair->bank, &pair->qp, error);
+        code = completion_queues_join(queues, &pair->member, &wanted, &pair->queue, &pair->qp, error);
     if (code != DTF_OK) {
         queue_pair_destroy(pair);
         return code;
@@ -93,7 +93,7 @@ static int enter_init(struct queue_pair *pair, const struct path *path)
                                .port_num = pair->registry->port->number};
     int failure =
         ibv_modify_qp(pair->qp, &init, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
-    return failure ? failure : bank_prime(pair->bank, pair->qp);
+    return failure ? failure : completion_queue_prime(pair->queue, pair->qp);
 }
 
 /* Nothing is ever read from a peer, so the resources for reads and atomics stay at 0. */
@@ -153,7 +153,7 @@ bool queue_pair_stop(struct queue_pair *pair)
 
 void queue_pair_mute(struct queue_pair *pair)
 {
-    bank_mute(pair->bank, &pair->member);
+    completion_queue_mute(pair->queue, &pair->member);
 }
 
 void queue_pair_release(struct queue_pair *pair)
@@ -166,8 +166,8 @@ void queue_pair_release(struct queue_pair *pair)
 void queue_pair_destroy(struct queue_pair *pair)
 {
     queue_pair_release(pair);
-    if (pair->bank)
-        banks_leave(pair->bank, &pair->member, pair->has_left_reset);
+    if (pair->queue)
+        completion_queue_leave(pair->queue, &pair->member, pair->has_left_reset);
     if (pair->messages)
         memory_free(pair->registry, pair->messages);
     free(pair);
@@ -192,7 +192,7 @@ dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, 
                          const void *message, size_t size, bool report, dtf_error *error)
 {
     for (unsigned i = 0; i < count; i++) {
-        requests[i].wr_id = BANKS_SEND_MARK;
+        requests[i].wr_id = CQ_SEND_MARK;
         requests[i].next = &requests[i + 1];
         requests[i].num_sge = 1;
         requests[i].opcode = IBV_WR_RDMA_WRITE;
@@ -200,7 +200,7 @@ dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, 
     }
     struct ibv_sge buffer = {(uintptr_t)message, (uint32_t)size, pair->messages->lkey};
     struct ibv_send_wr *send = &requests[count];
-    *send = (struct ibv_send_wr){.wr_id = BANKS_SEND_MARK,
+    *send = (struct ibv_send_wr){.wr_id = CQ_SEND_MARK,
                                  .sg_list = &buffer,
                                  .num_sge = 1,
                                  .opcode = IBV_WR_SEND,

@@ -3,7 +3,7 @@
 #ifndef DTF_VERBS_QUEUE_PAIR_H
 #define DTF_VERBS_QUEUE_PAIR_H
 
-#include "verbs/banks.h"
+#include "verbs/completion_queues.h"
 #include "verbs/path.h"
 
 struct queue_pair;
@@ -29,7 +29,7 @@ struct queue_pair_settings {
 };
 
 /* It gets room for `window` messages each way. */
-dtf_code queue_pair_create(struct banks *banks, struct registry *registry,
+dtf_code queue_pair_create(struct completion_queues *queues, struct registry *registry,
                            const struct queue_pair_settings *settings, unsigned window,
                            struct queue_pair_events *events, struct queue_pair **pair, dtf_error *error);
 /* Once only: not every device takes a queue pair back through RESET. On RoCE it blocks for up to a second if

@@ -33,26 +33,26 @@ static void arm_rails(struct loop_poller *poller)
 {
     struct link *link = CONTAINER_OF(poller, struct link, poller);
     for (unsigned i = 0; i < link->rail_count; i++)
-        banks_arm(link->rails[i].banks);
+        completion_queues_arm(link->rails[i].queues);
 }
 
-static struct port_wishes read_wishes(struct options *options, const char *address)
+static struct port_options read_port_options(struct options *options, const char *address)
 {
-    struct port_wishes wishes = {.address = address};
-    wishes.devices = options_text(options, "devices");
+    struct port_options wanted = {.address = address};
+    wanted.devices = options_text(options, "devices");
     int affordable = (int)MIN(MAX(memory_lock_limit() / LOCKED_BYTES_PER_RAIL, 1), PORTS_MAX);
-    wishes.most = (unsigned)options_number(options, "rails", 1, PORTS_MAX, affordable);
-    wishes.port = options_number(options, "port", 1, UINT8_MAX, -1);
-    wishes.gid_index = options_number(options, "gid_index", 0, UINT8_MAX, -1);
-    wishes.pkey = options_number(options, "pkey", 1, UINT16_MAX, -1);
-    wishes.pkey_index = options_number(options, "pkey_index", 0, UINT16_MAX, -1);
-    return wishes;
+    wanted.most = (unsigned)options_number(options, "rails", 1, PORTS_MAX, affordable);
+    wanted.port = options_number(options, "port", 1, UINT8_MAX, -1);
+    wanted.gid_index = options_number(options, "gid_index", 0, UINT8_MAX, -1);
+    wanted.pkey = options_number(options, "pkey", 1, UINT16_MAX, -1);
+    wanted.pkey_index = options_number(options, "pkey_index", 0, UINT16_MAX, -1);
+    return wanted;
 }
 
 static char *survey(struct options *options, const char *address)
 {
-    struct port_wishes wishes = read_wishes(options, address);
-    return survey_json(&wishes);
+    struct port_options wanted = read_port_options(options, address);
+    return survey_json(&wanted);
 }
 
 char *(*const link_survey)(struct options *options, const char *address) = survey;
@@ -77,14 +77,14 @@ static void read_options(struct link *link, struct options *options, bool *share
     settings->retry_count = (uint8_t)options_number(options, "retry_count", 0, 7, 6);
 }
 
-static dtf_code listen_with_cm(const struct link *link, struct rail *rail, const struct port_wishes *wishes,
+static dtf_code listen_with_cm(const struct link *link, struct rail *rail, const struct port_options *wanted,
                                dtf_error *error)
 {
     if (link->connect == CONNECT_CM)
         return rail_listen(rail, error);
     /* librdmacm chooses the GID and the partition itself, so it is not used if the options set either. */
-    if (link->connect == CONNECT_AUTO && rail->port.is_own && wishes->gid_index < 0 && wishes->pkey < 0 &&
-        wishes->pkey_index < 0)
+    if (link->connect == CONNECT_AUTO && rail->port.is_own && wanted->gid_index < 0 && wanted->pkey < 0 &&
+        wanted->pkey_index < 0)
         rail_listen(rail, NULL);
     return DTF_OK;
 }
@@ -102,18 +102,18 @@ static void take_ports(struct link *link, const struct port *ports)
     /* Where libibverbs guards against fork(), it takes registered pages out of the child. That is harmless
      * for memory set aside for transfers, but not for a part of someone's heap. And to register a piece on
      * several rails takes longer than to copy it. */
-    link->traits.registers_briefly = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED && link->rail_count == 1;
+    link->traits.registers_in_place = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED && link->rail_count == 1;
 }
 
 static dtf_code open_fabric(struct link *link, struct options *options, const char *address, dtf_error *error)
 {
-    struct port_wishes wishes = read_wishes(options, address);
-    struct banks_shape shape = {.most_receives = WIRE_MAX_WINDOW, .receive_size = WIRE_FRAME_SIZE};
+    struct port_options wanted = read_port_options(options, address);
+    struct cq_sizes shape = {.most_receives = WIRE_MAX_WINDOW, .receive_size = WIRE_FRAME_SIZE};
     read_options(link, options, &shape.share_receives);
     struct port ports[PORTS_MAX];
     dtf_code code = options_finish(options, error);
     if (code == DTF_OK)
-        code = ports_open(&wishes, ports, &link->rail_count, error);
+        code = ports_open(&wanted, ports, &link->rail_count, error);
     if (code != DTF_OK)
         return code;
     take_ports(link, ports);
@@ -121,7 +121,7 @@ static dtf_code open_fabric(struct link *link, struct options *options, const ch
     for (unsigned i = 0; i < link->rail_count && code == DTF_OK; i++) {
         code = rail_open(&link->rails[i], shape, error);
         if (code == DTF_OK)
-            code = listen_with_cm(link, &link->rails[i], &wishes, error);
+            code = listen_with_cm(link, &link->rails[i], &wanted, error);
     }
     return code;
 }

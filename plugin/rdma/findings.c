@@ -122,7 +122,7 @@ static void check_port(struct findings *findings, const struct inventory_device 
     bool is_roce = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
     struct text name = text("%s port %u", device->name, port->number);
     const char *netdev = port->netdev[0] ? port->netdev : "NETDEV";
-    if (verdict == PORT_NOT_WISHED)
+    if (verdict == PORT_NOT_REQUESTED)
         return;
     if (verdict == PORT_NOT_ACTIVE && is_roce)
         add(findings, "port_down", text("%s is down", name.chars),
@@ -134,7 +134,7 @@ static void check_port(struct findings *findings, const struct inventory_device 
         add(findings, "no_subnet_manager",
             text("%s has a link, but no subnet manager has set it up", name.chars),
             text("sudo systemctl enable --now opensm  # on one host of the fabric"));
-    else if (is_roce && (gid ? !gid_is_configured(gid) : findings->survey->wishes->gid_index < 0))
+    else if (is_roce && (gid ? !gid_is_configured(gid) : findings->survey->wanted->gid_index < 0))
         add(findings, "no_address",
             text("%s has no IP address, so it reaches at most the ports on its link that have none either",
                  name.chars),
@@ -163,7 +163,7 @@ void findings_write(FILE *out, const struct survey *survey)
     }
     for (const struct inventory_device *device = inventory->devices;
          device < inventory->devices + inventory->count; device++) {
-        if (port_wishes_allow(survey->wishes, device->name))
+        if (port_options_allow(survey->wanted, device->name))
             check_access(&findings, device);
         for (unsigned i = 0; i < device->port_count; i++)
             check_port(&findings, device, &device->ports[i]);

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#define ERRAND_POLL_NS (5 * NS_PER_MS)
+#define BLOCKING_POLL_NS (5 * NS_PER_MS)
 
 static void set_timer(struct lane *lane, uint64_t delay)
 {
@@ -111,22 +111,22 @@ static void dial(struct lane *lane)
     dtf_error error;
     lane->state = LANE_DIALLING;
     set_timer(lane, lane->dial_ns);
-    if (cm_dial(lane->rail->cm, &lane->call, &lane->far_rail.cm_address, lane->far_rail.cm_service, &error) !=
-        DTF_OK)
+    if (cm_dial(lane->rail->cm, &lane->call, &lane->remote_rail.cm_address, lane->remote_rail.cm_service,
+                &error) != DTF_OK)
         fail(lane, LINK_LANE_FAILED, error.message);
 }
 
-static void resolve(struct errand *errand)
+static void resolve(struct blocking_call *blocking)
 {
-    struct lane *lane = CONTAINER_OF(errand, struct lane, errand);
+    struct lane *lane = CONTAINER_OF(blocking, struct lane, blocking);
     path_resolve(&lane->rail->port, lane->path.route, &lane->failure);
 }
 
 /* The timer reports the outcome. */
 static void connect_once_resolved(struct lane *lane, uint64_t may_block_until)
 {
-    if (!errand_wait(&lane->errand, may_block_until)) {
-        set_timer(lane, ERRAND_POLL_NS);
+    if (!blocking_call_wait(&lane->blocking, may_block_until)) {
+        set_timer(lane, BLOCKING_POLL_NS);
         return;
     }
     if (lane->failure.code == DTF_OK)
@@ -162,12 +162,12 @@ static void follow_dialled_path(struct lane *lane)
 }
 
 void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const struct endpoint_rail *theirs,
-                  unsigned pair, const struct lane_terms *terms)
+                  unsigned pair, const struct lane_setup *setup)
 {
     const struct port *port = &lane->rail->port;
-    lane->offered_by_us = terms->offered_by_us;
-    lane->dial_ns = terms->dial_ns;
-    lane->far_rail = *theirs;
+    lane->offered_by_us = setup->offered_by_us;
+    lane->dial_ns = setup->dial_ns;
+    lane->remote_rail = *theirs;
     lane->path = (struct path){.route = path_route(port, &theirs->port),
                                .mtu = MIN(ours->port.mtu, theirs->port.mtu),
                                .pkey_index = port->pkey_index,
@@ -175,7 +175,7 @@ void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const str
                                .receive_psn = theirs->pairs[pair].first_psn,
                                .send_psn = ours->pairs[pair].first_psn};
     if (rails_use_cm(ours, theirs)) {
-        memcpy(lane->call.ticket, terms->token, WIRE_TOKEN_SIZE);
+        memcpy(lane->call.ticket, setup->token, WIRE_TOKEN_SIZE);
         lane->call.ticket[WIRE_TOKEN_SIZE] = (uint8_t)lane->index;
         lane->state = lane->offered_by_us ? LANE_TO_DIAL : LANE_AWAITING_CALL;
         set_timer(lane, lane->offered_by_us ? 0 : CLOCK_NEVER);
@@ -184,8 +184,8 @@ void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const str
     follow_dialled_path(lane);
     lane->state = LANE_RESOLVING;
     if (port->gid.gid_type != IBV_GID_TYPE_IB)
-        errand_start(&lane->errand, resolve);
-    connect_once_resolved(lane, terms->may_block_until);
+        blocking_call_start(&lane->blocking, resolve);
+    connect_once_resolved(lane, setup->may_block_until);
 }
 
 dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings, unsigned window,
@@ -204,7 +204,7 @@ dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settin
     lane->call =
         (struct cm_call){.on_path = on_path, .on_established = on_established, .on_ended = on_call_ended};
     LIST_INSERT_HEAD(&rail->lanes, lane, entry);
-    dtf_code code = queue_pair_create(rail->banks, &rail->registry, settings, window, &lane->pair_events,
+    dtf_code code = queue_pair_create(rail->queues, &rail->registry, settings, window, &lane->pair_events,
                                       &lane->pair, error);
     if (code != DTF_OK) {
         lane_destroy(lane);
@@ -222,19 +222,19 @@ void lane_stop(struct lane *lane, struct loop_timer *closing)
     lane->draining = queue_pair_stop(lane->pair);
 }
 
-static void release_queue_pair(struct errand *errand)
+static void release_queue_pair(struct blocking_call *blocking)
 {
-    queue_pair_release(CONTAINER_OF(errand, struct lane, errand)->pair);
+    queue_pair_release(CONTAINER_OF(blocking, struct lane, blocking)->pair);
 }
 
 bool lane_release(struct lane *lane, uint64_t may_block_until)
 {
-    if (lane->state == LANE_STOPPED && errand_wait(&lane->errand, 0)) {
+    if (lane->state == LANE_STOPPED && blocking_call_wait(&lane->blocking, 0)) {
         lane->state = LANE_RELEASING;
         queue_pair_mute(lane->pair);
-        errand_start(&lane->errand, release_queue_pair);
+        blocking_call_start(&lane->blocking, release_queue_pair);
     }
-    return lane->state == LANE_RELEASING && errand_wait(&lane->errand, may_block_until);
+    return lane->state == LANE_RELEASING && blocking_call_wait(&lane->blocking, may_block_until);
 }
 
 void lane_destroy(struct lane *lane)

@@ -6,7 +6,7 @@
 #ifndef DTF_RDMA_LANE_H
 #define DTF_RDMA_LANE_H
 
-#include "base/errand.h"
+#include "base/blocking_call.h"
 #include "plugin/rdma/endpoint.h"
 #include "plugin/rdma/rail.h"
 #include "plugin/transfer/link.h"
@@ -37,10 +37,10 @@ struct lane {
     bool offered_by_us;
     uint64_t dial_ns;
     struct path path;
-    struct endpoint_rail far_rail;
+    struct endpoint_rail remote_rail;
     struct cm_call call;
-    struct errand errand; /* Resolves the path, and later releases the queue pair. */
-    dtf_error failure;    /* The blocking call's, while that runs. */
+    struct blocking_call blocking; /* Resolves the path, and later releases the queue pair. */
+    dtf_error failure;             /* The blocking call's, while that runs. */
 
     bool draining;
     struct loop_timer *closing;
@@ -49,7 +49,7 @@ struct lane {
 dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settings, unsigned window,
                      struct link_events *events, unsigned index, struct lane **lane, dtf_error *error);
 
-struct lane_terms {
+struct lane_setup {
     const uint8_t *token;
     bool offered_by_us;
     uint64_t dial_ns;
@@ -58,7 +58,7 @@ struct lane_terms {
 
 /* Connects it to queue pair number `pair` of the remote rail. The outcome is an event. */
 void lane_connect(struct lane *lane, const struct endpoint_rail *ours, const struct endpoint_rail *theirs,
-                  unsigned pair, const struct lane_terms *terms);
+                  unsigned pair, const struct lane_setup *setup);
 
 /* No event follows. `closing`, which is set, is fired early when the lane has drained. */
 void lane_stop(struct lane *lane, struct loop_timer *closing);

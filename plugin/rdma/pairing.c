@@ -1,26 +1,26 @@
 #include "plugin/rdma/pairing.h"
 
 /* The parts of a pair's score. Higher bits matter more. */
-enum merit {
-    MERIT_POSSIBLE = 1,
-    MERIT_SAME_RANK = 2,
-    MERIT_COMMON_BIT = 4, /* For each leading bit that the addresses share. */
-    MERIT_BOTH_OWN = 1 << 10,
-    MERIT_NEIGHBOURS = 1 << 11,
-    MERIT_NOT_MISSED = 1 << 12,
-    MERIT_REACHED = 1 << 13
+enum score {
+    SCORE_POSSIBLE = 1,
+    SCORE_SAME_RANK = 2,
+    SCORE_COMMON_BIT = 4, /* For each leading bit that the addresses share. */
+    SCORE_BOTH_OWN = 1 << 10,
+    SCORE_SAME_SUBNET = 1 << 11,
+    SCORE_NOT_MISSED = 1 << 12,
+    SCORE_REACHED = 1 << 13
 };
 
-static bool are_neighbours(const struct endpoint_rail *a, const struct endpoint_rail *b)
+static bool share_subnet(const struct endpoint_rail *a, const struct endpoint_rail *b)
 {
     return path_may_exist(&a->port, &b->port) &&
            gid_common_bits(&a->port.gid, &b->port.gid) >= b->subnet_bits;
 }
 
-static bool has_neighbour(const struct endpoint_rail *rail, const struct endpoint *other)
+static bool has_subnet_in(const struct endpoint_rail *rail, const struct endpoint *other)
 {
     for (unsigned i = 0; i < other->rail_count; i++)
-        if (are_neighbours(rail, &other->rails[i]))
+        if (share_subnet(rail, &other->rails[i]))
             return true;
     return false;
 }
@@ -36,7 +36,7 @@ static bool is_taken(const struct endpoint_rail *rail, const struct endpoint *of
     return false;
 }
 
-static unsigned merit_of(const struct endpoint *offer, unsigned offered, const struct endpoint *answer,
+static unsigned score_of(const struct endpoint *offer, unsigned offered, const struct endpoint *answer,
                          unsigned answering)
 {
     const struct endpoint_rail *a = &offer->rails[offered];
@@ -45,15 +45,16 @@ static unsigned merit_of(const struct endpoint *offer, unsigned offered, const s
         is_taken(b, offer, answer))
         return 0;
     /* Where rails have subnets of their own, there is rarely a route from one to another. */
-    bool neighbours = are_neighbours(a, b);
-    if (!neighbours && (has_neighbour(a, answer) || has_neighbour(b, offer)))
+    bool same_subnet = share_subnet(a, b);
+    if (!same_subnet && (has_subnet_in(a, answer) || has_subnet_in(b, offer)))
         return 0;
-    return MERIT_POSSIBLE + (offered == answering ? MERIT_SAME_RANK : 0) +
-           (neighbours ? MERIT_NEIGHBOURS : MERIT_COMMON_BIT * gid_common_bits(&a->port.gid, &b->port.gid)) +
-           (a->is_own && b->is_own ? MERIT_BOTH_OWN : 0) +
-           (a->reached >> answering & 1  ? MERIT_REACHED
+    return SCORE_POSSIBLE + (offered == answering ? SCORE_SAME_RANK : 0) +
+           (same_subnet ? SCORE_SAME_SUBNET
+                        : SCORE_COMMON_BIT * gid_common_bits(&a->port.gid, &b->port.gid)) +
+           (a->is_own && b->is_own ? SCORE_BOTH_OWN : 0) +
+           (a->reached >> answering & 1  ? SCORE_REACHED
             : a->missed >> answering & 1 ? 0
-                                         : MERIT_NOT_MISSED);
+                                         : SCORE_NOT_MISSED);
 }
 
 static bool add_best_pair(const struct endpoint *offer, struct endpoint *answer)
@@ -63,9 +64,9 @@ static bool add_best_pair(const struct endpoint *offer, struct endpoint *answer)
     uint8_t partner = 0;
     for (uint8_t offered = 0; offered < offer->rail_count; offered++) {
         for (unsigned answering = 0; answering < answer->rail_count; answering++) {
-            unsigned merit = merit_of(offer, offered, answer, answering);
-            if (merit > best) {
-                best = merit;
+            unsigned score = score_of(offer, offered, answer, answering);
+            if (score > best) {
+                best = score;
                 rail = &answer->rails[answering];
                 partner = offered;
             }

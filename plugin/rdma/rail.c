@@ -10,7 +10,7 @@
 
 bool rail_poll(struct rail *rail)
 {
-    unsigned count = banks_poll(rail->banks);
+    unsigned count = completion_queues_poll(rail->queues);
     if (count > 0)
         counter_add(&rail->completions, count);
     return count > 0;
@@ -18,7 +18,7 @@ bool rail_poll(struct rail *rail)
 
 static void on_completion_event(struct loop_watch *watch)
 {
-    banks_acknowledge(CONTAINER_OF(watch, struct rail, completions_watch)->banks);
+    completion_queues_acknowledge(CONTAINER_OF(watch, struct rail, completions_watch)->queues);
 }
 
 /* A failure event must not overtake the frames, and the more specific errors, that came before it. */
@@ -36,10 +36,10 @@ static void on_device_event(struct loop_watch *watch)
     const char *fatal = queue_pair_take_event(&rail->port, &gone);
     if (gone) {
         loop_unwatch(rail->loop, rail->port.context->async_fd);
-        loop_unwatch(rail->loop, banks_fd(rail->banks));
+        loop_unwatch(rail->loop, completion_queues_fd(rail->queues));
     }
     if (fatal) {
-        banks_retire(rail->banks);
+        completion_queues_retire(rail->queues);
         lanes_break_all(rail, fatal);
     }
 }
@@ -51,16 +51,16 @@ static void on_cm_event(struct loop_watch *watch)
     cm_take_event(rail->cm);
 }
 
-dtf_code rail_open(struct rail *rail, struct banks_shape shape, dtf_error *error)
+dtf_code rail_open(struct rail *rail, struct cq_sizes shape, dtf_error *error)
 {
     (void)snprintf(rail->name, sizeof rail->name, "%s:%u", rail->port.name, rail->port.number);
     rail->registry.port = &rail->port;
     rail->completions_watch.readable = on_completion_event;
     rail->events_watch.readable = on_device_event;
     rail->cm_watch.readable = on_cm_event;
-    dtf_code code = banks_create(&rail->registry, shape, &rail->banks, error);
+    dtf_code code = completion_queues_create(&rail->registry, shape, &rail->queues, error);
     if (code == DTF_OK)
-        code = loop_watch(rail->loop, banks_fd(rail->banks), &rail->completions_watch, error);
+        code = loop_watch(rail->loop, completion_queues_fd(rail->queues), &rail->completions_watch, error);
     if (code == DTF_OK)
         code = loop_watch(rail->loop, rail->port.context->async_fd, &rail->events_watch, error);
     return code;
@@ -83,7 +83,7 @@ void rail_close(struct rail *rail)
 {
     if (rail->cm)
         cm_close(rail->cm);
-    if (rail->banks)
-        banks_destroy(rail->banks);
+    if (rail->queues)
+        completion_queues_destroy(rail->queues);
     port_close(&rail->port);
 }

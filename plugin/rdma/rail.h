@@ -14,7 +14,7 @@ struct rail {
     struct port port;
     char name[IBV_SYSFS_NAME_MAX + 4];
     struct registry registry;
-    struct banks *banks;
+    struct completion_queues *queues;
     struct cm *cm;            /* NULL where lanes connect directly. */
     struct path dialled_path; /* The latest that librdmacm found, or zeros. */
     LIST_HEAD(, lane) lanes;
@@ -26,7 +26,7 @@ struct rail {
 };
 
 /* For a rail whose `loop` and `port` are set, and the rest zero. Close it even if this fails. */
-dtf_code rail_open(struct rail *rail, struct banks_shape shape, dtf_error *error);
+dtf_code rail_open(struct rail *rail, struct cq_sizes shape, dtf_error *error);
 dtf_code rail_listen(struct rail *rail, dtf_error *error);
 void rail_close(struct rail *rail);
 

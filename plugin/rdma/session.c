@@ -14,9 +14,9 @@
 #define DRAIN_TIMEOUT_NS (100 * NS_PER_MS)
 /* How long the loop waits for the lanes' blocking calls before it polls them instead. A lane that
  * resolves its path more slowly may miss the first HELLO, and must wait for it to be sent again. */
-#define ERRAND_PATIENCE_NS (20 * NS_PER_MS)
+#define BLOCKING_WAIT_NS (20 * NS_PER_MS)
 /* librdmacm's timeout, where a direct connection is also allowed. */
-#define DIAL_PATIENCE_NS (1500 * NS_PER_MS)
+#define DIAL_TIMEOUT_NS (1500 * NS_PER_MS)
 
 struct link_session {
     struct link *link;
@@ -58,13 +58,13 @@ static void on_closing_timer(struct loop_timer *timer)
         loop_set_timer(loop, timer, session->drain_by);
         return;
     }
-    uint64_t may_block_until = session->is_releasing ? 0 : clock_now() + ERRAND_PATIENCE_NS;
+    uint64_t may_block_until = session->is_releasing ? 0 : clock_now() + BLOCKING_WAIT_NS;
     session->is_releasing = true;
     bool released = true;
     FOR_EACH_LANE(lane, session->lane_set)
         released &= lane_release(session->lanes[lane], may_block_until);
     if (!released) {
-        loop_set_timer(loop, timer, loop_now(loop) + ERRAND_PATIENCE_NS);
+        loop_set_timer(loop, timer, loop_now(loop) + BLOCKING_WAIT_NS);
         return;
     }
     struct link_events *events = session->events;
@@ -198,7 +198,7 @@ dtf_code link_offer(struct link *link, struct link_events *events, struct link_h
 }
 
 /* Checks the answer's pairs, which the offering end can't trust, and gives their lanes. */
-static dtf_code meet(struct link_session *session, lane_set *paired, dtf_error *error)
+static dtf_code check_pairs(struct link_session *session, lane_set *paired, dtf_error *error)
 {
     bool offered = session->history != NULL;
     const struct endpoint *offer = offered ? &session->ours : &session->theirs;
@@ -226,19 +226,19 @@ static dtf_code connect_lanes(struct link_session *session, const uint8_t token[
                               dtf_error *error)
 {
     lane_set paired;
-    dtf_code code = meet(session, &paired, error);
+    dtf_code code = check_pairs(session, &paired, error);
     if (code != DTF_OK)
         return code;
     destroy_lanes(session, session->lane_set & ~paired);
-    struct lane_terms terms = {.token = token,
+    struct lane_setup setup = {.token = token,
                                .offered_by_us = session->history != NULL,
                                .dial_ns =
-                                   session->link->connect == CONNECT_CM ? CLOCK_NEVER : DIAL_PATIENCE_NS,
-                               .may_block_until = clock_now() + ERRAND_PATIENCE_NS};
+                                   session->link->connect == CONNECT_CM ? CLOCK_NEVER : DIAL_TIMEOUT_NS,
+                               .may_block_until = clock_now() + BLOCKING_WAIT_NS};
     FOR_EACH_LANE(lane, paired)
         lane_connect(session->lanes[lane], &session->ours.rails[session->ends[lane].ours],
                      &session->theirs.rails[session->ends[lane].theirs], lane % session->ours.pair_count,
-                     &terms);
+                     &setup);
     return DTF_OK;
 }
 
@@ -322,9 +322,9 @@ static bool remember(struct link_session *session, unsigned lane, bool works)
         history->dialled |= 1U << ends.ours;
     if (is_dialled && !works)
         return true;
-    bool is_news = !(*rails & rail);
+    bool is_new = !(*rails & rail);
     *rails |= rail;
-    return is_news && (session->ours.rail_count > 1 || session->theirs.rail_count > 1);
+    return is_new && (session->ours.rail_count > 1 || session->theirs.rail_count > 1);
 }
 
 static bool has_fast_rail_down(const struct endpoint *endpoint, unsigned rate)
@@ -343,12 +343,12 @@ struct link_choice link_choose(struct link_session *session, lane_set working)
     struct link_choice choice = {0};
     FOR_EACH_LANE(lane, session->lane_set) {
         bool works = working & LANE_BIT(lane);
-        bool is_news = remember(session, lane, works);
+        bool is_new = remember(session, lane, works);
         if (works && rate_of(session, lane) == top_rate) {
             choice.lanes |= LANE_BIT(lane);
             choice.rate += top_rate;
         }
-        choice.may_improve |= working ? !works && rate_of(session, lane) >= top_rate : is_news;
+        choice.may_improve |= working ? !works && rate_of(session, lane) >= top_rate : is_new;
     }
     if (working && MIN(session->ours.rail_count, session->theirs.rail_count) > 1)
         choice.may_improve |=
@@ -363,7 +363,7 @@ void link_describe(const struct link_session *session, lane_set lanes, char *tex
     char ours[INET6_ADDRSTRLEN];
     char theirs[INET6_ADDRSTRLEN];
     gid_format(&port->gid.gid, ours);
-    gid_format(&first->far_rail.port.gid, theirs);
+    gid_format(&first->remote_rail.port.gid, theirs);
     unsigned pairs =
         (unsigned)__builtin_popcountll(lanes & lanes_of(session, first->index / session->ours.pair_count));
     (void)snprintf(text, size, "%s port %u, %s GID %u, %s to %s, MTU %u, %u queue pair%s, %s", port->name,

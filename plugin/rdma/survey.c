@@ -8,7 +8,7 @@
 static const char *const verdict_texts[] = {
     [PORT_HAS_OWN_ADDRESS] = "it has this node's own address",
     [PORT_IS_FASTEST] = "no active port is faster",
-    [PORT_NOT_WISHED] = "the config, or DTF_DEVICES, names another",
+    [PORT_NOT_REQUESTED] = "the config, or DTF_DEVICES, names another",
     [PORT_NOT_ACTIVE] = "it is not active",
     [PORT_HAS_NO_GID] = "it has no GID, or not the one that the config names",
     [PORT_HAS_NO_ADDRESS] = "it has no IP address, and another port has",
@@ -27,16 +27,16 @@ static const char *const access_texts[] = {[DEVICE_OPENS] = "usable",
 enum port_verdict survey_judge(const struct survey *survey, const struct inventory_device *device,
                                const struct inventory_port *port, const struct ibv_gid_entry **gid)
 {
-    const struct port_wishes *wishes = survey->wishes;
-    *gid = gid_choose(device->gids, device->gid_count, port->number, wishes->gid_index, &survey->own);
+    const struct port_options *wanted = survey->wanted;
+    *gid = gid_choose(device->gids, device->gid_count, port->number, wanted->gid_index, &survey->own);
     const struct port *last = NULL;
     for (unsigned i = 0; i < survey->chosen_count; i++) {
         last = &survey->chosen[i];
         if (*gid && last->number == port->number && strcmp(last->name, device->name) == 0)
             return last->is_own ? PORT_HAS_OWN_ADDRESS : PORT_IS_FASTEST;
     }
-    if (!port_wishes_allow(wishes, device->name) || (wishes->port >= 0 && wishes->port != port->number))
-        return PORT_NOT_WISHED;
+    if (!port_options_allow(wanted, device->name) || (wanted->port >= 0 && wanted->port != port->number))
+        return PORT_NOT_REQUESTED;
     if (port->attributes.state != IBV_PORT_ACTIVE)
         return PORT_NOT_ACTIVE;
     if (!*gid)
@@ -47,12 +47,12 @@ enum port_verdict survey_judge(const struct survey *survey, const struct invento
         return PORT_HAS_NO_ADDRESS;
     if (port_rate(&port->attributes) < last->rate)
         return PORT_IS_SLOWER;
-    return survey->chosen_count == wishes->most ? PORT_IS_SURPLUS : PORT_NOT_OPENED;
+    return survey->chosen_count == wanted->most ? PORT_IS_SURPLUS : PORT_NOT_OPENED;
 }
 
 static const char *reason_for_gid(const struct survey *survey, const struct ibv_gid_entry *gid)
 {
-    if (survey->wishes->gid_index >= 0)
+    if (survey->wanted->gid_index >= 0)
         return "the config names it";
     if (gid->gid_type == IBV_GID_TYPE_IB)
         return "it is the port's first";
@@ -92,7 +92,7 @@ static void write_port(FILE *out, const struct survey *survey, const struct inve
     const struct ibv_port_attr *attributes = &port->attributes;
     const struct ibv_gid_entry *gid;
     enum port_verdict verdict = survey_judge(survey, device, port, &gid);
-    bool chosen = verdict < PORT_NOT_WISHED;
+    bool chosen = verdict < PORT_NOT_REQUESTED;
     (void)fprintf(out, "{\"number\": %u, \"chosen\": %s", port->number, chosen ? "true" : "false");
     json_write_text(out, "reason", verdict_texts[verdict]);
     if (chosen) {
@@ -148,12 +148,12 @@ static char *write_survey(const struct survey *survey)
     return json_write_finish(out, &json);
 }
 
-char *survey_json(const struct port_wishes *wishes)
+char *survey_json(const struct port_options *wanted)
 {
-    struct survey survey = {.wishes = wishes};
+    struct survey survey = {.wanted = wanted};
     /* The choice is made as an instance makes it, so that the two can't differ. */
-    ports_open(wishes, survey.chosen, &survey.chosen_count, NULL);
-    own_addresses_resolve(wishes->address, &survey.own);
+    ports_open(wanted, survey.chosen, &survey.chosen_count, NULL);
+    own_addresses_resolve(wanted->address, &survey.own);
     survey.inventory = inventory_take();
     char *json = survey.inventory ? write_survey(&survey) : NULL;
     if (survey.inventory)

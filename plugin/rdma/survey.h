@@ -11,7 +11,7 @@
 enum port_verdict {
     PORT_HAS_OWN_ADDRESS,
     PORT_IS_FASTEST,
-    PORT_NOT_WISHED, /* From here on, it is not. */
+    PORT_NOT_REQUESTED, /* From here on, it is not. */
     PORT_NOT_ACTIVE,
     PORT_HAS_NO_GID,
     PORT_HAS_NO_ADDRESS,
@@ -21,7 +21,7 @@ enum port_verdict {
 };
 
 struct survey {
-    const struct port_wishes *wishes;
+    const struct port_options *wanted;
     struct inventory *inventory;
     struct own_addresses own;
     struct port chosen[PORTS_MAX];
@@ -29,7 +29,7 @@ struct survey {
 };
 
 /* The object of dtf_plugin_ops.survey. */
-char *survey_json(const struct port_wishes *wishes);
+char *survey_json(const struct port_options *wanted);
 
 /* `gid` becomes the one that the port would use, or NULL. */
 enum port_verdict survey_judge(const struct survey *survey, const struct inventory_device *device,

@@ -1,1 +1,1 @@
-dtf_add_plugin(dtf_shm door.c inbox.c link.c neighbour.c outbox.c segment.c)
+dtf_add_plugin(dtf_shm inbox.c link.c listener.c outbox.c process.c segment.c)

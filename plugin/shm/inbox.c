@@ -9,18 +9,18 @@
 
 bool inbox_has_entries(const struct inbox *inbox)
 {
-    return atomic_load(&inbox->way->posted) != inbox->taken;
+    return atomic_load(&inbox->ring->posted) != inbox->taken;
 }
 
 static struct entry entry_at(const struct inbox *inbox, uint32_t count)
 {
-    return *(const volatile struct entry *)&inbox->way->entries[count % WAY_ENTRIES];
+    return *(const volatile struct entry *)&inbox->ring->entries[count % RING_ENTRIES];
 }
 
 static void release(struct inbox *inbox, uint32_t entries)
 {
     inbox->taken += entries;
-    atomic_store(&inbox->way->taken, inbox->taken);
+    atomic_store(&inbox->ring->taken, inbox->taken);
 }
 
 static dtf_code refuse(dtf_error *error)
@@ -28,11 +28,11 @@ static dtf_code refuse(dtf_error *error)
     return error_set(error, DTF_INTERNAL, "it posted an entry that breaks the protocol");
 }
 
-static const dtf_buffer *find_landing(const struct inbox *inbox, const struct entry *entry)
+static const dtf_buffer *find_sink(const struct inbox *inbox, const struct entry *entry)
 {
     return entry->length > MAX_CHUNK
                ? NULL
-               : inbox->events->find_landing(inbox->events, entry->id, entry->offset, entry->length);
+               : inbox->events->find_sink(inbox->events, entry->id, entry->offset, entry->length);
 }
 
 /* Consecutive chunks share one system call. */
@@ -45,20 +45,20 @@ static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *c
         struct entry entry = entry_at(inbox, inbox->taken + count);
         if (entry.kind != ENTRY_IN_PLACE)
             break;
-        const dtf_buffer *landing = find_landing(inbox, &entry);
-        if (!landing || !inbox->can_read)
+        const dtf_buffer *sink = find_sink(inbox, &entry);
+        if (!sink || !inbox->can_read)
             return refuse(error);
-        to[count] = (struct iovec){buffer_part(landing, entry.offset, entry.length).data, entry.length};
+        to[count] = (struct iovec){buffer_part(sink, entry.offset, entry.length).data, entry.length};
         from[count] = (struct iovec){(void *)(uintptr_t)entry.source, entry.length};
         *copied += entry.length;
     }
     /* A sender that closes waits a moment for `reading` to clear. If it has stopped waiting, what we read may
      * no longer be the payload. */
-    struct way *way = inbox->way;
-    atomic_store(&way->reading, 1);
-    bool read = !atomic_load(&way->closed) && neighbour_read(inbox->neighbour, to, from, count, *copied);
-    atomic_store(&way->reading, 0);
-    if (atomic_load(&way->closed))
+    struct ring *ring = inbox->ring;
+    atomic_store(&ring->reading, 1);
+    bool read = !atomic_load(&ring->closed) && process_read(inbox->process, to, from, count, *copied);
+    atomic_store(&ring->reading, 0);
+    if (atomic_load(&ring->closed))
         return error_set(error, DTF_UNAVAILABLE, "it closed the session");
     if (!read)
         return error_set(error, DTF_UNAVAILABLE, "read its memory: %s",
@@ -70,10 +70,10 @@ static dtf_code take_in_place(struct inbox *inbox, uint32_t available, size_t *c
 static dtf_code take_from_ring(struct inbox *inbox, const struct entry *entry, size_t *copied,
                                dtf_error *error)
 {
-    const dtf_buffer *landing = find_landing(inbox, entry);
-    if (!landing || entry->source > WAY_RING_SIZE || entry->length > WAY_RING_SIZE - entry->source)
+    const dtf_buffer *sink = find_sink(inbox, entry);
+    if (!sink || entry->source > RING_DATA_SIZE || entry->length > RING_DATA_SIZE - entry->source)
         return refuse(error);
-    buffer_write(landing, entry->offset, inbox->way->ring + entry->source, entry->length);
+    buffer_write(sink, entry->offset, inbox->ring->data + entry->source, entry->length);
     *copied = entry->length;
     release(inbox, 1);
     return DTF_OK;
@@ -85,7 +85,7 @@ static dtf_code take_frame(struct inbox *inbox, const struct entry *entry, dtf_e
         return refuse(error);
     /* The host gets pointers into the frame, and must not see it change. */
     uint8_t frame[WIRE_FRAME_SIZE];
-    memcpy(frame, inbox->way->frames[entry->source], entry->length);
+    memcpy(frame, inbox->ring->frames[entry->source], entry->length);
     release(inbox, 1);
     inbox->events->on_frame(inbox->events, 0, frame, entry->length);
     return DTF_OK;
@@ -94,20 +94,20 @@ static dtf_code take_frame(struct inbox *inbox, const struct entry *entry, dtf_e
 dtf_code inbox_take(struct inbox *inbox, size_t *copied, dtf_error *error)
 {
     *copied = 0;
-    uint32_t available = atomic_load(&inbox->way->posted) - inbox->taken;
-    if (available == 0 || available > WAY_ENTRIES)
+    uint32_t available = atomic_load(&inbox->ring->posted) - inbox->taken;
+    if (available == 0 || available > RING_ENTRIES)
         return refuse(error);
     struct entry entry = entry_at(inbox, inbox->taken);
     dtf_code code = entry.kind == ENTRY_IN_PLACE  ? take_in_place(inbox, available, copied, error)
                     : entry.kind == ENTRY_IN_RING ? take_from_ring(inbox, &entry, copied, error)
                                                   : take_frame(inbox, &entry, error);
     /* A sender waits for room in the ring, or for the frame behind its chunks. */
-    if (entry.kind != ENTRY_IN_PLACE && way_claim_wake(&inbox->way->sender_asleep))
-        neighbour_wake(inbox->neighbour);
+    if (entry.kind != ENTRY_IN_PLACE && ring_claim_wake(&inbox->ring->sender_asleep))
+        process_wake(inbox->process);
     return code;
 }
 
 void inbox_arm(struct inbox *inbox)
 {
-    atomic_store(&inbox->way->receiver_asleep, 1);
+    atomic_store(&inbox->ring->receiver_asleep, 1);
 }

@@ -2,14 +2,14 @@
 #ifndef DTF_SHM_INBOX_H
 #define DTF_SHM_INBOX_H
 
-#include "plugin/shm/neighbour.h"
+#include "plugin/shm/process.h"
 #include "plugin/shm/segment.h"
 #include "plugin/transfer/link.h"
 
 /* Set the first four, and leave the rest zero. */
 struct inbox {
-    struct way *way;
-    const struct neighbour *neighbour;
+    struct ring *ring;
+    const struct process *process;
     struct link_events *events;
     bool can_read;
     uint32_t taken;

@@ -8,8 +8,8 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "plugin/shm/door.h"
 #include "plugin/shm/inbox.h"
+#include "plugin/shm/listener.h"
 #include "plugin/shm/outbox.h"
 
 #include <errno.h>
@@ -29,7 +29,7 @@ char *(*const link_survey)(struct options *options, const char *address) = NULL;
 
 struct link {
     struct loop *loop;
-    struct place place;
+    struct host_id host;
     bool ring_only;
     struct loop_poller poller;
     LIST_HEAD(, link_session) sessions;
@@ -49,9 +49,9 @@ struct link_session {
     enum session_state state;
     uint64_t word;
     uint64_t proof; /* What the offering end puts in the segment. */
-    uint64_t door_name;
-    int door;
-    struct neighbour neighbour;
+    uint64_t listener_name;
+    int listener;
+    struct process process;
     struct loop_watch watch;
     struct segment *segment;
     /* Set for the session's whole life, so that moving it can't fail. */
@@ -64,7 +64,7 @@ struct link_session {
 /* Memory does not fail, so only a peer that closed its end on purpose may be there for another connection. */
 static void report_fault(struct link_session *session, const dtf_error *cause)
 {
-    bool hung_up = cause->code == DTF_UNAVAILABLE && atomic_load(&session->inbox.way->closed);
+    bool hung_up = cause->code == DTF_UNAVAILABLE && atomic_load(&session->inbox.ring->closed);
     session->state = SESSION_BROKEN;
     session->events->on_broken(session->events, 0, hung_up ? LINK_HUNG_UP : LINK_FATAL, cause);
 }
@@ -111,13 +111,13 @@ static void arm_sessions(struct loop_poller *poller)
     }
 }
 
-static void on_neighbour_event(struct loop_watch *watch)
+static void on_process_event(struct loop_watch *watch)
 {
     struct link_session *session = CONTAINER_OF(watch, struct link_session, watch);
-    if (neighbour_listen(&session->neighbour))
+    if (process_drain_wakes(&session->process))
         return;
     /* Deliver what it sent before it disconnected. */
-    for (int i = 0; i < WAY_ENTRIES && receive(session); i++)
+    for (int i = 0; i < RING_ENTRIES && receive(session); i++)
         continue;
     if (session->state == SESSION_ATTACHED)
         report_fault(session, &(dtf_error){DTF_UNAVAILABLE, "it has died, or ended the session"});
@@ -125,16 +125,16 @@ static void on_neighbour_event(struct loop_watch *watch)
 
 static void unwatch(struct link_session *session)
 {
-    loop_unwatch(session->link->loop, session->neighbour.socket);
-    loop_unwatch(session->link->loop, session->neighbour.pidfd);
+    loop_unwatch(session->link->loop, session->process.socket);
+    loop_unwatch(session->link->loop, session->process.pidfd);
 }
 
 static void free_session(struct link_session *session)
 {
     unwatch(session);
-    neighbour_forget(&session->neighbour);
-    if (session->door >= 0)
-        close(session->door);
+    process_close(&session->process);
+    if (session->listener >= 0)
+        close(session->listener);
     if (session->segment)
         segment_unmap(session->segment);
     loop_clear_timer(session->link->loop, &session->timer);
@@ -150,8 +150,8 @@ static void on_timer(struct loop_timer *timer)
     if (session->state != SESSION_CLOSING) {
         loop_set_timer(loop, timer, CLOCK_NEVER);
         events->on_connected(events, 0);
-    } else if (session->segment && atomic_load(&session->outbox.way->reading) &&
-               !neighbour_has_gone(&session->neighbour) &&
+    } else if (session->segment && atomic_load(&session->outbox.ring->reading) &&
+               !process_has_gone(&session->process) &&
                loop_now(loop) < session->closed_at + READER_TIMEOUT_NS) {
         loop_set_timer(loop, timer, loop_now(loop) + NS_PER_MS);
     } else {
@@ -165,7 +165,7 @@ void link_close(struct link_session *session)
     session->state = SESSION_CLOSING;
     session->closed_at = loop_now(session->link->loop);
     if (session->segment)
-        atomic_store(&session->outbox.way->closed, 1);
+        atomic_store(&session->outbox.ring->closed, 1);
     unwatch(session);
     loop_set_timer(session->link->loop, &session->timer, session->closed_at);
 }
@@ -175,7 +175,8 @@ static dtf_code new_session(struct link *link, struct link_events *events, struc
 {
     struct link_session *session = calloc(1, sizeof *session);
     if (!session || getrandom(&session->word, sizeof session->word, 0) != sizeof session->word ||
-        getrandom(&session->door_name, sizeof session->door_name, 0) != sizeof session->door_name ||
+        getrandom(&session->listener_name, sizeof session->listener_name, 0) !=
+            sizeof session->listener_name ||
         !loop_set_timer(link->loop, &session->timer, CLOCK_NEVER)) {
         error_format(error, DTF_RESOURCE_EXHAUSTED, "create a session: %s", strerror(errno));
         free(session);
@@ -183,9 +184,9 @@ static dtf_code new_session(struct link *link, struct link_events *events, struc
     }
     session->link = link;
     session->events = events;
-    session->door = session->neighbour.socket = session->neighbour.pidfd = -1;
+    session->listener = session->process.socket = session->process.pidfd = -1;
     session->timer.fire = on_timer;
-    session->watch.readable = on_neighbour_event;
+    session->watch.readable = on_process_event;
     LIST_INSERT_HEAD(&link->sessions, session, entry);
     *created = session;
     return DTF_OK;
@@ -215,31 +216,31 @@ static bool can_read(const struct link_session *session, struct probe probe)
     uint64_t seen = ~probe.word;
     struct iovec to = {&seen, sizeof seen};
     struct iovec from = {(void *)(uintptr_t)probe.address, sizeof seen};
-    return !session->link->ring_only && neighbour_read(&session->neighbour, &to, &from, 1, sizeof seen) &&
+    return !session->link->ring_only && process_read(&session->process, &to, &from, 1, sizeof seen) &&
            seen == probe.word;
 }
 
 static dtf_code attach(struct link_session *session, int segment_fd, bool offered, struct probe probe,
                        dtf_error *error)
 {
-    struct neighbour *neighbour = &session->neighbour;
+    struct process *process = &session->process;
     dtf_code code = segment_map(segment_fd, &session->segment, error);
     if (code != DTF_OK)
         return code;
-    neighbour_identify(neighbour);
-    struct way *out = offered ? &session->segment->from_offerer : &session->segment->from_answerer;
-    struct way *in = offered ? &session->segment->from_answerer : &session->segment->from_offerer;
-    session->outbox = (struct outbox){.way = out, .neighbour = neighbour, .events = session->events};
-    session->inbox = (struct inbox){.way = in, .neighbour = neighbour, .events = session->events};
+    process_identify(process);
+    struct ring *out = offered ? &session->segment->from_offerer : &session->segment->from_answerer;
+    struct ring *in = offered ? &session->segment->from_answerer : &session->segment->from_offerer;
+    session->outbox = (struct outbox){.ring = out, .process = process, .events = session->events};
+    session->inbox = (struct inbox){.ring = in, .process = process, .events = session->events};
     session->inbox.can_read = can_read(session, probe);
     atomic_store(&in->can_read, session->inbox.can_read);
     session->proof = offered ? session->word : probe.word;
     if (offered)
         atomic_store(&session->segment->proof, session->proof);
     session->state = SESSION_ATTACHED;
-    code = loop_watch(session->link->loop, neighbour->socket, &session->watch, error);
-    if (code == DTF_OK && neighbour->pidfd >= 0)
-        code = loop_watch(session->link->loop, neighbour->pidfd, &session->watch, error);
+    code = loop_watch(session->link->loop, process->socket, &session->watch, error);
+    if (code == DTF_OK && process->pidfd >= 0)
+        code = loop_watch(session->link->loop, process->pidfd, &session->watch, error);
     return code;
 }
 
@@ -251,45 +252,45 @@ dtf_code link_offer(struct link *link, struct link_events *events, struct link_h
     dtf_code code = new_session(link, events, &session, error);
     if (code != DTF_OK)
         return code;
-    code = door_open(session->door_name, &session->door, error);
+    code = listener_open(session->listener_name, &session->listener, error);
     if (code != DTF_OK) {
         free_session(session);
         return code;
     }
-    write_bytes(offer, link->place.boot_id, sizeof link->place.boot_id);
-    write_u64(offer, link->place.network_namespace);
-    write_u64(offer, session->door_name);
+    write_bytes(offer, link->host.boot_id, sizeof link->host.boot_id);
+    write_u64(offer, link->host.network_namespace);
+    write_u64(offer, session->listener_name);
     write_probe(offer, session);
     *offered = session;
     return DTF_OK;
 }
 
-static dtf_code read_offer(const struct link *link, struct reader *offer, uint64_t *door_name,
+static dtf_code read_offer(const struct link *link, struct reader *offer, uint64_t *listener_name,
                            struct probe *probe, dtf_error *error)
 {
-    struct place place;
-    read_bytes(offer, place.boot_id, sizeof place.boot_id);
-    place.network_namespace = read_u64(offer);
-    *door_name = read_u64(offer);
+    struct host_id host;
+    read_bytes(offer, host.boot_id, sizeof host.boot_id);
+    host.network_namespace = read_u64(offer);
+    *listener_name = read_u64(offer);
     dtf_code code = read_probe(offer, probe, error);
     if (code != DTF_OK)
         return code;
-    if (memcmp(place.boot_id, link->place.boot_id, sizeof place.boot_id) != 0)
+    if (memcmp(host.boot_id, link->host.boot_id, sizeof host.boot_id) != 0)
         return error_set(error, DTF_FAILED_PRECONDITION, "the two are not on one host");
-    if (place.network_namespace != link->place.network_namespace)
+    if (host.network_namespace != link->host.network_namespace)
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "the two are in different network namespaces; let their containers share one");
     return DTF_OK;
 }
 
-static dtf_code knock(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE], struct probe probe,
-                      dtf_error *error)
+static dtf_code send_segment(struct link_session *session, const uint8_t token[WIRE_TOKEN_SIZE],
+                             struct probe probe, dtf_error *error)
 {
     int segment_fd;
     dtf_code code = segment_create(&segment_fd, error);
     if (code != DTF_OK)
         return code;
-    code = door_knock(session->door_name, token, segment_fd, &session->neighbour.socket, error);
+    code = listener_connect(session->listener_name, token, segment_fd, &session->process.socket, error);
     if (code == DTF_OK)
         code = attach(session, segment_fd, false, probe, error);
     close(segment_fd);
@@ -301,15 +302,15 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
                      dtf_error *error)
 {
     struct probe probe;
-    uint64_t door_name;
+    uint64_t listener_name;
     struct link_session *session;
-    dtf_code code = read_offer(link, offer, &door_name, &probe, error);
+    dtf_code code = read_offer(link, offer, &listener_name, &probe, error);
     if (code == DTF_OK)
         code = new_session(link, events, &session, error);
     if (code != DTF_OK)
         return code;
-    session->door_name = door_name;
-    code = knock(session, token, probe, error);
+    session->listener_name = listener_name;
+    code = send_segment(session, token, probe, error);
     if (code != DTF_OK) {
         free_session(session);
         return code;
@@ -326,11 +327,11 @@ dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKE
     int segment_fd;
     dtf_code code = read_probe(answer, &probe, error);
     if (code == DTF_OK)
-        code = door_admit(session->door, token, &session->neighbour.socket, &segment_fd, error);
+        code = listener_accept(session->listener, token, &session->process.socket, &segment_fd, error);
     if (code != DTF_OK)
         return code;
-    close(session->door);
-    session->door = -1;
+    close(session->listener);
+    session->listener = -1;
     code = attach(session, segment_fd, true, probe, error);
     close(segment_fd);
     if (code == DTF_OK)
@@ -359,7 +360,7 @@ struct link_choice link_choose(struct link_session *session, lane_set working)
 void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size)
 {
     (void)lanes;
-    (void)snprintf(text, size, "process %d, received %s", (int)session->neighbour.pid,
+    (void)snprintf(text, size, "process %d, received %s", (int)session->process.pid,
                    session->inbox.can_read ? "with one copy" : "through a ring");
 }
 
@@ -367,7 +368,7 @@ void *link_frames(struct link_session *session, unsigned lane, uint32_t *window)
 {
     (void)lane;
     *window = WIRE_MAX_WINDOW;
-    return session->outbox.way->frames;
+    return session->outbox.ring->frames;
 }
 
 unsigned link_room(const struct link_session *session, unsigned lane)
@@ -396,7 +397,7 @@ dtf_code link_create(struct loop *loop, struct options *options, const char *add
                         .poller = {poll_sessions, arm_sessions}};
     dtf_code code = options_finish(options, error);
     if (code == DTF_OK)
-        code = place_find(&link.place, error);
+        code = host_id_find(&link.host, error);
     if (code != DTF_OK)
         return code;
     *created = malloc(sizeof link);
@@ -420,7 +421,7 @@ const struct link_traits *link_traits(const struct link *link)
 {
     (void)link;
     static const struct link_traits traits = {
-        .queue_depth = OUTBOX_DEPTH, .max_write = MIB, .moves_any_memory = true};
+        .queue_depth = OUTBOX_DEPTH, .max_write = MIB, .copies_with_cpu = true};
     return &traits;
 }
 

@@ -3,7 +3,7 @@
 #ifndef DTF_SHM_OUTBOX_H
 #define DTF_SHM_OUTBOX_H
 
-#include "plugin/shm/neighbour.h"
+#include "plugin/shm/process.h"
 #include "plugin/shm/segment.h"
 #include "plugin/transfer/link.h"
 
@@ -19,8 +19,8 @@ struct post {
 
 /* Set the first three, and leave the rest zero. The counts wrap. */
 struct outbox {
-    struct way *way;
-    const struct neighbour *neighbour;
+    struct ring *ring;
+    const struct process *process;
     struct link_events *events;
 
     struct post posts[OUTBOX_DEPTH];
@@ -33,7 +33,7 @@ struct outbox {
     uint32_t taken;
     uint32_t ring_filled;
     uint32_t ring_freed;
-    uint32_t ring_ends[WAY_ENTRIES]; /* ring_filled after each entry. */
+    uint32_t ring_ends[RING_ENTRIES]; /* ring_filled after each entry. */
 };
 
 unsigned outbox_room(const struct outbox *outbox);

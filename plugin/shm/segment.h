@@ -10,9 +10,9 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-#define WAY_ENTRIES 256
+#define RING_ENTRIES 256
 /* Small enough to stay in a core's cache. Its pages exist only once they have been used. */
-#define WAY_RING_SIZE MIB
+#define RING_DATA_SIZE MIB
 #define CACHE_LINE 64
 
 enum entry_kind {
@@ -32,7 +32,7 @@ struct entry {
 
 /* One direction of the lane. The counts wrap. An end that sets `asleep` polls once more before it sleeps, and
  * the end that clears it writes to the socket. */
-struct way {
+struct ring {
     alignas(CACHE_LINE) _Atomic uint32_t posted;
     _Atomic uint32_t closed; /* The sender has returned its buffers to its host. */
     _Atomic uint32_t receiver_asleep;
@@ -42,16 +42,16 @@ struct way {
     _Atomic uint32_t reading;
     _Atomic uint32_t sender_asleep;
 
-    alignas(CACHE_LINE) struct entry entries[WAY_ENTRIES];
+    alignas(CACHE_LINE) struct entry entries[RING_ENTRIES];
     uint8_t frames[WIRE_MAX_WINDOW][WIRE_FRAME_SIZE];
-    uint8_t ring[WAY_RING_SIZE];
+    uint8_t data[RING_DATA_SIZE];
 };
 
 struct segment {
     /* The offer's secret word. A listener's name is public, so any process can bind it later. */
     _Atomic uint64_t proof;
-    struct way from_offerer;
-    struct way from_answerer;
+    struct ring from_offerer;
+    struct ring from_answerer;
 };
 
 /* Gives a descriptor, which the caller closes. */
@@ -61,7 +61,7 @@ dtf_code segment_map(int fd, struct segment **segment, dtf_error *error);
 void segment_unmap(struct segment *segment);
 
 /* Whether the other end sleeps, and this caller is the one to wake it. */
-static inline bool way_claim_wake(_Atomic uint32_t *asleep)
+static inline bool ring_claim_wake(_Atomic uint32_t *asleep)
 {
     return atomic_load(asleep) && atomic_exchange(asleep, 0);
 }

@@ -28,7 +28,7 @@ struct channel {
     unsigned queue_depth;
     unsigned batch_limit;
     uint16_t epoch;
-    struct side *side;
+    struct peer_base *peer;
     dtf_error failure;
     lane_set usable;
     unsigned main_lane;
@@ -38,9 +38,9 @@ struct channel {
     struct lane lanes[];
 };
 
-struct channel *channel_create(struct side *side, struct link_session *session, uint16_t epoch)
+struct channel *channel_create(struct peer_base *peer, struct link_session *session, uint16_t epoch)
 {
-    unsigned queue_depth = link_traits(side->engine->link)->queue_depth;
+    unsigned queue_depth = link_traits(peer->engine->link)->queue_depth;
     lane_set lanes = link_lanes(session);
     unsigned lane_count = WIRE_MAX_LANES - (unsigned)__builtin_clzll(lanes);
     struct channel *channel = calloc(1, sizeof *channel + lane_count * sizeof(struct lane));
@@ -51,7 +51,7 @@ struct channel *channel_create(struct side *side, struct link_session *session, 
     /* Several batches are in flight, so that the device has work while one is being retired. */
     channel->batch_limit = MIN(LINK_MAX_BATCH, queue_depth / 4 - 1);
     channel->epoch = epoch;
-    channel->side = side;
+    channel->peer = peer;
     channel->lane_count = lane_count;
     channel_choose(channel, lanes);
     FOR_EACH_LANE(i, lanes) {
@@ -109,8 +109,8 @@ static void post_frame(struct channel *channel, unsigned index, bool report)
     uint8_t *frame = next_frame(lane);
     wire_write_header(frame, (struct wire_header){channel->epoch, credits_spend(&lane->credits)});
     size_t size = WIRE_FRAME_SIZE - lane->records.left;
-    counter_add(&channel->side->counters.messages_sent, 1);
-    counter_add(&channel->side->rails[lane->ends.ours].bytes_sent, size + lane->batch_bytes);
+    counter_add(&channel->peer->counters.messages_sent, 1);
+    counter_add(&channel->peer->rails[lane->ends.ours].bytes_sent, size + lane->batch_bytes);
     if (channel->failure.code == DTF_OK)
         link_post(channel->session, index, lane->batch, lane->batch_count, frame, size, report,
                   &channel->failure);

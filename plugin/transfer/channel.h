@@ -5,8 +5,8 @@
 
 #include "base/macros.h"
 #include "plugin/transfer/credits.h"
+#include "plugin/transfer/peer_base.h"
 #include "plugin/transfer/records.h"
-#include "plugin/transfer/side.h"
 
 /* The largest write. Fetches take turns, one chunk each. */
 #define CHANNEL_CHUNK_SIZE MIB
@@ -41,7 +41,7 @@ static inline size_t channel_lane_cost(struct link_ends ends, struct nearness ne
 }
 
 /* NULL if memory ran out. */
-struct channel *channel_create(struct side *side, struct link_session *session, uint16_t epoch);
+struct channel *channel_create(struct peer_base *peer, struct link_session *session, uint16_t epoch);
 void channel_destroy(struct channel *channel);
 
 /* Leaves only these lanes in use, and makes the first of them the main one. */

@@ -11,7 +11,7 @@ static struct connection *connection_of(struct link_events *events)
 
 static uint64_t now(const struct connection *connection)
 {
-    return loop_awake_time(connection->side->engine->loop);
+    return loop_awake_time(connection->peer->engine->loop);
 }
 
 static void enter(struct connection *connection, enum connection_state state)
@@ -20,11 +20,11 @@ static void enter(struct connection *connection, enum connection_state state)
     connection->owner->on_change(connection);
 }
 
-static void owe(struct connection *connection, enum debt debt, lane_set lanes)
+static void send_control(struct connection *connection, enum control control, lane_set lanes)
 {
-    connection->debts[debt] |= lanes;
-    connection->in_debt |= lanes;
-    side_wake(connection->side);
+    connection->pending[control] |= lanes;
+    connection->has_pending |= lanes;
+    peer_wake(connection->peer);
 }
 
 static void note_damage(struct connection *connection, const dtf_error *cause)
@@ -37,7 +37,7 @@ static void note_damage(struct connection *connection, const dtf_error *cause)
 
 static dtf_rail_counters *rail_of(const struct connection *connection, unsigned lane)
 {
-    return &connection->side->rails[channel_lane_ends(connection->channel, lane).ours];
+    return &connection->peer->rails[channel_lane_ends(connection->channel, lane).ours];
 }
 
 static rail_set rails_of(const struct connection *connection, lane_set lanes)
@@ -51,7 +51,7 @@ static rail_set rails_of(const struct connection *connection, lane_set lanes)
 lane_set connection_siblings(const struct connection *connection, lane_set lanes)
 {
     rail_set rails = rails_of(connection, lanes);
-    FOR_EACH_LANE(lane, connection_sound_lanes(connection))
+    FOR_EACH_LANE(lane, connection_healthy_lanes(connection))
         if (rails >> channel_lane_ends(connection->channel, lane).ours & 1)
             lanes |= LANE_BIT(lane);
     return lanes;
@@ -59,7 +59,7 @@ lane_set connection_siblings(const struct connection *connection, lane_set lanes
 
 void connection_break(struct connection *connection, lane_set lanes, const dtf_error *cause)
 {
-    lanes &= connection_sound_lanes(connection);
+    lanes &= connection_healthy_lanes(connection);
     if (!lanes)
         return;
     /* An idle lane would look healthy for seconds after its rail failed, and be used for the next offer. */
@@ -73,14 +73,14 @@ void connection_break(struct connection *connection, lane_set lanes, const dtf_e
         return;
     counter_add(&rail_of(connection, FIRST_LANE(lanes))->faults, 1);
     if (!connection->offered_by_us)
-        owe(connection, DEBT_FAULT, connection->lanes);
+        send_control(connection, CONTROL_FAULT, connection->lanes);
 }
 
 /* A replacement connection that isn't live yet fails alone, without ending the session. */
-static void condemn(struct connection *connection, const dtf_error *cause)
+static void fail_fatally(struct connection *connection, const dtf_error *cause)
 {
     if (connection->state == CONNECTION_LIVE || connection->handshake.epoch == 0)
-        connection->side->fail(connection->side, cause);
+        connection->peer->fail(connection->peer, cause);
     else
         connection_break(connection, connection->lanes, cause);
 }
@@ -92,7 +92,7 @@ static void on_broken(struct link_events *events, unsigned lane, enum link_fault
     if (!(connection->lanes & LANE_BIT(lane)))
         return;
     if (fault == LINK_FATAL) {
-        condemn(connection, cause);
+        fail_fatally(connection, cause);
     } else if (fault == LINK_HUNG_UP && connection->state >= CONNECTION_CHOSEN) {
         connection->hung_up = true;
         connection_break(connection, connection->lanes, cause);
@@ -103,8 +103,8 @@ static void on_broken(struct link_events *events, unsigned lane, enum link_fault
 
 static void on_connected(struct link_events *events, unsigned lane)
 {
-    if (connection_of(events)->state == CONNECTION_GREETING)
-        owe(connection_of(events), DEBT_HELLO, LANE_BIT(lane));
+    if (connection_of(events)->state == CONNECTION_HELLO)
+        send_control(connection_of(events), CONTROL_HELLO, LANE_BIT(lane));
 }
 
 void connection_choose(struct connection *connection, lane_set lanes)
@@ -121,16 +121,16 @@ static void go_live(struct connection *connection)
 {
     FOR_EACH_LANE(lane, connection->lanes)
         connection->lane_alive_at[lane] = now(connection);
-    connection->side->rails_in_use = rails_of(connection, connection->lanes);
+    connection->peer->rails_in_use = rails_of(connection, connection->lanes);
     enter(connection, CONNECTION_LIVE);
     if (connection->damaged && !connection->offered_by_us)
-        owe(connection, DEBT_FAULT, connection->lanes);
+        send_control(connection, CONTROL_FAULT, connection->lanes);
     connection->owner->on_live(connection);
 }
 
 void connection_start(struct connection *connection)
 {
-    owe(connection, DEBT_START, LANE_BIT(FIRST_LANE(connection->lanes)));
+    send_control(connection, CONTROL_START, LANE_BIT(FIRST_LANE(connection->lanes)));
     if (connection->offered_by_us)
         enter(connection, CONNECTION_STARTING);
     else
@@ -141,20 +141,20 @@ static bool receive_hello(struct connection *connection, unsigned lane, const st
 {
     if (record->type != WIRE_HELLO || !wire_token_matches(connection->handshake.token, record->key))
         return false;
-    if (!connection->greeted)
-        connection->first_greeted_at = now(connection);
-    connection->greeted |= LANE_BIT(lane);
+    if (!connection->hello_received)
+        connection->first_hello_at = now(connection);
+    connection->hello_received |= LANE_BIT(lane);
     if (!connection->offered_by_us)
-        owe(connection, DEBT_HELLO, LANE_BIT(lane));
+        send_control(connection, CONTROL_HELLO, LANE_BIT(lane));
     connection->owner->on_change(connection);
     return true;
 }
 
 static bool receive_start(struct connection *connection, unsigned lane, lane_set lanes)
 {
-    if (!lanes || FIRST_LANE(lanes) != lane || (lanes & ~connection->greeted))
+    if (!lanes || FIRST_LANE(lanes) != lane || (lanes & ~connection->hello_received))
         return false;
-    if (connection->state == CONNECTION_GREETING && !connection->offered_by_us)
+    if (connection->state == CONNECTION_HELLO && !connection->offered_by_us)
         connection_choose(connection, lanes);
     else if (connection->state == CONNECTION_STARTING && lanes == connection->lanes)
         go_live(connection);
@@ -165,14 +165,14 @@ static bool receive_start(struct connection *connection, unsigned lane, lane_set
 
 static bool receive_record(struct connection *connection, unsigned lane, const struct wire_record *record)
 {
-    if (!(connection->greeted & LANE_BIT(lane)))
+    if (!(connection->hello_received & LANE_BIT(lane)))
         return receive_hello(connection, lane, record);
     dtf_error cause;
     switch (record->type) {
     case WIRE_START:
         return receive_start(connection, lane, record->id);
     case WIRE_PING:
-        owe(connection, DEBT_PONG, LANE_BIT(lane));
+        send_control(connection, CONTROL_PONG, LANE_BIT(lane));
         return true;
     case WIRE_PONG:
         return true;
@@ -205,12 +205,12 @@ static void on_frame(struct link_events *events, unsigned lane, const void *fram
     connection->lane_alive_at[lane] = now(connection);
     if (connection->state == CONNECTION_LIVE)
         connection->heard_at = now(connection);
-    side_wake(connection->side);
+    peer_wake(connection->peer);
     struct wire_record record = {0};
     while (valid && reader.left > 0 && connection->state != CONNECTION_CLOSING)
         valid = wire_read_record(&reader, &record) && receive_record(connection, lane, &record);
     if (!valid)
-        condemn(connection, &(dtf_error){DTF_INTERNAL, "it sent a message that breaks the protocol"});
+        fail_fatally(connection, &(dtf_error){DTF_INTERNAL, "it sent a message that breaks the protocol"});
 }
 
 static void on_sent(struct link_events *events, unsigned lane, unsigned writes)
@@ -218,26 +218,24 @@ static void on_sent(struct link_events *events, unsigned lane, unsigned writes)
     struct connection *connection = connection_of(events);
     struct chunk chunk;
     if (writes > 0) {
-        loop_note_traffic(connection->side->engine->loop);
+        loop_note_traffic(connection->peer->engine->loop);
         connection->lane_alive_at[lane] = now(connection);
     }
     for (; writes > 0 && channel_retire(connection->channel, lane, &chunk); writes--)
         connection->owner->on_chunk(connection, &chunk, true);
-    side_wake(connection->side);
+    peer_wake(connection->peer);
 }
 
-static const dtf_buffer *find_landing(struct link_events *events, uint64_t id, uint64_t offset,
-                                      uint32_t length)
+static const dtf_buffer *find_sink(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length)
 {
     struct connection *connection = connection_of(events);
-    return connection->state == CONNECTION_LIVE
-               ? connection->owner->find_landing(connection, id, offset, length)
-               : NULL;
+    return connection->state == CONNECTION_LIVE ? connection->owner->find_sink(connection, id, offset, length)
+                                                : NULL;
 }
 
 static void on_copied(struct link_events *events, size_t bytes)
 {
-    counter_add(&connection_of(events)->side->counters.copied_bytes, bytes);
+    counter_add(&connection_of(events)->peer->counters.copied_bytes, bytes);
 }
 
 static void on_closed(struct link_events *events)
@@ -251,7 +249,7 @@ static void on_closed(struct link_events *events)
         channel_destroy(connection->channel);
     }
     connection->owner->on_closed(connection);
-    blob_free(&connection->carried);
+    blob_free(&connection->in_band);
     free(connection);
 }
 
@@ -263,57 +261,57 @@ void connection_close(struct connection *connection)
     link_close(connection->session);
 }
 
-void connection_carry(struct connection *connection, dtf_bytes handshake)
+void connection_send_handshake(struct connection *connection, dtf_bytes handshake)
 {
     /* One that can't be sent goes unanswered, like one that is lost. */
-    if (handshake.size <= WIRE_MAX_PAYLOAD && blob_set(&connection->carried, handshake))
-        owe(connection, DEBT_HANDSHAKE, connection->lanes);
+    if (handshake.size <= WIRE_MAX_PAYLOAD && blob_set(&connection->in_band, handshake))
+        send_control(connection, CONTROL_HANDSHAKE, connection->lanes);
 }
 
 void connection_ping(struct connection *connection, lane_set lanes)
 {
-    owe(connection, DEBT_PING, lanes);
+    send_control(connection, CONTROL_PING, lanes);
 }
 
-static struct wire_record record_for(const struct connection *connection, enum debt debt)
+static struct wire_record record_for(const struct connection *connection, enum control control)
 {
     /* A fabric that drops large packets is found now, and not by a transfer that hangs. */
     static const char padding[WIRE_MAX_PAYLOAD];
     const char *fault = connection->fault.message;
-    switch (debt) {
-    case DEBT_HELLO:
+    switch (control) {
+    case CONTROL_HELLO:
         return (struct wire_record){.type = WIRE_HELLO,
                                     .key = {connection->handshake.token, WIRE_TOKEN_SIZE},
                                     .payload = {padding, sizeof padding}};
-    case DEBT_START:
+    case CONTROL_START:
         return (struct wire_record){.type = WIRE_START, .id = connection->lanes};
-    case DEBT_FAULT:
+    case CONTROL_FAULT:
         return (struct wire_record){.type = WIRE_FAULT, .payload = {fault, strlen(fault)}};
-    case DEBT_HANDSHAKE:
-        return (struct wire_record){.type = WIRE_HANDSHAKE, .payload = blob_bytes(&connection->carried)};
+    case CONTROL_HANDSHAKE:
+        return (struct wire_record){.type = WIRE_HANDSHAKE, .payload = blob_bytes(&connection->in_band)};
     default:
-        return (struct wire_record){.type = debt == DEBT_PING ? WIRE_PING : WIRE_PONG};
+        return (struct wire_record){.type = control == CONTROL_PING ? WIRE_PING : WIRE_PONG};
     }
 }
 
-static bool pay_debts(struct connection *connection, unsigned lane)
+static bool put_pending(struct connection *connection, unsigned lane)
 {
-    for (enum debt debt = 0; debt < DEBT_COUNT; debt++) {
-        if (!(connection->debts[debt] & LANE_BIT(lane)))
+    for (enum control control = 0; control < CONTROL_COUNT; control++) {
+        if (!(connection->pending[control] & LANE_BIT(lane)))
             continue;
-        struct wire_record record = record_for(connection, debt);
+        struct wire_record record = record_for(connection, control);
         if (!channel_put_on(connection->channel, lane, &record, URGENCY_CONTROL))
             return false;
-        connection->debts[debt] &= ~LANE_BIT(lane);
+        connection->pending[control] &= ~LANE_BIT(lane);
     }
     return true;
 }
 
-void connection_put_debts(struct connection *connection)
+void connection_put_controls(struct connection *connection)
 {
-    FOR_EACH_LANE(lane, connection->in_debt & connection_sound_lanes(connection))
-        if (pay_debts(connection, lane))
-            connection->in_debt &= ~LANE_BIT(lane);
+    FOR_EACH_LANE(lane, connection->has_pending & connection_healthy_lanes(connection))
+        if (put_pending(connection, lane))
+            connection->has_pending &= ~LANE_BIT(lane);
 }
 
 void connection_flush(struct connection *connection, bool report)
@@ -323,7 +321,7 @@ void connection_flush(struct connection *connection, bool report)
         connection_break(connection, connection->lanes, failure);
 }
 
-static struct connection *new_connection(struct side *side, const struct connection_owner *owner,
+static struct connection *new_connection(struct peer_base *peer, const struct connection_owner *owner,
                                          const struct wire_handshake *handshake, dtf_error *error)
 {
     struct connection *connection = calloc(1, sizeof *connection);
@@ -331,35 +329,35 @@ static struct connection *new_connection(struct side *side, const struct connect
         error_format(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
         return NULL;
     }
-    connection->side = side;
+    connection->peer = peer;
     connection->owner = owner;
     connection->handshake = *handshake;
     connection->gives_up_at = CLOCK_NEVER;
     connection->events =
-        (struct link_events){on_connected, on_frame, on_sent, find_landing, on_copied, on_broken, on_closed};
+        (struct link_events){on_connected, on_frame, on_sent, find_sink, on_copied, on_broken, on_closed};
     return connection;
 }
 
-static void begin_greeting(struct connection *connection)
+static void begin_hello(struct connection *connection)
 {
-    connection->channel = channel_create(connection->side, connection->session, connection->handshake.epoch);
+    connection->channel = channel_create(connection->peer, connection->session, connection->handshake.epoch);
     connection->lanes = connection->channel ? link_lanes(connection->session) : 0;
     if (!connection->channel)
         error_format(&connection->fault, DTF_RESOURCE_EXHAUSTED, "out of memory");
-    connection->state = CONNECTION_GREETING;
+    connection->state = CONNECTION_HELLO;
 }
 
-dtf_code connection_offer(struct side *side, const struct connection_owner *owner,
+dtf_code connection_offer(struct peer_base *peer, const struct connection_owner *owner,
                           const struct wire_handshake *handshake, struct link_history *history,
                           struct writer *offer, struct connection **offered, dtf_error *error)
 {
-    struct connection *connection = new_connection(side, owner, handshake, error);
+    struct connection *connection = new_connection(peer, owner, handshake, error);
     if (!connection)
         return DTF_RESOURCE_EXHAUSTED;
     connection->offered_by_us = true;
     wire_write_handshake(offer, handshake);
     dtf_code code =
-        link_offer(side->engine->link, &connection->events, history, offer, &connection->session, error);
+        link_offer(peer->engine->link, &connection->events, history, offer, &connection->session, error);
     if (code == DTF_OK)
         *offered = connection;
     else
@@ -367,24 +365,24 @@ dtf_code connection_offer(struct side *side, const struct connection_owner *owne
     return code;
 }
 
-dtf_code connection_accept(struct side *side, const struct connection_owner *owner,
+dtf_code connection_accept(struct peer_base *peer, const struct connection_owner *owner,
                            const struct wire_handshake *handshake, struct reader *offer,
                            struct writer *answer, struct connection **accepted, dtf_error *error)
 {
-    struct connection *connection = new_connection(side, owner, handshake, error);
+    struct connection *connection = new_connection(peer, owner, handshake, error);
     if (!connection)
         return DTF_RESOURCE_EXHAUSTED;
     uint8_t *token = connection->handshake.token;
     dtf_code code = random_fill(token, WIRE_TOKEN_SIZE, error);
     wire_write_handshake(answer, &connection->handshake);
     if (code == DTF_OK)
-        code = link_accept(side->engine->link, &connection->events, token, offer, answer,
+        code = link_accept(peer->engine->link, &connection->events, token, offer, answer,
                            &connection->session, error);
     if (code != DTF_OK) {
         free(connection);
         return code;
     }
-    begin_greeting(connection);
+    begin_hello(connection);
     *accepted = connection;
     return DTF_OK;
 }
@@ -395,6 +393,6 @@ dtf_code connection_finish(struct connection *connection, const struct wire_hand
     connection->handshake = *theirs;
     dtf_code code = link_finish(connection->session, theirs->token, answer, error);
     if (code == DTF_OK)
-        begin_greeting(connection);
+        begin_hello(connection);
     return code;
 }

@@ -59,7 +59,7 @@ static dtf_code assemble(dtf_plugin *engine, const dtf_plugin_setup *setup, dtf_
     engine->disk_threads = disk_threads_create();
     if (!engine->regions || !engine->disk_threads)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the plugin: out of memory");
-    engine->registers_in_place = !always_copy && link_traits(engine->link)->registers_briefly;
+    engine->registers_in_place = !always_copy && link_traits(engine->link)->registers_in_place;
     code = staging_create(engine, DTF_ACCESS_SEND, &engine->send_staging, error);
     if (code == DTF_OK)
         code = staging_create(engine, DTF_ACCESS_RECEIVE, &engine->receive_staging, error);

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/latency.h"
 #include "base/sized.h"
-#include "plugin/transfer/landing.h"
+#include "plugin/transfer/sink.h"
 #include "plugin/transfer/slots.h"
 
 #include <inttypes.h>
@@ -42,7 +42,7 @@ struct fetch {
     struct fetch_queue *queue;
     TAILQ_ENTRY(fetch) entry;
     struct loop_timer timer; /* The deadline, and then the grace period. */
-    struct landing landing;
+    struct sink sink;
     uint64_t started_at;
     uint64_t abandoned_at;
     uint32_t settled_in; /* The frame with its ACK or CANCEL. */
@@ -51,14 +51,14 @@ struct fetch {
 };
 
 struct fetcher {
-    struct side *side;
+    struct peer_base *peer;
     struct slots slots;
     struct fetch_queue to_request;
     struct fetch_queue asked;
     struct fetch_queue to_resume;
     struct fetch_queue to_grant;
     struct fetch_queue to_stage;
-    struct fetch_queue to_settle;
+    struct fetch_queue to_settle;  /* To settle a fetch is to send its ACK or CANCEL. */
     struct fetch_queue to_confirm; /* Until the peer has read the ACK or CANCEL. */
     bool settle_now;
     uint64_t heard_at; /* When the peer last wrote or answered. */
@@ -78,7 +78,7 @@ static void move_to(struct fetch *fetch, struct fetch_queue *queue)
 static void queue_up(struct fetch *fetch, struct fetch_queue *queue)
 {
     move_to(fetch, queue);
-    side_wake(fetch->fetcher->side);
+    peer_wake(fetch->fetcher->peer);
 }
 
 static void release(struct fetch *fetch)
@@ -92,10 +92,10 @@ static void release(struct fetch *fetch)
 static void complete(struct fetch *fetch, const dtf_error *error)
 {
     struct fetcher *fetcher = fetch->fetcher;
-    dtf_plugin *engine = fetcher->side->engine;
+    dtf_plugin *engine = fetcher->peer->engine;
     void *context = fetch->args.context;
     loop_clear_timer(engine->loop, &fetch->timer);
-    landing_close(&fetch->landing, fetcher->side);
+    sink_close(&fetch->sink, fetcher->peer);
     fetch->state = FETCH_DONE;
     if (fetch->queue != &fetcher->to_settle && fetch->queue != &fetcher->to_confirm)
         release(fetch);
@@ -114,12 +114,12 @@ OUT_OF_LINE static void complete_abandoned(struct fetch *fetch)
 static void deliver(struct fetch *fetch, bool written)
 {
     struct fetcher *fetcher = fetch->fetcher;
-    struct loop *loop = fetcher->side->engine->loop;
-    counter_add(&fetcher->side->counters.bytes_received, fetch->args.buffer.size);
-    counter_add(&fetcher->side->counters.tensors_received, 1);
+    struct loop *loop = fetcher->peer->engine->loop;
+    counter_add(&fetcher->peer->counters.bytes_received, fetch->args.buffer.size);
+    counter_add(&fetcher->peer->counters.tensors_received, 1);
     uint64_t took_us = latency_us(loop_now(loop) - fetch->started_at);
-    counter_add(&fetcher->side->counters.latency.sum_us, took_us);
-    counter_add(&fetcher->side->counters.latency.buckets[latency_bucket(took_us)], 1);
+    counter_add(&fetcher->peer->counters.latency.sum_us, took_us);
+    counter_add(&fetcher->peer->counters.latency.buckets[latency_bucket(took_us)], 1);
     /* The sender of a large payload is likely to be waiting to have its buffer back. */
     if (written || (TAILQ_EMPTY(&fetcher->to_settle) &&
                     !loop_set_timer(loop, &fetcher->ack_timer, loop_now(loop) + ACK_DELAY_NS)))
@@ -130,24 +130,24 @@ static void deliver(struct fetch *fetch, bool written)
 
 static void give_up_on_connection(struct fetch *fetch)
 {
-    struct side *side = fetch->fetcher->side;
+    struct peer_base *peer = fetch->fetcher->peer;
     dtf_error cause;
     error_format(&cause, DTF_UNAVAILABLE, "it did not acknowledge a cancel within %" PRIu64 " ms",
-                 side->engine->cancel_grace_ns / NS_PER_MS);
-    side->reset(side, &cause);
+                 peer->engine->cancel_grace_ns / NS_PER_MS);
+    peer->reset(peer, &cause);
 }
 
 /* Fails a fetch that is under way: at once if no write can land, else once the peer has stopped. */
 OUT_OF_LINE static void abandon(struct fetch *fetch, const dtf_error *error)
 {
     struct fetcher *fetcher = fetch->fetcher;
-    dtf_plugin *engine = fetcher->side->engine;
+    dtf_plugin *engine = fetcher->peer->engine;
     fetch->failure = error->code;
     if (fetch->state != FETCH_QUEUED) {
         fetcher->settle_now = true;
         queue_up(fetch, &fetcher->to_settle);
     }
-    if (landing_is_quiet(&fetch->landing)) {
+    if (sink_is_quiet(&fetch->sink)) {
         complete(fetch, error);
         return;
     }
@@ -161,7 +161,7 @@ OUT_OF_LINE static void abandon(struct fetch *fetch, const dtf_error *error)
 OUT_OF_LINE static void abandon_because(struct fetch *fetch, dtf_code code, const char *cause)
 {
     dtf_error error;
-    error_format(&error, code, "fetch from %s: %s", fetch->fetcher->side->name, cause);
+    error_format(&error, code, "fetch from %s: %s", fetch->fetcher->peer->name, cause);
     abandon(fetch, &error);
 }
 
@@ -173,7 +173,7 @@ static bool is_under_way(const struct fetch *fetch)
 /* The ENDED may be queued behind writes or other ENDEDs, so each of those extends the grace period. */
 static void end_grace(struct fetch *fetch)
 {
-    dtf_plugin *engine = fetch->fetcher->side->engine;
+    dtf_plugin *engine = fetch->fetcher->peer->engine;
     uint64_t until = MIN(fetch->fetcher->heard_at + engine->cancel_grace_ns,
                          fetch->abandoned_at + engine->link_timeout_ns);
     if (until > loop_now(engine->loop))
@@ -191,7 +191,7 @@ static void on_timer(struct loop_timer *timer)
         abandon_because(fetch, DTF_DEADLINE_EXCEEDED, "the deadline passed");
 }
 
-static void heed_cancel(struct fetch *fetch)
+static void apply_cancel(struct fetch *fetch)
 {
     if (is_under_way(fetch) && atomic_load(&fetch->cancelled_id) == fetch->id)
         abandon_because(fetch, DTF_CANCELLED, "cancelled");
@@ -201,14 +201,14 @@ static void run_cancel(struct loop_command *command)
 {
     struct fetch *fetch = CONTAINER_OF(command, struct fetch, cancel);
     atomic_store(&fetch->cancel_submitted, false);
-    heed_cancel(fetch);
+    apply_cancel(fetch);
 }
 
 HOT_PATH static void run_start(struct loop_command *command)
 {
     struct fetch *fetch = CONTAINER_OF(command, struct fetch, start);
     struct fetcher *fetcher = fetch->fetcher;
-    struct loop *loop = fetcher->side->engine->loop;
+    struct loop *loop = fetcher->peer->engine->loop;
     fetch->id = atomic_load_explicit(&fetch->slot.id, memory_order_relaxed);
     fetch->state = FETCH_QUEUED;
     fetch->failure = DTF_OK;
@@ -220,12 +220,12 @@ HOT_PATH static void run_start(struct loop_command *command)
     else if (fetch->args.deadline_ns && !loop_set_timer(loop, &fetch->timer, fetch->args.deadline_ns))
         abandon_because(fetch, DTF_RESOURCE_EXHAUSTED, "out of memory");
     else
-        heed_cancel(fetch);
+        apply_cancel(fetch);
 }
 
 dtf_code fetcher_fetch(struct fetcher *fetcher, const dtf_fetch *given, uint64_t *id, dtf_error *error)
 {
-    const char *name = fetcher->side->name;
+    const char *name = fetcher->peer->name;
     dtf_fetch copy;
     const dtf_fetch *args = sized_view(&copy, sizeof copy, given);
     if (args->key.size > DTF_PLUGIN_MAX_KEY || args->metadata.size > DTF_PLUGIN_MAX_METADATA)
@@ -248,7 +248,7 @@ dtf_code fetcher_fetch(struct fetcher *fetcher, const dtf_fetch *given, uint64_t
     }
     fetch->args = *args;
     *id = atomic_load_explicit(&fetch->slot.id, memory_order_relaxed);
-    loop_submit(fetcher->side->engine->loop, &fetch->start);
+    loop_submit(fetcher->peer->engine->loop, &fetch->start);
     return DTF_OK;
 }
 
@@ -262,7 +262,7 @@ void fetcher_cancel(struct fetcher *fetcher, uint64_t id)
     while (seen < id && !atomic_compare_exchange_weak(&fetch->cancelled_id, &seen, id))
         continue;
     if (!atomic_exchange(&fetch->cancel_submitted, true))
-        loop_submit(fetcher->side->engine->loop, &fetch->cancel);
+        loop_submit(fetcher->peer->engine->loop, &fetch->cancel);
 }
 
 /* Makes args.buffer the place for the reply that `record` announces. False if that failed the fetch. */
@@ -274,7 +274,7 @@ static bool find_room(struct fetch *fetch, const struct wire_record *record, uin
     *buffer = (dtf_buffer){.struct_size = sizeof *buffer};
     dtf_error error;
     error.message[0] = '\0';
-    error.code = fetch->fetcher->side->engine->host.allocate(fetch->args.context, record->metadata, size,
+    error.code = fetch->fetcher->peer->engine->host.allocate(fetch->args.context, record->metadata, size,
                                                              buffer, &error);
     if (error.code == DTF_OK)
         error.code = buffer_check(buffer, DTF_ACCESS_RECEIVE, &error);
@@ -290,7 +290,7 @@ static bool find_room(struct fetch *fetch, const struct wire_record *record, uin
 /* Two queues, so that a wait for a slice doesn't hold up a buffer that needs none. */
 static struct fetch_queue *granting_queue(const struct fetch *fetch)
 {
-    return fetch->landing.memory ? &fetch->fetcher->to_grant : &fetch->fetcher->to_stage;
+    return fetch->sink.memory ? &fetch->fetcher->to_grant : &fetch->fetcher->to_stage;
 }
 
 /* An INLINE or an OFFER: the peer won't use the target that the REQUEST named. */
@@ -302,18 +302,18 @@ static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
     if (fetch->state == FETCH_RECEIVING || (record->type == WIRE_OFFER && size == 0) ||
         ((record->flags & WIRE_EXPECTED) && (!buffer->data || size != buffer->size)))
         return false;
-    landing_close(&fetch->landing, fetcher->side);
+    sink_close(&fetch->sink, fetcher->peer);
     if (fetch->state == FETCH_ABANDONED || !find_room(fetch, record, size))
         return true;
     if (record->type == WIRE_INLINE) {
         buffer_write(buffer, 0, record->payload.data, size);
-        counter_add(&fetcher->side->counters.copied_bytes, size);
+        counter_add(&fetcher->peer->counters.copied_bytes, size);
         deliver(fetch, false);
         return true;
     }
     fetch->state = FETCH_RECEIVING;
-    counter_add(&fetcher->side->counters.round_trips, 1);
-    landing_open(&fetch->landing, fetcher->side, buffer);
+    counter_add(&fetcher->peer->counters.round_trips, 1);
+    sink_open(&fetch->sink, fetcher->peer, buffer);
     queue_up(fetch, granting_queue(fetch));
     return true;
 }
@@ -321,21 +321,21 @@ static bool receive_reply(struct fetch *fetch, const struct wire_record *record)
 OUT_OF_LINE static bool receive_landed(struct fetch *fetch, const struct wire_record *record)
 {
     struct fetcher *fetcher = fetch->fetcher;
-    if (!landing_record(&fetch->landing, fetcher->side, record->offset, record->length))
+    if (!sink_record(&fetch->sink, fetcher->peer, record->offset, record->length))
         return false;
     if (fetch->state == FETCH_ABANDONED)
         return true;
     if (fetch->state == FETCH_ASKED)
         move_to(fetch, NULL);
     fetch->state = FETCH_RECEIVING;
-    if (landing_is_full(&fetch->landing))
+    if (sink_is_full(&fetch->sink))
         deliver(fetch, true);
     return true;
 }
 
 OUT_OF_LINE static bool receive_ended(struct fetch *fetch, const struct wire_record *record)
 {
-    if (!landing_end(&fetch->landing, record->length))
+    if (!sink_end(&fetch->sink, record->length))
         return false;
     if (fetch->state != FETCH_ABANDONED) {
         dtf_error error;
@@ -354,16 +354,16 @@ static struct fetch *find_fetch(struct fetcher *fetcher, uint64_t id)
                                                                                                 : NULL;
 }
 
-const dtf_buffer *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length)
+const dtf_buffer *fetcher_find_sink(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length)
 {
     const struct fetch *fetch = find_fetch(fetcher, id);
-    return fetch ? landing_find(&fetch->landing, offset, length) : NULL;
+    return fetch ? sink_find(&fetch->sink, offset, length) : NULL;
 }
 
 HOT_PATH bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record)
 {
     struct fetch *fetch = find_fetch(fetcher, record->id);
-    struct loop *loop = fetcher->side->engine->loop;
+    struct loop *loop = fetcher->peer->engine->loop;
     fetcher->heard_at = loop_now(loop);
     loop_note_payload(loop, record->type == WIRE_INLINE);
     /* A reply may cross our CANCEL. A write can't, since the fetch waits for those. */
@@ -374,7 +374,7 @@ HOT_PATH bool fetcher_receive(struct fetcher *fetcher, const struct wire_record 
     bool valid = record->type == WIRE_LANDED  ? receive_landed(fetch, record)
                  : record->type == WIRE_ENDED ? receive_ended(fetch, record)
                                               : receive_reply(fetch, record);
-    if (valid && fetch->state == FETCH_ABANDONED && landing_is_quiet(&fetch->landing))
+    if (valid && fetch->state == FETCH_ABANDONED && sink_is_quiet(&fetch->sink))
         complete_abandoned(fetch);
     return valid;
 }
@@ -393,15 +393,15 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
     record.key = fetch->args.key;
     record.metadata = buffer->data ? fetch->args.metadata : (dtf_bytes){NULL, 0};
     /* Unregistered memory gets slices only once the reply is ready, which may be hours from now. */
-    if (record.length > WIRE_SMALL_PAYLOAD && landing_open(&fetch->landing, fetcher->side, buffer)) {
+    if (record.length > WIRE_SMALL_PAYLOAD && sink_open(&fetch->sink, fetcher->peer, buffer)) {
         record.flags |= WIRE_HAS_TARGET;
-        record.target = landing_target(&fetch->landing);
+        record.target = sink_target(&fetch->sink);
     }
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
     if (record.flags & WIRE_HAS_TARGET)
-        landing_grant_all(&fetch->landing, fetcher->side);
-    counter_add(&fetcher->side->counters.round_trips, 1);
+        sink_grant_all(&fetch->sink, fetcher->peer);
+    counter_add(&fetcher->peer->counters.round_trips, 1);
     fetch->state = FETCH_ASKED;
     move_to(fetch, &fetcher->asked);
     return true;
@@ -409,7 +409,7 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
 
 static bool put_resumption(struct fetch *fetch, struct channel *channel)
 {
-    struct wire_record record = {.type = WIRE_RESUME, .id = fetch->id, .offset = fetch->landing.granted};
+    struct wire_record record = {.type = WIRE_RESUME, .id = fetch->id, .offset = fetch->sink.granted};
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
     move_to(fetch, granting_queue(fetch));
@@ -425,10 +425,10 @@ HOT_PATH void fetcher_put_requests(struct fetcher *fetcher, struct channel *chan
     for (size_t i = 0; i < COUNT_OF(granting); i++) {
         while ((fetch = TAILQ_FIRST(granting[i])) && channel_ready(channel, WIRE_GRANT)) {
             struct wire_record grant = {.type = WIRE_GRANT, .id = fetch->id};
-            if (!landing_grant_next(&fetch->landing, fetcher->side, &grant))
+            if (!sink_grant_next(&fetch->sink, fetcher->peer, &grant))
                 break;
             channel_put(channel, &grant, URGENCY_DATA);
-            move_to(fetch, landing_is_granted(&fetch->landing) ? NULL : granting[i]);
+            move_to(fetch, sink_is_granted(&fetch->sink) ? NULL : granting[i]);
         }
     }
     while ((fetch = TAILQ_FIRST(&fetcher->to_request)) && put_request(fetch, channel))
@@ -458,7 +458,7 @@ HOT_PATH bool fetcher_put_settlements(struct fetcher *fetcher, struct channel *c
         return true;
     if (!anyway && !fetcher->settle_now)
         return false;
-    loop_clear_timer(fetcher->side->engine->loop, &fetcher->ack_timer);
+    loop_clear_timer(fetcher->peer->engine->loop, &fetcher->ack_timer);
     fetcher->settle_now = true;
     for (struct fetch *fetch; (fetch = TAILQ_FIRST(&fetcher->to_settle));) {
         if (!(fetch->failure ? put_settlement(fetch, WIRE_CANCEL, channel)
@@ -487,9 +487,9 @@ void fetcher_suspend(struct fetcher *fetcher)
     struct fetch *fetch;
     for (uint32_t index = 0; (fetch = (struct fetch *)slots_at(&fetcher->slots, index)); index++) {
         if (fetch->state == FETCH_ASKED) {
-            landing_close(&fetch->landing, fetcher->side);
+            sink_close(&fetch->sink, fetcher->peer);
         } else if (fetch->state == FETCH_RECEIVING) {
-            landing_rewind(&fetch->landing, fetcher->side);
+            sink_rewind(&fetch->sink, fetcher->peer);
             move_to(fetch, &fetcher->to_resume);
         } else if (fetch->state == FETCH_ABANDONED) {
             complete_abandoned(fetch);
@@ -500,7 +500,7 @@ void fetcher_suspend(struct fetcher *fetcher)
 void fetcher_end(struct fetcher *fetcher, const dtf_error *cause)
 {
     fetcher->ended = cause;
-    loop_clear_timer(fetcher->side->engine->loop, &fetcher->ack_timer);
+    loop_clear_timer(fetcher->peer->engine->loop, &fetcher->ack_timer);
     struct fetch *fetch;
     for (uint32_t index = 0; (fetch = (struct fetch *)slots_at(&fetcher->slots, index)); index++) {
         if (fetch->state == FETCH_FREE)
@@ -513,22 +513,22 @@ void fetcher_end(struct fetcher *fetcher, const dtf_error *cause)
         else
             complete(fetch, cause);
     }
-    staging_leave(fetcher->side->engine->receive_staging, &fetcher->side->receive_share);
+    staging_leave(fetcher->peer->engine->receive_staging, &fetcher->peer->receive_share);
 }
 
 static void on_ack_timer(struct loop_timer *timer)
 {
     struct fetcher *fetcher = CONTAINER_OF(timer, struct fetcher, ack_timer);
     fetcher->settle_now = true;
-    side_wake(fetcher->side);
+    peer_wake(fetcher->peer);
 }
 
-struct fetcher *fetcher_create(struct side *side)
+struct fetcher *fetcher_create(struct peer_base *peer)
 {
     struct fetcher *fetcher = calloc(1, sizeof *fetcher);
     if (!fetcher)
         return NULL;
-    fetcher->side = side;
+    fetcher->peer = peer;
     slots_init(&fetcher->slots, sizeof(struct fetch));
     TAILQ_INIT(&fetcher->to_request);
     TAILQ_INIT(&fetcher->asked);

@@ -3,12 +3,12 @@
 #define DTF_TRANSFER_FETCHER_H
 
 #include "plugin/transfer/channel.h"
-#include "plugin/transfer/side.h"
+#include "plugin/transfer/peer_base.h"
 
 struct fetcher;
 
 /* Any thread. NULL if memory ran out. */
-struct fetcher *fetcher_create(struct side *side);
+struct fetcher *fetcher_create(struct peer_base *peer);
 /* After fetcher_end, or before any fetch. */
 void fetcher_destroy(struct fetcher *fetcher);
 
@@ -19,9 +19,8 @@ void fetcher_cancel(struct fetcher *fetcher, uint64_t id);
 /* Takes an INLINE, OFFER, LANDED or ENDED. False if it breaks the protocol. */
 bool fetcher_receive(struct fetcher *fetcher, const struct wire_record *record);
 
-/* As find_landing in struct link_events. */
-const dtf_buffer *fetcher_find_landing(struct fetcher *fetcher, uint64_t id, uint64_t offset,
-                                       uint32_t length);
+/* As find_sink in struct link_events. */
+const dtf_buffer *fetcher_find_sink(struct fetcher *fetcher, uint64_t id, uint64_t offset, uint32_t length);
 
 /* Puts resumptions, grants and requests. */
 void fetcher_put_requests(struct fetcher *fetcher, struct channel *channel);

@@ -23,11 +23,10 @@ extern const char link_name[];
 extern char *(*const link_survey)(struct options *options, const char *address);
 
 struct link_traits {
-    unsigned queue_depth; /* The writes and frames that a lane can have posted. */
-    uint32_t max_write;   /* In bytes. */
-    bool
-        moves_any_memory; /* It copies host memory, and no other kind, with the CPU, and uses find_landing. */
-    bool registers_briefly; /* Any memory may be registered for the length of a transfer. */
+    unsigned queue_depth;    /* The writes and frames that a lane can have posted. */
+    uint32_t max_write;      /* In bytes. */
+    bool copies_with_cpu;    /* It copies host memory, and no other kind, with the CPU, and uses find_sink. */
+    bool registers_in_place; /* Any memory may be registered for the length of a transfer. */
 };
 
 /* A registration, on each of the link's rails. */
@@ -83,8 +82,7 @@ struct link_events {
     /* The lane has more room, and the sources of its oldest `writes` writes are no longer read. */
     void (*on_sent)(struct link_events *events, unsigned lane, unsigned writes);
     /* The fetch's whole buffer if this part of it was granted, else NULL. Valid until the next on_frame. */
-    const dtf_buffer *(*find_landing)(struct link_events *events, uint64_t id, uint64_t offset,
-                                      uint32_t length);
+    const dtf_buffer *(*find_sink)(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length);
     /* The link copied payload bytes on their way, besides the one move into their destination. Also from
      * within link_post. */
     void (*on_copied)(struct link_events *events, size_t bytes);

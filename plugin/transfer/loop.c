@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/thread.h"
-#include "plugin/transfer/agenda.h"
 #include "plugin/transfer/contention.h"
-#include "plugin/transfer/patience.h"
+#include "plugin/transfer/poll_policy.h"
+#include "plugin/transfer/work_queue.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -36,12 +36,12 @@ struct loop {
     int event_count;
     uint64_t watched_at;
 
-    struct agenda agenda;
+    struct work_queue queue;
     struct loop_poller *poller;
     uint64_t now;
     uint64_t stalled_ns;
 
-    struct patience patience;
+    struct poll_policy policy;
     struct contention contention;
     bool polls_on_busy_cores;
     bool traffic;
@@ -85,12 +85,12 @@ static bool run_commands(struct loop *loop)
 
 void loop_schedule(struct loop *loop, struct loop_work *work)
 {
-    agenda_schedule(&loop->agenda, work);
+    work_queue_schedule(&loop->queue, work);
 }
 
 void loop_unschedule(struct loop *loop, struct loop_work *work)
 {
-    agenda_unschedule(&loop->agenda, work);
+    work_queue_unschedule(&loop->queue, work);
 }
 
 uint64_t loop_now(const struct loop *loop)
@@ -115,12 +115,12 @@ static void read_clock(struct loop *loop, uint64_t slept_ns)
 
 bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
 {
-    return deadlines_set(&loop->agenda.timers, &timer->deadline, at);
+    return deadlines_set(&loop->queue.timers, &timer->deadline, at);
 }
 
 void loop_clear_timer(struct loop *loop, struct loop_timer *timer)
 {
-    deadlines_remove(&loop->agenda.timers, &timer->deadline);
+    deadlines_remove(&loop->queue.timers, &timer->deadline);
 }
 
 dtf_code loop_watch(struct loop *loop, int fd, struct loop_watch *watch, dtf_error *error)
@@ -163,7 +163,7 @@ static void collect_wakes(struct loop_watch *watch)
 
 static int ms_to_next_timer(const struct loop *loop)
 {
-    uint64_t next = deadlines_next(&loop->agenda.timers);
+    uint64_t next = deadlines_next(&loop->queue.timers);
     if (next == CLOCK_NEVER)
         return -1;
     return next <= loop->now ? 0 : (int)MIN((next - loop->now - 1) / NS_PER_MS + 1, INT_MAX);
@@ -172,7 +172,7 @@ static int ms_to_next_timer(const struct loop *loop)
 static void sleep_until_event(struct loop *loop)
 {
     loop->poller->arm(loop->poller);
-    if (loop->poller->poll(loop->poller) || loop->agenda.work_count > 0)
+    if (loop->poller->poll(loop->poller) || loop->queue.work_count > 0)
         return;
     struct loop_command *expected = NULL;
     if (!atomic_compare_exchange_strong(&loop->inbox, &expected, &loop->asleep))
@@ -191,12 +191,12 @@ void loop_note_traffic(struct loop *loop)
 
 void loop_note_bulk(struct loop *loop, int64_t bytes)
 {
-    loop->patience.bulk_bytes += (uint64_t)bytes;
+    loop->policy.bulk_bytes += (uint64_t)bytes;
 }
 
 void loop_note_payload(struct loop *loop, bool small)
 {
-    loop->patience.bulk_is_moving = !small;
+    loop->policy.bulk_is_moving = !small;
 }
 
 static bool take_turn(struct loop *loop)
@@ -206,10 +206,10 @@ static bool take_turn(struct loop *loop)
      * come after them, so that those that their callbacks submit go out in this turn. */
     bool busy = loop->poller->poll(loop->poller);
     busy |= run_commands(loop);
-    busy |= agenda_run(&loop->agenda, loop->now);
+    busy |= work_queue_run(&loop->queue, loop->now);
     if (loop->traffic) {
         if (loop->waited)
-            patience_note_gap(&loop->patience, loop->now - loop->traffic_at);
+            poll_policy_note_gap(&loop->policy, loop->now - loop->traffic_at);
         loop->traffic = loop->waited = false;
         loop->traffic_at = clock_now();
     }
@@ -218,7 +218,7 @@ static bool take_turn(struct loop *loop)
 
 static bool should_sleep(const struct loop *loop)
 {
-    return loop->now >= loop->traffic_at + patience_ns(&loop->patience) ||
+    return loop->now >= loop->traffic_at + poll_policy_ns(&loop->policy) ||
            contention_forbids_polling(&loop->contention, loop->now);
 }
 
@@ -272,8 +272,8 @@ dtf_code loop_create(uint64_t poll_ns, bool polls_on_busy_cores, struct loop **c
     struct loop *loop = calloc(1, sizeof *loop);
     if (!loop)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the progress loop: out of memory");
-    agenda_init(&loop->agenda);
-    loop->patience.poll_ns = poll_ns;
+    work_queue_init(&loop->queue);
+    loop->policy.poll_ns = poll_ns;
     loop->polls_on_busy_cores = polls_on_busy_cores;
     loop->now = clock_now();
     loop->holds = 1;
@@ -316,6 +316,6 @@ void loop_destroy(struct loop *loop)
         close(loop->epoll_fd);
     if (loop->wake_fd >= 0)
         close(loop->wake_fd);
-    deadlines_free(&loop->agenda.timers);
+    deadlines_free(&loop->queue.timers);
     free(loop);
 }

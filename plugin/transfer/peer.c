@@ -16,7 +16,7 @@ void peer_free(dtf_peer *peer)
     if (peer->replier)
         replier_destroy(peer->replier);
     blob_free(&peer->handshake_bytes);
-    blob_free(&peer->carried);
+    blob_free(&peer->in_band);
     free(peer);
 }
 
@@ -36,17 +36,17 @@ static void drain(dtf_peer *peer)
     loop_schedule(loop_of(peer), &peer->review);
 }
 
-OUT_OF_LINE void peer_fail(struct side *side, const dtf_error *cause)
+OUT_OF_LINE void peer_fail(struct peer_base *base, const dtf_error *cause)
 {
-    dtf_peer *peer = CONTAINER_OF(side, dtf_peer, side);
+    dtf_peer *peer = CONTAINER_OF(base, dtf_peer, base);
     if (peer->state >= PEER_DRAINING)
         return;
     if (!peer->closed) {
-        counter_add(&side->counters.losses, peer->state == PEER_UP && !peer->bye_received);
+        counter_add(&base->counters.losses, peer->state == PEER_UP && !peer->bye_received);
         error_format(&peer->cause, cause->code, "%s %s over %s%s%s%s: %s",
                      peer->state == PEER_UP ? "lost" : "can't reach", peer->name, link_name,
                      peer->path[0] ? " (" : "", peer->path, peer->path[0] ? ")" : "", cause->message);
-        host_of(peer)->on_peer_down(side->host_context, &peer->cause);
+        host_of(peer)->on_peer_down(base->host_context, &peer->cause);
     }
     drain(peer);
 }
@@ -56,20 +56,20 @@ static void on_chunk(struct connection *connection, const struct chunk *chunk, b
     replier_retire(peer_of(connection)->replier, chunk, sent);
 }
 
-static const dtf_buffer *find_landing(struct connection *connection, uint64_t id, uint64_t offset,
-                                      uint32_t length)
+static const dtf_buffer *find_sink(struct connection *connection, uint64_t id, uint64_t offset,
+                                   uint32_t length)
 {
-    return fetcher_find_landing(peer_of(connection)->fetcher, id, offset, length);
+    return fetcher_find_sink(peer_of(connection)->fetcher, id, offset, length);
 }
 
 static void on_live(struct connection *connection)
 {
     dtf_peer *peer = peer_of(connection);
-    counter_add(&peer->side.counters.reconnects, peer->state == PEER_UP);
+    counter_add(&peer->base.counters.reconnects, peer->state == PEER_UP);
     peer_note_live(peer);
     peer->state = PEER_UP;
     link_describe(connection->session, connection->lanes, peer->path, sizeof peer->path);
-    host_of(peer)->on_peer_up(peer->side.host_context, peer->path);
+    host_of(peer)->on_peer_up(peer->base.host_context, peer->path);
 }
 
 static void on_change(struct connection *connection)
@@ -86,42 +86,42 @@ static void on_closed(struct connection *connection)
     if (connection != peer->current)
         return;
     peer->current = NULL;
-    peer->side.rails_in_use = 0;
+    peer->base.rails_in_use = 0;
     if (peer->state == PEER_UP) {
         fetcher_suspend(peer->fetcher);
         replier_suspend(peer->replier);
     }
 }
 
-const struct connection_owner peer_as_owner = {peer_receive, on_chunk,  find_landing,
+const struct connection_owner peer_as_owner = {peer_receive, on_chunk,  find_sink,
                                                on_live,      on_change, on_closed};
 
 static void set_timer(dtf_peer *peer, uint64_t at)
 {
     if (!loop_set_timer(loop_of(peer), &peer->timer, at))
-        peer_fail(&peer->side, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
+        peer_fail(&peer->base, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
 }
 
-static bool has_said_goodbye(const dtf_peer *peer)
+static bool has_sent_bye(const dtf_peer *peer)
 {
     const struct connection *live = live_connection(peer);
-    if (!live || !connection_sound_lanes(live) || loop_now(loop_of(peer)) >= peer->leave_by)
+    if (!live || !connection_healthy_lanes(live) || loop_now(loop_of(peer)) >= peer->leave_by)
         return true;
     return peer->bye_put && link_room(live->session, FIRST_LANE(live->lanes)) ==
-                                link_traits(peer->side.engine->link)->queue_depth;
+                                link_traits(peer->base.engine->link)->queue_depth;
 }
 
-static void bury(dtf_peer *peer)
+static void finish_close(dtf_peer *peer)
 {
     struct loop *loop = loop_of(peer);
     loop_clear_timer(loop, &peer->timer);
-    loop_unschedule(loop, &peer->side.pump);
+    loop_unschedule(loop, &peer->base.pump);
     loop_unschedule(loop, &peer->review);
     if (!peer->offered_by_us)
         LIST_REMOVE(peer, entry);
     dtf_peer_counters totals = {.struct_size = sizeof totals};
     peer_counters(peer, &totals);
-    host_of(peer)->on_peer_closed(peer->side.host_context, &totals);
+    host_of(peer)->on_peer_closed(peer->base.host_context, &totals);
     peer_free(peer);
     loop_release(loop);
 }
@@ -133,7 +133,7 @@ static void review(struct loop_work *work)
         set_timer(peer, peer_recover(peer));
     if (peer->state >= PEER_LEAVING)
         replier_cancel_unsent(peer->replier);
-    if (peer->state == PEER_LEAVING && has_said_goodbye(peer))
+    if (peer->state == PEER_LEAVING && has_sent_bye(peer))
         drain(peer);
     if (peer->state == PEER_DRAINING && !peer->current) {
         peer->state = PEER_DOWN;
@@ -142,7 +142,7 @@ static void review(struct loop_work *work)
     }
     if (peer->state == PEER_DOWN && peer->closed && peer->connection_count == 0 &&
         replier_is_idle(peer->replier))
-        bury(peer);
+        finish_close(peer);
 }
 
 static void on_timer(struct loop_timer *timer)
@@ -153,7 +153,7 @@ static void on_timer(struct loop_timer *timer)
 
 static void pump(struct loop_work *work)
 {
-    dtf_peer *peer = CONTAINER_OF(work, dtf_peer, side.pump);
+    dtf_peer *peer = CONTAINER_OF(work, dtf_peer, base.pump);
     peer_send_frames(peer);
     if (peer->state >= PEER_LEAVING)
         loop_schedule(loop_of(peer), &peer->review);
@@ -163,7 +163,7 @@ static void run_close(struct loop_command *command)
 {
     dtf_peer *peer = CONTAINER_OF(command, dtf_peer, close);
     peer->closed = true;
-    side_wake(&peer->side);
+    peer_wake(&peer->base);
     if (peer->state >= PEER_DRAINING)
         return;
     peer->cause = peer->close_reason;
@@ -183,18 +183,18 @@ dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context)
     if (!peer)
         return NULL;
     (void)snprintf(peer->name, sizeof peer->name, "%s", name);
-    peer->side = (struct side){.engine = engine,
-                               .name = peer->name,
-                               .host_context = context,
-                               .pump.run = pump,
-                               .fail = peer_fail,
-                               .reset = peer_reset,
-                               .receive_share.wake = &peer->side.pump};
+    peer->base = (struct peer_base){.engine = engine,
+                                    .name = peer->name,
+                                    .host_context = context,
+                                    .pump.run = pump,
+                                    .fail = peer_fail,
+                                    .reset = peer_reset,
+                                    .receive_share.wake = &peer->base.pump};
     peer->review.run = review;
     peer->timer.fire = on_timer;
     peer->close.run = run_close;
-    peer->fetcher = fetcher_create(&peer->side);
-    peer->replier = replier_create(&peer->side);
+    peer->fetcher = fetcher_create(&peer->base);
+    peer->replier = replier_create(&peer->base);
     if (peer->fetcher && peer->replier)
         return peer;
     peer_free(peer);
@@ -222,18 +222,18 @@ void peer_counters(dtf_peer *peer, dtf_peer_counters *counters)
     /* All that follows struct_size is 64-bit counters. */
     dtf_peer_counters ours = {0};
     for (size_t at = offsetof(dtf_peer_counters, bytes_sent); at < sizeof ours; at += sizeof(uint64_t))
-        *(uint64_t *)((char *)&ours + at) = counter_read((uint64_t *)((char *)&peer->side.counters + at));
+        *(uint64_t *)((char *)&ours + at) = counter_read((uint64_t *)((char *)&peer->base.counters + at));
     sized_write(counters, &ours, sizeof ours);
 }
 
 int peer_rail_counters(dtf_peer *peer, uint32_t rail, dtf_rail_counters *counters)
 {
-    const char *name = link_rail_name(peer->side.engine->link, rail);
+    const char *name = link_rail_name(peer->base.engine->link, rail);
     if (!name)
         return 0;
-    const dtf_rail_counters *live = &peer->side.rails[rail];
+    const dtf_rail_counters *live = &peer->base.rails[rail];
     dtf_rail_counters ours = {
-        .in_use = peer->side.rails_in_use >> rail & 1,
+        .in_use = peer->base.rails_in_use >> rail & 1,
         .name = name,
         .bytes_sent = counter_read(&live->bytes_sent),
         .bytes_received = counter_read(&live->bytes_received),

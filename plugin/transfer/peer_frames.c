@@ -15,12 +15,12 @@ HOT_PATH bool peer_receive(struct connection *connection, const struct wire_reco
         error_format(&cause, DTF_UNAVAILABLE, "it closed the session: %.*s", (int)record->payload.size,
                      (const char *)record->payload.data);
         peer->bye_received = true;
-        peer_fail(&peer->side, &cause);
+        peer_fail(&peer->base, &cause);
         return true;
     }
     case WIRE_HANDSHAKE:
         /* Lanes can't be made or destroyed while the link is polling them. */
-        blob_set(&peer->carried, record->payload);
+        blob_set(&peer->in_band, record->payload);
         loop_schedule(loop_of(peer), &peer->review);
         return true;
     case WIRE_REQUEST:
@@ -63,7 +63,7 @@ static void send_on(dtf_peer *peer, struct connection *connection)
 {
     if (!connection || !connection->channel || connection->state == CONNECTION_CLOSING)
         return;
-    connection_put_debts(connection);
+    connection_put_controls(connection);
     if (connection->state == CONNECTION_LIVE && peer->state == PEER_UP)
         put_traffic(peer, connection->channel);
     else if (connection->state == CONNECTION_LIVE && !peer->bye_put)

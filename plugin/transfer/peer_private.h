@@ -37,7 +37,7 @@ struct recovery {
 };
 
 struct dtf_peer {
-    struct side side;
+    struct peer_base base;
     char name[MAX_NAME];
     char path[MAX_PATH];
     enum peer_state state;
@@ -52,7 +52,7 @@ struct dtf_peer {
     struct connection *current;   /* The started one. Only it can access buffers. */
     struct connection *candidate; /* May take its place. */
     unsigned connection_count;    /* Including those that are closing. */
-    struct blob carried;          /* A handshake that arrived on the current connection. */
+    struct blob in_band;          /* A handshake that arrived on the current connection. */
 
     struct loop_work review;
     struct loop_timer timer;
@@ -73,17 +73,17 @@ struct dtf_peer {
 
 static inline dtf_peer *peer_of(const struct connection *connection)
 {
-    return CONTAINER_OF(connection->side, dtf_peer, side);
+    return CONTAINER_OF(connection->peer, dtf_peer, base);
 }
 
 static inline const dtf_plugin_host *host_of(const dtf_peer *peer)
 {
-    return &peer->side.engine->host;
+    return &peer->base.engine->host;
 }
 
 static inline struct loop *loop_of(const dtf_peer *peer)
 {
-    return peer->side.engine->loop;
+    return peer->base.engine->loop;
 }
 
 /* The connection that carries fetches now, or NULL. */
@@ -99,14 +99,14 @@ extern const struct connection_owner peer_as_owner;
 dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context);
 /* For a peer that the host never got. */
 void peer_free(dtf_peer *peer);
-void peer_fail(struct side *side, const dtf_error *cause);
+void peer_fail(struct peer_base *base, const dtf_error *cause);
 void peer_drop_candidate(dtf_peer *peer);
 
 /* peer_setup.c */
 
 /* Makes a candidate, and sends its offer over the live connection if there is one, else through the host. */
 dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error);
-void peer_take_carried(dtf_peer *peer);
+void peer_take_in_band(dtf_peer *peer);
 
 /* peer_frames.c */
 
@@ -120,7 +120,7 @@ void peer_send_frames(dtf_peer *peer);
 uint64_t peer_recover(dtf_peer *peer);
 void peer_note_live(dtf_peer *peer);
 /* Closes the current connection. */
-void peer_reset(struct side *side, const dtf_error *cause);
+void peer_reset(struct peer_base *base, const dtf_error *cause);
 /* An offer could not be made, or was not answered as it should have been. */
 void peer_offer_failed(dtf_peer *peer, const dtf_error *cause);
 

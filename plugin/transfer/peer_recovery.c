@@ -12,7 +12,7 @@
 #define LEAST_ATTEMPT_NS NS_PER_S
 #define OFFER_INTERVAL_NS (250 * NS_PER_MS)
 /* How long the other lanes have once the first has been found to work. */
-#define GREETING_GRACE_NS (500 * NS_PER_MS)
+#define HELLO_GRACE_NS (500 * NS_PER_MS)
 /* How long a ping may go unanswered before the host is told, and how often it is told again. */
 #define SILENCE_NOTICE_NS NS_PER_S
 #define FIRST_PROBE_NS NS_PER_S
@@ -31,7 +31,7 @@ static uint64_t now(const dtf_peer *peer)
 
 static uint64_t timeout(const dtf_peer *peer)
 {
-    return peer->side.engine->link_timeout_ns;
+    return peer->base.engine->link_timeout_ns;
 }
 
 /* For each step of a reconnection: the answer, HELLO and START. The first offer has the whole timeout. */
@@ -52,15 +52,15 @@ static bool is_due(dtf_peer *peer, uint64_t at)
     return false;
 }
 
-void peer_reset(struct side *side, const dtf_error *cause)
+void peer_reset(struct peer_base *base, const dtf_error *cause)
 {
-    dtf_peer *peer = CONTAINER_OF(side, dtf_peer, side);
+    dtf_peer *peer = CONTAINER_OF(base, dtf_peer, base);
     struct recovery *recovery = &peer->recovery;
     struct connection *current = peer->current;
     if (!current || current->state == CONNECTION_CLOSING)
         return;
     if (peer->state != PEER_UP) {
-        peer_fail(side, cause);
+        peer_fail(base, cause);
         return;
     }
     if (peer->candidate && peer->candidate->offered_in_band && peer->candidate->state == CONNECTION_OFFERED)
@@ -71,7 +71,7 @@ void peer_reset(struct side *side, const dtf_error *cause)
     connection_close(current);
 }
 
-static void put_off_probe(dtf_peer *peer)
+static void delay_probe(dtf_peer *peer)
 {
     struct recovery *recovery = &peer->recovery;
     bool has_lost_rail = peer->current->choice.rate < recovery->best_rate;
@@ -93,7 +93,7 @@ void peer_note_live(dtf_peer *peer)
     recovery->fault.code = DTF_OK;
     recovery->best_rate = MAX(recovery->best_rate, peer->current->choice.rate);
     recovery->probe_delay = 0;
-    put_off_probe(peer);
+    delay_probe(peer);
 }
 
 static void end_attempt(dtf_peer *peer)
@@ -104,9 +104,9 @@ static void end_attempt(dtf_peer *peer)
         return;
     /* The next offer goes through the host. */
     if (live->damaged)
-        peer_reset(&peer->side, &live->fault);
+        peer_reset(&peer->base, &live->fault);
     else
-        put_off_probe(peer);
+        delay_probe(peer);
 }
 
 void peer_offer_failed(dtf_peer *peer, const dtf_error *cause)
@@ -117,14 +117,14 @@ void peer_offer_failed(dtf_peer *peer, const dtf_error *cause)
         cause->code == DTF_DEADLINE_EXCEEDED ||
         (!recovery->hung_up && (cause->code == DTF_UNAVAILABLE || cause->code == DTF_RESOURCE_EXHAUSTED));
     if (peer->state == PEER_OPENING) {
-        peer_fail(&peer->side, cause);
+        peer_fail(&peer->base, cause);
     } else if (live_connection(peer) || may_pass) {
         end_attempt(peer);
     } else {
         dtf_error error;
         error_format(&error, DTF_UNAVAILABLE, "%s; on reconnecting: %s", recovery->fault.message,
                      cause->message);
-        peer_fail(&peer->side, &error);
+        peer_fail(&peer->base, &error);
     }
 }
 
@@ -143,18 +143,18 @@ static void choose_lanes(dtf_peer *peer, lane_set working)
     } else {
         dtf_error cause;
         error_format(&cause, candidate->fault.code, "%s; " CHECK_THE_FABRIC, candidate->fault.message);
-        peer_fail(&peer->side, &cause);
+        peer_fail(&peer->base, &cause);
     }
 }
 
 /* A lane on a rail that works is only slow, and to go without it would cost a second connection. */
-static uint64_t greeting_grace(const dtf_peer *peer, lane_set working)
+static uint64_t hello_grace(const dtf_peer *peer, lane_set working)
 {
     bool awaits_sibling = connection_siblings(peer->candidate, working) != working;
-    return MAX(GREETING_GRACE_NS, awaits_sibling ? timeout(peer) / PINGS_PER_TIMEOUT : 0);
+    return MAX(HELLO_GRACE_NS, awaits_sibling ? timeout(peer) / PINGS_PER_TIMEOUT : 0);
 }
 
-static void judge_candidate(dtf_peer *peer)
+static void check_candidate(dtf_peer *peer)
 {
     struct connection *candidate = peer->candidate;
     if (!candidate || candidate->state == CONNECTION_CHOSEN)
@@ -168,15 +168,15 @@ static void judge_candidate(dtf_peer *peer)
         peer->recovery.heard_at = now(peer);
     if (candidate->gives_up_at == CLOCK_NEVER)
         candidate->gives_up_at = attempt_deadline(peer);
-    lane_set sound = connection_sound_lanes(candidate);
-    lane_set working = sound & candidate->greeted;
-    bool is_over = !sound || is_due(peer, candidate->gives_up_at);
+    lane_set healthy = connection_healthy_lanes(candidate);
+    lane_set working = healthy & candidate->hello_received;
+    bool is_over = !healthy || is_due(peer, candidate->gives_up_at);
     if (peer->offered_by_us) {
-        if (is_over || working == sound ||
-            (working && is_due(peer, candidate->first_greeted_at + greeting_grace(peer, working))))
+        if (is_over || working == healthy ||
+            (working && is_due(peer, candidate->first_hello_at + hello_grace(peer, working))))
             choose_lanes(peer, working);
     } else if (is_over && peer->state == PEER_OPENING) {
-        peer_fail(&peer->side, &candidate->fault);
+        peer_fail(&peer->base, &candidate->fault);
     } else if (is_over) {
         end_attempt(peer);
     }
@@ -189,7 +189,7 @@ static void promote_candidate(dtf_peer *peer)
         return;
     if (peer->current) {
         struct connection *current = peer->current;
-        peer_reset(&peer->side, current->damaged
+        peer_reset(&peer->base, current->damaged
                                     ? &current->fault
                                     : &(dtf_error){DTF_UNAVAILABLE, "the move to a new connection failed"});
         return;
@@ -220,7 +220,7 @@ static void watch_lanes(dtf_peer *peer)
     struct recovery *recovery = &peer->recovery;
     uint64_t interval = timeout(peer) / PINGS_PER_TIMEOUT;
     uint64_t oldest = recovery->heard_at = MAX(recovery->heard_at, live->heard_at);
-    FOR_EACH_LANE(lane, connection_sound_lanes(live)) {
+    FOR_EACH_LANE(lane, connection_healthy_lanes(live)) {
         uint64_t alive_at = live->lane_alive_at[lane];
         oldest = MIN(oldest, alive_at);
         bool is_alone = live->heard_at > alive_at + interval;
@@ -243,15 +243,15 @@ static void await_start(dtf_peer *peer)
         ping_after(peer, peer->recovery.pinged_at, OFFER_INTERVAL_NS);
 }
 
-static void judge_current(dtf_peer *peer)
+static void check_current(dtf_peer *peer)
 {
     struct connection *current = peer->current;
     if (!current)
         return;
     if (current->state == CONNECTION_STARTING)
         await_start(peer);
-    if (!connection_sound_lanes(current) || (current->state == CONNECTION_STARTING && current->damaged))
-        peer_reset(&peer->side, &current->fault);
+    if (!connection_healthy_lanes(current) || (current->state == CONNECTION_STARTING && current->damaged))
+        peer_reset(&peer->base, &current->fault);
 }
 
 static void offer_if_needed(dtf_peer *peer)
@@ -290,14 +290,14 @@ static void report_silence(dtf_peer *peer)
     if (recovery->is_silent)
         is_due(peer, now(peer) + SILENCE_NOTICE_NS - silence % SILENCE_NOTICE_NS);
     if (recovery->is_silent || was_silent)
-        host_of(peer)->on_peer_silent(peer->side.host_context, silence / NS_PER_MS);
+        host_of(peer)->on_peer_silent(peer->base.host_context, silence / NS_PER_MS);
 }
 
 /* A card still acknowledges for a frozen process, so only a frame shows that the peer is alive. */
-static void judge_silence(dtf_peer *peer)
+static void check_silence(dtf_peer *peer)
 {
     const struct recovery *recovery = &peer->recovery;
-    uint64_t limit = peer->state == PEER_UP ? peer->side.engine->peer_timeout_ns : timeout(peer);
+    uint64_t limit = peer->state == PEER_UP ? peer->base.engine->peer_timeout_ns : timeout(peer);
     if (!recovery->heard_at || !is_due(peer, recovery->heard_at + limit))
         return;
     dtf_error cause;
@@ -305,13 +305,13 @@ static void judge_silence(dtf_peer *peer)
                  peer->state == PEER_OPENING ? CHECK_THE_FABRIC
                  : recovery->fault.code      ? recovery->fault.message
                                              : silent_peer.message);
-    peer_fail(&peer->side, &cause);
+    peer_fail(&peer->base, &cause);
 }
 
 uint64_t peer_recover(dtf_peer *peer)
 {
-    static void (*const steps[])(dtf_peer *) = {peer_take_carried, watch_lanes,       judge_current,
-                                                judge_candidate,   promote_candidate, judge_silence,
+    static void (*const steps[])(dtf_peer *) = {peer_take_in_band, watch_lanes,       check_current,
+                                                check_candidate,   promote_candidate, check_silence,
                                                 report_silence,    offer_if_needed};
     peer->recovery.wake_at = CLOCK_NEVER;
     for (size_t i = 0; i < COUNT_OF(steps) && peer->state <= PEER_UP; i++)

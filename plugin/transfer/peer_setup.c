@@ -31,7 +31,7 @@ dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error)
     struct writer writer = writer_of(bytes, sizeof bytes);
     struct connection *candidate;
     if (code == DTF_OK)
-        code = connection_offer(&peer->side, &peer_as_owner, handshake, &peer->history, &writer, &candidate,
+        code = connection_offer(&peer->base, &peer_as_owner, handshake, &peer->history, &writer, &candidate,
                                 error);
     if (code != DTF_OK)
         return code;
@@ -40,9 +40,9 @@ dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error)
     dtf_bytes offer = {bytes, sizeof bytes - writer.left};
     candidate->offered_in_band = live_connection(peer) != NULL;
     if (candidate->offered_in_band)
-        connection_carry(peer->current, offer);
+        connection_send_handshake(peer->current, offer);
     else
-        host_of(peer)->on_offer(peer->side.host_context, offer);
+        host_of(peer)->on_offer(peer->base.host_context, offer);
     return DTF_OK;
 }
 
@@ -67,7 +67,7 @@ static dtf_code answer_offer(dtf_peer *peer, const struct wire_handshake *theirs
     peer->handshake.epoch = theirs->epoch;
     peer_drop_candidate(peer);
     struct connection *candidate;
-    dtf_code code = connection_accept(&peer->side, &peer_as_owner, theirs, offer, answer, &candidate, error);
+    dtf_code code = connection_accept(&peer->base, &peer_as_owner, theirs, offer, answer, &candidate, error);
     if (code != DTF_OK)
         return code;
     take_candidate(peer, candidate);
@@ -88,7 +88,7 @@ static dtf_code answer_later_offer(dtf_plugin *engine, const struct wire_handsha
 static void run_accept(struct loop_command *command)
 {
     dtf_peer *peer = CONTAINER_OF(command, dtf_peer, begin);
-    dtf_plugin *engine = peer->side.engine;
+    dtf_plugin *engine = peer->base.engine;
     dtf_bytes given = blob_bytes(&peer->handshake_bytes);
     struct reader offer = reader_of(given.data, given.size);
     char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
@@ -105,7 +105,7 @@ static void run_accept(struct loop_command *command)
         LIST_INSERT_HEAD(&engine->accepted, peer, entry);
         loop_hold(engine->loop);
     }
-    engine->host.on_answer(peer->side.host_context, code == DTF_OK ? NULL : &error,
+    engine->host.on_answer(peer->base.host_context, code == DTF_OK ? NULL : &error,
                            (dtf_bytes){bytes, code == DTF_OK ? sizeof bytes - answer.left : 0},
                            is_new ? peer : NULL);
     if (!is_new)
@@ -155,12 +155,12 @@ static void run_finish(struct loop_command *command)
 }
 
 /* It arrives on every lane. Duplicates, and an offer that can't be answered, are ignored. */
-void peer_take_carried(dtf_peer *peer)
+void peer_take_in_band(dtf_peer *peer)
 {
-    dtf_bytes carried = blob_bytes(&peer->carried);
-    struct reader reader = reader_of(carried.data, carried.size);
+    dtf_bytes in_band = blob_bytes(&peer->in_band);
+    struct reader reader = reader_of(in_band.data, in_band.size);
     struct wire_handshake theirs;
-    peer->carried.size = 0;
+    peer->in_band.size = 0;
     if (!live_connection(peer) || wire_read_handshake(&reader, &theirs, NULL) != DTF_OK)
         return;
     char bytes[WIRE_MAX_PAYLOAD];
@@ -169,7 +169,7 @@ void peer_take_carried(dtf_peer *peer)
         take_answer(peer, &theirs, &reader);
     else if (!peer->offered_by_us && theirs.epoch != 0 && is_of_session(peer, &theirs) &&
              answer_offer(peer, &theirs, &reader, &answer, NULL) == DTF_OK)
-        connection_carry(peer->current, (dtf_bytes){bytes, sizeof bytes - answer.left});
+        connection_send_handshake(peer->current, (dtf_bytes){bytes, sizeof bytes - answer.left});
 }
 
 dtf_code peer_connect(dtf_plugin *engine, const char *name, void *context, dtf_peer **created,

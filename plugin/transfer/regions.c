@@ -145,7 +145,7 @@ const struct link_memory *regions_find(struct regions *regions, const dtf_buffer
 {
     static const struct link_memory keyless;
     /* Such a link copies with the CPU, which must not touch the mapping of a file. */
-    if (link_traits(regions->link)->moves_any_memory)
+    if (link_traits(regions->link)->copies_with_cpu)
         return buffer_is_in_host_memory(buffer) ? &keyless : NULL;
     uintptr_t start = (uintptr_t)buffer->data;
     const struct link_memory *found = NULL;

@@ -15,7 +15,7 @@
 #define KEPT_SPARES 8192
 #define SPARE_PERIOD_NS (30 * NS_PER_S)
 /* A write that itself breaks each connection, such as one to memory that is gone, must not go on for ever. */
-#define MAX_SETBACKS 16
+#define MAX_RETRIES 16
 /* Disk reads for one peer. Each holds up to a slice's worth of memory. */
 #define MAX_READS 16
 
@@ -46,13 +46,13 @@ struct dtf_request {
     /* It is done when it has been replied to and settled, is in no queue, and has no chunk in flight nor read
      * under way. */
     bool replied;
-    bool settled;
+    bool settled; /* Its outcome is known. */
     const dtf_error *outcome;
     unsigned chunks;
 
     bool parked;      /* Not yet announced on this connection, so it is in no queue. */
     bool interrupted; /* A connection closed with its writes in flight. */
-    uint8_t setbacks; /* Consecutive interruptions with no progress past `resumed_at`. */
+    uint8_t retries;  /* Consecutive interruptions with no progress past `resumed_at`. */
     uint64_t resumed_at;
     uint64_t counted; /* What is sent again is not counted again. */
     bool counted_whole;
@@ -81,7 +81,7 @@ struct dtf_request {
 };
 
 struct replier {
-    struct side *side;
+    struct peer_base *peer;
     dtf_request **by_slot; /* Those that aren't settled. */
     size_t slot_count;
     size_t live;
@@ -94,7 +94,7 @@ struct replier {
     size_t reads;
     bool staged_first;
     size_t chunks;      /* Of all requests. */
-    bool suspect_wrote; /* The only chunk in flight is a request's last attempt. */
+    bool writing_alone; /* The only chunk in flight is a request's last attempt. */
     bool was_suspended;
     bool is_ending;
     struct request_queue spare;
@@ -140,7 +140,7 @@ static void free_request(dtf_request *request)
 
 OUT_OF_LINE static void begin_spare_period(struct replier *replier)
 {
-    struct loop *loop = replier->side->engine->loop;
+    struct loop *loop = replier->peer->engine->loop;
     replier->unneeded_spares = replier->spare_count;
     /* Without memory for the timer, they stay until the session ends. */
     loop_set_timer(loop, &replier->spare_timer, loop_now(loop) + SPARE_PERIOD_NS);
@@ -171,12 +171,12 @@ static void finish_if_done(dtf_request *request)
     struct replier *replier = request->replier;
     if (!request->replied || !request->settled || request->queue || request->chunks > 0 || request->reading)
         return;
-    replier->side->engine->host.on_request_done(request->context, request->outcome);
+    replier->peer->engine->host.on_request_done(request->context, request->outcome);
     TAILQ_INSERT_HEAD(&replier->spare, request, entry);
     if (++replier->spare_count == KEPT_SPARES + 1)
         begin_spare_period(replier);
     if (--replier->live == 0)
-        side_wake(replier->side);
+        peer_wake(replier->peer);
 }
 
 /* A read in progress is dropped when it ends. */
@@ -199,7 +199,7 @@ static void settle(dtf_request *request, const dtf_error *outcome, enum request_
     drop_read(request);
     enter(request, state);
     if (!request->replied)
-        replier->side->engine->host.on_request_cancelled(request->context, outcome);
+        replier->peer->engine->host.on_request_cancelled(request->context, outcome);
     finish_if_done(request);
 }
 
@@ -218,7 +218,7 @@ static void begin_reply(dtf_request *request)
         return;
     }
     if (source->size > WIRE_SMALL_PAYLOAD)
-        request->memory = regions_find(request->replier->side->engine->regions, source, DTF_ACCESS_SEND);
+        request->memory = regions_find(request->replier->peer->engine->regions, source, DTF_ACCESS_SEND);
     if (!request->expected || (!request->memory && source->size <= WIRE_MAX_PAYLOAD))
         request->granted = request->grant_count = 0;
     enter(request, request->grant_count > 0 ? REQUEST_WRITING : REQUEST_READY);
@@ -232,8 +232,8 @@ HOT_PATH static void run_reply(struct loop_command *command)
         finish_if_done(request);
         return;
     }
-    loop_note_traffic(request->replier->side->engine->loop);
-    side_wake(request->replier->side);
+    loop_note_traffic(request->replier->peer->engine->loop);
+    peer_wake(request->replier->peer);
     begin_reply(request);
 }
 
@@ -262,7 +262,7 @@ void replier_reply(dtf_request *request, const dtf_reply *given)
         set_failure(request, reply->error);
     else if (take_reply(request, reply, &error) != DTF_OK)
         set_failure(request, &error);
-    loop_submit(request->replier->side->engine->loop, &request->reply);
+    loop_submit(request->replier->peer->engine->loop, &request->reply);
 }
 
 static bool make_slot(struct replier *replier, uint32_t slot)
@@ -311,24 +311,24 @@ static void add_grant(dtf_request *request, const struct wire_record *record)
 
 static bool receive_request(struct replier *replier, const struct wire_record *record)
 {
-    struct side *side = replier->side;
+    struct peer_base *peer = replier->peer;
     dtf_request *request = new_request(replier, record);
     if (!request) {
-        side->fail(side, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "too many of its requests are pending"});
+        peer->fail(peer, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "too many of its requests are pending"});
         return true;
     }
     if (record->flags & WIRE_HAS_TARGET)
         add_grant(request, record);
-    request->context = side->engine->host.on_request(side->host_context, request, record->key);
+    request->context = peer->engine->host.on_request(peer->host_context, request, record->key);
     return true;
 }
 
 static void unpark(dtf_request *request, uint64_t offset)
 {
-    request->setbacks = offset > request->resumed_at ? 0 : request->setbacks + request->interrupted;
+    request->retries = offset > request->resumed_at ? 0 : request->retries + request->interrupted;
     request->parked = request->interrupted = false;
     request->resumed_at = request->written = request->granted = offset;
-    if (request->setbacks == MAX_SETBACKS && !request->failure)
+    if (request->retries == MAX_RETRIES && !request->failure)
         set_failure(request,
                     &(dtf_error){DTF_UNAVAILABLE, "the link broke each time that the payload was written"});
 }
@@ -421,7 +421,7 @@ static void fail_reading(dtf_request *request, const dtf_error *error)
     set_failure(request, error);
     drop_read(request);
     enter(request, REQUEST_ENDING);
-    side_wake(request->replier->side);
+    peer_wake(request->replier->peer);
 }
 
 static void on_read(struct loop_command *command)
@@ -432,7 +432,7 @@ static void on_read(struct loop_command *command)
     /* If it can't be sent now, it must not keep another from reading. */
     if (!request->queue || request->state == REQUEST_ENDING)
         drop_read(request);
-    side_wake(request->replier->side);
+    peer_wake(request->replier->peer);
     finish_if_done(request);
 }
 
@@ -442,7 +442,7 @@ OUT_OF_LINE static void start_reads(struct replier *replier)
         dtf_error error;
         move_to(request, NULL);
         request->reading =
-            disk_read_start(replier->side->engine, &request->source, request->written, request->read_length,
+            disk_read_start(replier->peer->engine, &request->source, request->written, request->read_length,
                             on_read, request, &request->read, &error) == DTF_OK;
         replier->reads += request->reading;
         if (!request->reading)
@@ -477,7 +477,7 @@ static bool read_source(dtf_request *request, void *to, uint64_t length)
 
 ALWAYS_INLINE void count_sent(dtf_request *request, uint64_t bytes, bool copied, bool last)
 {
-    dtf_peer_counters *counters = &request->replier->side->counters;
+    dtf_peer_counters *counters = &request->replier->peer->counters;
     drop_read(request);
     request->written += bytes;
     if (request->written > request->counted) {
@@ -505,7 +505,7 @@ static bool put_inline(dtf_request *request, struct channel *channel)
         return true;
     wire_write_record(records, &record);
     wire_extend_payload(records, size);
-    loop_note_payload(request->replier->side->engine->loop, true);
+    loop_note_payload(request->replier->peer->engine->loop, true);
     count_sent(request, size, true, true);
     /* An ENDED counts only what was written. */
     request->written = 0;
@@ -521,7 +521,7 @@ static bool put_offer(dtf_request *request, struct channel *channel)
                                  .metadata = blob_bytes(&request->detail)};
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
-    loop_note_payload(request->replier->side->engine->loop, false);
+    loop_note_payload(request->replier->peer->engine->loop, false);
     drop_read(request);
     request->written = 0;
     request->offered = true;
@@ -551,7 +551,7 @@ static void use_up_grant(dtf_request *request, uint32_t length)
 OUT_OF_LINE static bool write_chunk(dtf_request *request, struct channel *channel)
 {
     struct replier *replier = request->replier;
-    dtf_plugin *engine = replier->side->engine;
+    dtf_plugin *engine = replier->peer->engine;
     const struct grant *grant = &request->grants[request->first_grant];
     const struct link_memory *memory = request->memory;
     int lane =
@@ -599,26 +599,26 @@ static bool write_from(struct request_queue *queue, struct channel *channel)
 
 /* A write that breaks a connection interrupts all others in flight. So a request's last attempt is
  * made with no other write in flight. */
-static bool is_led_by_suspect(const struct request_queue *queue)
+static bool starts_with_last_attempt(const struct request_queue *queue)
 {
-    return !TAILQ_EMPTY(queue) && TAILQ_FIRST(queue)->setbacks == MAX_SETBACKS - 1;
+    return !TAILQ_EMPTY(queue) && TAILQ_FIRST(queue)->retries == MAX_RETRIES - 1;
 }
 
 static bool write_alone(struct replier *replier, struct request_queue *queue, struct channel *channel)
 {
     if (replier->chunks > 0 || !write_from(queue, channel))
         return false;
-    replier->suspect_wrote = replier->chunks > 0;
+    replier->writing_alone = replier->chunks > 0;
     return true;
 }
 
 static bool write_in_turn(struct replier *replier, struct channel *channel)
 {
-    if (replier->suspect_wrote)
+    if (replier->writing_alone)
         return false;
-    if (is_led_by_suspect(&replier->direct))
+    if (starts_with_last_attempt(&replier->direct))
         return write_alone(replier, &replier->direct, channel);
-    if (is_led_by_suspect(&replier->staged))
+    if (starts_with_last_attempt(&replier->staged))
         return write_alone(replier, &replier->staged, channel);
     bool wrote = write_from(replier->staged_first ? &replier->staged : &replier->direct, channel) ||
                  write_from(replier->staged_first ? &replier->direct : &replier->staged, channel);
@@ -639,12 +639,12 @@ HOT_PATH void replier_put_replies(struct replier *replier, struct channel *chann
 
 void replier_retire(struct replier *replier, const struct chunk *chunk, bool sent)
 {
-    dtf_plugin *engine = replier->side->engine;
+    dtf_plugin *engine = replier->peer->engine;
     loop_note_bulk(engine->loop, -(int64_t)chunk->length);
     if (chunk->piece)
         staging_give_back(engine->send_staging, &replier->staging, chunk->piece);
     replier->chunks--;
-    replier->suspect_wrote = false;
+    replier->writing_alone = false;
     chunk->request->chunks--;
     chunk->request->interrupted |= !sent;
     finish_if_done(chunk->request);
@@ -697,7 +697,7 @@ void replier_end(struct replier *replier, const dtf_error *cause)
     for (size_t slot = 0; slot < replier->slot_count; slot++)
         if (replier->by_slot[slot])
             settle(replier->by_slot[slot], cause, REQUEST_ENDED);
-    staging_leave(replier->side->engine->send_staging, &replier->staging);
+    staging_leave(replier->peer->engine->send_staging, &replier->staging);
 }
 
 bool replier_is_idle(const struct replier *replier)
@@ -705,12 +705,12 @@ bool replier_is_idle(const struct replier *replier)
     return replier->live == 0;
 }
 
-struct replier *replier_create(struct side *side)
+struct replier *replier_create(struct peer_base *peer)
 {
     struct replier *replier = calloc(1, sizeof *replier);
     if (!replier)
         return NULL;
-    replier->side = side;
+    replier->peer = peer;
     TAILQ_INIT(&replier->ending);
     TAILQ_INIT(&replier->ready);
     TAILQ_INIT(&replier->direct);
@@ -718,13 +718,13 @@ struct replier *replier_create(struct side *side)
     TAILQ_INIT(&replier->to_read);
     TAILQ_INIT(&replier->spare);
     replier->spare_timer.fire = end_spare_period;
-    replier->staging.wake = &side->pump;
+    replier->staging.wake = &peer->pump;
     return replier;
 }
 
 void replier_destroy(struct replier *replier)
 {
-    loop_clear_timer(replier->side->engine->loop, &replier->spare_timer);
+    loop_clear_timer(replier->peer->engine->loop, &replier->spare_timer);
     for (dtf_request *request = TAILQ_FIRST(&replier->spare), *next; request; request = next) {
         next = TAILQ_NEXT(request, entry);
         free_request(request);

@@ -3,12 +3,12 @@
 #define DTF_TRANSFER_REPLIER_H
 
 #include "plugin/transfer/channel.h"
-#include "plugin/transfer/side.h"
+#include "plugin/transfer/peer_base.h"
 
 struct replier;
 
 /* Any thread. NULL if memory ran out. */
-struct replier *replier_create(struct side *side);
+struct replier *replier_create(struct peer_base *peer);
 /* Once it is idle. */
 void replier_destroy(struct replier *replier);
 /* Whether on_request_done has run for every request. */

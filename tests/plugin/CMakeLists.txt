@@ -4,7 +4,7 @@ dtf_add_c_test(findings native SOURCES findings.c ${PROJECT_SOURCE_DIR}/plugin/r
                ${PROJECT_SOURCE_DIR}/plugin/rdma/survey.c LIBRARIES dtf_verbs)
 dtf_add_c_test(pairing native SOURCES pairing.c ${PROJECT_SOURCE_DIR}/plugin/rdma/pairing.c LIBRARIES dtf_verbs)
 dtf_add_c_test(inbox native SOURCES inbox.c ${PROJECT_SOURCE_DIR}/plugin/shm/inbox.c
-               ${PROJECT_SOURCE_DIR}/plugin/shm/neighbour.c)
+               ${PROJECT_SOURCE_DIR}/plugin/shm/process.c)
 dtf_add_test(exports_rdma native ${CMAKE_CURRENT_SOURCE_DIR}/exports.sh $<TARGET_FILE:dtf_rdma>)
 dtf_add_test(exports_shm native ${CMAKE_CURRENT_SOURCE_DIR}/exports.sh $<TARGET_FILE:dtf_shm>)
 

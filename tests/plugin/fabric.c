@@ -1,7 +1,7 @@
 /* The RDMA plugin's choices and options, on the guest's two Soft-RoCE devices. */
 #include "plugin/rdma/endpoint.h"
 #include "tests/plugin/guest.h"
-#include "verbs/banks.h"
+#include "verbs/completion_queues.h"
 
 #include <arpa/inet.h>
 #include <net/ethernet.h>
@@ -314,29 +314,31 @@ static void a_queue_pair_does_not_join_queues_that_have_failed(void **state)
     (void)state;
     struct port ports[PORTS_MAX];
     unsigned count;
-    assert_int_equal(ports_open(&(struct port_wishes){NULL, -1, -1, -1, -1, NULL, 1}, ports, &count, NULL),
+    assert_int_equal(ports_open(&(struct port_options){NULL, -1, -1, -1, -1, NULL, 1}, ports, &count, NULL),
                      DTF_OK);
     struct registry registry = {.port = ports};
-    struct banks *banks;
-    assert_int_equal(banks_create(&registry, (struct banks_shape){16, 4, KIB, true}, &banks, NULL), DTF_OK);
-    struct bank_member members[3] = {{.receives = 4}, {.receives = 2}, {.receives = 4}};
-    struct bank *joined[3];
+    struct completion_queues *queues;
+    assert_int_equal(completion_queues_create(&registry, (struct cq_sizes){16, 4, KIB, true}, &queues, NULL),
+                     DTF_OK);
+    struct cq_member members[3] = {{.receives = 4}, {.receives = 2}, {.receives = 4}};
+    struct completion_queue *joined[3];
     struct ibv_qp *pairs[3];
     for (int i = 0; i < 3; i++) {
         if (i == 2)
-            banks_retire(banks);
+            completion_queues_retire(queues);
         struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC,
                                           .cap = {.max_send_wr = 16, .max_send_sge = 1}};
-        assert_int_equal(banks_join(banks, &members[i], &wanted, &joined[i], &pairs[i], NULL), DTF_OK);
+        assert_int_equal(completion_queues_join(queues, &members[i], &wanted, &joined[i], &pairs[i], NULL),
+                         DTF_OK);
     }
     assert_ptr_equal(pairs[1]->recv_cq, pairs[0]->recv_cq);
     assert_ptr_not_equal(pairs[2]->recv_cq, pairs[0]->recv_cq);
     for (int i = 0; i < 3; i++) {
         ibv_destroy_qp(pairs[i]);
-        banks_leave(joined[i], &members[i], false);
+        completion_queue_leave(joined[i], &members[i], false);
     }
     assert_int_equal(registry.bytes, 0);
-    banks_destroy(banks);
+    completion_queues_destroy(queues);
     port_close(ports);
 }
 

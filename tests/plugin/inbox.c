@@ -8,23 +8,22 @@
 #define GRANTED (2 * MIB)
 #define FILLER 0x5a
 
-static struct way way;
+static struct ring ring;
 static uint8_t source[GRANTED];
-static uint8_t landing[GRANTED];
+static uint8_t sink[GRANTED];
 static size_t frames;
 
 static void on_frame(struct link_events *events, unsigned lane, const void *frame, size_t size)
 {
     (void)events, (void)lane;
-    memset(way.frames, 0, sizeof way.frames);
+    memset(ring.frames, 0, sizeof ring.frames);
     assert_int_equal(((const uint8_t *)frame)[size - 1], FILLER);
     frames++;
 }
 
-static const dtf_buffer *find_landing(struct link_events *events, uint64_t id, uint64_t offset,
-                                      uint32_t length)
+static const dtf_buffer *find_sink(struct link_events *events, uint64_t id, uint64_t offset, uint32_t length)
 {
-    static const dtf_buffer buffer = {sizeof buffer, .data = landing, .size = GRANTED};
+    static const dtf_buffer buffer = {sizeof buffer, .data = sink, .size = GRANTED};
     (void)events;
     return id == GRANTED_ID && length <= GRANTED && offset <= GRANTED - length ? &buffer : NULL;
 }
@@ -32,16 +31,16 @@ static const dtf_buffer *find_landing(struct link_events *events, uint64_t id, u
 /* The peer is this process. It claims to have posted `posted` entries, of which `entry` is the first. */
 static dtf_code take(struct entry entry, uint32_t posted, bool can_read)
 {
-    struct neighbour neighbour = {.socket = -1, .pid = getpid(), .pidfd = -1};
-    struct link_events events = {.on_frame = on_frame, .find_landing = find_landing};
-    struct inbox inbox = {.way = &way, .neighbour = &neighbour, .events = &events, .can_read = can_read};
-    memset(way.frames, FILLER, sizeof way.frames);
-    memset(way.ring, FILLER, sizeof way.ring);
+    struct process process = {.socket = -1, .pid = getpid(), .pidfd = -1};
+    struct link_events events = {.on_frame = on_frame, .find_sink = find_sink};
+    struct inbox inbox = {.ring = &ring, .process = &process, .events = &events, .can_read = can_read};
+    memset(ring.frames, FILLER, sizeof ring.frames);
+    memset(ring.data, FILLER, sizeof ring.data);
     memset(source, FILLER, sizeof source);
-    memset(landing, 0, sizeof landing);
+    memset(sink, 0, sizeof sink);
     frames = 0;
-    way.entries[0] = entry;
-    way.posted = posted;
+    ring.entries[0] = entry;
+    ring.posted = posted;
     size_t copied;
     dtf_error error;
     return inbox_take(&inbox, &copied, &error);
@@ -50,7 +49,7 @@ static dtf_code take(struct entry entry, uint32_t posted, bool can_read)
 static void expect_refusal(struct entry entry, uint32_t posted, bool can_read)
 {
     assert_int_equal(take(entry, posted, can_read), DTF_INTERNAL);
-    assert_null(memchr(landing, FILLER, sizeof landing));
+    assert_null(memchr(sink, FILLER, sizeof sink));
     assert_int_equal(frames, 0);
 }
 
@@ -58,12 +57,13 @@ static void entries_at_the_limits_are_taken(void **state)
 {
     (void)state;
     assert_int_equal(
-        take((struct entry){ENTRY_FRAME, WIRE_FRAME_SIZE, WIRE_MAX_WINDOW - 1, 0, 0}, WAY_ENTRIES, false),
+        take((struct entry){ENTRY_FRAME, WIRE_FRAME_SIZE, WIRE_MAX_WINDOW - 1, 0, 0}, RING_ENTRIES, false),
         DTF_OK);
     assert_int_equal(frames, 1);
     assert_int_equal(
-        take((struct entry){ENTRY_IN_RING, 8, WAY_RING_SIZE - 8, GRANTED_ID, GRANTED - 8}, 1, false), DTF_OK);
-    assert_ptr_equal(memchr(landing, FILLER, sizeof landing), landing + GRANTED - 8);
+        take((struct entry){ENTRY_IN_RING, 8, RING_DATA_SIZE - 8, GRANTED_ID, GRANTED - 8}, 1, false),
+        DTF_OK);
+    assert_ptr_equal(memchr(sink, FILLER, sizeof sink), sink + GRANTED - 8);
 }
 
 static void entries_beyond_them_are_refused(void **state)
@@ -75,7 +75,7 @@ static void entries_beyond_them_are_refused(void **state)
         {ENTRY_FRAME, WIRE_FRAME_SIZE + 1, 0, 0, 0},
         {ENTRY_FRAME, 8, WIRE_MAX_WINDOW, 0, 0},
         {ENTRY_FRAME, 8, UINT64_C(1) << 32, 0, 0},
-        {ENTRY_IN_RING, 8, WAY_RING_SIZE - 7, GRANTED_ID, 0},
+        {ENTRY_IN_RING, 8, RING_DATA_SIZE - 7, GRANTED_ID, 0},
         {ENTRY_IN_RING, 8, UINT64_MAX - 3, GRANTED_ID, 0},
         {ENTRY_IN_RING, 8, 0, GRANTED_ID + 1, 0},
         {ENTRY_IN_RING, 8, 0, GRANTED_ID, GRANTED - 7},
@@ -90,7 +90,7 @@ static void entries_beyond_them_are_refused(void **state)
 static void a_count_that_the_queue_cannot_hold_is_refused(void **state)
 {
     (void)state;
-    const uint32_t counts[] = {0, WAY_ENTRIES + 1, UINT32_MAX};
+    const uint32_t counts[] = {0, RING_ENTRIES + 1, UINT32_MAX};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         expect_refusal((struct entry){ENTRY_FRAME, 8, 0, 0, 0}, counts[i], true);
 }
@@ -98,7 +98,7 @@ static void a_count_that_the_queue_cannot_hold_is_refused(void **state)
 static void a_peer_that_could_not_be_read_cannot_ask_to_be(void **state)
 {
     (void)state;
-    way.can_read = 1;
+    ring.can_read = 1;
     expect_refusal((struct entry){ENTRY_IN_PLACE, 8, (uintptr_t)source, GRANTED_ID, 0}, 1, false);
 }
 

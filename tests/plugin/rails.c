@@ -88,7 +88,7 @@ static void the_first_rail_goes_down_and_returns(void **state)
     lose_and_regain(state, A, "ip link set rail0a down", "ip link set rail0a up");
 }
 
-/* With retry_count 7 Soft-RoCE never gives up, so only the lane's silence tells. */
+/* With retry_count 7 Soft-RoCE never gives up, so only the queue pair's silence tells. */
 static void the_second_rail_drops_everything_in_silence_and_returns(void **state)
 {
     lose_and_regain(state, A " retry_count=7 peer_timeout_ms=4000",

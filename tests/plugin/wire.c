@@ -2,7 +2,7 @@
 #include "plugin/transfer/contention.h"
 #include "plugin/transfer/credits.h"
 #include "plugin/transfer/options.h"
-#include "plugin/transfer/patience.h"
+#include "plugin/transfer/poll_policy.h"
 #include "plugin/transfer/records.h"
 #include "plugin/transfer/slots.h"
 #include "tests/test.h"
@@ -196,17 +196,17 @@ static void options_are_read_and_their_faults_named(void **state)
 static void bulk_is_polled_for_only_on_a_fast_device(void **state)
 {
     (void)state;
-    struct patience patience = {.poll_ns = NS_PER_MS};
-    assert_int_equal(patience_ns(&patience), NS_PER_MS);
-    patience.bulk_bytes = MIB;
-    assert_int_equal(patience_ns(&patience), NS_PER_MS);
-    patience.bulk_is_moving = true;
+    struct poll_policy policy = {.poll_ns = NS_PER_MS};
+    assert_int_equal(poll_policy_ns(&policy), NS_PER_MS);
+    policy.bulk_bytes = MIB;
+    assert_int_equal(poll_policy_ns(&policy), NS_PER_MS);
+    policy.bulk_is_moving = true;
     for (int i = 0; i < 100; i++)
-        patience_note_gap(&patience, 5 * NS_PER_MS);
-    assert_int_equal(patience_ns(&patience), 0);
-    for (int i = 0; i <= PATIENCE_MEMORY; i++)
-        patience_note_gap(&patience, 20 * NS_PER_US);
-    assert_int_equal(patience_ns(&patience), 200 * NS_PER_US);
+        poll_policy_note_gap(&policy, 5 * NS_PER_MS);
+    assert_int_equal(poll_policy_ns(&policy), 0);
+    for (int i = 0; i <= POLL_GAP_HISTORY; i++)
+        poll_policy_note_gap(&policy, 20 * NS_PER_US);
+    assert_int_equal(poll_policy_ns(&policy), 200 * NS_PER_US);
 }
 
 static bool crowded;

@@ -140,11 +140,11 @@ static bool land(struct link_session *from, unsigned lane, const struct link_wri
         to->lanes[lane].has_failed = true;
         return false;
     }
-    if (sim_fabric.traits.moves_any_memory) {
+    if (sim_fabric.traits.copies_with_cpu) {
         report(to, lane);
         if (to->is_closing)
             return false;
-        const dtf_buffer *buffer = to->events->find_landing(to->events, write->id, write->offset, length);
+        const dtf_buffer *buffer = to->events->find_sink(to->events, write->id, write->offset, length);
         place = buffer ? buffer_part(buffer, write->offset, length).data : NULL;
     } else {
         require(is_registered(from->link, write->local_key, (uintptr_t)write->source.data, length,
@@ -351,7 +351,7 @@ dtf_code link_register(struct link *link, const dtf_buffer *region, bool essenti
         .key = ++serials, .start = (uintptr_t)region->data, .size = region->size, .access = region->access};
     LIST_INSERT_HEAD(&link->registrations, registration, entry);
     *memory = (struct link_memory){.handles = {registration}};
-    for (; !sim_fabric.traits.moves_any_memory && memory->rail_count < sim_fabric.lane_count;
+    for (; !sim_fabric.traits.copies_with_cpu && memory->rail_count < sim_fabric.lane_count;
          memory->rail_count++)
         memory->local_keys[memory->rail_count] = memory->remote_keys[memory->rail_count] = registration->key;
     return DTF_OK;

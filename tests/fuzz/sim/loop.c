@@ -1,13 +1,13 @@
 #include "tests/fuzz/sim/loop.h"
 
 #include "base/clock.h"
-#include "plugin/transfer/agenda.h"
+#include "plugin/transfer/work_queue.h"
 #include "tests/fuzz/fuzz.h"
 
 struct loop {
     struct loop_command *commands;
     struct loop_command **last_command;
-    struct agenda agenda;
+    struct work_queue queue;
     struct loop_poller *poller;
     size_t holds;
     int64_t bulk_bytes;
@@ -20,7 +20,7 @@ dtf_code loop_create(uint64_t poll_ns, bool polls_on_busy_cores, struct loop **l
     (void)poll_ns, (void)polls_on_busy_cores, (void)error;
     *loop = fuzz_alloc(sizeof **loop);
     (*loop)->last_command = &(*loop)->commands;
-    agenda_init(&(*loop)->agenda);
+    work_queue_init(&(*loop)->queue);
     return DTF_OK;
 }
 
@@ -33,14 +33,14 @@ dtf_code loop_start(struct loop *loop, const char *name, struct loop_poller *pol
 
 void loop_stop(struct loop *loop)
 {
-    require(loop->holds == 0 && !loop->commands && loop->agenda.work_count == 0);
-    require(loop->agenda.timers.count == 0);
+    require(loop->holds == 0 && !loop->commands && loop->queue.work_count == 0);
+    require(loop->queue.timers.count == 0);
     require(loop->bulk_bytes == 0);
 }
 
 void loop_destroy(struct loop *loop)
 {
-    deadlines_free(&loop->agenda.timers);
+    deadlines_free(&loop->queue.timers);
     free(loop);
 }
 
@@ -65,12 +65,12 @@ void loop_submit(struct loop *loop, struct loop_command *command)
 
 void loop_schedule(struct loop *loop, struct loop_work *work)
 {
-    agenda_schedule(&loop->agenda, work);
+    work_queue_schedule(&loop->queue, work);
 }
 
 void loop_unschedule(struct loop *loop, struct loop_work *work)
 {
-    agenda_unschedule(&loop->agenda, work);
+    work_queue_unschedule(&loop->queue, work);
 }
 
 uint64_t loop_now(const struct loop *loop)
@@ -87,12 +87,12 @@ uint64_t loop_stalled_ns(const struct loop *loop)
 
 bool loop_set_timer(struct loop *loop, struct loop_timer *timer, uint64_t at)
 {
-    return deadlines_set(&loop->agenda.timers, &timer->deadline, at);
+    return deadlines_set(&loop->queue.timers, &timer->deadline, at);
 }
 
 void loop_clear_timer(struct loop *loop, struct loop_timer *timer)
 {
-    deadlines_remove(&loop->agenda.timers, &timer->deadline);
+    deadlines_remove(&loop->queue.timers, &timer->deadline);
 }
 
 void loop_note_traffic(struct loop *loop)
@@ -120,10 +120,10 @@ bool sim_loop_turn(struct loop *loop)
         next = command->next;
         command->run(command);
     }
-    return agenda_run(&loop->agenda, sim_now) || busy;
+    return work_queue_run(&loop->queue, sim_now) || busy;
 }
 
 uint64_t sim_loop_next_timer(const struct loop *loop)
 {
-    return deadlines_next(&loop->agenda.timers);
+    return deadlines_next(&loop->queue.timers);
 }

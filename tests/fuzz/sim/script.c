@@ -29,8 +29,8 @@ static void choose_fabric(unsigned bits)
     bool keyless = bits & 1;
     sim_fabric.traits = (struct link_traits){.queue_depth = bits & 2 ? 16 : 64,
                                              .max_write = bits & 4 ? 100000 : 5000,
-                                             .moves_any_memory = keyless,
-                                             .registers_briefly = !keyless && (bits & 8)};
+                                             .copies_with_cpu = keyless,
+                                             .registers_in_place = !keyless && (bits & 8)};
     sim_fabric.lane_count = 1 + (bits >> 4) % SIM_MAX_LANES;
 }
 

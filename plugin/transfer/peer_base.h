@@ -1,20 +1,20 @@
 /* The part of a dtf_peer that its fetcher, replier and connections use. */
-#ifndef DTF_TRANSFER_SIDE_H
-#define DTF_TRANSFER_SIDE_H
+#ifndef DTF_TRANSFER_PEER_BASE_H
+#define DTF_TRANSFER_PEER_BASE_H
 
 #include "plugin/transfer/counter.h"
 #include "plugin/transfer/staging.h"
 
-struct side {
+struct peer_base {
     dtf_plugin *engine;
     const char *name;
     void *host_context;
     /* Schedule it when there is something to send, or when the last request has finished. */
     struct loop_work pump;
     /* Ends the session. The fetcher and the replier are told later, never from within the call. */
-    void (*fail)(struct side *side, const dtf_error *cause);
+    void (*fail)(struct peer_base *peer, const dtf_error *cause);
     /* Closes only the connection, after which no write lands. The session reconnects. */
-    void (*reset)(struct side *side, const dtf_error *cause);
+    void (*reset)(struct peer_base *peer, const dtf_error *cause);
     struct staging_user receive_share;
     /* The loop writes these, and any thread reads them. */
     dtf_peer_counters counters;
@@ -22,9 +22,9 @@ struct side {
     _Atomic rail_set rails_in_use;
 };
 
-static inline void side_wake(struct side *side)
+static inline void peer_wake(struct peer_base *peer)
 {
-    loop_schedule(side->engine->loop, &side->pump);
+    loop_schedule(peer->engine->loop, &peer->pump);
 }
 
 #endif

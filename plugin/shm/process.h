@@ -1,13 +1,13 @@
 /* The process at the other end of a session. */
-#ifndef DTF_SHM_NEIGHBOUR_H
-#define DTF_SHM_NEIGHBOUR_H
+#ifndef DTF_SHM_PROCESS_H
+#define DTF_SHM_PROCESS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
-struct neighbour {
+struct process {
     int socket; /* Carries wake-ups, and closes when the process ends. */
     pid_t pid;  /* 0 if it is in a PID namespace that we can't see into. */
     /* Readable once it has died, even if a child of its keeps the socket open. -1 before Linux 5.3. */
@@ -15,17 +15,17 @@ struct neighbour {
 };
 
 /* Finds `pid` and `pidfd` from `socket`. */
-void neighbour_identify(struct neighbour *neighbour);
-void neighbour_forget(struct neighbour *neighbour);
+void process_identify(struct process *process);
+void process_close(struct process *process);
 
-bool neighbour_has_gone(const struct neighbour *neighbour);
-void neighbour_wake(const struct neighbour *neighbour);
+bool process_has_gone(const struct process *process);
+void process_wake(const struct process *process);
 /* Drains the wake-ups. False if the process has disconnected or died. */
-bool neighbour_listen(const struct neighbour *neighbour);
+bool process_drain_wakes(const struct process *process);
 
 /* Copies from its memory. False, with errno set, if not all could be, or if it has died meanwhile: its PID
  * may then be another process's. */
-bool neighbour_read(const struct neighbour *neighbour, const struct iovec *to, const struct iovec *from,
-                    unsigned count, size_t size);
+bool process_read(const struct process *process, const struct iovec *to, const struct iovec *from,
+                  unsigned count, size_t size);
 
 #endif

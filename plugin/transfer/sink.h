@@ -1,14 +1,14 @@
 /* The data sink of one fetch: which bytes the peer may write, and which have arrived. All zeros is closed. */
-#ifndef DTF_TRANSFER_LANDING_H
-#define DTF_TRANSFER_LANDING_H
+#ifndef DTF_TRANSFER_SINK_H
+#define DTF_TRANSFER_SINK_H
 
-#include "plugin/transfer/side.h"
+#include "plugin/transfer/peer_base.h"
 
-struct landing {
+struct sink {
     const dtf_buffer *buffer;
     uint64_t granted; /* Grants run from the start, without a gap. */
     uint64_t landed;
-    uint64_t coming; /* The final value of `landed`: `granted`, unless the peer stopped early. */
+    uint64_t final_size; /* What `landed` will reach: `granted`, unless the peer stopped early. */
     const struct link_memory *memory; /* The buffer's registration. Without, each grant is one of `pieces`. */
     SLIST_HEAD(, piece) pieces;
 
@@ -22,41 +22,41 @@ struct landing {
 
 /* Grants nothing yet. `buffer` must last until it is closed. True if the buffer is registered, so that one
  * grant can cover it. */
-bool landing_open(struct landing *landing, struct side *side, const dtf_buffer *buffer);
+bool sink_open(struct sink *sink, struct peer_base *peer, const dtf_buffer *buffer);
 /* No write may be able to land any more. */
-void landing_close(struct landing *landing, struct side *side);
+void sink_close(struct sink *sink, struct peer_base *peer);
 /* The same, but it revokes only the grants from the first gap on, so that they can be made again. */
-void landing_rewind(struct landing *landing, struct side *side);
+void sink_rewind(struct sink *sink, struct peer_base *peer);
 
 /* For a registered buffer. */
-struct wire_target landing_target(const struct landing *landing);
-void landing_grant_all(struct landing *landing, struct side *side);
+struct wire_target sink_target(const struct sink *sink);
+void sink_grant_all(struct sink *sink, struct peer_base *peer);
 
 /* Grants the next part: fills the record's offset, length and target. False if no piece is free. */
-bool landing_grant_next(struct landing *landing, struct side *side, struct wire_record *grant);
+bool sink_grant_next(struct sink *sink, struct peer_base *peer, struct wire_record *grant);
 
 /* The buffer, if it needs no pieces and these bytes of it were granted. Else NULL. */
-const dtf_buffer *landing_find(const struct landing *landing, uint64_t offset, uint64_t length);
+const dtf_buffer *sink_find(const struct sink *sink, uint64_t offset, uint64_t length);
 
 /* A chunk has landed. False if it lies outside what was granted, or if chunks turn out to overlap. */
-bool landing_record(struct landing *landing, struct side *side, uint64_t offset, uint64_t length);
+bool sink_record(struct sink *sink, struct peer_base *peer, uint64_t offset, uint64_t length);
 /* The peer has written `total` bytes, and will write no more. False if that can't be. */
-bool landing_end(struct landing *landing, uint64_t total);
+bool sink_end(struct sink *sink, uint64_t total);
 
-static inline bool landing_is_granted(const struct landing *landing)
+static inline bool sink_is_granted(const struct sink *sink)
 {
-    return landing->granted == landing->buffer->size;
+    return sink->granted == sink->buffer->size;
 }
 
-static inline bool landing_is_full(const struct landing *landing)
+static inline bool sink_is_full(const struct sink *sink)
 {
-    return landing->landed == landing->buffer->size;
+    return sink->landed == sink->buffer->size;
 }
 
 /* Whether the peer has no write left to make. */
-static inline bool landing_is_quiet(const struct landing *landing)
+static inline bool sink_is_quiet(const struct sink *sink)
 {
-    return landing->landed == landing->coming;
+    return sink->landed == sink->final_size;
 }
 
 #endif
