@@ -78,6 +78,18 @@ static void pass_seconds(unsigned seconds)
     }
 }
 
+static void a_slow_producer_is_not_a_dead_peer(void **state)
+{
+    (void)state;
+    open_with_lanes(2);
+    const struct sim_fetch *fetch = sim_fetch((struct sim_fetch){.size = SMALL, .flags = SIM_HELD});
+    pass_seconds(2 * (unsigned)(sim_ends[0].plugin->peer_timeout_ns / NS_PER_S));
+    sim_settle();
+    sim_close();
+    assert_int_equal(fetch->error.code, DTF_OK);
+    assert_int_equal(sim_ends[0].connections, 1);
+}
+
 static void a_rail_fails_as_one_and_its_slower_lane_is_waited_for(void **state)
 {
     (void)state;
@@ -157,6 +169,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_payload_that_breaks_every_connection_fails_alone),
         cmocka_unit_test(a_connection_that_loses_the_echo_of_its_start_is_replaced),
+        cmocka_unit_test(a_slow_producer_is_not_a_dead_peer),
         cmocka_unit_test(a_rail_fails_as_one_and_its_slower_lane_is_waited_for),
         cmocka_unit_test(an_offer_to_resume_needs_the_token),
         cmocka_unit_test(an_offer_that_a_peer_took_is_refused_once_it_has_restarted),

@@ -26,6 +26,11 @@ void shell(const char *command)
     assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): a fixed command */
 }
 
+void shell_until(const char *command)
+{
+    poll_until(system(command) == 0); /* NOLINT(cert-env33-c): a fixed command */
+}
+
 uint64_t device_counter(const char *device, const char *name)
 {
     rig_sleep_ms(20);
@@ -43,15 +48,12 @@ int guest_teardown(void **state)
     pair_teardown(state);
     shell(
         "for end in 0a 0b 1a 1b; do echo qdisc del dev rail$end root; done | tc -force -batch - 2>/dev/null;"
-        "for end in 0a 0b 1a 1b; do echo link set rail$end up; done | ip -force -batch - 2>/dev/null;"
-        "for i in $(seq 100); do grep -q DOWN /sys/class/infiniband/*/ports/1/state || break; sleep 0.05; "
-        "done");
+        "for end in 0a 0b 1a 1b; do echo link set rail$end up; done | ip -force -batch - 2>/dev/null; true");
+    shell_until("! grep -q DOWN /sys/class/infiniband/*/ports/1/state");
     return 0;
 }
 
 void wait_for_bytes_sent(struct session *session, uint64_t bytes)
 {
-    for (uint64_t end = clock_now() + RIG_PATIENCE_NS; session_counters(session).bytes_sent < bytes;
-         rig_sleep_ms(2))
-        assert_true(clock_now() < end);
+    poll_until(session_counters(session).bytes_sent >= bytes);
 }

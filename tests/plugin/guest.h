@@ -11,6 +11,8 @@ bool guest_begin(int argc, char **argv, unsigned rails);
 
 /* The command must succeed. */
 void shell(const char *command);
+/* Repeats the command until it succeeds. */
+void shell_until(const char *command);
 /* The kernel caches its counters for 10 ms, which this waits out. */
 uint64_t device_counter(const char *device, const char *name);
 

@@ -2,6 +2,8 @@
 #include "plugin/transfer/wire.h"
 #include "tests/plugin/rig.h"
 
+#include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -107,7 +109,13 @@ static void the_sender_keeps_a_reply_until_it_is_acknowledged(void **state)
     struct pair *pair = pair_open(state, "", "");
     struct fetch fetch;
     pair_stall(pair, &fetch);
-    rig_sleep_ms(200);
+    /* The reply has arrived. The sender's thread takes more turns, and must still hold it afterwards. */
+    for (int turn = 0; turn < 3; turn++) {
+        struct fetch other = {.order = {.size = 4, .hold = true}};
+        fetch_start(&pair->ba, &other);
+        ops->cancel(pair->ba.peer, other.id);
+        assert_int_equal(fetch_wait(&other), DTF_CANCELLED);
+    }
     rig_lock();
     size_t released = pair->b.delivered + pair->b.not_taken + pair->b.lost;
     rig_unlock();
@@ -167,25 +175,33 @@ static void a_frozen_peer_is_found_though_its_card_answers(void **state)
     assert_contains(fetch.error.message, "nothing came from it for 2 s");
 }
 
-static uint64_t cpu_time(void)
+/* A thread that polls is always runnable. */
+static unsigned sleeping_progress_threads(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+    glob_t threads;
+    assert_int_equal(glob("/proc/self/task/*/stat", 0, NULL, &threads), 0);
+    unsigned count = 0;
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char line[128];
+        FILE *file = fopen(threads.gl_pathv[i], "re");
+        if (!file)
+            continue;
+        count += fgets(line, sizeof line, file) && strstr(line, "(dtf-progress) S");
+        fclose(file);
+    }
+    globfree(&threads);
+    return count;
 }
 
-static void a_slow_producer_is_not_a_dead_peer_and_the_wait_is_spent_asleep(void **state)
+static void the_wait_for_a_slow_producer_is_spent_asleep(void **state)
 {
-    struct pair *pair = pair_open(state, "peer_timeout_ms=1500", "peer_timeout_ms=1500");
+    struct pair *pair = pair_open(state, "busy_cores=poll", "busy_cores=poll");
     struct fetch fetch = {.order = {.size = 4, .hold = true}, .expect_in = pair->a.plain};
     fetch_start(&pair->ab, &fetch);
-    uint64_t before = cpu_time();
-    rig_sleep_ms(3000);
-    uint64_t used = cpu_time() - before;
+    wait_until(pair->b.held_count == 1);
+    poll_until(sleeping_progress_threads() == 2);
     rig_release(&pair->b, 0);
     fetch_check(&fetch);
-    /* Two threads that polled would use 6 s. */
-    assert_in_range(used, 0, 600 * NS_PER_MS);
 }
 
 static void a_connection_without_the_token_is_refused(void **state)
@@ -231,7 +247,7 @@ int main(int argc, char **argv)
         pair_test(a_reply_that_may_have_arrived_is_never_reported_as_not_taken),
         pair_test(fetches_that_are_ready_together_share_messages),
         pair_test(a_frozen_peer_is_found_though_its_card_answers),
-        pair_test(a_slow_producer_is_not_a_dead_peer_and_the_wait_is_spent_asleep),
+        pair_test(the_wait_for_a_slow_producer_is_spent_asleep),
         pair_test(a_connection_without_the_token_is_refused),
         pair_test(many_peers_come_and_go),
     };

@@ -109,7 +109,8 @@ static void a_rail_that_reaches_no_one_is_left_out_until_it_does(void **state)
 
 static void a_first_device_that_is_down_is_passed_over(void **state)
 {
-    shell("ip link set rail0a down && sleep 0.2");
+    shell("ip link set rail0a down");
+    shell_until("grep -q DOWN /sys/class/infiniband/rxe0/ports/1/state");
     struct pair *pair = pair_open(state, A, B);
     assert_contains(pair->ab.path, "rxe2 port 1");
     assert_contains(pair->ab.path, "198.51.100.1 to 198.51.100.2");

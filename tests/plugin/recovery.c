@@ -92,10 +92,11 @@ static void an_outage_of_the_hosts_network_too_is_waited_out(void **state)
     struct fetch fetch = {.order.size = MIB, .expect_in = pair->a.registered};
     rig_lock();
     pair->ab.cut_off = true;
+    unsigned offers = pair->ab.offers;
     rig_unlock();
     shell("ip link set rail0b down && sleep 0.2 && ip link set rail0b up");
     fetch_start(&pair->ab, &fetch);
-    rig_sleep_ms(800);
+    wait_until(pair->ab.offers >= offers + 3 || fetch.completions > 0);
     assert_false(fetch_is_done(&fetch));
     rig_lock();
     pair->ab.cut_off = false;
@@ -156,12 +157,18 @@ static void no_write_lands_after_the_completion_on_a_delayed_link(void **state)
             session_close(&pair->ab);
         else if (ending != BY_DEADLINE)
             ops->cancel(pair->ab.peer, fetch.id);
-        assert_int_equal(fetch_wait(&fetch), codes[ending]);
+        /* On a busy machine the payload may win the race. */
+        if (fetch_wait(&fetch) != DTF_OK)
+            assert_int_equal(fetch.error.code, codes[ending]);
         memset(pair->a.registered, RIG_POISON, 3 * MIB);
-        rig_sleep_ms(400);
-        if (ending != BY_CLOSE) {
+        if (ending == BY_CLOSE) {
+            session_close(&pair->ba);
+            shell_until("tc -s qdisc show dev rail0b | grep -q 'backlog 0b 0p'");
+        } else {
+            /* Its packets follow any that were still delayed. */
             fetch_simply(&pair->ab, 5000);
-            wait_until(pair->b.not_taken == 1);
+            size_t delivered = fetch.error.code == DTF_OK ? 2 : 1;
+            wait_until(pair->b.delivered == delivered && pair->b.not_taken == pair->b.requested - delivered);
         }
         assert_true(rig_is_poisoned(pair->a.registered, 3 * MIB));
         pair_teardown(state);

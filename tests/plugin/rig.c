@@ -148,7 +148,7 @@ static void on_offer(void *context, dtf_bytes offer)
 {
     struct session *session = lock_session(context);
     dtf_error error;
-    session->offered = true;
+    session->offers++;
     uint8_t bytes[DTF_PLUGIN_MAX_HANDSHAKE];
     offer.data = memcpy(bytes, offer.data, offer.size);
     if (session->tamper_with_offer)

@@ -44,7 +44,7 @@ struct session {
     struct attachment *attachment;
     uint32_t holds;
     int socket;
-    bool offered;
+    unsigned offers;
     bool awaits_answer;
     bool cut_off; /* The host carries no offer. */
     bool up;
@@ -177,6 +177,11 @@ bool rig_wait(uint64_t deadline_ns);
         if (!in_time)                                                                                        \
             fail_msg("never came true: %s", #condition);                                                     \
     } while (0)
+
+/* For a condition that no callback announces. It is evaluated outside the lock. */
+#define poll_until(condition)                                                                                \
+    for (uint64_t give_up_at = clock_now() + RIG_PATIENCE_NS; !(condition); rig_sleep_ms(2))                 \
+    assert_true(clock_now() < give_up_at)
 
 #define pair_test(function) cmocka_unit_test_teardown(function, pair_teardown)
 

@@ -73,9 +73,7 @@ static bool is_allowed(const struct ibv_mr *region, enum ibv_wr_opcode opcode, p
     struct ibv_send_wr *refused;
     assert_int_equal(ibv_post_send(pair, &request, &refused), 0);
     struct ibv_wc completion;
-    for (uint64_t end = clock_now() + RIG_PATIENCE_NS; ibv_poll_cq(queue, 1, &completion) != 1;
-         rig_sleep_ms(1))
-        assert_true(clock_now() < end);
+    poll_until(ibv_poll_cq(queue, 1, &completion) == 1);
     ibv_destroy_qp(pair);
     ibv_destroy_cq(queue);
     ibv_dereg_mr(local);

@@ -37,7 +37,7 @@ static void a_failed_handshake_fails_the_fetches_that_waited_for_it(void **state
     fetch_start(session, &cancelled);
     ops->cancel(session->peer, cancelled.id);
     assert_int_equal(fetch_wait(&cancelled), DTF_CANCELLED);
-    wait_until(session->offered);
+    wait_until(session->offers > 0);
     ops->finish(session->peer, &(dtf_error){DTF_UNAVAILABLE, "no one is there"}, (dtf_bytes){0});
     assert_int_equal(fetch_wait(&waiting), DTF_UNAVAILABLE);
     assert_contains(session->down.message, "no one is there");
@@ -107,14 +107,18 @@ static void a_cancel_completes_safely_though_the_peer_is_frozen(void **state)
     struct fetch fetch = {.order.size = 8 * MIB, .expect_in = pair->a.registered};
     fetch_simply(&pair->ab, 4);
     pair_freeze(pair);
+    uint64_t trips = session_counters(&pair->ab).round_trips;
     fetch_start(&pair->ab, &fetch);
-    rig_sleep_ms(100);
+    poll_until(session_counters(&pair->ab).round_trips > trips);
     ops->cancel(pair->ab.peer, fetch.id);
     assert_int_equal(fetch_wait(&fetch), DTF_CANCELLED);
     memset(pair->a.registered, RIG_POISON, 8 * MIB);
     /* It wakes to find the request, and tries to write. */
     assert_int_equal(kill(pair->child, SIGCONT), 0);
-    rig_sleep_ms(500);
+    /* This ends once the peer has caught up, or the session is over. */
+    struct fetch later = {.order.size = 4, .expect_in = pair->a.plain};
+    fetch_start(&pair->ab, &later);
+    fetch_wait(&later);
     assert_true(rig_is_poisoned(pair->a.registered, 8 * MIB));
 }
 

@@ -118,9 +118,7 @@ static void a_buffer_that_the_sender_has_taken_back_is_not_delivered(void **stat
     fetch_start(&pair->ab, &large);
     pair_stall(pair, &small);
     rig_release(&pair->b, 0);
-    for (uint64_t end = clock_now() + RIG_PATIENCE_NS; session_counters(&pair->ba).bytes_sent < MIB;
-         rig_sleep_ms(1))
-        assert_true(clock_now() < end);
+    poll_until(session_counters(&pair->ba).bytes_sent >= MIB);
     memset(pair->a.plain + 8, RIG_POISON, MIB - 8);
     session_close(&pair->ba);
     pair_resume(pair, &small);
