@@ -81,7 +81,7 @@ ALWAYS_INLINE void wire_store_target(uint8_t **at, const struct wire_target *tar
         store_u32(at, target->keys[i]);
 }
 
-/* Reads only the fields that the type has. */
+/* Reads only the fields that the type has. A payload with no data only gets its room, at the record's end. */
 ALWAYS_INLINE void wire_write_record(struct writer *writer, const struct wire_record *record)
 {
     unsigned fields = wire_fields[record->type];
@@ -104,17 +104,10 @@ ALWAYS_INLINE void wire_write_record(struct writer *writer, const struct wire_re
         wire_store_sized(&at, record->key);
     if (fields & FIELD_METADATA)
         wire_store_sized(&at, record->metadata);
-    if (fields & FIELD_PAYLOAD)
+    if ((fields & FIELD_PAYLOAD) && record->payload.data)
         wire_store_sized(&at, record->payload);
-}
-
-/* For a record that was just written with an empty payload, which is its last field: makes the next `size`
- * bytes its payload. */
-ALWAYS_INLINE void wire_extend_payload(struct writer *writer, size_t size)
-{
-    uint8_t *length = writer->at - sizeof(uint16_t);
-    store_u16(&length, (uint16_t)size);
-    write_span(writer, size);
+    else if (fields & FIELD_PAYLOAD)
+        store_u16(&at, (uint16_t)record->payload.size);
 }
 
 /* Here `in->left` leaves out the record's fixed fields, which are known to be there. */

@@ -497,14 +497,18 @@ static bool put_inline(dtf_request *request, struct channel *channel)
     struct wire_record record = {.type = WIRE_INLINE,
                                  .flags = request->expected ? WIRE_EXPECTED : 0,
                                  .id = request->id,
-                                 .metadata = blob_bytes(&request->detail)};
-    struct writer *records = channel_room(channel, wire_record_size(&record) + size, URGENCY_DATA);
+                                 .metadata = blob_bytes(&request->detail),
+                                 .payload.size = size};
+    size_t record_size = wire_record_size(&record);
+    struct writer *records = channel_room(channel, record_size, URGENCY_DATA);
     if (!records)
         return false;
-    if (!read_source(request, records->at + wire_record_size(&record), size))
-        return true;
     wire_write_record(records, &record);
-    wire_extend_payload(records, size);
+    if (!read_source(request, records->at - size, size)) {
+        /* Takes the record back. */
+        *records = writer_of(records->at - record_size, records->left + record_size);
+        return true;
+    }
     loop_note_payload(request->replier->peer->engine->loop, true);
     count_sent(request, size, true, true);
     /* An ENDED counts only what was written. */

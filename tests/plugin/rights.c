@@ -23,7 +23,9 @@ ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, un
     *(void **)&real = dlsym(RTLD_NEXT, "ibv_reg_mr_iova2");
     exposures += (access & IBV_ACCESS_REMOTE_WRITE) && (uintptr_t)addr < watched + SIZE &&
                  (uintptr_t)addr + length > watched;
-    return last_registered = real(pd, addr, length, iova, access);
+    struct ibv_mr *region = real(pd, addr, length, iova, access);
+    last_registered = region;
+    return region;
 }
 
 /* It allows everything, so that only the region can refuse. */
