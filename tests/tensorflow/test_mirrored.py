@@ -1,16 +1,22 @@
 """Collectives and training under MultiWorkerMirroredStrategy, whose payloads go by RecvBuf."""
 
-import time
-
 import pytest
 from clusters import MIB
+from processes import PATIENCE_SECONDS, wait_until
 
-ASKING_SECONDS = 0.5  # For a worker that has begun a collective to ask for its first chunk.
-UNWINDING_SECONDS = 0.5  # Less than a plugin gives a silent peer to answer a cancel.
+# A ring that is still starting when its timeout passes uses the op's freed context, so this is ample for a
+# loaded machine to get it as far as waiting for the peer.
+TIMEOUT_SECONDS = 3
 
 
-def join(cluster):
-    return cluster.together([cluster.add(name) for name in cluster.ends], "collectives.join")
+def join(cluster, *arguments):
+    return cluster.together([cluster.add(name) for name in cluster.ends], "collectives.join", *arguments)
+
+
+def kill_all(cluster):
+    """Nothing shows when TensorFlow has unwound a ring that timed out, and an exit before that can crash."""
+    for task in cluster.living():
+        task.kill()
 
 
 def on_all(twins, function, *arguments, moving):
@@ -63,8 +69,11 @@ def test_an_all_reduce_fails_without_its_peer(new_twins, fault, expected):
         cluster.together(cluster.living(), "collectives.all_reduce", 1000)
         if fault == "killed":
             cluster["worker:1"].kill()
-        timeout = 1 if fault == "absent" else 0
-        return cluster["worker:0"].call("collectives.all_reduce_fails", 1000, "float32", timeout)["type"]
+        timeout = TIMEOUT_SECONDS if fault == "absent" else 0
+        error = cluster["worker:0"].call("collectives.all_reduce_fails", 1000, timeout)
+        if timeout:
+            kill_all(cluster)
+        return error["type"]
 
     with new_twins(worker=2) as twins:
         assert twins.same(scenario) == expected
@@ -73,20 +82,25 @@ def test_an_all_reduce_fails_without_its_peer(new_twins, fault, expected):
 @pytest.mark.slow
 @pytest.mark.native
 def test_an_all_reduce_is_over_when_it_times_out_on_a_frozen_peer(new_cluster):
-    """The timeout frees the op's context, so the ring must not be left to resume later.
+    """The timeout frees the op's context, so the ring must be aborted before the op returns.
 
-    Plain gRPC is no reference here: it crashes on that now and then.
+    That includes its send, though the frozen peer has asked for the chunk and will never acknowledge it.
     """
+
+    def pending_receives(task):
+        return task.call("node.stats")["pending_receives"]
+
     with new_cluster(worker=2) as cluster:
-        join(cluster)
+        join(cluster, 1000 * PATIENCE_SECONDS)
         cluster.together(cluster.living(), "collectives.all_reduce", MIB)
         survivor, peer = cluster["worker:0"], cluster["worker:1"]
-        peer.begin("collectives.all_reduce", MIB)
-        time.sleep(ASKING_SECONDS)
+        peer.call("collectives.start_all_reduce", MIB)
+        wait_until(lambda: pending_receives(peer) > 0, "the peer asks for its first chunk")
         with peer.frozen():
-            error = survivor.call("collectives.all_reduce_fails", MIB, "float32", 1)
-            time.sleep(UNWINDING_SECONDS)
-            unwound = "Aborting RingReduce" in survivor.output()
+            error = survivor.call("collectives.all_reduce_fails", MIB, TIMEOUT_SECONDS)
+            assert error["type"] == "DeadlineExceededError"
+            assert "Aborting RingReduce" in survivor.output()
+            wait_until(lambda: pending_receives(survivor) == 0, "the survivor's receives have ended")
             peer.kill()
-        assert (error["type"], unwound) == ("DeadlineExceededError", True)
         assert survivor.call("node.run_an_op") == MIB
+        kill_all(cluster)

@@ -1,24 +1,35 @@
 """Collectives, whose payloads go by RecvBuf. Every worker makes the same calls."""
 
+import functools
+import threading
+
 import node
 import numpy as np
 import tensorflow as tf
 from results import error_of, fingerprint
+from tensorflow.python.eager import context
+from tensorflow.python.eager.cancellation import CancellationManager
 
 GROUP_KEY = 1000
 
 strategy = None
+managers = []
 
 
-def join():
+def join(heartbeat_timeout_ms=0):
+    """0 is TensorFlow's default, after which its coordination service aborts the collectives of a group."""
     global strategy
+    eager = context.context()
+    eager.configure_coordination_service = functools.partial(
+        eager.configure_coordination_service, heartbeat_timeout_in_ms=heartbeat_timeout_ms
+    )
     strategy = tf.distribute.MultiWorkerMirroredStrategy(node.resolver())
 
 
-def all_reduce(count, dtype="float32", timeout=0):
+def all_reduce_op(count, dtype, timeout):
     """Calls with the same count and dtype are one instance, which only the first has to agree on by gRPC."""
     with tf.device(f"/job:worker/replica:0/task:{node.index}/device:CPU:0"):
-        total = tf.raw_ops.CollectiveReduceV2(
+        return tf.raw_ops.CollectiveReduceV2(
             input=((np.arange(count) % 251) * (node.index + 1)).astype(dtype),
             group_size=len(node.cluster["worker"]),
             group_key=GROUP_KEY,
@@ -28,11 +39,25 @@ def all_reduce(count, dtype="float32", timeout=0):
             final_op="Id",
             timeout_seconds=timeout,
         )
-    return fingerprint(total)
 
 
-def all_reduce_fails(*arguments):
-    return error_of(all_reduce, *arguments)
+def all_reduce(count, dtype="float32"):
+    return fingerprint(all_reduce_op(count, dtype, 0))
+
+
+def start_all_reduce(count):
+    threading.Thread(target=all_reduce, args=[count], daemon=True).start()
+
+
+def all_reduce_fails(count, timeout):
+    """Runs the op under a cancellation manager that lasts until the interpreter exits.
+
+    After a timeout, TensorFlow frees the op's own manager without waiting for the callback of a cancelled
+    RecvBuf, which still deregisters from it. That race can crash a task under any protocol.
+    """
+    function = tf.function(lambda: all_reduce_op(count, "float32", timeout), autograph=False)
+    managers.append(CancellationManager())
+    return error_of(managers[-1].get_cancelable_function(function.get_concrete_function()))
 
 
 def gather():
