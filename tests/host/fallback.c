@@ -194,10 +194,10 @@ static void a_peer_that_never_comes_ends_at_the_deadline(void **state)
     assert_contains(call.error.message, "connection refused");
     assert_in_range(a->handshakes, 2, 10);
 
-    usleep(50 * 1000);
+    /* Retries stop. One call may already have been on its way, and a slow machine only makes this pass. */
     int handshakes = a->handshakes;
-    usleep(2 * ROUTER_MAX_RETRY_MS * 1000);
-    assert_int_equal(a->handshakes, handshakes);
+    usleep(3 * ROUTER_MAX_RETRY_MS * 1000);
+    assert_in_range(a->handshakes, handshakes, handshakes + 1);
 }
 
 static void a_fetch_ends_while_the_handshake_hangs(void **state)

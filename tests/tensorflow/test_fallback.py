@@ -4,7 +4,7 @@ import os
 
 import pytest
 from clusters import KIB, PLAIN, RDMA, total
-from processes import TaskError
+from processes import TaskError, wait_until
 
 SIZE = 256 * KIB
 STEPS = 3
@@ -26,6 +26,13 @@ def warnings(task):
     return [line for line in task.output().splitlines() if WARNING in line]
 
 
+def only_warning(task):
+    """Another thread writes the log, perhaps after the step has ended."""
+    wait_until(lambda: warnings(task), f"{task.name} warns")
+    (warning,) = warnings(task)
+    return warning
+
+
 @each_peer
 def test_payloads_go_over_grpc_after_one_warning(new_cluster, peer):
     with new_cluster(worker=2) as cluster:
@@ -38,9 +45,8 @@ def test_payloads_go_over_grpc_after_one_warning(new_cluster, peer):
 
         ((went, came),) = master.call("tensors.shapes", [(SIZE,)])
         assert went == came
-        (warning,) = warnings(master)
-        assert entry["task"] in warning
-        assert len(warnings(other)) == (0 if peer == "plain" else 1)
+        assert entry["task"] in only_warning(master)
+        assert not warnings(other) if peer == "plain" else only_warning(other)
 
 
 @each_peer
@@ -67,7 +73,7 @@ def test_an_all_reduce_with_a_plain_peer(new_cluster):
         ours, theirs = cluster.together(tasks, "collectives.all_reduce", SIZE // 4)
         assert ours == theirs
         assert total(tasks[0].call("node.stats"), "grpc_payload_bytes") >= SIZE
-        assert len(warnings(tasks[0])) == 1
+        assert only_warning(tasks[0])
 
 
 @pytest.mark.slow

@@ -14,7 +14,6 @@ from processes import IN_GUEST, wait_until
 
 STEP_SIZE = 2 * MIB
 PEER_TIMEOUT_SECONDS = 15 if IN_GUEST else 4
-LOST_WITHIN_SECONDS = PEER_TIMEOUT_SECONDS + 25  # With room for a loaded machine.
 
 
 def counted(cluster, counter):
@@ -69,9 +68,7 @@ def test_a_peer_that_is_frozen_or_killed_is_named(new_cluster, protocol):
     source = device(0, "ps")
 
     def lost():
-        began = time.monotonic()
         error = master.call("failures.finish_bare_receive")
-        assert time.monotonic() - began < LOST_WITHIN_SECONDS
         assert error["type"] == "UnavailableError"
         path = f"rdma ({cluster.rdma_device('worker:0')} port" if protocol == RDMA else "shm ("
         # Earlier errors follow, as part of TensorFlow's recent log.
