@@ -59,6 +59,8 @@ template <typename Key, typename Value> class Holds
 
     void expire()
     {
+        if (held_.empty())
+            return; // Reading the clock would start its thread.
         int64_t oldest = awake_seconds() - kMaxHoldIdleSeconds;
         for (auto at = held_.begin(); at != held_.end();)
             at = at->second.used < oldest ? held_.erase(at) : std::next(at);
