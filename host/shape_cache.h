@@ -6,6 +6,10 @@
 
 #include "host/tensor_wire.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define EXPECTATION_MAX_RANK 8
 #define EXPECTATION_SETS 4096
 #define EXPECTATION_WAYS 8
@@ -26,5 +30,9 @@ void expectations_destroy(struct expectations *cache);
 const struct expectation *expectations_find(const struct expectations *cache, uint64_t hash);
 
 void expectations_note(struct expectations *cache, uint64_t hash, dtf_bytes metadata, uint64_t size);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -5,7 +5,6 @@ namespace dtf
 namespace
 {
 
-constexpr size_t kMaxRecentEdges = 32768;
 // A step starts all its receives at once, so without a bound it would hold all its inputs from the start.
 constexpr uint64_t kMaxReservedBytes = uint64_t{1} << 30;
 
@@ -19,19 +18,12 @@ Expectations::Edge Expectations::edge_of(std::string_view rendezvous_key)
 std::optional<Layout> Expectations::reserve(Edge edge)
 {
     std::lock_guard guard(lock_);
+    const expectation *last = cache_ ? expectations_find(cache_.get(), edge) : nullptr;
     Layout layout;
-    if (auto recent = recent_.find(edge); recent != recent_.end()) {
-        layout = recent->second;
-    } else if (auto older = older_.find(edge); older != older_.end()) {
-        layout = older->second;
-        remember_locked(edge, layout);
-    } else {
+    if (!last || last->size == 0 || last->size > kMaxReservedBytes - reserved_ ||
+        !decode_layout({last->metadata, last->metadata_size}, last->size, &layout).ok())
         return std::nullopt;
-    }
-    uint64_t size = plain_size(layout);
-    if (size == 0 || size > kMaxReservedBytes - reserved_)
-        return std::nullopt;
-    reserved_ += size;
+    reserved_ += last->size;
     return layout;
 }
 
@@ -42,17 +34,10 @@ void Expectations::release(uint64_t size)
 
 void Expectations::remember(Edge edge, const Layout &layout)
 {
+    std::string metadata = encode_layout(layout);
     std::lock_guard guard(lock_);
-    remember_locked(edge, layout);
-}
-
-void Expectations::remember_locked(Edge edge, const Layout &layout)
-{
-    if (recent_.size() == kMaxRecentEdges) {
-        older_.swap(recent_);
-        recent_.clear();
-    }
-    recent_[edge] = layout;
+    if (cache_)
+        expectations_note(cache_.get(), edge, bytes_of(metadata), plain_size(layout));
 }
 
 } // namespace dtf

@@ -3,11 +3,12 @@
 #define DTF_ADAPTER_EXPECTATIONS_H
 
 #include "adapter/src/encoding.h"
+#include "host/shape_cache.h"
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 
 namespace dtf
 {
@@ -28,12 +29,10 @@ class Expectations
     void remember(Edge edge, const Layout &layout);
 
   private:
-    void remember_locked(Edge edge, const Layout &layout);
-
     std::mutex lock_;
-    // When `recent_` is full it replaces `older_`, so edges that are no longer used drop out.
-    std::unordered_map<Edge, Layout> recent_;
-    std::unordered_map<Edge, Layout> older_;
+    // Null if memory ran out, and then nothing is expected.
+    std::unique_ptr<expectations, void (*)(expectations *)> cache_{expectations_create(),
+                                                                   expectations_destroy};
     std::atomic<uint64_t> reserved_{0}; // Grows only under the lock.
 };
 

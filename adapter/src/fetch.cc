@@ -1,6 +1,7 @@
 #include "adapter/src/fetch.h"
 
 #include "adapter/src/callbacks.h"
+#include "base/clock.h"
 
 #include "absl/strings/str_cat.h"
 #include "tensorflow/core/platform/errors.h"
@@ -18,16 +19,9 @@ namespace dtf
 namespace
 {
 
-constexpr uint64_t kNsPerMs = 1000000;
 constexpr int64_t kMaxTimeoutMs = int64_t{1} << 42; // Over a century, and fits in nanoseconds.
 // A plugin ends a cancelled fetch within 10 s, and then may have a connection to close.
 constexpr std::chrono::seconds kCancelWait{13};
-
-uint64_t monotonic_ns()
-{
-    return static_cast<uint64_t>(
-        std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
-}
 
 // TensorFlow's RecvTensor and RecvBuf fail fast unless told otherwise, and it reads this for every call too.
 bool calls_wait_for_peers()
@@ -65,7 +59,7 @@ Fetch::Fetch(const Source &source, const char *method, tensorflow::CallOptions *
 
 void Fetch::start(const tensor_key &key, bool on_device)
 {
-    pending_ = {key.name, key.step, route_task(source_.peer.route), monotonic_ns(), {}};
+    pending_ = {key.name, key.step, route_task(source_.peer.route), clock_now(), {}};
     source_.node.pending_receives().add(&pending_);
     on_device_ = on_device;
     for_collective_ = key.kind == TENSOR_KEY_RECV_BUF;
@@ -89,7 +83,7 @@ void Fetch::start(const tensor_key &key, bool on_device)
     if (options_) {
         if (int64_t timeout_ms = options_->GetTimeout(); timeout_ms > 0)
             fetch.deadline_ns =
-                monotonic_ns() + static_cast<uint64_t>(std::min(timeout_ms, kMaxTimeoutMs)) * kNsPerMs;
+                clock_now() + static_cast<uint64_t>(std::min(timeout_ms, kMaxTimeoutMs)) * NS_PER_MS;
         options_->SetCancelCallback([this] { cancel(); });
     }
     submit();
@@ -192,8 +186,8 @@ void Fetch::fall_back()
 {
     std::lock_guard guard(lock_);
     if (fetch.deadline_ns) {
-        uint64_t left_ns = fetch.deadline_ns - std::min(fetch.deadline_ns, monotonic_ns());
-        fallback_options_.SetTimeout(static_cast<int64_t>(left_ns / kNsPerMs + 1));
+        uint64_t left_ns = fetch.deadline_ns - std::min(fetch.deadline_ns, clock_now());
+        fallback_options_.SetTimeout(static_cast<int64_t>(left_ns / NS_PER_MS + 1));
     }
     way_ = Way::Grpc;
     call_grpc(&fallback_options_, [this](const absl::Status &status) {

@@ -11,6 +11,10 @@
 #include "host/pending.h"
 #include "host/tensor_wire.h"
 
+extern "C" {
+#include "base/buffer.h"
+}
+
 #include "absl/status/status.h"
 
 #include <string_view>
@@ -32,12 +36,8 @@ inline std::string_view text_of(dtf_bytes bytes)
 
 inline dtf_buffer host_buffer(const void *data, uint64_t size, uint32_t access)
 {
-    dtf_buffer buffer{};
-    buffer.struct_size = sizeof buffer;
-    buffer.kind = DTF_MEMORY_HOST;
-    buffer.access = access;
-    buffer.data = const_cast<void *>(data);
-    buffer.size = size;
+    dtf_buffer buffer;
+    buffer_set_host(&buffer, access, const_cast<void *>(data), size);
     return buffer;
 }
 

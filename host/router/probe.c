@@ -1,5 +1,7 @@
 #include "host/router/probe.h"
 
+#include "base/buffer.h"
+
 #include <pthread.h>
 
 /* It takes no memory until it is asked for. */
@@ -20,10 +22,7 @@ const void *probe_payload(void)
 
 void probe_reply(const dtf_plugin_ops *ops, dtf_request *request)
 {
-    dtf_buffer buffer = {.struct_size = sizeof buffer,
-                         .access = DTF_ACCESS_SEND,
-                         .fd = -1,
-                         .data = (void *)probe_payload(),
-                         .size = PROBE_SIZE};
-    ops->reply(request, &(dtf_reply){.struct_size = sizeof(dtf_reply), .buffer = buffer});
+    dtf_reply reply = {.struct_size = sizeof reply};
+    buffer_set_host(&reply.buffer, DTF_ACCESS_SEND, (void *)probe_payload(), PROBE_SIZE);
+    ops->reply(request, &reply);
 }
