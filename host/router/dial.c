@@ -1,233 +1,235 @@
-/* Opening a session: trying each transport in turn, waiting for a peer that isn't up, falling back,
- * and probing for a way off gRPC again. */
+#include "host/router/dial.h"
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "host/router/router_private.h"
-
-#include <stdlib.h>
-#include <string.h>
+#include "host/router/fetches.h"
+#include "host/router/log_queue.h"
+#include "host/router/routes.h"
+#include "host/router/sessions.h"
+#include "host/router/stats.h"
 
 #define FIRST_RETRY_MS 4
-/* A peer may keep saying that its own offer is on the way, if it can't reach us. Then ours insists. */
+/* A peer may keep saying that its own offer is on the way, if it can't reach us. After this many such
+ * answers, our offer carries HANDSHAKE_INSIST. */
 #define MAX_CROSSINGS 6
+
+void dial_init(struct route *route)
+{
+    route_dial(route)->route = route;
+    atomic_init(&route_dial(route)->uses_grpc, route_env(route)->transports->count == 0);
+}
+
+bool route_uses_grpc(const struct route *route)
+{
+    return atomic_load_explicit(&route_dial((struct route *)route)->uses_grpc, memory_order_relaxed);
+}
+
+struct session *dial_attempt(struct route *route)
+{
+    return route_dial(route)->attempt;
+}
+
+void dial_forget_attempt(struct session *session)
+{
+    struct dial *dial = route_dial(session_spec(session)->route);
+    if (dial->attempt == session)
+        dial->attempt = NULL;
+}
+
+bool dial_peer_is_unreachable(struct route *route)
+{
+    return route_dial(route)->unreachable;
+}
+
+uint64_t dial_silent_ms(struct route *route)
+{
+    return (uint64_t)route_dial(route)->timeouts * ROUTER_HANDSHAKE_MS;
+}
 
 static void restart_search(struct dial *dial)
 {
     dial->next_transport = 0;
     dial->causes.code = DTF_OK;
-    dial->may_pass = false;
+    dial->transient = false;
 }
 
-static void reset(struct route *route)
+static void reset(struct dial *dial)
 {
-    struct dial *dial = &route->dial;
     restart_search(dial);
-    deadlines_remove(&route->router->retries, &dial->retry);
-    dial->retries = 0;
-    dial->crossings = 0;
-    dial->silences = 0;
-    route_review_silence(route, false);
-    dial->unreachable = false;
-    dial->probing = false;
-    if (!route_uses_grpc(route))
+    scheduler_disarm(route_env(dial->route)->scheduler, &dial->retry);
+    dial->retries = dial->crossings = dial->timeouts = 0;
+    dial->retry_armed = dial->unreachable = dial->probing = false;
+    stats_review_silence(dial->route, false);
+    if (!dial->uses_grpc)
         dial->probe_delay_ms = 0;
 }
 
-/* Without the memory for its timer, the route stays on gRPC. */
-static void probe_later(struct route *route)
+static void retry_due(struct timer *timer)
 {
-    struct router *router = route->router;
-    struct dial *dial = &route->dial;
+    struct dial *dial = CONTAINER_OF(timer, struct dial, retry);
+    dial->retry_armed = false;
+    dial->probing = dial->uses_grpc;
+    if (dial->probing || fetches_are_waiting(dial->route))
+        dial_advance(dial->route);
+    else
+        reset(dial);
+}
+
+static void arm_retry(struct dial *dial, uint64_t delay_ms)
+{
+    dial->retry_armed = scheduler_arm(route_env(dial->route)->scheduler, &dial->retry,
+                                      clock_now() + delay_ms * NS_PER_MS, retry_due);
+}
+
+/* Without the memory for its timer, the route stays on gRPC. */
+static void probe_later(struct dial *dial)
+{
     dial->probe_delay_ms = MIN(MAX(2 * dial->probe_delay_ms, ROUTER_FIRST_PROBE_MS), ROUTER_MAX_PROBE_MS);
-    if (deadlines_set(&router->retries, &dial->retry, clock_now() + dial->probe_delay_ms * NS_PER_MS))
-        pthread_cond_signal(&router->work);
+    arm_retry(dial, dial->probe_delay_ms);
 }
 
 /* For a search that has learnt nothing about the transports. */
-static void abandon_search(struct route *route)
+static void abandon_search(struct dial *dial)
 {
-    reset(route);
-    if (route->dial.probe_delay_ms != 0)
-        probe_later(route);
+    reset(dial);
+    if (dial->probe_delay_ms != 0)
+        probe_later(dial);
 }
 
 void dial_succeeded(struct route *route)
 {
+    struct dial *dial = route_dial(route);
+    dial->uses_grpc = false;
     /* Once an attempt has been answered, the peer may be relying on it. */
-    struct session *attempt = route->dial.attempt;
-    if (attempt && !attempt->answered)
-        session_close(attempt, &(dtf_error){DTF_ABORTED, "the peer has opened a session of its own"});
-    reset(route);
+    if (dial->attempt && !dial->answered)
+        session_close(dial->attempt, &(dtf_error){DTF_ABORTED, "the peer has opened a session of its own"});
+    reset(dial);
 }
 
-void dial_fail(struct route *route, const dtf_error *cause)
+static void fail(struct dial *dial, const dtf_error *cause)
 {
-    error_format(&route->failure, cause->code, "connect to %s: %s", route->task, cause->message);
-    fetches_end_waiting(route, FETCH_ROUTE_FAILED);
-    abandon_search(route);
+    fetches_fail(dial->route, cause->code, cause->message, true);
+    abandon_search(dial);
 }
 
-static void retry_later(struct route *route)
+void dial_start_over(struct route *route, const dtf_error *why)
 {
-    struct router *router = route->router;
-    struct dial *dial = &route->dial;
-    if (TAILQ_EMPTY(&route->waiting)) {
-        abandon_search(route);
+    route_dial(route)->uses_grpc = route_env(route)->transports->count == 0;
+    fail(route_dial(route), why);
+}
+
+static void retry_later(struct dial *dial)
+{
+    if (!fetches_are_waiting(dial->route)) {
+        abandon_search(dial);
         return;
     }
     uint64_t delay_ms = (uint64_t)FIRST_RETRY_MS << dial->retries;
     if (delay_ms < ROUTER_MAX_RETRY_MS)
         dial->retries++;
-    if (deadlines_set(&router->retries, &dial->retry,
-                      clock_now() + MIN(delay_ms, ROUTER_MAX_RETRY_MS) * NS_PER_MS))
-        pthread_cond_signal(&router->work);
-    else
-        dial_fail(route, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
+    arm_retry(dial, MIN(delay_ms, ROUTER_MAX_RETRY_MS));
+    if (!dial->retry_armed)
+        fail(dial, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
 }
 
-static void peer_unreachable(struct route *route, const dtf_error *cause)
+static void peer_unreachable(struct dial *dial, const dtf_error *cause)
 {
-    error_format(&route->failure, DTF_UNAVAILABLE, "connect to %s: %s", route->task, cause->message);
-    route->dial.unreachable = true;
-    restart_search(&route->dial);
-    fetches_fail_impatient(route);
-    retry_later(route);
+    dial->unreachable = true;
+    restart_search(dial);
+    fetches_fail(dial->route, DTF_UNAVAILABLE, cause->message, false);
+    retry_later(dial);
 }
 
-/* Calls are counted, not timed, so a stall of this process costs the peer one of them at most. */
-static void peer_silent(struct route *route, const dtf_error *cause)
+/* Silence is measured in calls that timed out, so a stall of this process counts as one call at most. */
+static void peer_silent(struct dial *dial, const dtf_error *cause)
 {
-    struct dial *dial = &route->dial;
-    uint64_t silent_ms = (uint64_t)++dial->silences * ROUTER_HANDSHAKE_MS;
-    if (dial->probing || (dial->silences > 1 && silent_ms >= route->router->peer_timeout_ms)) {
-        peer_unreachable(route, cause);
+    dial->timeouts++;
+    if (dial->probing ||
+        (dial->timeouts > 1 && dial_silent_ms(dial->route) >= route_env(dial->route)->peer_timeout_ms)) {
+        peer_unreachable(dial, cause);
         return;
     }
-    route_review_silence(route, false);
-    retry_later(route);
+    stats_review_silence(dial->route, false);
+    retry_later(dial);
 }
 
-void dial_warn_if_unusable(struct router *router)
+static void no_transport_works(struct dial *dial, const dtf_error *causes)
 {
-    const struct transports *transports = &router->transports;
-    if (transports->count == 0 || transports->usable_count > 0 || router->warned_unusable)
-        return;
-    router->warned_unusable = true;
-    dtf_error line = {0};
-    for (size_t i = 0; i < transports->count; i++)
-        transport_add_cause(&transports->items[i], &transports->items[i].unusable, &line);
-    router_log(router, DTF_LOG_WARNING, "no transport works on this node, so all payloads go over gRPC: %s",
-               line.message);
-}
-
-static void no_transport_works(struct route *route, const dtf_error *causes)
-{
-    struct router *router = route->router;
-    if (!router->transports.fallback) {
+    if (!route_env(dial->route)->transports->fallback) {
         dtf_error text;
         error_format(&text, DTF_FAILED_PRECONDITION, "no transport works, and fallback to gRPC is off: %s",
                      causes->message);
-        dial_fail(route, &text);
+        fail(dial, &text);
         return;
     }
-    if (router->transports.usable_count == 0) {
-        dial_warn_if_unusable(router);
-    } else if (!route->warned) {
-        route->warned = true;
-        router_log(router, DTF_LOG_WARNING, "payloads from %s go over gRPC: %s", route->task,
-                   causes->message);
-    }
-    route_count_fallback(route);
-    route_note_grpc(route, causes->message);
-    atomic_store(&route->uses_grpc, true);
-    fetches_end_waiting(route, FETCH_USE_GRPC);
-    bool may_pass = route->dial.may_pass;
-    reset(route);
-    if (may_pass)
-        probe_later(route);
+    /* The warning is queued first, so that the user sees it before the fetches complete. */
+    stats_report_fallback(dial->route, causes->message);
+    dial->uses_grpc = true;
+    fetches_end_waiting(dial->route, FETCH_USE_GRPC);
+    bool transient = dial->transient;
+    reset(dial);
+    if (transient)
+        probe_later(dial);
 }
 
-void router_warn_of_grpc_caller(struct router *router, const char *task)
+static void transport_failed(struct dial *dial, const struct transport *transport, const dtf_error *cause)
 {
-    static const char guess[] = "it speaks plain gRPC or has no usable device; give it the same protocol";
-    pthread_mutex_lock(&router->lock);
-    struct route *route = router->transports.usable_count > 0 ? route_get(router, task) : NULL;
-    if (route && !route->warned && !route_is_up(route)) {
-        route->warned = true;
-        route_note_grpc(route, route->fallback_reason ? NULL : guess);
-        router_log(router, DTF_LOG_WARNING, "payloads to %s go over gRPC: %s", task,
-                   route->fallback_reason ? route->fallback_reason : guess);
-    }
-    if (route)
-        route_settle(route);
-    pthread_mutex_unlock(&router->lock);
+    transport_add_cause(transport, cause, &dial->causes);
+    if (dial->fault == ROUTE_FAULT_UNKNOWN && cause->code == DTF_RESOURCE_EXHAUSTED)
+        dial->fault = ROUTE_OUT_OF_RESOURCES;
+    else if (dial->fault == ROUTE_FAULT_UNKNOWN && cause->code == DTF_FAILED_PRECONDITION)
+        dial->fault = ROUTE_ENDS_DIFFER;
+    dial->transient |= transport->unusable.code == DTF_OK &&
+                       (cause->code == DTF_UNAVAILABLE || cause->code == DTF_DEADLINE_EXCEEDED ||
+                        cause->code == DTF_RESOURCE_EXHAUSTED);
+    dial->next_transport = (size_t)(transport - route_env(dial->route)->transports->items) + 1;
 }
 
-static void transport_failed(struct route *route, const struct transport *transport, const dtf_error *cause)
+static bool peer_is_dialling_us(struct route *route)
 {
-    transport_add_cause(transport, cause, &route->dial.causes);
-    if (route->dial.fault == ROUTE_FAULT_UNKNOWN && cause->code == DTF_RESOURCE_EXHAUSTED)
-        route->dial.fault = ROUTE_OUT_OF_RESOURCES;
-    else if (route->dial.fault == ROUTE_FAULT_UNKNOWN && cause->code == DTF_FAILED_PRECONDITION)
-        route->dial.fault = ROUTE_ENDS_DIFFER;
-    route->dial.may_pass |= transport->unusable.code == DTF_OK &&
-                            (cause->code == DTF_UNAVAILABLE || cause->code == DTF_DEADLINE_EXCEEDED ||
-                             cause->code == DTF_RESOURCE_EXHAUSTED);
-    route->dial.next_transport = (size_t)(transport - route->router->transports.items) + 1;
-}
-
-static bool peer_is_dialling_us(const struct route *route)
-{
-    const struct session *session;
-    TAILQ_FOREACH(session, &route->sessions, link)
-        if (session->accepted && session->peer_listening && !session->peer_probing &&
-            session->state == SESSION_OPENING)
+    for (struct session *session = NULL; (session = session_next(route, session));) {
+        const struct session_spec *spec = session_spec(session);
+        if (spec->accepted && spec->peer_listening && !spec->peer_probing &&
+            session_state(session) == SESSION_OPENING)
             return true;
+    }
     return false;
 }
 
 void dial_advance(struct route *route)
 {
-    struct router *router = route->router;
-    struct dial *dial = &route->dial;
-    bool wanted = dial->probing ? !router->stopping : !TAILQ_EMPTY(&route->waiting);
-    if (!wanted || dial->attempt || dial->retry.position || peer_is_dialling_us(route))
+    const struct router_env *env = route_env(route);
+    struct dial *dial = route_dial(route);
+    bool wanted = dial->probing ? !router_is_stopping(env) : fetches_are_waiting(route);
+    if (!wanted || dial->attempt || dial->retry_armed || peer_is_dialling_us(route))
         return;
-    while (dial->next_transport < router->transports.count) {
-        struct transport *transport = &router->transports.items[dial->next_transport];
+    while (dial->next_transport < env->transports->count) {
+        struct transport *transport = &env->transports->items[dial->next_transport];
         if (transport->unusable.code != DTF_OK) {
-            transport_failed(route, transport, &transport->unusable);
+            transport_failed(dial, transport, &transport->unusable);
             continue;
         }
         dtf_error cause = {0};
         struct session *session;
-        if (session_create(route, transport, false, &session, &cause) != DTF_OK) {
-            dial_fail(route, &cause);
+        if (session_create((struct session_spec){route, transport, .peer_listening = true}, &session,
+                           &cause) != DTF_OK) {
+            fail(dial, &cause);
             return;
         }
+        dtf_peer *peer = NULL;
         cause.code =
-            session_ops(session)->connect(transport->plugin, route->task, session, &session->peer, &cause);
+            transport->library.ops->connect(transport->plugin, route_task(route), session, &peer, &cause);
         if (cause.code == DTF_OK) {
+            session_set_peer(session, peer);
             dial->attempt = session;
+            dial->offered = dial->answered = false;
             return;
         }
         session_finish(session);
-        transport_failed(route, transport, &cause);
+        transport_failed(dial, transport, &cause);
     }
-    no_transport_works(route, &dial->causes);
-}
-
-void dial_retry_due(struct router *router, uint64_t now)
-{
-    for (struct deadline *due; (due = deadlines_pop_due(&router->retries, now));) {
-        struct route *route = CONTAINER_OF(due, struct route, dial.retry);
-        route->dial.probing = route_uses_grpc(route);
-        if (!route->dial.probing && TAILQ_EMPTY(&route->waiting))
-            reset(route);
-        else
-            dial_advance(route);
-    }
+    no_transport_works(dial, &dial->causes);
 }
 
 enum verdict {
@@ -241,106 +243,61 @@ enum verdict {
 
 static void end_attempt(struct session *attempt, enum verdict verdict, const dtf_error *cause)
 {
-    struct route *route = attempt->route;
+    struct dial *dial = route_dial(session_spec(attempt)->route);
     if (verdict == VERDICT_NO_PLUGINS)
-        route->dial.fault = ROUTE_PEER_LACKS_PLUGIN;
+        dial->fault = ROUTE_PEER_LACKS_PLUGIN;
     session_close(attempt, cause);
-    if (route->current)
+    if (fetches_have_session(dial->route))
         return;
-    route->dial.unreachable = false;
+    dial->unreachable = false;
     if (verdict != VERDICT_SILENT)
-        route->dial.silences = 0;
+        dial->timeouts = 0;
     switch (verdict) {
     case VERDICT_SILENT:
-        peer_silent(route, cause);
+        peer_silent(dial, cause);
         break;
     case VERDICT_UNREACHABLE:
-        peer_unreachable(route, cause);
+        peer_unreachable(dial, cause);
         break;
     case VERDICT_CROSSED:
-        route->dial.crossings++;
-        retry_later(route);
+        dial->crossings++;
+        retry_later(dial);
         break;
     case VERDICT_TRY_NEXT:
-        transport_failed(route, attempt->transport, cause);
+        transport_failed(dial, session_spec(attempt)->transport, cause);
         break;
     case VERDICT_NO_PLUGINS:
-        no_transport_works(route, cause);
+        no_transport_works(dial, cause);
         break;
     case VERDICT_FAIL:
-        dial_fail(route, cause);
+        fail(dial, cause);
         break;
     }
 }
 
 void dial_attempt_down(struct session *attempt, const dtf_error *error)
 {
-    /* A plugin that tired of waiting for the first answer has learnt nothing about the transport. */
-    bool unanswered = attempt->exchanges > 0 && !attempt->answered;
-    end_attempt(attempt, unanswered ? VERDICT_UNREACHABLE : VERDICT_TRY_NEXT, error);
+    /* A plugin that timed out waiting for the first answer has learnt nothing about the transport. */
+    const struct dial *dial = route_dial(session_spec(attempt)->route);
+    end_attempt(attempt, dial->offered && !dial->answered ? VERDICT_UNREACHABLE : VERDICT_TRY_NEXT, error);
 }
 
-/* Returns NULL, after telling the plugin, if there is to be no call. */
-static struct router_exchange *begin_exchange(struct session *session, dtf_bytes offer,
-                                              uint8_t data[ROUTER_MAX_HANDSHAKE], size_t *size)
+static void tell_plugin(struct session *session, const dtf_error *error, dtf_bytes answer)
 {
-    const struct route *route = session->route;
-    if (!session->peer)
-        return NULL;
-    struct handshake envelope =
-        router_envelope(route->router, HANDSHAKE_OFFER, session_ops(session)->name, offer);
-    envelope.session = session->serial;
-    if (session->offered || session->accepted || route->dial.crossings >= MAX_CROSSINGS)
-        envelope.flags |= HANDSHAKE_INSIST;
-    if (route->dial.probing)
-        envelope.flags |= HANDSHAKE_PROBE;
-    *size = handshake_encode(&envelope, data);
-
-    struct router_exchange *exchange = NULL;
-    dtf_error failure;
-    if (!session->peer_listening)
-        error_format(&failure, DTF_UNAVAILABLE, "call %s: it does not listen", route->task);
-    else if (*size == 0)
-        error_format(&failure, DTF_INTERNAL, "call %s: the plugin's offer is too long", route->task);
-    else if (!(exchange = malloc(sizeof *exchange)))
-        error_format(&failure, DTF_RESOURCE_EXHAUSTED, "call %s: out of memory", route->task);
-    if (!exchange) {
-        session_ops(session)->finish(session->peer, &failure, (dtf_bytes){0});
-        return NULL;
-    }
-    router_log(route->router, DTF_LOG_DEBUG, "%s offers %s to %s", route->router->task,
-               session_ops(session)->name, route->task);
-    *exchange = (struct router_exchange){.session = session};
-    session->exchanges++;
-    session->offered = true;
-    return exchange;
+    session_spec(session)->ops->finish(session_peer(session), error, answer);
 }
 
-void dial_on_offer(void *context, dtf_bytes offer)
-{
-    struct session *session = context;
-    struct route *route = session->route;
-    struct router *router = route->router;
-    uint8_t data[ROUTER_MAX_HANDSHAKE];
-    size_t size = 0;
-    pthread_mutex_lock(&router->lock);
-    struct router_exchange *exchange = begin_exchange(session, offer, data, &size);
-    pthread_mutex_unlock(&router->lock);
-    if (exchange)
-        router->host.exchange(router->host.context, route->task, (dtf_bytes){data, size}, exchange);
-}
-
-/* An attempt is the router's to give up. Any later exchange belongs to the plugin, which decides. */
+/* The router gives up a failed attempt itself. If a later exchange fails, the plugin decides what follows. */
 static void exchange_failed(struct session *session, enum verdict verdict, const dtf_error *cause)
 {
-    struct route *route = session->route;
-    if (route->dial.attempt == session) {
+    const struct session_spec *spec = session_spec(session);
+    if (dial_attempt(spec->route) == session) {
         end_attempt(session, verdict, cause);
         return;
     }
-    router_log(route->router, DTF_LOG_DEBUG, "%s failed to renew its connection to %s: %s",
-               route->router->task, route->task, cause->message);
-    session_ops(session)->finish(session->peer, cause, (dtf_bytes){0});
+    router_log(spec->env, DTF_LOG_DEBUG, "%s failed to renew its connection to %s: %s", spec->env->task,
+               spec->task, cause->message);
+    tell_plugin(session, cause, (dtf_bytes){0});
 }
 
 static void call_failed(struct session *session, const dtf_error *error)
@@ -380,18 +337,19 @@ static enum route_fault fault_in(const struct handshake *answer)
 
 enum route_fault route_fault(struct route *route)
 {
-    pthread_mutex_lock(&route->router->lock);
-    enum route_fault fault = route->dial.fault;
-    pthread_mutex_unlock(&route->router->lock);
+    pthread_mutex_lock(route_env(route)->lock);
+    enum route_fault fault = route_dial(route)->fault;
+    pthread_mutex_unlock(route_env(route)->lock);
     return fault;
 }
 
 static void call_answered(struct session *session, dtf_bytes bytes)
 {
-    session->answered = true;
-    session->route->dial.unreachable = false;
-    session->route->dial.silences = 0;
-    route_review_silence(session->route, true);
+    struct dial *dial = route_dial(session_spec(session)->route);
+    dial->answered |= dial->attempt == session;
+    dial->unreachable = false;
+    dial->timeouts = 0;
+    stats_review_silence(dial->route, true);
     struct handshake answer;
     dtf_error cause;
     if (handshake_decode(bytes, &answer, &cause) != DTF_OK) {
@@ -401,23 +359,22 @@ static void call_answered(struct session *session, dtf_bytes bytes)
     if (answer.code != DTF_OK)
         error_format(&cause, answer.code, "the peer refused: %.*s", (int)answer.body.size,
                      (const char *)answer.body.data);
-    session->route->dial.fault = fault_in(&answer);
+    dial->fault = fault_in(&answer);
     switch (answer.kind) {
     case HANDSHAKE_ANSWER:
-        if (session->state == SESSION_OPENING)
-            session->peer_instance = answer.instance;
-        session_ops(session)->finish(session->peer, NULL, answer.body);
+        session_set_peer_instance(session, answer.instance);
+        tell_plugin(session, NULL, answer.body);
         break;
     case HANDSHAKE_PLUGIN_ERROR:
         /* The plugin may have something else to offer. */
-        session_ops(session)->finish(session->peer, &cause, (dtf_bytes){0});
+        tell_plugin(session, &cause, (dtf_bytes){0});
         break;
     case HANDSHAKE_REFUSAL:
         exchange_failed(session, answer.code == DTF_UNAVAILABLE ? VERDICT_UNREACHABLE : VERDICT_TRY_NEXT,
                         &cause);
         break;
     case HANDSHAKE_CROSSED:
-        if (session->route->dial.crossings < MAX_CROSSINGS) {
+        if (dial->crossings < MAX_CROSSINGS) {
             exchange_failed(session, VERDICT_CROSSED,
                             &(dtf_error){DTF_ABORTED, "the peer is opening a session of its own"});
             break;
@@ -425,31 +382,60 @@ static void call_answered(struct session *session, dtf_bytes bytes)
         /* Falls through. */
     case HANDSHAKE_OFFER:
         exchange_failed(session, VERDICT_NO_PLUGINS,
-                        &(dtf_error){DTF_FAILED_PRECONDITION, "the peer's handshake is no answer to ours"});
+                        &(dtf_error){DTF_FAILED_PRECONDITION, "the peer's reply does not answer our offer"});
         break;
     }
 }
 
-void router_exchanged(struct router_exchange *exchange, const dtf_error *error, dtf_bytes answer)
+static void call_ended(struct session *session, const dtf_error *error, dtf_bytes answer)
 {
-    struct session *session = exchange->session;
-    struct route *route = session->route;
-    struct router *router = route->router;
-    bool is_lifeline = exchange->is_lifeline;
-    free(exchange);
+    if (error && error->code != DTF_OK)
+        call_failed(session, error);
+    else
+        call_answered(session, answer);
+    dial_advance(session_spec(session)->route);
+}
 
-    pthread_mutex_lock(&router->lock);
-    session->exchanges--;
-    if (session->state == SESSION_CLOSED) {
-        session_finish(session);
-    } else if (session->peer && is_lifeline) {
-        lifeline_call_ended(session);
-    } else if (session->peer) {
-        if (error && error->code != DTF_OK)
-            call_failed(session, error);
-        else
-            call_answered(session, answer);
-        dial_advance(route);
+/* Returns NULL, after telling the plugin, if there is to be no call. */
+static struct router_exchange *begin_exchange(struct session *session, dtf_bytes offer,
+                                              uint8_t data[ROUTER_MAX_HANDSHAKE], size_t *size)
+{
+    const struct session_spec *spec = session_spec(session);
+    struct dial *dial = route_dial(spec->route);
+    struct handshake envelope = router_envelope(spec->env, HANDSHAKE_OFFER, spec->ops->name, offer);
+    envelope.session = spec->serial;
+    if (session != dial->attempt || dial->offered || dial->crossings >= MAX_CROSSINGS)
+        envelope.flags |= HANDSHAKE_INSIST;
+    if (dial->probing)
+        envelope.flags |= HANDSHAKE_PROBE;
+    *size = handshake_encode(&envelope, data);
+
+    struct router_exchange *exchange = NULL;
+    dtf_error failure;
+    if (!spec->peer_listening)
+        error_format(&failure, DTF_UNAVAILABLE, "call %s: it does not listen", spec->task);
+    else if (*size == 0)
+        error_format(&failure, DTF_INTERNAL, "call %s: the plugin's offer is too long", spec->task);
+    else if (!(exchange = session_begin_exchange(session, call_ended)))
+        error_format(&failure, DTF_RESOURCE_EXHAUSTED, "call %s: out of memory", spec->task);
+    if (!exchange) {
+        tell_plugin(session, &failure, (dtf_bytes){0});
+        return NULL;
     }
-    pthread_mutex_unlock(&router->lock);
+    router_log(spec->env, DTF_LOG_DEBUG, "%s offers %s to %s", spec->env->task, spec->ops->name, spec->task);
+    dial->offered |= session == dial->attempt;
+    return exchange;
+}
+
+void dial_on_offer(void *context, dtf_bytes offer)
+{
+    const struct session_spec *spec = session_spec(context);
+    uint8_t data[ROUTER_MAX_HANDSHAKE];
+    size_t size = 0;
+    pthread_mutex_lock(spec->env->lock);
+    struct router_exchange *exchange =
+        session_peer(context) ? begin_exchange(context, offer, data, &size) : NULL;
+    pthread_mutex_unlock(spec->env->lock);
+    if (exchange)
+        spec->env->host.exchange(spec->env->host.context, spec->task, (dtf_bytes){data, size}, exchange);
 }

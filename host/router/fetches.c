@@ -1,8 +1,10 @@
-/* A fetch goes straight to the route's session. Without one it waits here, not in a plugin, so that nothing
- * has been asked of the peer if the route ends up on gRPC. */
+#include "host/router/fetches.h"
+
 #include "base/error.h"
 #include "base/macros.h"
-#include "host/router/router_private.h"
+#include "host/router/dial.h"
+#include "host/router/routes.h"
+#include "host/router/sessions.h"
 
 #include <stdlib.h>
 
@@ -12,20 +14,23 @@ enum fetch_phase {
     PHASE_SUBMITTED /* Stays so once the plugin is done, so that completing takes no lock. */
 };
 
-/* Lies in router_fetch.router_state. Written under the router's lock or the route's. */
+/* Stored in router_fetch.router_state. Written under the router's lock or the fetch lock. */
 struct __attribute__((may_alias)) fetch_state {
     enum fetch_phase phase;
     enum fetch_end end;
     struct route *route;
     uint64_t session_serial;
     uint64_t id;
-    TAILQ_ENTRY(fetch_state) link;
-    struct deadline deadline;
+    union {
+        TAILQ_ENTRY(fetch_state) link; /* While it waits. */
+        struct job delivery;
+    };
+    struct timer deadline;
     dtf_error *rejection;
 };
 
 _Static_assert(sizeof(struct fetch_state) <= sizeof((struct router_fetch){0}.router_state),
-               "the state must fit the room that the host gives it");
+               "the state must fit in router_state");
 
 _Static_assert(offsetof(struct fetch_state, phase) == 0 && PHASE_OVER == 0,
                "router_fetch_init leaves nothing to cancel");
@@ -40,34 +45,101 @@ static struct router_fetch *fetch_of(struct fetch_state *state)
     return CONTAINER_OF(state, struct router_fetch, router_state);
 }
 
+void fetches_init(struct route_fetches *fetches)
+{
+    pthread_mutex_init(&fetches->lock, NULL);
+    TAILQ_INIT(&fetches->waiting);
+}
+
+void fetches_free(struct route_fetches *fetches)
+{
+    pthread_mutex_destroy(&fetches->lock);
+}
+
 /* Once this succeeds, the fetch may complete and be freed at any moment. */
-static dtf_code submit(struct session *session, struct router_fetch *fetch, dtf_error *error)
+ALWAYS_INLINE dtf_code submit(const struct route_fetches *fetches, struct router_fetch *fetch,
+                              dtf_error *error)
 {
     struct fetch_state *state = state_of(fetch);
     state->phase = PHASE_SUBMITTED;
-    state->session_serial = session->serial;
+    state->session_serial = fetches->serial;
     fetch->fetch.context = fetch;
-    dtf_code code = session_ops(session)->fetch(session->peer, &fetch->fetch, &state->id, error);
+    dtf_code code = fetches->ops->fetch(fetches->peer, &fetch->fetch, &state->id, error);
     if (code != DTF_OK)
         state->phase = PHASE_OVER;
     return code;
 }
 
-static void stop_waiting(struct fetch_state *state)
+static dtf_code stopping(const struct route *route, dtf_error *error)
 {
-    struct router *router = state->route->router;
-    TAILQ_REMOVE(&state->route->waiting, state, link);
-    deadlines_remove(&router->fetch_deadlines, &state->deadline);
-    router->waiting_count--;
+    return error_set(error, DTF_CANCELLED, "fetch from %s: node %s is stopping", route_task(route),
+                     route_env(route)->task);
+}
+
+static void describe_end(struct fetch_state *state, dtf_error *error)
+{
+    struct route *route = state->route;
+    switch (state->end) {
+    case FETCH_USE_GRPC:
+        break;
+    case FETCH_ROUTE_FAILED:
+        error_copy(error, &route_fetches(route)->failure);
+        break;
+    case FETCH_REJECTED:
+        if (state->rejection)
+            error_copy(error, state->rejection);
+        else
+            error_format(error, DTF_RESOURCE_EXHAUSTED, "fetch from %s: out of memory", route_task(route));
+        free(state->rejection);
+        break;
+    case FETCH_CANCELLED:
+        error_format(error, DTF_CANCELLED, "fetch from %s: cancelled", route_task(route));
+        break;
+    case FETCH_EXPIRED:
+        error_format(
+            error, DTF_DEADLINE_EXCEEDED,
+            "fetch from %s: the deadline passed during the handshake; check that the peer is running and "
+            "can be reached",
+            route_task(route));
+        break;
+    case FETCH_PEER_NEVER_CAME:
+        error_format(
+            error, DTF_DEADLINE_EXCEEDED,
+            "fetch from %s: the peer never came before the deadline; check that it is running at that "
+            "address (last cause: %s)",
+            route_task(route), route_fetches(route)->failure.message);
+        break;
+    case FETCH_STOPPED:
+        stopping(route, error);
+        break;
+    }
+}
+
+static void deliver(struct job *job)
+{
+    struct fetch_state *state = CONTAINER_OF(job, struct fetch_state, delivery);
+    struct router_fetch *fetch = fetch_of(state);
+    dtf_error error;
+    pthread_mutex_lock(route_env(state->route)->lock);
+    describe_end(state, &error);
+    pthread_mutex_unlock(route_env(state->route)->lock);
+    bool use_grpc = state->end == FETCH_USE_GRPC;
+    fetch->done(fetch, use_grpc ? ROUTER_USE_GRPC : ROUTER_FAILED, use_grpc ? NULL : &error);
 }
 
 static void finish(struct fetch_state *state, enum fetch_end end)
 {
-    struct router *router = state->route->router;
     state->phase = PHASE_OVER;
     state->end = end;
-    TAILQ_INSERT_TAIL(&router->finished, state, link);
-    pthread_cond_signal(&router->work);
+    scheduler_post(route_env(state->route)->scheduler, &state->delivery, deliver);
+}
+
+static void stop_waiting(struct fetch_state *state)
+{
+    const struct router_env *env = route_env(state->route);
+    TAILQ_REMOVE(&route_fetches(state->route)->waiting, state, link);
+    scheduler_disarm(env->scheduler, &state->deadline);
+    env->fetches->waiting--;
 }
 
 static void end_waiting(struct fetch_state *state, enum fetch_end end)
@@ -76,167 +148,116 @@ static void end_waiting(struct fetch_state *state, enum fetch_end end)
     finish(state, end);
 }
 
-static dtf_code stopping(const struct route *route, dtf_error *error)
+static void expire(struct timer *timer)
 {
-    return error_set(error, DTF_CANCELLED, "fetch from %s: node %s is stopping", route->task,
-                     route->router->task);
+    struct fetch_state *state = CONTAINER_OF(timer, struct fetch_state, deadline);
+    end_waiting(state, dial_peer_is_unreachable(state->route) ? FETCH_PEER_NEVER_CAME : FETCH_EXPIRED);
 }
 
 static dtf_code start_waiting(struct route *route, struct router_fetch *fetch, dtf_error *error)
 {
-    struct router *router = route->router;
+    const struct router_env *env = route_env(route);
     struct fetch_state *state = state_of(fetch);
     *state = (struct fetch_state){.route = route};
-    if (router->stopping)
+    if (router_is_stopping(env))
         return stopping(route, error);
-    route->pinned = true;
+    route_pin(route);
     if (route_uses_grpc(route)) {
         finish(state, FETCH_USE_GRPC);
         return DTF_OK;
     }
-    if (router->waiting_count == ROUTER_MAX_WAITING)
+    if (env->fetches->waiting == ROUTER_MAX_WAITING)
         return error_set(error, DTF_RESOURCE_EXHAUSTED,
-                         "fetch from %s: the limit of %d fetches are already waiting for a session",
-                         route->task, ROUTER_MAX_WAITING);
-    if (fetch->fetch.deadline_ns) {
-        if (!deadlines_set(&router->fetch_deadlines, &state->deadline, fetch->fetch.deadline_ns))
-            return error_set(error, DTF_RESOURCE_EXHAUSTED, "fetch from %s: out of memory", route->task);
-        if (deadlines_next(&router->fetch_deadlines) == fetch->fetch.deadline_ns)
-            pthread_cond_signal(&router->work);
-    }
+                         "fetch from %s: %d fetches already wait for a session, which is the limit",
+                         route_task(route), ROUTER_MAX_WAITING);
+    if (fetch->fetch.deadline_ns &&
+        !scheduler_arm(env->scheduler, &state->deadline, fetch->fetch.deadline_ns, expire))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "fetch from %s: out of memory", route_task(route));
     state->phase = PHASE_WAITING;
-    TAILQ_INSERT_TAIL(&route->waiting, state, link);
-    router->waiting_count++;
+    TAILQ_INSERT_TAIL(&route_fetches(route)->waiting, state, link);
+    env->fetches->waiting++;
     dial_advance(route);
     return DTF_OK;
 }
 
 dtf_code router_fetch(struct route *route, struct router_fetch *fetch, dtf_error *error)
 {
-    pthread_mutex_lock(&route->lock);
-    bool established = route->current != NULL;
-    dtf_code code = established ? submit(route->current, fetch, error) : DTF_OK;
-    pthread_mutex_unlock(&route->lock);
+    struct route_fetches *fetches = (struct route_fetches *)route; /* Its first member; this saves a call. */
+    pthread_mutex_lock(&fetches->lock);
+    bool established = fetches->peer != NULL;
+    dtf_code code = established ? submit(fetches, fetch, error) : DTF_OK;
+    pthread_mutex_unlock(&fetches->lock);
     if (established)
         return code;
 
-    pthread_mutex_lock(&route->router->lock);
-    code = route->current ? submit(route->current, fetch, error) : start_waiting(route, fetch, error);
-    pthread_mutex_unlock(&route->router->lock);
+    pthread_mutex_lock(route_env(route)->lock);
+    code = fetches->peer ? submit(fetches, fetch, error) : start_waiting(route, fetch, error);
+    pthread_mutex_unlock(route_env(route)->lock);
     return code;
-}
-
-static void cancel_submitted(const struct route *route, const struct fetch_state *state)
-{
-    struct session *session;
-    TAILQ_FOREACH(session, &route->sessions, link)
-        if (session->serial == state->session_serial && session->peer)
-            session_ops(session)->cancel(session->peer, state->id);
 }
 
 void router_cancel(struct route *route, struct router_fetch *fetch)
 {
     struct fetch_state *state = state_of(fetch);
-    pthread_mutex_lock(&route->router->lock);
-    pthread_mutex_lock(&route->lock);
+    pthread_mutex_lock(route_env(route)->lock);
+    pthread_mutex_lock(&route_fetches(route)->lock);
     if (state->phase == PHASE_WAITING)
         end_waiting(state, FETCH_CANCELLED);
     else if (state->phase == PHASE_SUBMITTED)
-        cancel_submitted(route, state);
-    pthread_mutex_unlock(&route->lock);
-    pthread_mutex_unlock(&route->router->lock);
+        for (struct session *session = NULL; (session = session_next(route, session));)
+            if (session_spec(session)->serial == state->session_serial && session_peer(session))
+                session_spec(session)->ops->cancel(session_peer(session), state->id);
+    pthread_mutex_unlock(&route_fetches(route)->lock);
+    pthread_mutex_unlock(route_env(route)->lock);
 }
 
-void fetches_submit_waiting(struct route *route)
+void fetches_use_session(struct route *route, struct session *session)
 {
-    for (struct fetch_state *state; (state = TAILQ_FIRST(&route->waiting));) {
+    struct route_fetches *fetches = route_fetches(route);
+    pthread_mutex_lock(&fetches->lock);
+    fetches->peer = session ? session_peer(session) : NULL;
+    if (session) {
+        fetches->ops = session_spec(session)->ops;
+        fetches->serial = session_spec(session)->serial;
+    }
+    for (struct fetch_state *state; session && (state = TAILQ_FIRST(&fetches->waiting));) {
         stop_waiting(state);
         dtf_error error;
-        if (submit(route->current, fetch_of(state), &error) == DTF_OK)
+        if (submit(fetches, fetch_of(state), &error) == DTF_OK)
             continue;
         state->rejection = malloc(sizeof error);
         if (state->rejection)
             error_copy(state->rejection, &error);
         finish(state, FETCH_REJECTED);
     }
+    pthread_mutex_unlock(&fetches->lock);
 }
 
-void fetches_end_waiting(struct route *route, enum fetch_end end)
+bool fetches_have_session(struct route *route)
 {
-    while (!TAILQ_EMPTY(&route->waiting))
-        end_waiting(TAILQ_FIRST(&route->waiting), end);
+    return route_fetches(route)->peer != NULL;
 }
 
-void fetches_fail_impatient(struct route *route)
+bool fetches_are_waiting(struct route *route)
 {
-    for (struct fetch_state *state = TAILQ_FIRST(&route->waiting), *next; state; state = next) {
+    return !TAILQ_EMPTY(&route_fetches(route)->waiting);
+}
+
+void fetches_fail(struct route *route, dtf_code code, const char *cause, bool final)
+{
+    struct route_fetches *fetches = route_fetches(route);
+    error_format(&fetches->failure, code, "connect to %s: %s", route_task(route), cause);
+    for (struct fetch_state *state = TAILQ_FIRST(&fetches->waiting), *next; state; state = next) {
         next = TAILQ_NEXT(state, link);
-        if (!fetch_of(state)->wait_for_peer)
+        if (final || !fetch_of(state)->wait_for_peer)
             end_waiting(state, FETCH_ROUTE_FAILED);
     }
 }
 
-void fetches_expire(struct router *router, uint64_t now)
+void fetches_end_waiting(struct route *route, enum fetch_end end)
 {
-    for (struct deadline *due; (due = deadlines_pop_due(&router->fetch_deadlines, now));) {
-        struct fetch_state *state = CONTAINER_OF(due, struct fetch_state, deadline);
-        end_waiting(state, state->route->dial.unreachable ? FETCH_PEER_NEVER_CAME : FETCH_EXPIRED);
-    }
-}
-
-static void describe_end(struct fetch_state *state, dtf_error *error)
-{
-    const struct route *route = state->route;
-    switch (state->end) {
-    case FETCH_USE_GRPC:
-        break;
-    case FETCH_ROUTE_FAILED:
-        error_copy(error, &route->failure);
-        break;
-    case FETCH_REJECTED:
-        if (state->rejection)
-            error_copy(error, state->rejection);
-        else
-            error_format(error, DTF_RESOURCE_EXHAUSTED, "fetch from %s: out of memory", route->task);
-        free(state->rejection);
-        break;
-    case FETCH_CANCELLED:
-        error_format(error, DTF_CANCELLED, "fetch from %s: cancelled", route->task);
-        break;
-    case FETCH_EXPIRED:
-        error_format(
-            error, DTF_DEADLINE_EXCEEDED,
-            "fetch from %s: the deadline passed during the handshake; check that the peer is running and "
-            "can be reached",
-            route->task);
-        break;
-    case FETCH_PEER_NEVER_CAME:
-        error_format(
-            error, DTF_DEADLINE_EXCEEDED,
-            "fetch from %s: the peer never came before the deadline; check that it is running at that "
-            "address (last cause: %s)",
-            route->task, route->failure.message);
-        break;
-    case FETCH_STOPPED:
-        stopping(route, error);
-        break;
-    }
-}
-
-bool fetches_deliver_one(struct router *router)
-{
-    struct fetch_state *state = TAILQ_FIRST(&router->finished);
-    if (!state)
-        return false;
-    TAILQ_REMOVE(&router->finished, state, link);
-    dtf_error error;
-    describe_end(state, &error);
-    bool use_grpc = state->end == FETCH_USE_GRPC;
-    struct router_fetch *fetch = fetch_of(state);
-    pthread_mutex_unlock(&router->lock);
-    fetch->done(fetch, use_grpc ? ROUTER_USE_GRPC : ROUTER_FAILED, use_grpc ? NULL : &error);
-    pthread_mutex_lock(&router->lock);
-    return true;
+    while (fetches_are_waiting(route))
+        end_waiting(TAILQ_FIRST(&route_fetches(route)->waiting), end);
 }
 
 dtf_code fetch_on_allocate(void *context, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,

@@ -29,9 +29,8 @@ struct handshake {
     enum handshake_kind kind;
     unsigned flags;    /* handshake_flag bits; unknown ones are ignored. */
     uint64_t instance; /* Random for each router, so it changes when a task restarts. */
-    uint64_t
-        session;   /* Of an offer: the dialling end's number for the session, which its lifeline repeats. */
-    dtf_code code; /* Of an error or a refusal, where it is never DTF_OK. */
+    uint64_t session;  /* Of an offer or a lifeline: the dialling end's number for the session. */
+    dtf_code code;     /* Of an error or a refusal, where it is never DTF_OK. */
     char task[ROUTER_MAX_TASK + 1];
     char transport[LIBRARY_MAX_NAME + 1];
     dtf_bytes body;

@@ -1,8 +1,18 @@
 #include "host/router/rails.h"
 
-#include <stdio.h>
+#include "base/json_write.h"
+
 #include <stdlib.h>
 #include <string.h>
+
+#define MAX_RAILS 64
+#define RAIL_NAME_SIZE 80
+
+struct rail {
+    char name[RAIL_NAME_SIZE];
+    bool in_use;
+    uint64_t bytes_sent, bytes_received, faults;
+};
 
 static struct rail *find_or_add(struct rails *rails, const char name[RAIL_NAME_SIZE])
 {
@@ -56,6 +66,21 @@ void rails_add_session(struct rails *sum, const dtf_plugin_ops *ops, dtf_peer *p
         snprintf(rail.name, sizeof rail.name, "%s", counters.name);
         add_one(sum, &rail);
     }
+}
+
+void rails_write_json(FILE *out, const struct rails *rails)
+{
+    fputs(", \"rails\": [", out);
+    for (size_t i = 0; i < rails->count; i++) {
+        const struct rail *rail = &rails->items[i];
+        fprintf(out, "%s{\"in_use\": %s", i ? ", " : "", rail->in_use ? "true" : "false");
+        json_write_text(out, "name", rail->name);
+        json_write_count(out, "bytes_sent", rail->bytes_sent);
+        json_write_count(out, "bytes_received", rail->bytes_received);
+        json_write_count(out, "faults", rail->faults);
+        fputc('}', out);
+    }
+    fputc(']', out);
 }
 
 void rails_free(struct rails *rails)

@@ -4,14 +4,7 @@
 
 #include <dtf/plugin.h>
 
-#define MAX_RAILS 64
-#define RAIL_NAME_SIZE 80
-
-struct rail {
-    char name[RAIL_NAME_SIZE];
-    bool in_use;
-    uint64_t bytes_sent, bytes_received, faults;
-};
+#include <stdio.h>
 
 /* All zeros is none. A rail for which there is no room or memory goes uncounted. */
 struct rails {
@@ -24,6 +17,8 @@ void rails_add(struct rails *sum, const struct rails *part);
 /* Adds the rails that the session has used. They count as in use only if it is `live`. */
 void rails_add_session(struct rails *sum, const dtf_plugin_ops *ops, dtf_peer *peer, bool live);
 
+/* Writes the member "rails" of a JSON object, after a comma. */
+void rails_write_json(FILE *out, const struct rails *rails);
 void rails_free(struct rails *rails);
 
 #endif

@@ -1,16 +1,20 @@
-/* The router's life, and its thread, which runs timers and the callbacks that no plugin's thread is there
- * for. */
+/* Creates and stops the router and its parts. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/silence.h"
-#include "base/thread.h"
+#include "base/waiter.h"
 #include "host/log.h"
-#include "host/router/router_private.h"
+#include "host/plugins/registrations.h"
+#include "host/router/accept.h"
+#include "host/router/dial.h"
+#include "host/router/fetches.h"
+#include "host/router/log_queue.h"
+#include "host/router/routes.h"
+#include "host/router/sessions.h"
+#include "host/router/stats.h"
 
 #include <limits.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -18,105 +22,45 @@
 
 #define ANONYMOUS_TASK "(anonymous)"
 
-__attribute__((format(printf, 3, 0))) static void queue_line(struct router *router, dtf_log_level level,
-                                                             const char *format, va_list arguments)
+struct router {
+    struct router_env env;
+    dtf_plugin_host plugin_host;
+    pthread_mutex_t stop_lock, lock;
+    bool stopping; /* Set under both locks. */
+    struct scheduler scheduler;
+    struct transports transports;
+    struct registrations *registrations;
+    struct route_table routes;
+    struct session_count sessions;
+    struct fetch_count fetches;
+    struct router_stats stats;
+    struct log_queue log;
+};
+
+const struct router_env *router_env(const struct router *router)
 {
-    if (!log_wants(level) || !router->host.log || router->stopping)
-        return;
-    char text[DTF_ERROR_MESSAGE_SIZE] = "";
-    vsnprintf(text, sizeof text, format, arguments);
-    size_t size = strlen(text) + 1;
-    struct log_line *line = router->line_count < ROUTER_MAX_QUEUED_LINES ? malloc(sizeof *line + size) : NULL;
-    if (!line) {
-        router->dropped_lines++;
-        return;
-    }
-    line->level = level;
-    memcpy(line->text, text, size);
-    STAILQ_INSERT_TAIL(&router->lines, line, link);
-    router->line_count++;
-    pthread_cond_signal(&router->work);
+    return &router->env;
 }
 
-void router_log(struct router *router, dtf_log_level level, const char *format, ...)
+const struct router_env *router_lock(struct router *router)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    queue_line(router, level, format, arguments);
-    va_end(arguments);
-}
-
-void router_note(struct router *router, dtf_log_level level, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
     pthread_mutex_lock(&router->lock);
-    queue_line(router, level, format, arguments);
-    pthread_mutex_unlock(&router->lock);
-    va_end(arguments);
+    return &router->env;
 }
 
-static bool deliver_line(struct router *router)
+bool router_is_stopping(const struct router_env *env)
 {
-    if (router->line_count == 0 && router->dropped_lines > 0) {
-        size_t dropped = router->dropped_lines;
-        router->dropped_lines = 0;
-        router_log(router, DTF_LOG_WARNING, "%s dropped %zu lines of its log, which could not keep up",
-                   router->task, dropped);
-    }
-    struct log_line *line = STAILQ_FIRST(&router->lines);
-    if (!line)
-        return false;
-    STAILQ_REMOVE_HEAD(&router->lines, link);
-    router->line_count--;
-    pthread_mutex_unlock(&router->lock);
-    router->host.log(router->host.context, line->level, line->text);
-    free(line);
-    pthread_mutex_lock(&router->lock);
-    return true;
+    return CONTAINER_OF(env, struct router, env)->stopping;
 }
 
-static void sleep_until_work(struct router *router)
-{
-    uint64_t fetch_due = deadlines_next(&router->fetch_deadlines);
-    uint64_t retry_due = deadlines_next(&router->retries);
-    uint64_t lifeline_due = deadlines_next(&router->lifelines_due);
-    uint64_t due = MIN(MIN(fetch_due, retry_due), lifeline_due);
-    if (due == CLOCK_NEVER) {
-        pthread_cond_wait(&router->work, &router->lock);
-    } else {
-        struct timespec until = clock_timespec(due);
-        pthread_cond_timedwait(&router->work, &router->lock, &until);
-    }
-}
-
-static void *run(void *argument)
-{
-    struct router *router = argument;
-    pthread_mutex_lock(&router->lock);
-    for (;;) {
-        uint64_t now = clock_now();
-        fetches_expire(router, now);
-        dial_retry_due(router, now);
-        /* The log first, so that the user reads of a fallback before its fetches complete. */
-        if (deliver_line(router) || fetches_deliver_one(router) || lifelines_run_one(router, now))
-            continue;
-        if (router->stopping)
-            break;
-        sleep_until_work(router);
-    }
-    pthread_mutex_unlock(&router->lock);
-    return NULL;
-}
-
-struct handshake router_envelope(const struct router *router, enum handshake_kind kind, const char *transport,
-                                 dtf_bytes body)
+struct handshake router_envelope(const struct router_env *env, enum handshake_kind kind,
+                                 const char *transport, dtf_bytes body)
 {
     struct handshake envelope = {.kind = kind,
-                                 .flags = router->listening ? HANDSHAKE_LISTENING : 0,
-                                 .instance = router->instance,
+                                 .flags = env->listening ? HANDSHAKE_LISTENING : 0,
+                                 .instance = env->instance,
                                  .body = body};
-    memcpy(envelope.task, router->task, sizeof envelope.task);
+    memcpy(envelope.task, env->task, sizeof envelope.task);
     snprintf(envelope.transport, sizeof envelope.transport, "%s", transport);
     return envelope;
 }
@@ -132,7 +76,18 @@ static uint64_t new_instance_id(void)
 
 static void initialise(struct router *router, const struct router_setup *setup, const char *task)
 {
-    router->host = setup->host;
+    router->env = (struct router_env){.host = setup->host,
+                                      .listening = setup->listening,
+                                      .instance = setup->instance != 0 ? setup->instance : new_instance_id(),
+                                      .peer_timeout_ms = setup->peer_timeout_ms,
+                                      .lock = &router->lock,
+                                      .scheduler = &router->scheduler,
+                                      .transports = &router->transports,
+                                      .routes = &router->routes,
+                                      .sessions = &router->sessions,
+                                      .fetches = &router->fetches,
+                                      .stats = &router->stats,
+                                      .log = &router->log};
     router->plugin_host = (dtf_plugin_host){.struct_size = sizeof router->plugin_host,
                                             .on_offer = dial_on_offer,
                                             .on_answer = accept_on_answer,
@@ -145,33 +100,18 @@ static void initialise(struct router *router, const struct router_setup *setup, 
                                             .on_request_cancelled = setup->host.on_request_cancelled,
                                             .on_request_done = setup->host.on_request_done,
                                             .on_peer_silent = session_on_silent};
-    snprintf(router->task, sizeof router->task, "%s", task);
-    router->listening = setup->listening;
-    router->peer_timeout_ms = setup->peer_timeout_ms;
-    router->instance = setup->instance != 0 ? setup->instance : new_instance_id();
-    TAILQ_INIT(&router->routes);
-    TAILQ_INIT(&router->idle_routes);
-    TAILQ_INIT(&router->finished);
-    STAILQ_INIT(&router->lines);
-
+    snprintf(router->env.task, sizeof router->env.task, "%s", task);
+    routes_init(&router->routes);
     pthread_mutex_init(&router->stop_lock, NULL);
     pthread_mutex_init(&router->lock, NULL);
-    pthread_cond_init(&router->drained, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&router->work, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    scheduler_init(&router->scheduler, &router->lock);
 }
 
 static void release(struct router *router)
 {
-    routes_free(router);
-    deadlines_free(&router->fetch_deadlines);
-    deadlines_free(&router->retries);
-    deadlines_free(&router->lifelines_due);
-    pthread_cond_destroy(&router->work);
-    pthread_cond_destroy(&router->drained);
+    routes_free(&router->routes);
+    stats_free(&router->stats);
+    scheduler_free(&router->scheduler);
     pthread_mutex_destroy(&router->lock);
     pthread_mutex_destroy(&router->stop_lock);
     free(router);
@@ -184,9 +124,9 @@ static void log_transports(struct router *router)
         const struct transport *transport = &router->transports.items[i];
         const char *name = transport->library.ops->name;
         if (transport->plugin)
-            router_log(router, DTF_LOG_DEBUG, "%s can use %s", router->task, name);
+            router_log(&router->env, DTF_LOG_DEBUG, "%s can use %s", router->env.task, name);
         else
-            router_log(router, DTF_LOG_DEBUG, "%s can't use %s: %s", router->task, name,
+            router_log(&router->env, DTF_LOG_DEBUG, "%s can't use %s: %s", router->env.task, name,
                        transport->unusable.message);
     }
     pthread_mutex_unlock(&router->lock);
@@ -231,7 +171,7 @@ dtf_code router_create(const struct router_setup *given, struct router **created
     code = registrations_create(&router->transports, &router->registrations, error);
     if (code != DTF_OK)
         goto close_transports;
-    code = thread_start(&router->thread, "dtf-router", run, router, error);
+    code = scheduler_start(&router->scheduler, "dtf-router", error);
     if (code != DTF_OK)
         goto destroy_registrations;
     log_transports(router);
@@ -248,34 +188,40 @@ release_router:
     return code;
 }
 
+struct last_job {
+    struct job job;
+    struct waiter waiter;
+};
+
+static void run_last_job(struct job *job)
+{
+    waiter_wake(&CONTAINER_OF(job, struct last_job, job)->waiter, NULL, NULL);
+}
+
 static void refuse_and_drain(struct router *router)
 {
     pthread_mutex_lock(&router->lock);
     router->stopping = true;
     dtf_error why;
-    error_format(&why, DTF_CANCELLED, "node %s is stopping", router->task);
-    struct route *route;
-    TAILQ_FOREACH(route, &router->routes, link) {
+    error_format(&why, DTF_CANCELLED, "node %s is stopping", router->env.task);
+    for (struct route *route = NULL; (route = route_next(&router->env, route));)
         fetches_end_waiting(route, FETCH_STOPPED);
-        struct session *session;
-        TAILQ_FOREACH(session, &route->sessions, link)
-            session_close(session, &why);
-    }
-    pthread_cond_signal(&router->work);
-    while (router->session_count > 0)
-        pthread_cond_wait(&router->drained, &router->lock);
+    sessions_drain(&router->env, &why);
+    /* Jobs run in order, and no more will be posted. */
+    struct last_job last;
+    waiter_init(&last.waiter, NULL);
+    scheduler_post(router->env.scheduler, &last.job, run_last_job);
     pthread_mutex_unlock(&router->lock);
+    waiter_finish(&last.waiter, DTF_OK);
 }
 
 void router_stop(struct router *router)
 {
     pthread_mutex_lock(&router->stop_lock);
-    if (!router->stopped) {
+    if (!router->stopping) {
         refuse_and_drain(router);
-        pthread_join(router->thread, NULL);
         registrations_stop(router->registrations);
         transports_stop(&router->transports);
-        router->stopped = true;
     }
     pthread_mutex_unlock(&router->stop_lock);
 }
@@ -285,6 +231,7 @@ void router_destroy(struct router *router)
     if (!router)
         return;
     router_stop(router);
+    scheduler_stop(&router->scheduler);
     registrations_destroy(router->registrations);
     transports_close(&router->transports);
     release(router);
@@ -292,7 +239,7 @@ void router_destroy(struct router *router)
 
 uint32_t router_peer_timeout_ms(const struct router *router)
 {
-    return router->peer_timeout_ms;
+    return router->env.peer_timeout_ms;
 }
 
 bool router_allows_grpc(const struct router *router)

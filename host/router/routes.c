@@ -1,185 +1,126 @@
-/* The table of routes. One that the host holds is kept for good; one that a peer brought lasts while it has
- * sessions, and then for a while for its statistics. */
-#include "host/router/router_private.h"
+#include "host/router/routes.h"
+
+#include "base/names.h"
+#include "host/router/dial.h"
+#include "host/router/fetches.h"
+#include "host/router/sessions.h"
+#include "host/router/stats.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-static size_t bucket_of(const char *task)
+struct route {
+    struct route_fetches fetches; /* Must be first, for router_fetch. */
+    struct route_sessions sessions;
+    struct dial dial;
+    struct route_stats stats;
+    const struct router_env *env;
+    struct table_entry entry;
+    TAILQ_ENTRY(route) link, idle_link;
+    bool pinned, idle;
+    char task[];
+};
+
+void routes_init(struct route_table *table)
 {
-    uint32_t hash = 2166136261u; /* FNV-1a */
-    for (; *task; task++)
-        hash = (hash ^ (unsigned char)*task) * 16777619u;
-    return hash % ROUTE_BUCKETS;
+    table_init(&table->by_task);
+    TAILQ_INIT(&table->all);
+    TAILQ_INIT(&table->idle);
 }
 
-static void route_free(struct route *route)
-{
-    pthread_mutex_destroy(&route->lock);
-    rails_free(&route->totals.rails);
-    free(route->fallback_reason);
-    free(route->last_error);
-    free(route);
-}
-
-static void leave_idle_list(struct route *route)
+static void leave_idle_list(struct route_table *table, struct route *route)
 {
     if (!route->idle)
         return;
-    TAILQ_REMOVE(&route->router->idle_routes, route, idle_link);
-    route->router->idle_count--;
+    TAILQ_REMOVE(&table->idle, route, idle_link);
+    table->idle_count--;
     route->idle = false;
 }
 
-static void drop_oldest_idle(struct router *router)
+static void drop(struct route_table *table, struct route *route)
 {
-    struct route *route = TAILQ_FIRST(&router->idle_routes);
-    if (!route)
-        return;
-    leave_idle_list(route);
-    TAILQ_REMOVE(&router->routes, route, link);
-    LIST_REMOVE(route, bucket_link);
-    router->route_count--;
-    router->departed_count++;
-    route_totals_add(&router->departed, &route->totals);
-    route_free(route);
+    leave_idle_list(table, route);
+    TAILQ_REMOVE(&table->all, route, link);
+    table_remove(&table->by_task, &route->entry);
+    stats_retire(route);
+    fetches_free(&route->fetches);
+    free(route);
 }
 
-static struct route *route_add(struct router *router, const char *task)
+void routes_free(struct route_table *table)
 {
-    if (router->route_count == ROUTER_MAX_ROUTES)
-        drop_oldest_idle(router);
+    TABLE_DRAIN(struct route, route, &table->by_task, entry)
+        drop(table, route);
+    table_free(&table->by_task);
+}
+
+static struct route *add(const struct router_env *env, const char *task)
+{
+    struct route_table *table = env->routes;
+    if (table->by_task.count == ROUTER_MAX_ROUTES && table->idle_count > 0)
+        drop(table, TAILQ_FIRST(&table->idle));
     size_t length = strlen(task);
-    if (length > ROUTER_MAX_TASK || router->route_count == ROUTER_MAX_ROUTES)
+    if (length > ROUTER_MAX_TASK || table->by_task.count == ROUTER_MAX_ROUTES)
         return NULL;
     struct route *route = calloc(1, sizeof *route + length + 1);
     if (!route)
         return NULL;
-    route->router = router;
+    route->env = env;
     memcpy(route->task, task, length + 1);
-    pthread_mutex_init(&route->lock, NULL);
-    atomic_init(&route->uses_grpc, router->transports.count == 0);
-    TAILQ_INIT(&route->sessions);
-    TAILQ_INIT(&route->waiting);
-    TAILQ_INSERT_TAIL(&router->routes, route, link);
-    size_t bucket = bucket_of(task);
-    LIST_INSERT_HEAD(&router->buckets[bucket], route, bucket_link);
-    router->route_count++;
+    fetches_init(&route->fetches);
+    dial_init(route);
+    TAILQ_INSERT_TAIL(&table->all, route, link);
+    route->entry.hash = hash_bytes(0, bytes_of(task));
+    table_append(&table->by_task, &route->entry);
     return route;
 }
 
-struct route *route_find(struct router *router, const char *task)
+struct route *route_next(const struct router_env *env, const struct route *previous)
 {
-    struct route *route;
-    LIST_FOREACH(route, &router->buckets[bucket_of(task)], bucket_link)
+    return previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&env->routes->all);
+}
+
+struct route *route_find(const struct router_env *env, const char *task)
+{
+    TABLE_FOR_EACH_MATCH(struct route, route, &env->routes->by_task, hash_bytes(0, bytes_of(task)), entry)
         if (strcmp(route->task, task) == 0)
-            break;
-    return route;
+            return route;
+    return NULL;
 }
 
-struct route *route_get(struct router *router, const char *task)
+struct route *route_get(const struct router_env *env, const char *task)
 {
-    struct route *route = route_find(router, task);
+    struct route *route = route_find(env, task);
     if (!route)
-        return route_add(router, task);
-    leave_idle_list(route);
+        return add(env, task);
+    leave_idle_list(env->routes, route);
     return route;
 }
 
-void route_settle(struct route *route)
+void route_pin(struct route *route)
 {
-    struct router *router = route->router;
-    if (route->pinned || route->idle || !TAILQ_EMPTY(&route->sessions))
+    route->pinned = true;
+}
+
+void route_release(struct route *route)
+{
+    struct route_table *table = route->env->routes;
+    if (route->pinned || route->idle || session_next(route, NULL))
         return;
-    if (router->idle_count == ROUTER_MAX_IDLE_ROUTES)
-        drop_oldest_idle(router);
-    TAILQ_INSERT_TAIL(&router->idle_routes, route, idle_link);
-    router->idle_count++;
+    if (table->idle_count == ROUTER_MAX_IDLE_ROUTES)
+        drop(table, TAILQ_FIRST(&table->idle));
+    TAILQ_INSERT_TAIL(&table->idle, route, idle_link);
+    table->idle_count++;
     route->idle = true;
-}
-
-void route_use(struct route *route, struct session *session)
-{
-    if (session) {
-        route->peer_instance = session->peer_instance;
-        atomic_store(&route->uses_grpc, false);
-        dial_succeeded(route);
-    }
-    pthread_mutex_lock(&route->lock);
-    route->current = session;
-    if (session)
-        fetches_submit_waiting(route);
-    pthread_mutex_unlock(&route->lock);
-}
-
-bool route_is_up(const struct route *route)
-{
-    const struct session *session;
-    TAILQ_FOREACH(session, &route->sessions, link)
-        if (session->state == SESSION_UP)
-            return true;
-    return false;
-}
-
-void route_note_grpc(struct route *route, const char *reason)
-{
-    if (reason) {
-        free(route->fallback_reason);
-        route->fallback_reason = strdup(reason);
-    }
-    if (route_is_up(route))
-        return;
-    route->transport = GRPC_TRANSPORT;
-    route->path[0] = '\0';
-}
-
-void routes_free(struct router *router)
-{
-    for (struct route *route = TAILQ_FIRST(&router->routes), *next; route; route = next) {
-        next = TAILQ_NEXT(route, link);
-        route_free(route);
-    }
-    rails_free(&router->departed.rails);
 }
 
 struct route *router_route(struct router *router, const char *task)
 {
-    pthread_mutex_lock(&router->lock);
-    struct route *route = route_get(router, task);
+    const struct router_env *env = router_lock(router);
+    struct route *route = route_get(env, task);
     if (route)
-        route->pinned = true;
-    pthread_mutex_unlock(&router->lock);
+        route_pin(route);
+    pthread_mutex_unlock(env->lock);
     return route;
-}
-
-void router_disconnect(struct router *router, const char *task, uint64_t successor, const dtf_error *why)
-{
-    pthread_mutex_lock(&router->lock);
-    struct route *route = route_find(router, task);
-    if (route) {
-        atomic_store(&route->uses_grpc, router->transports.count == 0);
-        dial_fail(route, why);
-
-        struct session *session;
-        TAILQ_FOREACH(session, &route->sessions, link)
-            if (successor == 0 || session->peer_instance != successor)
-                session_close(session, why);
-    }
-    pthread_mutex_unlock(&router->lock);
-}
-
-void router_close_rivals(struct router *router, const char *task, uint64_t instance, const dtf_error *why)
-{
-    pthread_mutex_lock(&router->lock);
-    struct route *route = route_find(router, task);
-    if (route) {
-        struct session *session;
-        TAILQ_FOREACH(session, &route->sessions, link)
-            if (session != route->dial.attempt && session->peer_instance != instance)
-                session_close(session, why);
-        dial_advance(route);
-    }
-    pthread_mutex_unlock(&router->lock);
 }
 
 const char *route_task(const struct route *route)
@@ -187,7 +128,27 @@ const char *route_task(const struct route *route)
     return route->task;
 }
 
-bool route_uses_grpc(const struct route *route)
+const struct router_env *route_env(const struct route *route)
 {
-    return atomic_load_explicit(&route->uses_grpc, memory_order_relaxed);
+    return route->env;
+}
+
+struct route_fetches *route_fetches(struct route *route)
+{
+    return &route->fetches;
+}
+
+struct route_sessions *route_sessions(struct route *route)
+{
+    return &route->sessions;
+}
+
+struct dial *route_dial(struct route *route)
+{
+    return &route->dial;
+}
+
+struct route_stats *route_stats(struct route *route)
+{
+    return &route->stats;
 }

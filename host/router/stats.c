@@ -1,15 +1,238 @@
-/* The statistics as JSON. */
+#include "host/router/stats.h"
+
 #include "base/clock.h"
 #include "base/json_write.h"
+#include "base/latency.h"
+#include "base/macros.h"
+#include "base/silence.h"
 #include "host/pending.h"
-#include "host/router/router_private.h"
+#include "host/router/dial.h"
+#include "host/router/log_queue.h"
+#include "host/router/routes.h"
+#include "host/router/sessions.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define GRPC_TRANSPORT "grpc"
 #define NO_TRANSPORT "none"
+
+static void counters_add(dtf_peer_counters *sum, const dtf_peer_counters *part)
+{
+    sum->bytes_sent += part->bytes_sent;
+    sum->bytes_received += part->bytes_received;
+    sum->tensors_sent += part->tensors_sent;
+    sum->tensors_received += part->tensors_received;
+    sum->copied_bytes += part->copied_bytes;
+    sum->round_trips += part->round_trips;
+    sum->messages_sent += part->messages_sent;
+    sum->reconnects += part->reconnects;
+    sum->losses += part->losses;
+    sum->latency.sum_us += part->latency.sum_us;
+    for (size_t i = 0; i < DTF_LATENCY_BUCKETS; i++)
+        sum->latency.buckets[i] += part->latency.buckets[i];
+}
+
+static void totals_add(struct route_totals *sum, const struct route_totals *part)
+{
+    counters_add(&sum->counters, &part->counters);
+    rails_add(&sum->rails, &part->rails);
+    sum->grpc_bytes += part->grpc_bytes;
+    sum->errors += part->errors;
+    sum->fallbacks += part->fallbacks;
+}
+
+static void count_grpc(struct route_totals *totals, bool sent, uint64_t bytes, uint64_t tensors)
+{
+    *(sent ? &totals->counters.bytes_sent : &totals->counters.bytes_received) += bytes;
+    *(sent ? &totals->counters.tensors_sent : &totals->counters.tensors_received) += tensors;
+    totals->grpc_bytes += bytes;
+    totals->used_grpc |= bytes > 0 || tensors > 0;
+}
+
+void route_count_grpc(struct route *route, bool sent, uint64_t bytes, uint64_t tensors)
+{
+    pthread_mutex_lock(route_env(route)->lock);
+    count_grpc(&route_stats(route)->totals, sent, bytes, tensors);
+    pthread_mutex_unlock(route_env(route)->lock);
+}
+
+void route_time_grpc(struct route *route, uint64_t started_ns)
+{
+    uint64_t us = latency_us(clock_now() - started_ns);
+    pthread_mutex_lock(route_env(route)->lock);
+    route_stats(route)->totals.counters.latency.sum_us += us;
+    route_stats(route)->totals.counters.latency.buckets[latency_bucket(us)]++;
+    pthread_mutex_unlock(route_env(route)->lock);
+}
+
+void stats_add_counters(struct route *route, const dtf_peer_counters *counters)
+{
+    counters_add(&route_stats(route)->totals.counters, counters);
+}
+
+void stats_add_rails(struct route *route, const dtf_plugin_ops *ops, dtf_peer *peer)
+{
+    rails_add_session(&route_stats(route)->totals.rails, ops, peer, false);
+}
+
+void stats_retire(struct route *route)
+{
+    struct route_stats *stats = route_stats(route);
+    route_env(route)->stats->any_departed = true;
+    totals_add(&route_env(route)->stats->departed, &stats->totals);
+    rails_free(&stats->totals.rails);
+    free(stats->fallback_reason);
+    free(stats->last_error);
+}
+
+void stats_free(struct router_stats *stats)
+{
+    rails_free(&stats->departed.rails);
+}
+
+static void replace_text(char **text, const char *with)
+{
+    free(*text);
+    *text = with ? strdup(with) : NULL;
+}
+
+void stats_note_session(struct route *route, const char *transport, const char *path)
+{
+    struct route_stats *stats = route_stats(route);
+    stats->transport = transport;
+    snprintf(stats->path, sizeof stats->path, "%s", path);
+    stats->fell_back = false;
+    replace_text(&stats->fallback_reason, NULL);
+}
+
+const char *stats_path(struct route *route)
+{
+    return route_stats(route)->path;
+}
+
+void stats_note_grpc(struct route *route, const char *reason)
+{
+    struct route_stats *stats = route_stats(route);
+    if (reason)
+        replace_text(&stats->fallback_reason, reason);
+    if (sessions_any_up(route))
+        return;
+    stats->transport = GRPC_TRANSPORT;
+    stats->path[0] = '\0';
+}
+
+static void count_fallback(struct route_stats *stats)
+{
+    stats->totals.fallbacks += !stats->fell_back;
+    stats->fell_back = true;
+}
+
+void stats_warn_if_unusable(const struct router_env *env)
+{
+    const struct transports *transports = env->transports;
+    if (transports->count == 0 || transports->usable_count > 0 || env->stats->warned_unusable)
+        return;
+    env->stats->warned_unusable = true;
+    dtf_error line = {0};
+    for (size_t i = 0; i < transports->count; i++)
+        transport_add_cause(&transports->items[i], &transports->items[i].unusable, &line);
+    router_log(env, DTF_LOG_WARNING, "no transport works on this node, so all payloads go over gRPC: %s",
+               line.message);
+}
+
+void stats_report_fallback(struct route *route, const char *reason)
+{
+    const struct router_env *env = route_env(route);
+    struct route_stats *stats = route_stats(route);
+    stats_warn_if_unusable(env);
+    if (env->transports->usable_count > 0 && !stats->warned) {
+        stats->warned = true;
+        router_log(env, DTF_LOG_WARNING, "payloads from %s go over gRPC: %s", route_task(route), reason);
+    }
+    count_fallback(stats);
+    stats_note_grpc(route, reason);
+}
+
+void router_warn_of_grpc_caller(struct router *router, const char *task)
+{
+    static const char guess[] = "it speaks plain gRPC or has no usable device; give it the same protocol";
+    const struct router_env *env = router_lock(router);
+    struct route *route = env->transports->usable_count > 0 ? route_get(env, task) : NULL;
+    if (route && !route_stats(route)->warned && !sessions_any_up(route)) {
+        const char *known = route_stats(route)->fallback_reason;
+        route_stats(route)->warned = true;
+        stats_note_grpc(route, known ? NULL : guess);
+        router_log(env, DTF_LOG_WARNING, "payloads to %s go over gRPC: %s", task, known ? known : guess);
+    }
+    if (route)
+        route_release(route);
+    pthread_mutex_unlock(env->lock);
+}
+
+void route_count_error(struct route *route, const dtf_error *error)
+{
+    const struct router_env *env = route_env(route);
+    pthread_mutex_lock(env->lock);
+    route_stats(route)->totals.errors++;
+    replace_text(&route_stats(route)->last_error, error->message);
+    router_log(env, DTF_LOG_DEBUG, "%s failed to receive: %s", env->task, error->message);
+    pthread_mutex_unlock(env->lock);
+}
+
+void router_count_grpc(struct router *router, const char *task, bool sent, uint64_t bytes, uint64_t tensors)
+{
+    const struct router_env *env = router_lock(router);
+    stats_warn_if_unusable(env);
+    struct route *route = route_get(env, task);
+    if (route) {
+        count_grpc(&route_stats(route)->totals, sent, bytes, tensors);
+        stats_note_grpc(route, NULL);
+        if (route_stats(route)->fallback_reason && !sessions_any_up(route))
+            count_fallback(route_stats(route));
+        route_release(route);
+    } else {
+        count_grpc(&env->stats->departed, sent, bytes, tensors);
+        env->stats->any_departed = true;
+    }
+    pthread_mutex_unlock(env->lock);
+}
+
+/* 0 unless it is long enough to be reported. */
+static uint64_t silence_ms(struct route *route)
+{
+    uint64_t handshake_ms = dial_silent_ms(route), session_ms = sessions_silent_ms(route);
+    uint64_t longest = MAX(route_stats(route)->grpc_silent_ms, MAX(handshake_ms, session_ms));
+    return longest >= SILENCE_REPORT_MS ? longest : 0;
+}
+
+void stats_review_silence(struct route *route, bool heard)
+{
+    const struct router_env *env = route_env(route);
+    struct route_stats *stats = route_stats(route);
+    bool silent = silence_ms(route) > 0;
+    if (silent && !stats->reported_silent)
+        router_log(env, DTF_LOG_WARNING,
+                   "%s has heard nothing from %s for %d s, and goes on waiting; it may be paused, or the "
+                   "link may be down",
+                   env->task, route_task(route), SILENCE_REPORT_MS / 1000);
+    else if (!silent && stats->reported_silent && heard)
+        router_log(env, DTF_LOG_INFO, "%s hears from %s again", env->task, route_task(route));
+    stats->reported_silent = silent;
+}
+
+void router_note_silence(struct router *router, const char *task, uint64_t silent_ms, bool heard)
+{
+    const struct router_env *env = router_lock(router);
+    struct route *route = route_get(env, task);
+    if (route) {
+        route_stats(route)->grpc_silent_ms = silent_ms;
+        stats_review_silence(route, heard);
+        route_release(route);
+    }
+    pthread_mutex_unlock(env->lock);
+}
 
 static void begin_object(FILE *out, const char *separator, const char *task)
 {
@@ -17,122 +240,92 @@ static void begin_object(FILE *out, const char *separator, const char *task)
     json_write_string(out, task);
 }
 
-static void write_latency(FILE *out, const struct route_totals *totals)
+static void write_latency(FILE *out, const dtf_latency *latency)
 {
-    const dtf_latency *plugins = &totals->plugins.latency;
-    fprintf(out, ", \"latency\": {\"sum_us\": %" PRIu64 ", \"buckets\": [",
-            plugins->sum_us + totals->grpc.latency_sum_us);
+    fprintf(out, ", \"latency\": {\"sum_us\": %" PRIu64 ", \"buckets\": [", latency->sum_us);
     for (size_t i = 0; i < DTF_LATENCY_BUCKETS; i++)
-        fprintf(out, "%s%" PRIu64, i ? ", " : "", plugins->buckets[i] + totals->grpc.latency_buckets[i]);
+        fprintf(out, "%s%" PRIu64, i ? ", " : "", latency->buckets[i]);
     fputs("]}", out);
-}
-
-static void write_rails(FILE *out, const struct rails *rails)
-{
-    fputs(", \"rails\": [", out);
-    for (size_t i = 0; i < rails->count; i++) {
-        const struct rail *rail = &rails->items[i];
-        fprintf(out, "%s{\"in_use\": %s", i ? ", " : "", rail->in_use ? "true" : "false");
-        json_write_text(out, "name", rail->name);
-        json_write_count(out, "bytes_sent", rail->bytes_sent);
-        json_write_count(out, "bytes_received", rail->bytes_received);
-        json_write_count(out, "faults", rail->faults);
-        fputc('}', out);
-    }
-    fputc(']', out);
 }
 
 static void write_totals(FILE *out, const struct route_totals *totals)
 {
-    const dtf_peer_counters *plugins = &totals->plugins;
-    const struct grpc_counters *grpc = &totals->grpc;
-    json_write_count(out, "bytes_sent", plugins->bytes_sent + grpc->bytes_sent);
-    json_write_count(out, "bytes_received", plugins->bytes_received + grpc->bytes_received);
-    json_write_count(out, "tensors_sent", plugins->tensors_sent + grpc->tensors_sent);
-    json_write_count(out, "tensors_received", plugins->tensors_received + grpc->tensors_received);
-    json_write_count(out, "grpc_payload_bytes", grpc->bytes_sent + grpc->bytes_received);
-    json_write_count(out, "copied_bytes", plugins->copied_bytes);
-    json_write_count(out, "round_trips", plugins->round_trips);
-    json_write_count(out, "messages_sent", plugins->messages_sent);
-    json_write_count(out, "reconnects", plugins->reconnects);
-    json_write_count(out, "losses", plugins->losses);
+    const dtf_peer_counters *counters = &totals->counters;
+    json_write_count(out, "bytes_sent", counters->bytes_sent);
+    json_write_count(out, "bytes_received", counters->bytes_received);
+    json_write_count(out, "tensors_sent", counters->tensors_sent);
+    json_write_count(out, "tensors_received", counters->tensors_received);
+    json_write_count(out, "grpc_payload_bytes", totals->grpc_bytes);
+    json_write_count(out, "copied_bytes", counters->copied_bytes);
+    json_write_count(out, "round_trips", counters->round_trips);
+    json_write_count(out, "messages_sent", counters->messages_sent);
+    json_write_count(out, "reconnects", counters->reconnects);
+    json_write_count(out, "losses", counters->losses);
     json_write_count(out, "errors", totals->errors);
     json_write_count(out, "fallbacks", totals->fallbacks);
-    write_latency(out, totals);
-    write_rails(out, &totals->rails);
-}
-
-/* Returns how many are up. */
-static uint64_t add_live_sessions(const struct route *route, struct route_totals *sum)
-{
-    uint64_t up = 0;
-    const struct session *session;
-    TAILQ_FOREACH(session, &route->sessions, link) {
-        up += session->state == SESSION_UP;
-        if (session->peer) {
-            dtf_peer_counters counters = {.struct_size = sizeof counters};
-            session_ops(session)->peer_counters(session->peer, &counters);
-            counters_add(&sum->plugins, &counters);
-            rails_add_session(&sum->rails, session_ops(session), session->peer, true);
-        } else if (session->state == SESSION_CLOSING) {
-            counters_add(&sum->plugins, &session->counters);
-        }
-    }
-    return up;
+    write_latency(out, &counters->latency);
+    rails_write_json(out, &totals->rails);
 }
 
 /* NULL for a task that was never reached, is not silent, and from which no receive has failed. */
-static const char *transport_of(const struct route *route)
+static const char *transport_of(struct route *route)
 {
-    const struct grpc_counters *grpc = &route->totals.grpc;
-    if (route->transport)
-        return route->transport;
-    if (grpc->bytes_sent | grpc->bytes_received | grpc->tensors_sent | grpc->tensors_received)
+    const struct route_stats *stats = route_stats(route);
+    if (stats->transport)
+        return stats->transport;
+    if (stats->totals.used_grpc)
         return GRPC_TRANSPORT;
-    if (route->totals.errors > 0 || route->reported_silent)
+    if (stats->totals.errors > 0 || stats->reported_silent)
         return route_uses_grpc(route) ? GRPC_TRANSPORT : NO_TRANSPORT;
     return NULL;
 }
 
 /* False if there is nothing to write. */
-static bool write_route(FILE *out, const char *separator, const struct route *route)
+static bool write_route(FILE *out, const char *separator, struct route *route)
 {
     const char *transport = transport_of(route);
     if (!transport)
         return false;
+    const struct route_stats *stats = route_stats(route);
     struct route_totals totals = {0};
-    route_totals_add(&totals, &route->totals);
-    uint64_t sessions = add_live_sessions(route, &totals);
+    totals_add(&totals, &stats->totals);
+    uint64_t sessions = 0;
+    for (struct session *session = NULL; (session = session_next(route, session));) {
+        sessions += session_state(session) == SESSION_UP;
+        if (session_state(session) != SESSION_CLOSED)
+            counters_add(&totals.counters, session_counters(session));
+        if (session_peer(session))
+            rails_add_session(&totals.rails, session_spec(session)->ops, session_peer(session), true);
+    }
 
-    begin_object(out, separator, route->task);
+    begin_object(out, separator, route_task(route));
     json_write_text(out, "transport", transport);
-    json_write_text(out, "path", route->path);
-    if (route->fallback_reason && strcmp(transport, GRPC_TRANSPORT) == 0)
-        json_write_text(out, "fallback_reason", route->fallback_reason);
-    if (route->last_error)
-        json_write_text(out, "last_error", route->last_error);
+    json_write_text(out, "path", stats->path);
+    if (stats->fallback_reason && strcmp(transport, GRPC_TRANSPORT) == 0)
+        json_write_text(out, "fallback_reason", stats->fallback_reason);
+    if (stats->last_error)
+        json_write_text(out, "last_error", stats->last_error);
     json_write_count(out, "sessions", sessions);
-    json_write_count(out, "silent_ms", route_silent_ms(route));
+    json_write_count(out, "silent_ms", silence_ms(route));
     write_totals(out, &totals);
     fputc('}', out);
     rails_free(&totals.rails);
     return true;
 }
 
-static void write_peers(FILE *out, const struct router *router)
+static void write_peers(FILE *out, const struct router_env *env)
 {
     const char *separator = "";
-    const struct route *route;
-    TAILQ_FOREACH(route, &router->routes, link)
+    for (struct route *route = NULL; (route = route_next(env, route));)
         if (write_route(out, separator, route))
             separator = ", ";
-    if (router->departed_count > 0) {
+    if (env->stats->any_departed) {
         begin_object(out, separator, ROUTER_DEPARTED_TASK);
         json_write_text(out, "transport", NO_TRANSPORT);
         json_write_text(out, "path", "");
         json_write_count(out, "sessions", 0);
         json_write_count(out, "silent_ms", 0);
-        write_totals(out, &router->departed);
+        write_totals(out, &env->stats->departed);
         fputc('}', out);
     }
 }
@@ -155,6 +348,7 @@ static void write_pending(FILE *out, const struct pending *pending)
 
 char *router_stats_json(struct router *router, const struct router_counter *extra, size_t extra_count)
 {
+    const struct router_env *env = router_env(router);
     char *json = NULL;
     size_t size = 0;
     struct pending *pending = calloc(1, sizeof *pending);
@@ -163,23 +357,23 @@ char *router_stats_json(struct router *router, const struct router_counter *extr
         free(pending);
         return NULL;
     }
-    begin_object(out, "", router->task);
+    begin_object(out, "", env->task);
     for (size_t i = 0; i < extra_count; i++)
         json_write_count(out, extra[i].name, extra[i].value);
-    dtf_plugin_counters counters = transports_counters(&router->transports);
+    dtf_plugin_counters counters = transports_counters(env->transports);
     json_write_count(out, "registrations", counters.registrations);
     json_write_count(out, "registered_bytes", counters.registered_bytes);
     json_write_count(out, "doorbells", counters.doorbells);
     json_write_count(out, "completions", counters.completions);
-    if (router->host.list_pending)
-        router->host.list_pending(router->host.context, pending);
+    if (env->host.list_pending)
+        env->host.list_pending(env->host.context, pending);
     write_pending(out, pending);
     free(pending);
 
     fputs(", \"peers\": [", out);
-    pthread_mutex_lock(&router->lock);
-    write_peers(out, router);
-    pthread_mutex_unlock(&router->lock);
+    pthread_mutex_lock(env->lock);
+    write_peers(out, env);
+    pthread_mutex_unlock(env->lock);
     fputs("]}", out);
     return json_write_finish(out, &json);
 }
