@@ -9,6 +9,20 @@ namespace dtf
 
 namespace tf = tensorflow;
 
+#define FORWARD(Call)                                                                                        \
+    void Call##Async(const tf::Call##Request *request, tf::Call##Response *response,                         \
+                     tf::StatusCallback done) override                                                       \
+    {                                                                                                        \
+        stock_->Call##Async(request, response, std::move(done));                                             \
+    }
+
+#define FORWARD_WITH_OPTIONS(Call)                                                                           \
+    void Call##Async(tf::CallOptions *options, const tf::Call##Request *request,                             \
+                     tf::Call##Response *response, tf::StatusCallback done) override                         \
+    {                                                                                                        \
+        stock_->Call##Async(options, request, response, std::move(done));                                    \
+    }
+
 class ForwardingWorker : public tf::WorkerInterface
 {
   public:
@@ -27,77 +41,18 @@ class ForwardingWorker : public tf::WorkerInterface
         stock_->GetStatusAsync(options, request, response, fail_fast, std::move(done));
     }
 
-    void CreateWorkerSessionAsync(const tf::CreateWorkerSessionRequest *request,
-                                  tf::CreateWorkerSessionResponse *response, tf::StatusCallback done) override
-    {
-        stock_->CreateWorkerSessionAsync(request, response, std::move(done));
-    }
-
-    void DeleteWorkerSessionAsync(tf::CallOptions *options, const tf::DeleteWorkerSessionRequest *request,
-                                  tf::DeleteWorkerSessionResponse *response, tf::StatusCallback done) override
-    {
-        stock_->DeleteWorkerSessionAsync(options, request, response, std::move(done));
-    }
-
-    void RegisterGraphAsync(const tf::RegisterGraphRequest *request, tf::RegisterGraphResponse *response,
-                            tf::StatusCallback done) override
-    {
-        stock_->RegisterGraphAsync(request, response, std::move(done));
-    }
-
-    void DeregisterGraphAsync(const tf::DeregisterGraphRequest *request,
-                              tf::DeregisterGraphResponse *response, tf::StatusCallback done) override
-    {
-        stock_->DeregisterGraphAsync(request, response, std::move(done));
-    }
-
-    void RunGraphAsync(tf::CallOptions *options, const tf::RunGraphRequest *request,
-                       tf::RunGraphResponse *response, tf::StatusCallback done) override
-    {
-        stock_->RunGraphAsync(options, request, response, std::move(done));
-    }
-
-    void CleanupGraphAsync(const tf::CleanupGraphRequest *request, tf::CleanupGraphResponse *response,
-                           tf::StatusCallback done) override
-    {
-        stock_->CleanupGraphAsync(request, response, std::move(done));
-    }
-
-    void CleanupAllAsync(const tf::CleanupAllRequest *request, tf::CleanupAllResponse *response,
-                         tf::StatusCallback done) override
-    {
-        stock_->CleanupAllAsync(request, response, std::move(done));
-    }
-
-    void LoggingAsync(const tf::LoggingRequest *request, tf::LoggingResponse *response,
-                      tf::StatusCallback done) override
-    {
-        stock_->LoggingAsync(request, response, std::move(done));
-    }
-
-    void TracingAsync(const tf::TracingRequest *request, tf::TracingResponse *response,
-                      tf::StatusCallback done) override
-    {
-        stock_->TracingAsync(request, response, std::move(done));
-    }
-
-    void CompleteGroupAsync(tf::CallOptions *options, const tf::CompleteGroupRequest *request,
-                            tf::CompleteGroupResponse *response, tf::StatusCallback done) override
-    {
-        stock_->CompleteGroupAsync(options, request, response, std::move(done));
-    }
-
-    void CompleteInstanceAsync(tf::CallOptions *options, const tf::CompleteInstanceRequest *request,
-                               tf::CompleteInstanceResponse *response, tf::StatusCallback done) override
-    {
-        stock_->CompleteInstanceAsync(options, request, response, std::move(done));
-    }
-
-    void GetStepSequenceAsync(const tf::GetStepSequenceRequest *request,
-                              tf::GetStepSequenceResponse *response, tf::StatusCallback done) override
-    {
-        stock_->GetStepSequenceAsync(request, response, std::move(done));
-    }
+    FORWARD(CreateWorkerSession)
+    FORWARD(RegisterGraph)
+    FORWARD(DeregisterGraph)
+    FORWARD(CleanupGraph)
+    FORWARD(CleanupAll)
+    FORWARD(Logging)
+    FORWARD(Tracing)
+    FORWARD(GetStepSequence)
+    FORWARD_WITH_OPTIONS(DeleteWorkerSession)
+    FORWARD_WITH_OPTIONS(RunGraph)
+    FORWARD_WITH_OPTIONS(CompleteGroup)
+    FORWARD_WITH_OPTIONS(CompleteInstance)
 
     void RunGraphAsync(tf::CallOptions *options, tf::RunGraphRequestWrapper *request,
                        tf::MutableRunGraphResponseWrapper *response, tf::StatusCallback done) override
@@ -118,6 +73,9 @@ class ForwardingWorker : public tf::WorkerInterface
   private:
     tf::WorkerInterface *const stock_;
 };
+
+#undef FORWARD
+#undef FORWARD_WITH_OPTIONS
 
 } // namespace dtf
 

@@ -3,9 +3,9 @@
 #include "adapter/src/names.h"
 #include "adapter/src/node.h"
 #include "adapter/src/pieces.h"
-#include "adapter/src/statistics.h"
 
 #include "tensorflow/core/common_runtime/device_mgr.h"
+#include "tensorflow/core/distributed_runtime/rpc/grpc_tensor_coding.h"
 #include "tensorflow/core/distributed_runtime/rpc/rpc_rendezvous_mgr.h"
 #include "tensorflow/core/framework/collective.h"
 
@@ -33,6 +33,19 @@ void count_sent_over_grpc(Node &node, const std::string &caller, bool on_device,
 absl::Status not_on_cpu(std::string_view device)
 {
     return absl::InvalidArgumentError(absl::StrCat("a plugin carries tensors of CPUs only, not of ", device));
+}
+
+// Answers `dtf status`.
+void serve_statistics(const Node &node, ::grpc::ByteBuffer *response, const tensorflow::StatusCallback &done)
+{
+    std::string json = node.statistics();
+    if (json.empty())
+        return done(absl::ResourceExhaustedError("no memory for the statistics"));
+    tensorflow::RecvTensorResponse message;
+    message.mutable_transport_options()->set_type_url(STATS_TYPE_URL);
+    message.mutable_transport_options()->set_value(std::move(json));
+    tensorflow::grpc::EncodeRecvTensorResponseToByteBuffer(message, response);
+    done(absl::OkStatus());
 }
 
 // The only place where the tensor of a RecvTensor call can be seen, as the response is opaque. It is no
@@ -150,7 +163,7 @@ void Worker::GrpcRecvTensorAsync(tensorflow::CallOptions *options,
                                  const tensorflow::RecvTensorRequest *request, ::grpc::ByteBuffer *response,
                                  tensorflow::StatusCallback done)
 {
-    if (asks_for_statistics(*request))
+    if (request->rendezvous_key() == STATS_KEY)
         return serve_statistics(node_, response, done);
     if (!is_lifeline(*request))
         node_.count_grpc_call();
