@@ -37,7 +37,8 @@ dtf_code log_read_level(dtf_error *error)
             return DTF_OK;
         }
     return error_set(error, DTF_INVALID_ARGUMENT,
-                     "read DTF_LOG: \"%.100s\" is no level; use off, error, warning, info or debug", value);
+                     "read DTF_LOG: \"%.100s\" is not a log level; use off, error, warning, info or debug",
+                     value);
 }
 
 bool log_wants(dtf_log_level level)
@@ -53,7 +54,7 @@ void log_set_sink(dtf_log_fn sink, void *context)
     pthread_mutex_unlock(&sink_lock);
 }
 
-/* Cuts what does not fit. */
+/* Truncates a line that is too long. */
 static void escape(const char *line, char escaped[MAX_LINE + 1])
 {
     size_t used = 0;

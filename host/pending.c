@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-/* Stands for a NUL, which would end the name. No UTF-8 has it, so it shows as U+FFFD. */
+/* Replaces a NUL, which would end the name. It is invalid UTF-8, so it shows as U+FFFD. */
 #define NOT_UTF8 '\xff'
 
 void pending_describe(struct pending_receive *receive, dtf_bytes name, int64_t step, const char *peer,

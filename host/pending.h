@@ -24,7 +24,7 @@ struct pending {
     struct pending_receive oldest[PENDING_MAX_LISTED]; /* Oldest first. */
 };
 
-/* Copies the strings, and cuts a long name. */
+/* Copies the strings, and truncates a long name. */
 void pending_describe(struct pending_receive *receive, dtf_bytes name, int64_t step, const char *peer,
                       uint64_t since_ns);
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The tags lie apart, so that a miss reads one cache line. Pages that are never touched take no memory. */
+/* The tags have their own array, so that a miss reads one cache line. Untouched pages take no memory. */
 struct expectations {
     uint64_t tags[EXPECTATION_SETS][EXPECTATION_WAYS];
     struct expectation entries[EXPECTATION_WAYS][EXPECTATION_SETS];

@@ -1,6 +1,6 @@
-/* What each name held the last time, so that a receive can name its destination in its request. A cache of
- * fixed size that never allocates. A wrong guess only costs a round trip, so it keeps hashes instead of
- * names. Not thread-safe. */
+/* The metadata and size that each tensor name had last time, so that a receive can put its destination in its
+ * request. A cache of fixed size that never allocates. A wrong guess only costs a round trip, so it keeps
+ * hashes instead of names. Not thread-safe. */
 #ifndef DTF_HOST_SHAPE_CACHE_H
 #define DTF_HOST_SHAPE_CACHE_H
 

@@ -118,7 +118,7 @@ dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *e
     if (version != TENSOR_WIRE_VERSION)
         return other_version(error, DTF_INVALID_ARGUMENT, "key", version);
     if (bytes.size < KEY_HEADER_SIZE)
-        return bad_key(error, bytes.size, "it is cut short");
+        return bad_key(error, bytes.size, "it is truncated");
 
     unsigned kind = load_u8(&at);
     key->kind = (enum tensor_key_kind)kind;
@@ -134,7 +134,7 @@ dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *e
     key->name = (dtf_bytes){rest.at, rest.left};
 
     if (rest.failed)
-        return bad_key(error, bytes.size, "it is cut short");
+        return bad_key(error, bytes.size, "it is truncated");
     if (bytes.size > DTF_PLUGIN_MAX_KEY)
         return bad_key(error, bytes.size, "it is too long");
     if (kind != TENSOR_KEY_RECV_TENSOR && kind != TENSOR_KEY_RECV_BUF)
@@ -195,7 +195,7 @@ dtf_code tensor_metadata_decode(dtf_bytes bytes, struct tensor_metadata *metadat
     if (metadata->rank > DTF_MAX_RANK)
         fault = "its rank is too high";
     else if (bytes.size != TENSOR_METADATA_SIZE(metadata->rank))
-        fault = "its size does not fit its rank";
+        fault = "its size does not match its rank";
     else if (reserved || (metadata->flags & ~(unsigned)METADATA_FLAGS))
         fault = "it has an unknown flag";
     else if (!read_dims(&reader, metadata->rank, dims))

@@ -42,7 +42,7 @@ enum tensor_key_flag {
     TENSOR_KEY_FULL_NAME = 2
 };
 
-/* Strings are not NUL-terminated. Fields that are zero or empty take no room on the wire. */
+/* Strings are not NUL-terminated. Fields that are zero or empty are left out on the wire. */
 struct tensor_key {
     enum tensor_key_kind kind;
     unsigned flags; /* tensor_key_flag bits */
@@ -51,13 +51,13 @@ struct tensor_key {
     uint64_t incarnation; /* Of the source device. */
     uint64_t offset;      /* A byte range, if `length` is above 0. */
     uint64_t length;
-    uint64_t frame; /* These two go with a bare name. A full one holds its own. */
+    uint64_t frame; /* Only for a bare name; a full name contains these two. */
     int64_t iteration;
     dtf_bytes device; /* The source device, for a full name that is a buffer key. */
     dtf_bytes name;
 };
 
-/* The most that a key takes besides its device and name. */
+/* The largest size of a key, not counting its device and name. */
 #define TENSOR_KEY_MAX_OVERHEAD 62
 
 size_t tensor_key_size(const struct tensor_key *key);

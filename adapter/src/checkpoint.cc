@@ -105,7 +105,7 @@ absl::Status check_published_name(std::string_view name)
 {
     if (name.empty() || name.size() > DTF_MAX_NAME || name.find('\0') != std::string_view::npos)
         return absl::InvalidArgumentError(
-            absl::StrCat("a name has 1 to ", DTF_MAX_NAME, " bytes, none of them NUL"));
+            absl::StrCat("a name must have 1 to ", DTF_MAX_NAME, " bytes, none of them NUL"));
     if (name == kMetadataKey || name.substr(0, kReservedPrefix.size()) == kReservedPrefix)
         return absl::InvalidArgumentError(
             absl::StrCat(kMetadataKey, " and names that begin with ", kReservedPrefix, " are reserved"));

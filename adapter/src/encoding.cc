@@ -105,8 +105,9 @@ absl::Status decode_layout(dtf_bytes bytes, uint64_t payload_size, Layout *layou
         fits = payload_size <= kMaxStatusSize;
         break;
     }
-    return fits ? absl::OkStatus()
-                : bad_reply(absl::StrCat("its metadata does not fit ", payload_size, " bytes"));
+    return fits
+               ? absl::OkStatus()
+               : bad_reply(absl::StrCat("its metadata does not match a payload of ", payload_size, " bytes"));
 }
 
 std::string encode_status(const absl::Status &status)
@@ -127,7 +128,7 @@ absl::Status decode_status(std::string_view bytes)
 {
     absl::string_view rest = bytes, code, message;
     if (!take_field(&rest, &code) || code.size() != 1 || code[0] == DTF_OK || !take_field(&rest, &message))
-        return bad_reply("its status is cut short");
+        return bad_reply("its status is truncated");
     absl::Status status(static_cast<absl::StatusCode>(static_cast<unsigned char>(code[0])), message);
     for (absl::string_view type, value; take_field(&rest, &type) && take_field(&rest, &value);)
         status.SetPayload(type, absl::Cord(value));

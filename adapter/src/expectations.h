@@ -20,8 +20,8 @@ class Expectations
     using Edge = size_t;
     static Edge edge_of(std::string_view rendezvous_key);
 
-    // What the edge had last time, if there is room to allocate for it before the tensor exists. Give the
-    // room back with `release`.
+    // The edge's last layout, if its size fits the budget for allocating before tensors exist. Return the
+    // size to the budget with `release`.
     std::optional<Layout> reserve(Edge edge);
     void release(uint64_t size);
 

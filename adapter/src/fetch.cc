@@ -41,7 +41,7 @@ Fetch::Fetch(const Source &source, const char *method, tensorflow::CallOptions *
     allocate = [](RouterFetch *base, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,
                   dtf_error *error) {
         void *data = nullptr;
-        absl::Status status = static_cast<Fetch *>(base)->make_room(metadata, size, &data);
+        absl::Status status = static_cast<Fetch *>(base)->allocate_payload(metadata, size, &data);
         if (status.ok())
             *buffer = host_buffer(data, size, DTF_ACCESS_RECEIVE);
         else
@@ -69,9 +69,10 @@ void Fetch::start(const tensor_key &key, bool on_device)
         (beyond_plugin && router_allows_grpc(source_.node.router())))
         return call_grpc(options_, [this](const absl::Status &status) { finish(status, true); });
     if (key_size > DTF_PLUGIN_MAX_KEY) {
-        dtf_error error = error_of(absl::StatusCode::kInvalidArgument,
-                                   absl::StrCat("the tensor's key has ", key_size, " bytes, a plugin takes ",
-                                                DTF_PLUGIN_MAX_KEY, ", and fallback to gRPC is off"));
+        dtf_error error =
+            error_of(absl::StatusCode::kInvalidArgument,
+                     absl::StrCat("receive a tensor: its key has ", key_size, " bytes, a plugin's limit is ",
+                                  DTF_PLUGIN_MAX_KEY, ", and fallback to gRPC is off"));
         return done(this, ROUTER_FAILED, &error);
     }
 
@@ -102,7 +103,7 @@ void Fetch::submit()
     dtf_error error;
     if (::router_fetch(source_.peer.route, this, &error) != DTF_OK)
         return done(this, ROUTER_FAILED, &error);
-    way_ = Way::Plugin;
+    path_ = Path::Plugin;
     if (cancelled_)
         router_cancel(source_.peer.route, this);
 }
@@ -111,13 +112,15 @@ void Fetch::cancel()
 {
     std::unique_lock guard(lock_);
     cancelled_ = true;
-    if (way_ == Way::Grpc)
+    if (path_ == Path::Grpc)
         fallback_options_.StartCancel();
-    if (way_ != Way::Plugin)
+    if (path_ != Path::Plugin)
         return;
     router_cancel(source_.peer.route, this);
     guard.unlock();
-    // A collective that times out frees its op's context once this returns, and our callback uses that.
+    // A collective that times out frees its op's cancellation manager soon after this returns, and
+    // TensorFlow's callback still uses it. That callback blocks until the abort is over, so it can't be
+    // awaited here. Waiting for the plugin leaves only the race that plain gRPC has too.
     if (for_collective_)
         await_plugin();
 }
@@ -140,7 +143,7 @@ void Fetch::note_plugin_done()
     plugin_done_changed_.notify_all();
 }
 
-absl::Status Fetch::make_room(dtf_bytes metadata, uint64_t size, void **data)
+absl::Status Fetch::allocate_payload(dtf_bytes metadata, uint64_t size, void **data)
 {
     if (absl::Status decoded = decode_layout(metadata, size, &layout_); !decoded.ok())
         return decoded;
@@ -158,9 +161,9 @@ void Fetch::on_plugin_done(router_outcome outcome, const absl::Status &status)
 {
     if (outcome == ROUTER_USE_GRPC)
         return fall_back();
-    // TensorFlow's own errors come as payloads. This one is from a C node, which has given nothing up.
+    // TensorFlow's own errors come as payloads. This is a C node's refusal, and it still has the tensor.
     if (absl::IsUnimplemented(status) && router_allows_grpc(source_.node.router())) {
-        if (!source_.peer.warned_of.exchange(true))
+        if (!source_.peer.warned.exchange(true))
             source_.node.log(DTF_LOG_WARNING, absl::StrCat("payloads from ", route_task(source_.peer.route),
                                                            " go over gRPC: ", status.message())
                                                   .c_str());
@@ -168,7 +171,7 @@ void Fetch::on_plugin_done(router_outcome outcome, const absl::Status &status)
     }
 
     await_cancel();
-    // With its chunk, a ring would go on to reduce it, in the context of an op that is over.
+    // Given its chunk, the ring would reduce it using the freed context of an op that has ended.
     if (status.ok() && cancelled_ && for_collective_)
         return finish(as_rpc_error(absl::CancelledError("cancelled")), false);
     // A peer that stops cancels what it holds. To TensorFlow that is a lost task, not a cancelled step.
@@ -189,7 +192,7 @@ void Fetch::fall_back()
         uint64_t left_ns = fetch.deadline_ns - std::min(fetch.deadline_ns, clock_now());
         fallback_options_.SetTimeout(static_cast<int64_t>(left_ns / NS_PER_MS + 1));
     }
-    way_ = Way::Grpc;
+    path_ = Path::Grpc;
     call_grpc(&fallback_options_, [this](const absl::Status &status) {
         complete_soon([this, status] {
             await_cancel();

@@ -14,14 +14,15 @@
 namespace dtf
 {
 
-// Whom a fetch asks. All of it outlives the call.
+// The peer that a fetch reads from. The references outlive the call.
 struct Source {
     Node &node;
     Peer &peer;
     tensorflow::WorkerInterface &grpc; // TensorFlow's own worker for the peer.
 };
 
-// What the two calls share: choosing the way, cancelling, and errors. It deletes itself, and then calls back.
+// What the two calls share: choosing the plugin or gRPC, cancelling, and errors. It deletes itself, and then
+// calls back.
 class Fetch : private RouterFetch
 {
   public:
@@ -42,7 +43,7 @@ class Fetch : private RouterFetch
     // Takes a dead or serialised tensor.
     virtual absl::Status unpack(const Layout &layout, std::string_view payload) = 0;
     virtual void call_grpc(tensorflow::CallOptions *options, tensorflow::StatusCallback on_done) = 0;
-    // Runs once the plugin has brought the payload.
+    // Runs once the payload has arrived through the plugin.
     virtual void fetched()
     {
     }
@@ -53,7 +54,7 @@ class Fetch : private RouterFetch
     const Source source_;
 
   private:
-    enum class Way {
+    enum class Path {
         Undecided,
         Plugin,
         Grpc
@@ -64,7 +65,7 @@ class Fetch : private RouterFetch
     void complete_soon(std::function<void()> work) const;
     void await_plugin();
     void note_plugin_done();
-    absl::Status make_room(dtf_bytes metadata, uint64_t size, void **data);
+    absl::Status allocate_payload(dtf_bytes metadata, uint64_t size, void **data);
     void on_plugin_done(router_outcome outcome, const absl::Status &status);
     void fall_back();
     void await_cancel();
@@ -88,9 +89,9 @@ class Fetch : private RouterFetch
 
     // Taken after the lock of `options_`, and before the router's and that of `fallback_options_`.
     std::mutex lock_;
-    Way way_ = Way::Undecided;
+    Path path_ = Path::Undecided;
     bool cancelled_ = false;
-    // With `options_` themselves, a cancel could fall between our callback and gRPC's.
+    // Separate from `options_`, where a cancel could be lost while gRPC's callback replaces ours.
     tensorflow::CallOptions fallback_options_;
 
     std::mutex plugin_done_lock_; // No other lock is taken under it.

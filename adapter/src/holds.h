@@ -1,4 +1,4 @@
-// What is kept for readers between their requests. A reader may vanish, so a hold ends when it goes unused.
+// State that is kept for a reader between its requests. A reader may vanish, so an unused entry expires.
 #ifndef DTF_ADAPTER_HOLDS_H
 #define DTF_ADAPTER_HOLDS_H
 

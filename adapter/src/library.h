@@ -23,7 +23,7 @@ DTF_EXPORT void dtf_tensorflow_free(char *text);
 struct dtf_tensorflow_publication {
     const char *name;
     size_t name_size;
-    int32_t dtype; // One that a C node has.
+    int32_t dtype; // A dtf_dtype.
     int32_t rank;
     const int64_t *shape;
     const char *data;

@@ -36,7 +36,7 @@ Loan::Loan(tensorflow::CollectiveExecutorMgrInterface &executors, BufferName nam
                             std::move(resume), taken->cancellation_manager);
 }
 
-void Loan::give_back()
+void Loan::release()
 {
     rendezvous().ConsumeBuf(
         name_.key, name_.device, name_.incarnation,

@@ -29,7 +29,7 @@ class Loan
          tensorflow::BufRendezvous::Hook *hook);
 
     // Resumes the collective on this thread, unless it has been aborted. Call it once.
-    void give_back();
+    void release();
 
   private:
     tensorflow::BufRendezvous &rendezvous();

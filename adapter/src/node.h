@@ -1,4 +1,4 @@
-// What one TensorFlow server has of ours: a router, and the state that its fetches and requests share.
+// dtf's state for one TensorFlow server: a router, and the state that its fetches and requests share.
 #ifndef DTF_ADAPTER_NODE_H
 #define DTF_ADAPTER_NODE_H
 
@@ -23,7 +23,7 @@ class Node
     // Loads the plugin. `host` is the server's own, without a port. Call once, before all else.
     absl::Status open(const std::string &task, const std::string &host);
 
-    // Names who serves the peers' requests. Call before the server starts.
+    // Sets the worker that serves the peers' requests. Call before the server starts.
     void serve_with(Worker *worker)
     {
         worker_ = worker;
@@ -49,7 +49,7 @@ class Node
     // Counts a payload that took TensorFlow's path because an accelerator is at one end.
     void count_device_payload(uint64_t size);
 
-    // Brackets the time in which a reply is with the plugin.
+    // Count the replies that the plugin is still sending.
     void reply_began();
     void reply_ended();
 

@@ -23,8 +23,8 @@ namespace dtf
 struct Peer {
     struct route *route = nullptr;
     std::string address;
-    std::string target;                 // As TensorFlow names it: "/job:ps/replica:0/task:0".
-    std::atomic<bool> warned_of{false}; // That it answers some fetches only over gRPC.
+    std::string target;              // As TensorFlow names it: "/job:ps/replica:0/task:0".
+    std::atomic<bool> warned{false}; // That some of its payloads go over gRPC.
 };
 
 // TensorFlow's own way to call a peer.
@@ -41,7 +41,7 @@ class Peers
     // can't take it.
     Peer *find(router *router, const std::string &task, const std::string &address, const Channel &channel);
 
-    // The newest channel that is left to a route's peer. Its cache is null if there is none.
+    // The newest live channel to a route's peer. Its cache is null if there is none.
     Channel channel_to(const std::string &route_name);
 
   private:

@@ -23,7 +23,7 @@ struct PieceCall {
     std::string caller;
     tensor_key_kind kind;
     uint64_t lease, position;
-    std::mutex starting; // Held until the call can be cancelled, which its end must not overtake.
+    std::mutex starting; // Keeps the call from ending before its cancel callback is set.
 };
 
 absl::Status write_piece(const PieceCall &call, const Published &part)
@@ -74,7 +74,7 @@ absl::Status read_piece_request(const google::protobuf::Any &any, unary_request 
     if (tensor_key_decode(wanted->key, key, &error) != DTF_OK)
         return status_of(error);
     if (key->flags & TENSOR_KEY_FULL_NAME)
-        return absl::InvalidArgumentError("only published tensors are given in pieces");
+        return absl::InvalidArgumentError("only published tensors can be fetched in pieces");
     return absl::OkStatus();
 }
 

@@ -1,4 +1,4 @@
-// Gives published tensors to a C node over gRPC, as unary_wire.h defines.
+// Serves published tensors to a C node over gRPC, as unary_wire.h defines.
 #ifndef DTF_ADAPTER_PIECES_H
 #define DTF_ADAPTER_PIECES_H
 

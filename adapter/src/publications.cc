@@ -13,7 +13,7 @@ namespace
 constexpr size_t kMaxPublished = 1 << 20;
 constexpr size_t kMaxWaitingForNames = 1 << 18;
 
-void give_range(Published tensor, uint64_t offset, uint64_t length, const Publications::Found &found)
+void deliver_range(Published tensor, uint64_t offset, uint64_t length, const Publications::Found &found)
 {
     uint64_t size = tensor.bytes.size();
     if (length > 0 && (offset > size || length > size - offset))
@@ -58,7 +58,7 @@ absl::Status Publications::publish(const PublishedByName &tensors)
         changed();
     }
     for (const auto &[waiter, tensor] : ready)
-        give_range(*tensor, waiter.offset, waiter.length, waiter.found);
+        deliver_range(*tensor, waiter.offset, waiter.length, waiter.found);
     return absl::OkStatus();
 }
 
@@ -147,11 +147,12 @@ Publications::Ticket Publications::find(const std::string &caller, const tensor_
             return ticket;
         }
         status = absl::ResourceExhaustedError(
-            absl::StrCat(kMaxWaitingForNames, " receives wait for a name there, which is the limit"));
+            absl::StrCat(kMaxWaitingForNames,
+                         " receives already wait for unpublished names on that task, which is the limit"));
     }
     guard.unlock();
     if (status.ok())
-        give_range(std::move(tensor), key.offset, key.length, found);
+        deliver_range(std::move(tensor), key.offset, key.length, found);
     else
         found(status, {});
     return {};

@@ -27,7 +27,7 @@ class Publications
     Ticket find(const std::string &caller, const tensor_key &key, Found found);
     bool withdraw(const Ticket &ticket);
 
-    // Keeps a part for a reader that takes it in pieces. Gives 0 if there is no room.
+    // Keeps a part for a reader that fetches it in pieces. Returns the lease, or 0 at the limit.
     uint64_t lend(Published part);
     bool find_lent(uint64_t lease, Published *part);
     void end_lease(uint64_t lease);

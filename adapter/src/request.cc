@@ -20,7 +20,7 @@ constexpr size_t kMaxCopiedBuffer = 16 << 10;
 // Freeing more than this may take too long for the plugin's thread.
 constexpr size_t kMaxFreedInline = 1 << 20;
 
-// The plugin holds it until it is done, and TensorFlow until it has called back, which can't be called off.
+// Shared by the plugin, until its reply is done, and by TensorFlow's callback, which can't be cancelled.
 class Request : public std::enable_shared_from_this<Request>
 {
   public:
@@ -37,7 +37,7 @@ class Request : public std::enable_shared_from_this<Request>
     void on_tensor(const absl::Status &status, const tensorflow::Tensor &tensor, bool dead);
     void on_buffer(const BufferName &name, const absl::Status &status, Worker::Hook *hook);
 
-    // True once. Whoever gets that must reply.
+    // Returns true only to its first caller, which must reply.
     bool claim()
     {
         return !claimed_.exchange(true);
@@ -54,15 +54,15 @@ class Request : public std::enable_shared_from_this<Request>
     const router_request handle_;
     std::shared_ptr<Request> held_by_plugin_;
     std::atomic<bool> claimed_{false};
-    std::optional<int64_t> tensor_step_;         // RecvTensor's.
-    std::optional<Publications::Ticket> ticket_; // A C node's.
+    std::optional<int64_t> tensor_step_;         // Set for a RecvTensor.
+    std::optional<Publications::Ticket> ticket_; // Set for a C node's request.
 
     // The payload is in one of these. They are written between the claim and the reply.
     tensorflow::Tensor tensor_;
     std::string bytes_;
     Published published_;
 
-    std::optional<Loan> loan_; // RecvBuf's.
+    std::optional<Loan> loan_; // Set for a large RecvBuf.
 };
 
 void Request::start(dtf_bytes key_bytes)
@@ -82,7 +82,7 @@ void Request::start(dtf_bytes key_bytes)
         return;
     }
     if (understood && (key.flags != TENSOR_KEY_FULL_NAME || key.length > 0)) {
-        error = {DTF_UNIMPLEMENTED, "a TensorFlow task gives only whole tensors by their rendezvous keys"};
+        error = {DTF_UNIMPLEMENTED, "receive by rendezvous key: a TensorFlow task serves only whole tensors"};
         understood = false;
     }
     if (!understood) {
@@ -146,7 +146,7 @@ void Request::on_buffer(const BufferName &name, const absl::Status &status, Work
         return release_hook(hook);
     if (!status.ok() || !hook || !is_plain(*hook->prod_value)) {
         release_hook(hook);
-        return reply_status(status.ok() ? absl::InternalError("RecvBuf moves only tensors of numbers")
+        return reply_status(status.ok() ? absl::InternalError("RecvBuf supports only numeric tensors")
                                         : status);
     }
     std::string_view payload = hook->prod_value->tensor_data();
@@ -217,7 +217,7 @@ void Request::end()
         run_soon([last = std::move(self)] {
             // While it is shared, the collective's result can't be updated in place.
             last->tensor_ = tensorflow::Tensor();
-            last->loan_->give_back();
+            last->loan_->release();
         });
     else if (tensor_.TotalBytes() + bytes_.size() > kMaxFreedInline)
         run_soon([last = std::move(self)] {});

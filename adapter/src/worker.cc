@@ -32,7 +32,8 @@ void count_sent_over_grpc(Node &node, const std::string &caller, bool on_device,
 
 absl::Status not_on_cpu(std::string_view device)
 {
-    return absl::InvalidArgumentError(absl::StrCat("a plugin carries tensors of CPUs only, not of ", device));
+    return absl::InvalidArgumentError(
+        absl::StrCat("receive from ", device, ": the adapter moves only CPU tensors through a plugin"));
 }
 
 // Answers `dtf status`.
@@ -40,7 +41,7 @@ void serve_statistics(const Node &node, ::grpc::ByteBuffer *response, const tens
 {
     std::string json = node.statistics();
     if (json.empty())
-        return done(absl::ResourceExhaustedError("no memory for the statistics"));
+        return done(absl::ResourceExhaustedError("read the statistics: out of memory"));
     tensorflow::RecvTensorResponse message;
     message.mutable_transport_options()->set_type_url(STATS_TYPE_URL);
     message.mutable_transport_options()->set_value(std::move(json));

@@ -1,5 +1,5 @@
-// A server's worker. It answers handshakes, watches over the payloads that still go by gRPC, and gives the
-// plugin's requests their way into TensorFlow's rendezvous.
+// A server's worker. It answers handshakes, admits and counts the payloads that still go over gRPC, and looks
+// up the plugin's requests in TensorFlow's rendezvous.
 #ifndef DTF_ADAPTER_WORKER_H
 #define DTF_ADAPTER_WORKER_H
 
@@ -15,7 +15,7 @@ namespace dtf
 
 class Node;
 
-// The one that a Worker's environment must have.
+// A Worker's environment must use this rendezvous manager.
 tensorflow::RendezvousMgrInterface *new_rendezvous_manager(Node &node, const tensorflow::WorkerEnv *env);
 
 class Worker : public tensorflow::GrpcWorker
@@ -25,14 +25,14 @@ class Worker : public tensorflow::GrpcWorker
 
     Worker(Node &node, tensorflow::WorkerEnv *env, const tensorflow::ConfigProto &config);
 
-    // Neither blocks. `done` runs once, perhaps before they return, and only with memory of the host's.
+    // Neither blocks. `done` runs once, perhaps before they return, and only with host memory.
     void take_tensor(int64_t step, std::string_view key, tensorflow::Rendezvous::DoneCallback done);
     void take_buffer(int64_t step, const std::string &key, const std::string &device, uint64_t incarnation,
                      const tensorflow::BufRendezvous::ConsumerCallback &done);
 
     void abort_step(int64_t step);
 
-    // Whether a C node means this run of the task. 0 is not checked.
+    // Fails unless one of this process's devices has the incarnation. 0 is not checked.
     absl::Status check_incarnation(uint64_t incarnation) const;
 
     void GrpcRecvTensorAsync(tensorflow::CallOptions *options, const tensorflow::RecvTensorRequest *request,

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define MAX_PROBED_ABI_VERSION 99
-/* The table may grow, and a plugin that was built before it did stays good. */
+/* dtf_plugin_ops may grow. A plugin with the first, shorter version still loads. */
 #define FIRST_OPS_SIZE (offsetof(dtf_plugin_ops, plugin_counters) + sizeof(void (*)(void)))
 
 static const char anchor = 0; /* Its address tells which library holds this code. */
@@ -38,7 +38,7 @@ static dtf_code resolve(const char *plugin, char path[PATH_MAX], dtf_error *erro
     return DTF_OK;
 }
 
-/* dlopen() hangs on a pipe, and dies of SIGBUS on a library that was cut short. */
+/* dlopen() hangs on a pipe, and raises SIGBUS on a truncated library. */
 static const char *fault_of_file(int fd)
 {
     struct stat status;

@@ -53,13 +53,13 @@ dtf_code transport_survey(const struct router_transport *transport, const char *
     dtf_plugin_setup setup = {sizeof setup, NULL, address, transport->options, transport->option_count, 0};
     *json = NULL;
     if (strcmp(ops.name, name) == 0 && !(ops.survey && (*json = ops.survey(&setup))))
-        code =
-            error_set(error, DTF_UNIMPLEMENTED, "plugin %s gave no survey of its devices", transport->plugin);
+        code = error_set(error, DTF_UNIMPLEMENTED, "list the devices of plugin %s: it does not report them",
+                         transport->plugin);
     library_close(&library);
     return code;
 }
 
-/* Fails only where the setup is at fault. A transport that this machine can't use is left without an
+/* Fails only if the configuration is wrong. A transport that this machine can't use is left without an
  * instance. */
 static dtf_code create_instance(struct transport *transport, const struct router_transport *wanted,
                                 const struct router_setup *node, const dtf_plugin_host *host,

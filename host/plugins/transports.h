@@ -15,7 +15,7 @@ struct transport {
 };
 
 struct transports {
-    /* Keeps the instances alive for the calls that no session covers. Only stopping takes it for writing. */
+    /* Keeps the instances alive during calls that belong to no session. Only stopping write-locks it. */
     pthread_rwlock_t lock;
     size_t count;
     size_t usable_count;
@@ -27,7 +27,7 @@ struct transports {
 dtf_code transports_open(struct transports *transports, const struct router_setup *setup,
                          const dtf_plugin_host *host, dtf_error *error);
 
-/* `wanted` with DTF_DEVICES applied. Its options go into `room`, which takes one more than it has. */
+/* `wanted` with DTF_DEVICES applied. `room` must have space for its options and one more. */
 struct router_transport transport_with_environment(const struct router_transport *wanted, dtf_option *room);
 
 /* Loads the plugin and, if it has `name`, gives its survey, to be freed with free(); else NULL. Blocks. */
@@ -41,7 +41,7 @@ void transports_close(struct transports *transports);
 /* NULL if no plugin has the name. */
 struct transport *transports_find(struct transports *transports, const char *name);
 
-/* Adds "NAME: CAUSE" to the list of reasons in `causes`, which takes the first one's code. */
+/* Adds "NAME: CAUSE" to the list of reasons in `causes`, whose code is that of the first. */
 void transport_add_cause(const struct transport *transport, const dtf_error *cause, dtf_error *causes);
 
 dtf_code transports_register_memory(struct transports *transports, const dtf_buffer *region,

@@ -1,4 +1,4 @@
-/* A payload that every router serves by itself, so that a way to it can be tried with a real transfer. */
+/* A payload that every router serves by itself, so that a path to it can be tested with a real transfer. */
 #ifndef DTF_HOST_ROUTER_PROBE_H
 #define DTF_HOST_ROUTER_PROBE_H
 

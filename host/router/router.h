@@ -27,7 +27,7 @@ extern "C" {
 #define ROUTER_DEPARTED_TASK "(departed)"
 #define ROUTER_HANDSHAKE_MS 10000 /* The timeout of one handshake call. */
 #define ROUTER_MAX_RETRY_MS 250   /* Between handshakes with a peer that isn't up. */
-/* A route that fell back for a cause that may pass is tried again, at intervals that double. */
+/* A route that fell back for a transient cause is tried again, at intervals that double. */
 #define ROUTER_FIRST_PROBE_MS 1000
 #define ROUTER_MAX_PROBE_MS 60000
 /* An offer or answer, as the host sees it. */
@@ -64,7 +64,7 @@ struct router_host {
     /* Fills a zeroed struct, within router_stats_json. May be NULL, as may `log`. */
     void (*list_pending)(void *context, struct pending *pending);
     /* As `exchange`, for a call to router_accept_lifeline. It has no timeout, so the host must cancel it
-     * before router_stop. With NULL, a peer that dies is taken for one that is silent. */
+     * before router_stop. With NULL, a dead peer is treated as a silent one. */
     void (*open_lifeline)(void *context, const char *task, dtf_bytes request,
                           struct router_exchange *exchange);
 };
@@ -80,7 +80,7 @@ struct router_setup {
     struct router_host host;
     const char *task;    /* This node's name, as its peers will list it. */
     const char *address; /* Its own host name or IP address, without a port; NULL if unknown. */
-    uint64_t instance;   /* Names this run of the task to its peers. With 0 the router picks one. */
+    uint64_t instance;   /* Identifies this process to its peers. With 0 the router picks one. */
     bool listening;      /* If not, peers never fetch from it over the sessions that it opens. */
     bool fallback;
     uint32_t peer_timeout_ms;                  /* 0 is the default. DTF_PEER_TIMEOUT_MS replaces it. */
@@ -107,7 +107,7 @@ const char *route_task(const struct route *route);
  * fell back to gRPC. Sessions with the instance `successor`, if that is not 0, are kept. */
 void router_disconnect(struct router *router, const char *task, uint64_t successor, const dtf_error *why);
 
-/* For a task whose address is known to be that of the process `instance`: closes its sessions with others. */
+/* Once `instance` is known to be the process at the task's address: closes the sessions with any other. */
 void router_close_rivals(struct router *router, const char *task, uint64_t instance, const dtf_error *why);
 
 /* Closes those sessions with `task` in which a ping has gone unanswered, for a caller that can wait no
@@ -121,8 +121,8 @@ void router_note(struct router *router, dtf_log_level level, const char *format,
 /* The silence after which a peer is given up. */
 uint32_t router_peer_timeout_ms(const struct router *router);
 
-/* For the log and the statistics: the host's calls to or from `task` have met with silence for this long.
- * With 0 they no longer do, because it was `heard` or because they have ended. */
+/* For the log and the statistics: the host's calls to or from `task` have gone unanswered for this long.
+ * 0 ends the silence: the peer was `heard`, or the calls have ended. */
 void router_note_silence(struct router *router, const char *task, uint64_t silent_ms, bool heard);
 
 /* Whether payloads may go over gRPC when no plugin works. Always true for a router without transports. */
@@ -137,7 +137,7 @@ enum router_outcome {
 /* The host owns this struct, and keeps it and what it points to unchanged until `done` runs. */
 struct router_fetch {
     dtf_fetch fetch;    /* Its `context` is the router's. */
-    bool wait_for_peer; /* Outlast a handshake that fails with DTF_UNAVAILABLE. */
+    bool wait_for_peer; /* Keep retrying a handshake that fails with DTF_UNAVAILABLE. */
     dtf_code (*allocate)(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size, dtf_buffer *buffer,
                          dtf_error *error);
     void (*done)(struct router_fetch *fetch, enum router_outcome outcome, const dtf_error *error);

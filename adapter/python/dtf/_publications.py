@@ -64,7 +64,7 @@ def unpublish(library: ctypes.CDLL, name: str) -> None:
 
 def _encode(name: object) -> bytes:
     if not isinstance(name, str):
-        raise TypeError(f"a published tensor's name is a str, not {type(name).__name__}")
+        raise TypeError(f"publish: a tensor's name must be a str, not {type(name).__name__}")
     return name.encode()
 
 

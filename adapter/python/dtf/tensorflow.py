@@ -38,7 +38,7 @@ def configure(*, writable_heap: bool | None = None, peer_timeout_ms: int | None 
             f"from {_MIN_PEER_TIMEOUT_MS} to {_MAX_PEER_TIMEOUT_MS}"
         )
     if _statistics_of_servers():
-        raise RuntimeError("configure: a server has been created, and would not change; call this earlier")
+        raise RuntimeError("configure: a server already exists and keeps its settings; call this earlier")
     given = {"writable_heap": writable_heap, "peer_timeout_ms": peer_timeout_ms}
     _settings.update({name: value for name, value in given.items() if value is not None})
     _library.dtf_tensorflow_configure(_settings["writable_heap"], _settings["peer_timeout_ms"])
@@ -76,7 +76,7 @@ def stats() -> dict[str, Any]:
 def _statistics_of_servers() -> Any:
     text = _library.dtf_tensorflow_stats()
     if not text:
-        raise MemoryError("there is no memory for dtf's statistics")
+        raise MemoryError("stats: out of memory")
     try:
         return json.loads(ctypes.string_at(text))
     finally:
