@@ -120,7 +120,7 @@ static void unavailable_and_unknown_are_retried_up_to_the_count(void **state)
     dtf_node_destroy(node);
 }
 
-/* The first 15 pauses, from 1 ms by 1.3, come to 167 ms. */
+/* The first 15 pauses, from 1 ms by 1.3, come to 167 ms. A slow machine can only lengthen them. */
 static void the_pauses_between_retries_grow(void **state)
 {
     dtf_node *node = caller_of(*state, 15);
@@ -201,6 +201,9 @@ static dtf_code finish_asking(struct asker *asker, dtf_error *error)
     return asker->code;
 }
 
+/* Aims at the pause after the twelfth try, which is 18 ms long. A miss must give the same result. */
+#define INTO_THE_PAUSE_MS 5
+
 static void stopping_ends_calls_in_flight_and_between_retries(void **state)
 {
     for (unsigned retrying = 0; retrying < 2; retrying++) {
@@ -209,7 +212,7 @@ static void stopping_ends_calls_in_flight_and_between_retries(void **state)
         script(retrying * ALWAYS, DTF_UNKNOWN, HOLD);
         start_asking(&asker, node, "ps:0");
         await_count(&served, retrying ? 12 : 1);
-        sleep_ms(5);
+        sleep_ms(INTO_THE_PAUSE_MS);
         dtf_node_stop(node);
         assert_fails(finish_asking(&asker, &error), DTF_CANCELLED, "this node has stopped");
         assert_fails(ask_stats(node, "ps:0", 0, &error), DTF_FAILED_PRECONDITION, "this node has stopped");
@@ -225,7 +228,7 @@ static void a_receive_can_be_cancelled_or_time_out_between_retries(void **state)
     assert_ok(
         dtf_recv_buf_async(node, FROM("ps:0", .name = "x"), NULL, 0, on_done, &got, &got.operation, &error));
     await_count(&served, 12);
-    sleep_ms(5);
+    sleep_ms(INTO_THE_PAUSE_MS);
     dtf_cancel(node, got.operation);
     assert_fails(await(&got, &error), DTF_CANCELLED, "cancelled");
     assert_fails(fetch_nothing(node, "ps:0", 30, &error), DTF_DEADLINE_EXCEEDED, "within 30 ms");

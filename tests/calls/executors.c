@@ -34,8 +34,7 @@ static const dtf_executor *open_mailbox(struct mailbox *mailbox)
 
 static dtf_code collect(struct mailbox *mailbox, dtf_error *error)
 {
-    for (unsigned waited = 0; mailbox->posts == 0 && waited < PATIENCE_MS; waited++)
-        sleep_ms(1);
+    assert_eventually(mailbox->posts > 0);
     assert_int_equal(mailbox->posts, 1);
     assert_false(has_ended(&mailbox->outcome));
     mailbox->run(mailbox->task);

@@ -53,7 +53,5 @@ grpc_byte_buffer *mock_bytes(const void *data, size_t size)
 
 void await_count(const atomic_uint *count, unsigned wanted)
 {
-    for (unsigned waited = 0; *count < wanted && waited < PATIENCE_MS; waited++)
-        sleep_ms(1);
-    assert_true(*count >= wanted);
+    assert_eventually(*count >= wanted);
 }

@@ -46,10 +46,10 @@ static void stopping_while_a_connection_opens_leaves_no_socket(void **state)
         struct outcome got = {0};
         assert_ok(
             dtf_recv_tensor_async(node, FROM(team_address(0), .name = "x"), on_tensor, &got, NULL, &error));
+        /* Each round stops the node at a later stage of connecting. */
         nanosleep(&(struct timespec){0, round * round * 300}, NULL);
         dtf_node_destroy(node);
-        for (unsigned waited = 0; count_sockets() > before && waited < CLOSED_WITHIN_MS; waited += 5)
-            sleep_ms(5);
+        eventually_within(CLOSED_WITHIN_MS, count_sockets() <= before);
         assert_int_equal(count_sockets(), before);
     }
     team_reap(&child, SIGKILL);

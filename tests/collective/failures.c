@@ -242,7 +242,7 @@ static void check_loss_before_the_call(int signal)
     team_await_ready(&child);
     for (unsigned i = 0; i < LAST; i++)
         reduce(i, &one);
-    kill(child.pid, signal);
+    team_signal(child.pid, signal);
     all_fail(LAST, DTF_UNAVAILABLE, "worker:3 is gone");
     team_reap(&child, SIGKILL);
     party_group(LAST, GROUP(.size = LAST));
@@ -304,6 +304,7 @@ static dtf_code die_in_the_ring(unsigned index, const char *leader, dtf_error *e
         if (dtf_all_reduce_async(group, NULL, &tensor, on_done, &outcomes[i], NULL, error) != DTF_OK)
             return error->code;
     await(&outcomes[0], error);
+    /* Puts the death in the middle of a later reduction. */
     sleep_ms(1);
     raise(SIGKILL);
     return DTF_INTERNAL;

@@ -37,13 +37,11 @@ static dtf_code end_joining(struct joiner *joiner, dtf_error *error)
     return error->code;
 }
 
-/* A call is counted a moment before it is served. */
+/* A call is counted a moment before it is served. Nothing outside the leader shows the latter, hence the
+ * pause. */
 static void await_calls(dtf_node *leader, int64_t count)
 {
-    for (unsigned waited = 0; counter(leader, NULL, "grpc_calls") < count; waited++) {
-        assert_true(waited < PATIENCE_MS);
-        sleep_ms(1);
-    }
+    assert_eventually(counter(leader, NULL, "grpc_calls") >= count);
     sleep_ms(100);
 }
 
@@ -68,7 +66,8 @@ static void a_member_waits_for_a_leader_that_is_not_up_and_no_member(void **stat
     party_start(3, 2);
     for (unsigned i = 0; i < 2; i++)
         begin_joining(&joiners[i], i, GROUP(.size = 2, .leader = "worker:2"));
-    sleep_ms(20);
+    for (unsigned i = 0; i < 2; i++)
+        assert_eventually(counter(party.nodes[i], NULL, "grpc_calls") > 0);
     party.nodes[2] = team_node(3, 2, NULL);
     for (unsigned i = 0; i < 2; i++)
         assert_ok(end_joining(&joiners[i], &error));
@@ -250,10 +249,7 @@ static void groups_are_bounded_at_members_and_at_the_leader(void **state)
     int64_t step;
     assert_ok(dtf_group_step_sequence(group, 0, 0, &step, &error));
     dtf_group_destroy(group);
-    for (unsigned waited = 0; dtf_group_create(party.nodes[FULL], args, &group, NULL) != DTF_OK; waited++) {
-        assert_true(waited < PATIENCE_MS);
-        sleep_ms(1);
-    }
+    assert_eventually(dtf_group_create(party.nodes[FULL], args, &group, NULL) == DTF_OK);
 }
 
 static void count_failure(void *count, const dtf_error *error)

@@ -4,7 +4,7 @@ struct party party;
 
 int party_teardown(void **state)
 {
-    (void)state;
+    team_teardown(state);
     for (unsigned i = PARTY_MAX_SIZE; i-- > 0;)
         dtf_node_destroy(party.nodes[i]);
     party = (struct party){0};

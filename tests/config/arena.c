@@ -2,6 +2,7 @@
 
 #include "base/macros.h"
 #include "tests/test.h"
+#include "tests/wait.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -10,7 +11,6 @@
 
 #define THREADS 4
 #define SLOTS 64
-#define PATIENCE_MS 10000
 #define HOUR_MS 3600000
 
 static struct arena *arena;
@@ -152,8 +152,7 @@ static void only_large_prompt_regions_are_registered_in_the_background(void **st
 
 static void await_background_unregistrations(size_t count)
 {
-    for (int ms = 0; ms < PATIENCE_MS && unregistrations < count; ms++)
-        usleep(1000);
+    eventually(unregistrations >= count);
     assert_int_equal(unregistrations, count);
     assert_int_equal(unregistrations_here, 0);
 }

@@ -78,8 +78,7 @@ static unsigned connections_to(unsigned index)
 
 static void await_no_connection_to(unsigned index)
 {
-    for (unsigned waited = 0; connections_to(index) > 0 && waited < PATIENCE_MS / 6; waited += 10)
-        sleep_ms(10);
+    eventually_within(PATIENCE_MS / 6, connections_to(index) == 0);
     assert_int_equal(connections_to(index), 0);
 }
 
@@ -243,8 +242,7 @@ static void an_update_that_waits_ends_with_the_node_and_lets_another_time_out(vo
     struct grower grower = {.node = worker(1, 0), .config = team_config(2, 0, NULL)};
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, grow_patiently, &grower), 0);
-    for (unsigned waited = 0; counter(grower.node, NULL, "grpc_calls") == 0 && waited < PATIENCE_MS; waited++)
-        sleep_ms(1);
+    assert_eventually(counter(grower.node, NULL, "grpc_calls") > 0);
     assert_fails(grow(grower.node, 1, UPDATE(.timeout_ms = 30), &error), DTF_DEADLINE_EXCEEDED,
                  "another update");
     dtf_node_stop(grower.node);
@@ -257,6 +255,7 @@ static void an_update_that_waits_ends_with_the_node_and_lets_another_time_out(vo
 static dtf_code serve_late(unsigned index, dtf_error *error)
 {
     (void)error;
+    /* The late start is the stimulus. */
     sleep_ms(200);
     dtf_node_join(worker(2, index));
     return DTF_OK;
@@ -284,7 +283,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_update_that_fails_changes_nothing),
         cmocka_unit_test(connections_to_addresses_that_are_not_in_the_cluster_are_closed),
         cmocka_unit_test(an_update_that_waits_ends_with_the_node_and_lets_another_time_out),
-        cmocka_unit_test(an_update_waits_for_a_task_that_is_starting),
+        team_test(an_update_waits_for_a_task_that_is_starting),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

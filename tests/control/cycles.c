@@ -46,16 +46,17 @@ static struct holdings measure(void)
     return now;
 }
 
+static bool is_within(const struct holdings *goal, struct holdings *now)
+{
+    *now = measure();
+    return now->threads <= goal->threads && now->descriptors <= goal->descriptors;
+}
+
 /* gRPC ends its threads and closes its sockets in the background. */
 static struct holdings measure_at_rest(const struct holdings *goal)
 {
-    struct holdings now = measure();
-    for (unsigned waited = 0;
-         waited < PATIENCE_MS / 4 && (now.threads > goal->threads || now.descriptors > goal->descriptors);
-         waited += 10) {
-        sleep_ms(10);
-        now = measure();
-    }
+    struct holdings now;
+    eventually(is_within(goal, &now));
     return now;
 }
 
@@ -86,6 +87,7 @@ static void cycles_leak_no_memory_descriptor_or_thread(void **state)
     void *data = filled(PAYLOAD_SIZE, 0);
     for (unsigned i = 0; i < WARM_UP_CYCLES; i++)
         cycle(i, data);
+    /* No count says when gRPC is at rest. Too short a pause only raises the baseline. */
     sleep_ms(200);
     struct holdings before = measure();
     unsigned cycles = getenv("DTF_TEST_GUEST") ? CYCLES / GUEST_SHORTENING : CYCLES;

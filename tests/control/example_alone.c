@@ -34,9 +34,10 @@ static void the_example_gives_up_on_a_task_that_never_joins(void **state)
     assert_ok(dtf_member_create(node, NULL, &member, &error));
     assert_ok(dtf_member_connect(member, &error));
     int status = 0;
-    for (unsigned ms = 0; waitpid(pid, &status, WNOHANG) == 0; ms += 10, sleep_ms(10))
-        if (ms >= PATIENCE_MS)
-            kill(pid, SIGKILL);
+    if (!eventually(waitpid(pid, &status, WNOHANG) != 0)) {
+        kill(pid, SIGKILL);
+        waitpid(pid, &status, 0);
+    }
     dtf_member_destroy(member);
     dtf_node_destroy(node);
 

@@ -57,6 +57,7 @@ static void on_taken(void *context, const dtf_error *error)
     }
     race->taken++;
     race->shares[stream->sender]++;
+    /* A slow receiver is the stimulus. */
     usleep(TAKING_US);
     fetch_next(stream);
 }

@@ -39,6 +39,7 @@ static void fetch(const struct pair *pair, int64_t step, const dtf_tensor *tenso
                   ? dtf_recv_buf_async(pair->worker, from, buffer, tensor->size, on_done, &got, NULL, &error)
                   : dtf_recv_tensor_async(pair->worker, from, on_tensor, &got, NULL, &error));
     if (step % 2 == 1) {
+        /* Gives the request a head start. Asking whether it has arrived would add to the counts. */
         sleep_ms(2);
         assert_ok(dtf_send_async(pair->ps, to, tensor, on_done, &sent, NULL, &error));
     }

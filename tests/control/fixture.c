@@ -165,10 +165,10 @@ void *filled(size_t size, uint64_t seed)
     return data;
 }
 
-int64_t counter(dtf_node *node, const char *peer, const char *name)
+static int64_t read_counter(dtf_node *node, const char *of, const char *peer, const char *name)
 {
     char *text = NULL;
-    assert_ok(dtf_stats_json(node, NULL, 0, &text, &error));
+    assert_ok(dtf_stats_json(node, of, PATIENCE_MS, &text, &error));
     json_t *stats = json_loads(text, 0, NULL);
     json_t *holder = peer ? NULL : stats;
     json_t *entry;
@@ -184,10 +184,14 @@ int64_t counter(dtf_node *node, const char *peer, const char *name)
     return value;
 }
 
-void sleep_ms(unsigned ms)
+int64_t counter(dtf_node *node, const char *peer, const char *name)
 {
-    struct timespec time = clock_timespec(ms * NS_PER_MS);
-    nanosleep(&time, NULL);
+    return read_counter(node, NULL, peer, name);
+}
+
+int64_t counter_at(dtf_node *asker, const char *address, const char *name)
+{
+    return read_counter(asker, address, NULL, name);
 }
 
 int listen_at(const char *address)

@@ -4,12 +4,11 @@
 
 #include "base/macros.h"
 #include "tests/test.h"
+#include "tests/wait.h"
 
 #include <dtf/dtf.h>
 
 #include <pthread.h>
-
-#define PATIENCE_MS 60000
 
 _Noreturn void fail_with(const dtf_error *error, const char *file, int line);
 
@@ -78,7 +77,8 @@ void *filled(size_t size, uint64_t seed);
 /* A counter of the node's, or with `peer`, of that peer's entry. */
 int64_t counter(dtf_node *node, const char *peer, const char *name);
 
-void sleep_ms(unsigned ms);
+/* A counter of the node at that address, which `asker` asks for it. */
+int64_t counter_at(dtf_node *asker, const char *address, const char *name);
 
 /* Of a folder, with "." and "..". */
 size_t count_entries(const char *path);

@@ -1,5 +1,4 @@
 /* A receive that waits on gRPC outlasts a silent peer, but not a dead or frozen one. */
-#include "base/clock.h"
 #include "tests/control/fixture.h"
 
 #include <signal.h>
@@ -8,8 +7,6 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#define NOTICED_WITHIN_NS (15 * NS_PER_S)
 
 struct child {
     pid_t pid;
@@ -45,10 +42,13 @@ static void start_waiting_for(struct child *child, dtf_node *node)
     assert_fails(
         dtf_recv_tensor(node, FROM(child->address, .name = "x", .published_only = true), &none, &error),
         DTF_NOT_FOUND, "publishes nothing");
+    int64_t calls = counter_at(node, child->address, "grpc_calls");
     assert_ok(
         dtf_recv_tensor_async(node, FROM(child->address, .name = "x"), on_tensor, &child->got, NULL, &error));
+    assert_eventually(counter_at(node, child->address, "grpc_calls") > calls);
 }
 
+/* The test's patience is far below the default timeout. */
 static void dead_and_frozen_peers_are_noticed_and_a_silent_one_is_kept(void **state)
 {
     (void)state;
@@ -57,14 +57,12 @@ static void dead_and_frozen_peers_are_noticed_and_a_silent_one_is_kept(void **st
     struct child *silent = &children[0], *killed = &children[1], *frozen = &children[2];
     for (size_t i = 0; i < COUNT_OF(children); i++)
         start_waiting_for(&children[i], node);
-    sleep_ms(200);
 
-    uint64_t start = clock_now();
     kill(killed->pid, SIGKILL);
     kill(frozen->pid, SIGSTOP);
     assert_fails(await(&killed->got, &error), DTF_UNAVAILABLE, "stopped or died");
     assert_fails(await(&frozen->got, &error), DTF_UNAVAILABLE, "frozen");
-    assert_in_range(clock_now() - start, 0, NOTICED_WITHIN_NS);
+    /* Shows that the same timeout does not end the wait for the silent one. */
     sleep_ms(1500);
     assert_false(has_ended(&silent->got));
 

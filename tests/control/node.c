@@ -88,6 +88,7 @@ static void join_waits_for_stop(void **state)
     pthread_t threads[COUNT_OF(joiners)];
     for (size_t i = 0; i < COUNT_OF(joiners); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, join, &joiners[i]), 0);
+    /* Shows that neither join returns by itself. */
     sleep_ms(50);
     check_receives(client, dtf_node_address(node));
     assert_false(has_ended(&joiners[0].joined) || has_ended(&joiners[1].joined));
@@ -154,7 +155,10 @@ static void a_port_is_taken_until_its_node_stops(void **state)
     assert_fails(dtf_node_start(second, &error), DTF_UNAVAILABLE, "the port is in use");
     dtf_node_stop(first);
     assert_string_equal(dtf_node_address(started(second)), dtf_node_address(first));
-    sleep_ms(100);
+    /* The client may not have noticed yet that its old connection has closed. */
+    char buffer[4];
+    assert_eventually(dtf_recv_buf(client, FROM(dtf_node_address(second), .name = "w"), buffer, sizeof buffer,
+                                   NULL) == DTF_OK);
     check_receives(client, dtf_node_address(second));
     dtf_node_destroy(client);
     dtf_node_destroy(first);
@@ -253,6 +257,7 @@ static void destroying_nodes_in_mid_transfer_leaks_nothing(void **state)
         for (size_t i = 0; i < COUNT_OF(got); i++)
             assert_ok(dtf_recv_tensor_async(nodes[1], FROM(dtf_node_address(nodes[0]), .name = "large"),
                                             on_tensor, &got[i], NULL, &error));
+        /* Each round destroys the nodes at a later stage of the transfers. */
         sleep_ms(round * 2);
         dtf_node_destroy(nodes[round % 2]);
         dtf_node_destroy(nodes[1 - round % 2]);
@@ -260,8 +265,7 @@ static void destroying_nodes_in_mid_transfer_leaks_nothing(void **state)
             assert_int_equal(got[i].calls, 1);
     }
     /* gRPC closes its sockets in the background. */
-    for (unsigned waited = 0; count_entries("/proc/self/fd") > before && waited < PATIENCE_MS; waited += 10)
-        sleep_ms(10);
+    eventually(count_entries("/proc/self/fd") <= before);
     assert_in_range(count_entries("/proc/self/fd"), 1, before);
     free(data);
 }

@@ -1,5 +1,5 @@
 /* Published tensors and files: over the transport that the argument names. */
-#include "tests/control/fixture.h"
+#include "tests/worker/exchange.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,7 +83,7 @@ static void publishing_answers_the_receives_that_wait(void **state)
     for (int64_t i = 0; i < 3; i++)
         assert_ok(dtf_recv_tensor_async(pair->worker, FROM("ps:0", .step = i, .name = "w"), on_tensor,
                                         &got[i], NULL, &error));
-    sleep_ms(200);
+    check_serving(pair->ps, pair->worker, 0);
     dtf_tensor tensor = byte_tensor("abcd", &(int64_t){4});
     assert_ok(dtf_publish(pair->ps, "w", &tensor, &error));
     for (size_t i = 0; i < 3; i++) {

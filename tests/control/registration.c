@@ -20,8 +20,7 @@ static void a_large_receive_registers_in_the_background_and_dtf_alloc_does_not(v
     assert_ok(dtf_recv_tensor(node, FROM("ps:0", .name = "x"), &received, &error));
     assert_ok(await(&sent, &error));
 
-    for (unsigned ms = 0; ms < PATIENCE_MS && counter(node, NULL, "registrations") == 0; ms++)
-        sleep_ms(1);
+    assert_eventually(counter(node, NULL, "registrations") > 0);
     dtf_tensor_free(received);
     dtf_node_stop(node);
     assert_int_equal(counter(node, NULL, "registrations"), 1);

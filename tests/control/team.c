@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,18 +19,54 @@
 
 static const char *transport = "grpc";
 static unsigned leader_pid; /* The test's own process, from which its addresses are made. */
+static unsigned port_block;
+static struct child children[TEAM_MAX_SIZE]; /* Those that have not been reaped. A free slot's pid is 0. */
 
-static unsigned leader(void)
+/* A name in the abstract namespace is a lock that ends with the process, and has the same scope as a port. */
+static bool claim_port_block(unsigned block)
 {
-    return leader_pid != 0 ? leader_pid : (unsigned)getpid();
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "dtf-test-ports-%u", block);
+    int lock = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (bind(lock, (struct sockaddr *)&name, sizeof name) == 0)
+        return true;
+    close(lock);
+    return false;
+}
+
+static bool is_on_loopback(unsigned side)
+{
+    return strcmp(pair_host(side), "127.0.0.1") == 0;
+}
+
+/* On loopback each test program has a host of its own. A device's address is shared, so there it needs ports
+ * of its own. */
+static void choose_addresses(void)
+{
+    if (leader_pid != 0)
+        return;
+    leader_pid = (unsigned)getpid();
+    for (unsigned i = 0; i < PORT_BLOCKS; i++) {
+        port_block = (leader_pid + i) % PORT_BLOCKS;
+        if ((is_on_loopback(0) && is_on_loopback(1)) || claim_port_block(port_block))
+            return;
+    }
+    fail_msg("other tests hold all %u blocks of ports", PORT_BLOCKS);
+}
+
+static void need_addresses(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose_addresses);
 }
 
 static void format_address(unsigned index, char *text, size_t size)
 {
-    unsigned pid = leader();
-    unsigned port = FIRST_PORT + pid % PORT_BLOCKS * TEAM_MAX_SIZE + index;
+    need_addresses();
+    unsigned pid = leader_pid;
+    unsigned port = FIRST_PORT + port_block * TEAM_MAX_SIZE + index;
     const char *host = pair_host(index % 2);
-    if (strcmp(host, "127.0.0.1") == 0)
+    if (is_on_loopback(index % 2))
         snprintf(text, size, "127.%u.%u.%u:%u", 1 + (pid >> 16 & 127), pid >> 8 & 255, pid & 255, port);
     else
         snprintf(text, size, strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port);
@@ -98,16 +136,17 @@ void team_run(unsigned size, team_fn run, void *context)
             fail_msg("worker:%u got code %d: %s", i, runners[i].code, runners[i].error.message);
 }
 
-/* A child's arguments are TRANSPORT --role NAME INDEX. */
+/* A child's arguments are TRANSPORT --role NAME INDEX PORT_BLOCK. */
 void team_main(int argc, char **argv, const struct role *roles, size_t role_count)
 {
     pair_use_transport(argc, argv);
     if (argc > 1)
         transport = argv[1];
-    if (argc != 5 || strcmp(argv[2], ROLE_FLAG) != 0)
+    if (argc != 6 || strcmp(argv[2], ROLE_FLAG) != 0)
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     leader_pid = (unsigned)getppid();
+    port_block = (unsigned)strtoul(argv[5], NULL, 10);
     dtf_error error = {DTF_NOT_FOUND, "there is no such role"};
     for (size_t i = 0; i < role_count; i++)
         if (strcmp(roles[i].name, argv[3]) == 0 &&
@@ -117,11 +156,23 @@ void team_main(int argc, char **argv, const struct role *roles, size_t role_coun
     exit(1);
 }
 
+static struct child *slot_of(pid_t pid)
+{
+    size_t i = 0;
+    while (i < COUNT_OF(children) - 1 && children[i].pid != pid)
+        i++;
+    assert_int_equal(children[i].pid, pid);
+    return &children[i];
+}
+
 struct child team_spawn(const char *role, unsigned index)
 {
-    char number[16];
+    need_addresses();
+    struct child *slot = slot_of(0);
+    char number[16], block[16];
+    snprintf(block, sizeof block, "%u", port_block);
     snprintf(number, sizeof number, "%u", index);
-    const char *arguments[] = {"/proc/self/exe", transport, ROLE_FLAG, role, number, NULL};
+    const char *arguments[] = {"/proc/self/exe", transport, ROLE_FLAG, role, number, block, NULL};
     int ends[2];
     assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
     posix_spawn_file_actions_t actions;
@@ -131,6 +182,7 @@ struct child team_spawn(const char *role, unsigned index)
     assert_int_equal(posix_spawn(&child.pid, arguments[0], &actions, NULL, (char **)arguments, environ), 0);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
+    *slot = child;
     return child;
 }
 
@@ -148,17 +200,32 @@ void team_await_ready(const struct child *child)
         fail_msg("process %d did not get ready", (int)child->pid);
 }
 
+void team_signal(pid_t pid, int signal)
+{
+    assert_int_equal(kill(pid, signal), 0);
+    siginfo_t info;
+    if (signal == SIGSTOP)
+        assert_int_equal(waitid(P_PID, (id_t)pid, &info, WSTOPPED | WEXITED | WNOWAIT), 0);
+}
+
 int team_reap(struct child *child, int signal)
 {
+    struct child *slot = slot_of(child->pid);
     if (signal != 0)
-        kill(child->pid, signal);
+        team_signal(child->pid, signal);
     int status = 0;
-    pid_t ended = 0;
-    for (unsigned waited = 0; waited < PATIENCE_MS && (ended = waitpid(child->pid, &status, WNOHANG)) == 0;
-         waited += 2)
-        sleep_ms(2);
-    close(child->ready);
-    if (ended != child->pid)
+    if (!eventually(waitpid(child->pid, &status, WNOHANG) == child->pid))
         fail_msg("process %d did not end", (int)child->pid);
+    close(child->ready);
+    slot->pid = 0;
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+int team_teardown(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(children); i++)
+        if (children[i].pid != 0)
+            team_reap(&children[i], SIGKILL);
+    return 0;
 }

@@ -33,7 +33,7 @@ struct role {
 /* Call it first in main. Chooses the transport, and in a child plays its role and exits. */
 void team_main(int argc, char **argv, const struct role *roles, size_t role_count);
 
-/* Runs this program again, in a role. The child dies with its parent. */
+/* Runs this program again, in a role. The child dies with its parent, or in team_teardown. */
 struct child {
     pid_t pid;
     int ready;
@@ -44,7 +44,14 @@ struct child team_spawn(const char *role, unsigned index);
 void team_report_ready(void);
 void team_await_ready(const struct child *child);
 
+/* Signals any child of this process. With SIGSTOP it returns only once the child has stopped. */
+void team_signal(pid_t pid, int signal);
+
 /* Sends the signal, unless it is 0, and waits for the child. Gives its exit status, or 128 and the signal. */
 int team_reap(struct child *child, int signal);
+
+/* A cmocka teardown. Kills the children that a failed test has left, which would keep their ports. */
+int team_teardown(void **state);
+#define team_test(test) cmocka_unit_test_teardown(test, team_teardown)
 
 #endif

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#define SETTLE_MS 100
-
 static const int64_t four = 4;
 
 static void a_send_and_a_receive_meet_in_either_order(void **state)
@@ -16,7 +14,7 @@ static void a_send_and_a_receive_meet_in_either_order(void **state)
 
     struct outcome got;
     start_recv(pair->worker, FROM("ps:0", .step = 2, .name = "x"), &got);
-    sleep_ms(SETTLE_MS);
+    check_serving(pair->ps, pair->worker, 2);
     assert_false(has_ended(&got));
     assert_ok(dtf_send(pair->ps, TO("worker:0", .step = 2, .name = "x"), &tensor, &error));
     assert_ok(await(&got, &error));
@@ -211,6 +209,7 @@ static void a_cancelled_receive_loses_no_tensor(void **state)
         struct outcome sent, got;
         start_recv(receiver, FROM("ps:0", .step = step, .name = "x"), &got);
         start_send(pair->ps, TO(dtf_node_task(receiver), .step = step, .name = "x"), &tensor, &sent);
+        /* Each step cancels at a later stage of the transfer. */
         nanosleep(&(struct timespec){0, step * step * 200}, NULL);
         dtf_cancel(receiver, got.operation);
         if (await(&got, NULL) != DTF_OK) {
@@ -317,7 +316,7 @@ static void stopping_fails_what_is_pending_at_both_ends(void **state)
     start_recv(pair->ps, FROM("ps:0", .name = "b"), &local);
     start_recv(pair->ps, FROM(dtf_node_address(pair->worker), .name = "c"), &outgoing);
     start_recv(pair->worker, FROM("ps:0", .name = "d"), &incoming);
-    sleep_ms(SETTLE_MS);
+    check_serving(pair->ps, pair->worker, 0);
     dtf_node_stop(pair->ps);
     assert_true(has_ended(&sent) && has_ended(&local) && has_ended(&outgoing));
     assert_fails(await(&sent, &error), DTF_CANCELLED, "this node has stopped");

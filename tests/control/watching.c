@@ -88,6 +88,7 @@ static void the_oldest_pending_receives_are_listed_first(void **state)
     }
     dtf_cancel(pair->worker, outcomes[1].operation);
     assert_int_equal(await(&outcomes[1], NULL), DTF_CANCELLED);
+    /* Ages the receives. The upper bound below is measured, so it holds on a machine of any speed. */
     sleep_ms(20);
 
     json_t *stats = stats_of(pair->worker);
@@ -112,26 +113,28 @@ static void the_oldest_pending_receives_are_listed_first(void **state)
     assert_int_equal(counter(pair->worker, "ps:0", "errors"), 0);
 }
 
+static bool a_new_receive_is_younger(dtf_node *node)
+{
+    static struct outcome later;
+    later = (struct outcome){0};
+    assert_ok(dtf_recv_tensor_async(node, FROM("ps:0", .name = "later"), on_tensor, &later, &later.operation,
+                                    &error));
+    json_t *stats = stats_of(node);
+    bool younger = json_integer_value(item_of(stats, "oldest_pending", 1, "age_ms")) <
+                   json_integer_value(item_of(stats, "oldest_pending", 0, "age_ms"));
+    json_decref(stats);
+    dtf_cancel(node, later.operation);
+    await(&later, NULL);
+    return younger;
+}
+
 static void a_later_receive_is_younger(void **state)
 {
     struct pair *pair = *state;
-    static struct outcome first, later;
+    static struct outcome first;
     assert_ok(
         dtf_recv_tensor_async(pair->worker, FROM("ps:0", .name = "first"), on_tensor, &first, NULL, &error));
-    bool younger = false;
-    for (int waited_ms = 0; !younger && waited_ms < PATIENCE_MS; waited_ms += 50) {
-        sleep_ms(50);
-        later = (struct outcome){0};
-        assert_ok(dtf_recv_tensor_async(pair->worker, FROM("ps:0", .name = "later"), on_tensor, &later,
-                                        &later.operation, &error));
-        json_t *stats = stats_of(pair->worker);
-        younger = json_integer_value(item_of(stats, "oldest_pending", 1, "age_ms")) <
-                  json_integer_value(item_of(stats, "oldest_pending", 0, "age_ms"));
-        json_decref(stats);
-        dtf_cancel(pair->worker, later.operation);
-        await(&later, NULL);
-    }
-    assert_true(younger);
+    assert_eventually(a_new_receive_is_younger(pair->worker));
 }
 
 static void each_fetch_is_timed_and_the_totals_outlast_the_session(void **state)
@@ -145,6 +148,7 @@ static void each_fetch_is_timed_and_the_totals_outlast_the_session(void **state)
                                  &error));
     /* Once this is done, the plugin has begun the one before. */
     move_byte(pair);
+    /* Makes that fetch slow. The upper bound below is measured, so it holds on a machine of any speed. */
     sleep_ms(40);
     move_byte(pair);
     send_byte(pair, "slow", &sent);

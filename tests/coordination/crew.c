@@ -78,6 +78,7 @@ int crew_setup(void **state)
 int crew_teardown(void **state)
 {
     struct hand *crew = *state;
+    team_teardown(state);
     for (size_t i = CREW_MAX_SIZE; i-- > 0;)
         dtf_node_destroy(crew[i].node);
     for (size_t i = 0; i < errand_count; i++) {
@@ -119,10 +120,7 @@ int64_t call_count(dtf_node *node)
 
 void await_calls_above(dtf_node *node, int64_t count)
 {
-    for (unsigned waited = 0; call_count(node) <= count; waited++) {
-        assert_true(waited < PATIENCE_MS);
-        sleep_ms(1);
-    }
+    assert_eventually(call_count(node) > count);
 }
 
 struct errand *errand_start(const struct hand *hand, enum errand_kind kind, const char *name)
@@ -133,8 +131,7 @@ struct errand *errand_start(const struct hand *hand, enum errand_kind kind, cons
     snprintf(errand->name, sizeof errand->name, "%s", name);
     int64_t before = call_count(hand->node);
     assert_int_equal(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
-    while (call_count(hand->node) == before && !has_ended(&errand->outcome))
-        sleep_ms(1);
+    assert_eventually(call_count(hand->node) != before || has_ended(&errand->outcome));
     return errand;
 }
 

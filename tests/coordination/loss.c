@@ -16,6 +16,7 @@ static unsigned interval_ms = 50;
 /* Of a member whose silence, or whose coordinator's, is to be noticed. */
 #define ALERT OPTIONS(.heartbeat_interval_ms = interval_ms, .max_missed_heartbeats = MISSED)
 
+/* The pause is the stimulus. */
 static void outlast_the_heartbeats(void)
 {
     sleep_ms(interval_ms * MISSED * 2);
@@ -37,8 +38,7 @@ static dtf_code pass_round(dtf_node *node, const char *next, const char *previou
         return code;
     code = dtf_recv_buf(node, FROM(previous, .step = step, .name = "t", .timeout_ms = PATIENCE_MS / 2), got,
                         sizeof got, error);
-    while (!has_ended(&sent))
-        sleep_ms(1);
+    eventually_within(WAIT_FOREVER, has_ended(&sent));
     if (code == DTF_OK && memcmp(got, data, sizeof data) != 0)
         return error_set(error, DTF_DATA_LOSS, "the tensor from %s is wrong", previous);
     return code == DTF_OK ? error_copy(error, &sent.error) : code;
@@ -95,8 +95,7 @@ static dtf_code work_and_idle(unsigned index, const dtf_member_options *options,
     if (code != DTF_OK || (code = work(&own, index, 0, SIZE, error)) != DTF_OK)
         return finish(code, error);
     /* It ends only if it outlives its session, and hears why. */
-    while (!has_ended(&own.failure))
-        sleep_ms(1);
+    eventually_within(WAIT_FOREVER, has_ended(&own.failure));
     dtf_node_destroy(own.node);
     return DTF_OK;
 }
@@ -119,8 +118,8 @@ static dtf_code play_plain(unsigned index, dtf_error *error)
     dtf_code code = dtf_member_connect(own.member, error);
     if (code == DTF_OK)
         code = dtf_member_barrier(own.member, "resumed", PATIENCE_MS, error);
-    while (code == DTF_OK && !has_ended(&own.failure))
-        sleep_ms(1);
+    if (code == DTF_OK)
+        eventually_within(WAIT_FOREVER, has_ended(&own.failure));
     dtf_node_destroy(own.node);
     return code;
 }
@@ -206,7 +205,7 @@ static void assert_blocked_calls_fail(struct hand *crew, const struct child *chi
                              &error));
     assert_ok(dtf_recv_tensor_async(crew[1].node, FROM(name, .name = "never"), on_tensor, &transfers[1], NULL,
                                     &error));
-    kill(child->pid, signal);
+    team_signal(child->pid, signal);
 
     for (size_t i = 0; i < COUNT_OF(errands); i++)
         assert_fails(errand_finish(errands[i], &error), DTF_UNAVAILABLE, name);
@@ -302,7 +301,8 @@ static void by_default_a_pause_is_outlasted_and_a_death_is_noticed(void **state)
     struct child children[] = {spawn("plain", 0), spawn("plain", 2)};
     start_plainly(crew, 1);
     crew_connect(crew, 1, 1);
-    kill(children[1].pid, SIGSTOP);
+    team_signal(children[1].pid, SIGSTOP);
+    /* The stimulus: longer than the 10 s after which a silence is reported. */
     sleep_ms(11000);
     kill(children[1].pid, SIGCONT);
     assert_ok(dtf_member_barrier(crew[1].member, "resumed", PATIENCE_MS, &error));
@@ -327,11 +327,16 @@ static void a_long_wait_outlasts_a_suspension_that_is_longer_still(void **state)
 {
     struct hand *crew = *state;
     struct child child = spawn("early", 0);
-    sleep_ms(500);
-    kill(child.pid, SIGSTOP);
+    /* The child is the coordinator, so it counts its own Connect at both ends. */
+    struct hand *asker = &crew[SIZE];
+    asker->node = outsider();
+    assert_eventually(counter_at(asker->node, team_address(0), "grpc_calls") >= 2);
+    team_signal(child.pid, SIGSTOP);
     crew_start(crew, SIZE, 1, 2, NULL);
+    /* The stimulus: a suspension that outlasts the timeout. */
     sleep_ms(2 * EARLY_TIMEOUT_MS);
     kill(child.pid, SIGCONT);
+    /* Shows that the child doesn't give up as it wakes. */
     sleep_ms(300);
     crew_connect(crew, 1, 2);
     crew_shut_down(crew, 1, 2);
@@ -393,7 +398,7 @@ static void heartbeats_that_a_member_misses_during_shutdown_are_harmless(void **
     /* The coordinator's own Connect at both ends, two more, the Set, the Get and then the child's Shutdown.
      */
     await_calls_above(crew[0].node, 6);
-    kill(child.pid, SIGSTOP);
+    team_signal(child.pid, SIGSTOP);
     outlast_the_heartbeats();
     struct errand *last = errand_start(&crew[0], SHUTDOWN, "");
     assert_ok(dtf_member_shutdown(crew[1].member, &error));
@@ -409,7 +414,7 @@ static void heartbeats_that_the_coordinator_misses_during_shutdown_are_harmless(
     crew_start(crew, SIZE, 2, 2, NULL);
     crew_connect(crew, 1, 2);
     struct errand *early = errand_start(&crew[1], SHUTDOWN, "");
-    kill(child.pid, SIGSTOP);
+    team_signal(child.pid, SIGSTOP);
     outlast_the_heartbeats();
     kill(child.pid, SIGCONT);
     assert_ok(dtf_member_shutdown(crew[2].member, &error));
@@ -426,7 +431,7 @@ static void a_stalled_coordinator_hears_its_members_before_it_judges(void **stat
     for (size_t i = 0; i < COUNT_OF(children); i++)
         team_await_ready(&children[i]);
     for (size_t i = 0; i < COUNT_OF(children); i++)
-        kill(children[i].pid, SIGSTOP);
+        team_signal(children[i].pid, SIGSTOP);
     outlast_the_heartbeats();
     kill(children[0].pid, SIGCONT);
     assert_ok(dtf_member_set(crew[2].member, "go", "", 0, &error));

@@ -20,6 +20,7 @@ static void connect_waits_for_all_and_gives_one_session(void **state)
     struct hand *crew = *state;
     crew_start(crew, 3, 0, 2, NULL);
     struct errand *early[] = {errand_start(&crew[0], CONNECT, ""), errand_start(&crew[1], CONNECT, "")};
+    /* Shows that two of three are not enough. */
     sleep_ms(SHORT_MS);
     assert_int_equal(dtf_member_state(crew[1].member), DTF_MEMBER_NOT_CONNECTED);
     assert_int_equal(dtf_member_session(crew[1].member), 0);
@@ -38,6 +39,7 @@ static void connect_waits_for_a_coordinator_that_is_not_up(void **state)
     assert_fails(dtf_member_connect(crew[1].member, &error), DTF_DEADLINE_EXCEEDED, "worker:0");
     hand_enlist(&crew[1], NULL);
     struct errand *early = errand_start(&crew[1], CONNECT, "");
+    /* The coordinator's late start is the stimulus. */
     sleep_ms(SHORT_MS);
     crew_start(crew, 2, 0, 0, NULL);
     assert_ok(dtf_member_connect(crew[0].member, &error));
@@ -150,8 +152,7 @@ static void of_two_that_wait_as_one_task_one_is_refused(void **state)
     start_double(&crew[1]);
     start_double(&crew[2]);
     struct errand *rivals[] = {errand_start(&crew[1], CONNECT, ""), errand_start(&crew[2], CONNECT, "")};
-    while (!has_ended(&rivals[0]->outcome) && !has_ended(&rivals[1]->outcome))
-        sleep_ms(1);
+    assert_eventually(has_ended(&rivals[0]->outcome) || has_ended(&rivals[1]->outcome));
     bool first_lost = has_ended(&rivals[0]->outcome);
     assert_fails(errand_finish(rivals[!first_lost], &error), DTF_ALREADY_EXISTS,
                  "worker:1 has connected twice");
@@ -295,8 +296,7 @@ static void a_barrier_that_times_out_names_who_is_missing(void **state)
     await_calls_above(crew[0].node, served);
     /* Whichever of two arrivals is second is refused, so the other is known to wait. */
     struct errand *twice = errand_start(&crew[1], BARRIER, "b");
-    while (!has_ended(&patient->outcome) && !has_ended(&twice->outcome))
-        sleep_ms(1);
+    assert_eventually(has_ended(&patient->outcome) || has_ended(&twice->outcome));
     bool swapped = has_ended(&patient->outcome);
     assert_fails(errand_finish(swapped ? patient : twice, &error), DTF_FAILED_PRECONDITION, "already waits");
     assert_fails(dtf_member_barrier(crew[0].member, "b", SHORT_MS, &error), DTF_DEADLINE_EXCEEDED,

@@ -26,8 +26,7 @@ static bool is_slow(int fd)
 REPLACES_LIBC ssize_t pread(int fd, void *to, size_t size, off_t offset)
 {
     stalled_reads += is_slow(fd);
-    while (is_slow(fd))
-        sleep_ms(2);
+    eventually_within(WAIT_FOREVER, !is_slow(fd));
     return syscall(SYS_pread64, fd, to, size, offset);
 }
 
@@ -86,8 +85,7 @@ static void a_read_that_stalls_holds_up_only_its_own_tensor(void **state)
     for (size_t i = 0; i < COUNT_OF(held); i++)
         start(nodes[i], "slow-small", &held[i]);
     start(nodes[1], "slow-small", &cancelled);
-    for (unsigned ms = 0; stalled_reads < 3 && ms < PATIENCE_MS; ms++)
-        sleep_ms(1);
+    eventually(stalled_reads >= 3);
     assert_int_equal(stalled_reads, 3);
     start(nodes[1], "slow-large", &large_one);
     dtf_cancel(nodes[1], cancelled.operation);

@@ -14,10 +14,12 @@ static void an_idle_node_uses_under_one_percent_of_a_core(void **state)
     assert_ok(puppet_do(ends[0], "publish 300000"));
     assert_ok(puppet_do(ends[1], "receive 0 300000"));
     puppet_tell(ends[1], "receive 0 1");
+    /* Keeps the start of that receive out of the first window. A later window would do as well. */
     sleep_ms(200);
     double least[2] = {100, 100};
     for (unsigned window = 0; window < MOST_WINDOWS && MAX(least[0], least[1]) >= 1; window++) {
         uint64_t before[2] = {usage_cpu_ns(ends[0]->pid), usage_cpu_ns(ends[1]->pid)};
+        /* The window in which nothing should happen. */
         sleep_ms(WINDOW_MS);
         for (size_t i = 0; i < 2; i++) {
             double percent =

@@ -21,11 +21,8 @@ static struct puppet *publisher(struct puppet_spec spec)
 
 static void await_text(const struct puppet *puppet, const char *command, const char *text)
 {
-    for (unsigned ms = 0; !strstr(puppet_ask(puppet, command), text); ms += 100) {
-        if (ms >= SOON_MS)
-            fail_msg("%s: %s", command, puppet_ask(puppet, command));
-        sleep_ms(100);
-    }
+    if (!eventually_within(SOON_MS, strstr(puppet_ask(puppet, command), text)))
+        fail_msg("%s: %s", command, puppet_ask(puppet, command));
 }
 
 /* From outside, since the puppet itself is busy waiting. */
@@ -44,14 +41,12 @@ static void a_pause_is_reported_and_outlasted_with_or_without_a_session(void **s
     struct puppet *paused = publisher((struct puppet_spec){.index = 1});
     struct puppet *waiters[] = {puppet_with(0), puppet_with(2)};
     assert_ok(puppet_do(waiters[0], "receive 1 " READY));
-    kill(paused->pid, SIGSTOP);
+    team_signal(paused->pid, SIGSTOP);
     dtf_node *asker = started(node_from(false, "{}"));
     for (size_t i = 0; i < COUNT_OF(waiters); i++)
         puppet_tell(waiters[i], "receive 1 " READY);
-    for (unsigned ms = 0; !reports_silence(asker, 0) || !reports_silence(asker, 2); ms += 500) {
-        assert_true(ms < SOON_MS);
-        sleep_ms(500);
-    }
+    assert_true(eventually_within(SOON_MS, reports_silence(asker, 0)));
+    assert_true(eventually_within(SOON_MS, reports_silence(asker, 2)));
     dtf_node_destroy(asker);
     kill(paused->pid, SIGCONT);
     for (size_t i = 0; i < COUNT_OF(waiters); i++) {
@@ -70,9 +65,10 @@ static void a_job_that_is_suspended_for_longer_than_its_timeout_goes_on(void **s
         ends[i] = publisher((struct puppet_spec){.index = i, .timeout_ms = SHORT_TIMEOUT_MS});
     assert_ok(puppet_do(ends[0], "receive 1 " READY));
     puppet_tell(ends[0], "receive 1 " LATE);
-    kill(ends[1]->pid, SIGSTOP);
+    team_signal(ends[1]->pid, SIGSTOP);
     assert_false(puppet_replies_within(ends[0], 2200));
-    kill(ends[0]->pid, SIGSTOP);
+    team_signal(ends[0]->pid, SIGSTOP);
+    /* The stimulus: with the wait above, the peer is silent for longer than the timeout. */
     sleep_ms(SHORT_TIMEOUT_MS - 1500);
     kill(ends[0]->pid, SIGCONT);
     assert_false(puppet_replies_within(ends[0], 100));
@@ -115,8 +111,7 @@ static void a_send_that_a_frozen_receiver_has_begun_to_take_ends_at_its_deadline
     assert_ok(puppet_do(receiver, "receive 0 " READY));
     puppet_tell(receiver, "receive 0 " LATE);
     assert_false(puppet_replies_within(receiver, 500));
-    kill(receiver->pid, SIGSTOP);
-    assert_int_equal(waitpid(receiver->pid, NULL, WUNTRACED), receiver->pid);
+    team_signal(receiver->pid, SIGSTOP);
     puppet_tell(sender, "give 1 " LATE);
     assert_true(puppet_replies_within(sender, SOON_MS));
     dtf_error error;

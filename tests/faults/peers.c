@@ -46,7 +46,7 @@ static void a_dead_or_frozen_peer_fails_its_receives_and_a_slow_one_does_not(voi
 
     puppet_tell(waiter, "receive 1 " LATE);
     assert_false(puppet_replies_within(waiter, TIMEOUT_MS + 500));
-    kill(victim->pid, SIGSTOP);
+    team_signal(victim->pid, SIGSTOP);
     assert_noticed(waiter, "frozen", "frozen");
     assert_ok(puppet_do(waiter, "receive 2 " READY));
     kill(victim->pid, SIGCONT);
@@ -104,10 +104,9 @@ static void a_slow_receiver_holds_the_sender_back_in_bounded_memory(void **state
         assert_ok(puppet_do(ends[0], "send 1 %zu", 2 * MIB));
     for (unsigned taken = 1; taken <= TAKEN; taken++) {
         assert_ok(puppet_do(ends[1], "receive 0 %zu", 2 * MIB));
-        unsigned ms = 0;
-        do
-            sleep_ms(100);
-        while (strtoul(puppet_ask(ends[0], "sent"), NULL, 10) < taken && (ms += 100) < PATIENCE_MS);
+        assert_eventually(strtoul(puppet_ask(ends[0], "sent"), NULL, 10) >= taken);
+        /* Shows that no further send ends. */
+        sleep_ms(100);
         assert_int_equal(strtoul(puppet_ask(ends[0], "sent"), NULL, 10), taken);
     }
     for (size_t i = 0; i < 2; i++)

@@ -46,6 +46,7 @@ static dtf_code make_idle_child(dtf_error *reply)
 {
     pid_t child = fork();
     if (child == 0) {
+        /* It only holds what it has inherited, and ends by itself if the test forgets it. */
         sleep_ms(PATIENCE_MS);
         _exit(0);
     }

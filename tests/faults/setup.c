@@ -59,8 +59,7 @@ static void break_and_mend(void (*set_broken)(bool), const char *cause)
 
     set_broken(false);
     began = clock_now();
-    while (!strstr(puppet_ask(lenient, "stats"), ON_RDMA) && clock_now() - began < PATIENCE_MS * NS_PER_MS)
-        sleep_ms(100);
+    assert_eventually(strstr(puppet_ask(lenient, "stats"), ON_RDMA));
     print_message("back on RDMA after %.2f s\n", seconds_since(began));
     assert_ok(puppet_do(lenient, "receive 1 " READY));
     assert_contains(puppet_ask(lenient, "stats"), "\"grpc_payload_bytes\": " READY ",");
@@ -95,15 +94,14 @@ static void nodes_that_connect_at_once_end_with_one_session(void **state)
     struct puppet *ends[2] = {puppet_with(0), puppet_with(1)};
     for (unsigned i = 0; i < 2; i++) {
         assert_ok(puppet_do(ends[i], "publish " READY));
-        kill(ends[i]->pid, SIGSTOP);
+        team_signal(ends[i]->pid, SIGSTOP);
         puppet_tell(ends[i], "receive %u " READY, 1 - i);
     }
     for (unsigned i = 0; i < 2; i++)
         kill(ends[i]->pid, SIGCONT);
     for (unsigned i = 0; i < 2; i++)
         assert_ok(puppet_reply(ends[i], &error));
-    for (unsigned tries = 0; tries < 50 && links_count_queue_pairs() != 2 * PAIRS_IN_A_SESSION; tries++)
-        sleep_ms(100);
+    eventually(links_count_queue_pairs() == 2 * PAIRS_IN_A_SESSION);
     assert_int_equal(links_count_queue_pairs(), 2 * PAIRS_IN_A_SESSION);
     for (unsigned i = 0; i < 2; i++) {
         assert_ok(puppet_do(ends[i], "receive %u " READY, 1 - i));

@@ -186,6 +186,7 @@ static void a_receive_that_began_before_its_node_started_is_not_taken_for_silent
     struct outcome waiting = {0}, sent = {0};
     leave_waiting(first, keep(second), &waiting);
     started(second);
+    /* Shows that the receive outlasts the peer timeout. */
     sleep_ms(6500);
     assert_false(has_ended(&waiting));
     send_to_second(first, &sent);

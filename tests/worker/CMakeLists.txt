@@ -1,5 +1,5 @@
 dtf_add_c_test(worker_service native SOURCES worker_service.c LIBRARIES control_fixture control_unary dtf_proto)
-dtf_add_c_test(worker_frozen_reader native SOURCES frozen_reader.c LIBRARIES coordination_crew control_unary dtf_proto)
+dtf_add_c_test(worker_frozen_reader native SOURCES frozen_reader.c LIBRARIES control_fixture control_unary dtf_proto)
 dtf_add_c_test(worker_request_ids native
                SOURCES request_ids.c ${PROJECT_SOURCE_DIR}/control/transfer/request_ids.c)
 # Under ThreadSanitizer it takes a minute, on paths that the others cover.

@@ -2,14 +2,13 @@
 #include "base/waiter.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
+#include "tests/control/team.h"
 #include "tests/control/unary.h"
-#include "tests/coordination/crew.h"
 #include "worker.pb-c.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 
 #define DEVICE "/job:worker/replica:0/task:%u/device:CPU:0"
 
@@ -25,6 +24,21 @@ static void on_response(void *waiter, const dtf_error *error, void *response)
     waiter_wake(waiter, error, NULL);
 }
 
+static void ask_for_status(struct client *client)
+{
+    Tensorflow__GetStatusRequest request = TENSORFLOW__GET_STATUS_REQUEST__INIT;
+    struct client_target target = {.address = team_address(0),
+                                   .method = "/tensorflow.WorkerService/GetStatus"};
+    struct waiter waiter;
+    dtf_error failure;
+    waiter_init(&waiter, &failure);
+    if (waiter_finish(&waiter, client_unary(client, &target, &request.base,
+                                            &tensorflow__get_status_response__descriptor, on_response,
+                                            &waiter, &failure)) != DTF_OK)
+        fail_with(&failure, __FILE__, __LINE__);
+}
+
+/* It is ready once the sender has its request: a later call on the same connection has been answered. */
 static dtf_code read_as_tensorflow(unsigned index, dtf_error *error)
 {
     static struct rpc *rpc;
@@ -40,9 +54,12 @@ static dtf_code read_as_tensorflow(unsigned index, dtf_error *error)
                                    .method = "/tensorflow.WorkerService/RecvTensor"};
     struct waiter waiter;
     waiter_init(&waiter, error);
-    dtf_code code = waiter_finish(&waiter, client_unary(client, &target, &request.base,
-                                                        &tensorflow__recv_tensor_response__descriptor,
-                                                        on_response, &waiter, error));
+    ask_for_status(client);
+    dtf_code code = client_unary(client, &target, &request.base,
+                                 &tensorflow__recv_tensor_response__descriptor, on_response, &waiter, error);
+    ask_for_status(client);
+    team_report_ready();
+    code = waiter_finish(&waiter, code);
     client_stop(client);
     client_destroy(client);
     credentials_free(credentials);
@@ -50,13 +67,11 @@ static dtf_code read_as_tensorflow(unsigned index, dtf_error *error)
     return code;
 }
 
-static struct child freeze_a_reader(dtf_node *sender)
+static struct child freeze_a_reader(void)
 {
     struct child reader = team_spawn("reader", 1);
-    await_calls_above(sender, 0);
-    sleep_ms(500); /* For its request to follow the call's headers. */
-    kill(reader.pid, SIGSTOP);
-    assert_int_equal(waitpid(reader.pid, NULL, WUNTRACED), reader.pid);
+    team_await_ready(&reader);
+    team_signal(reader.pid, SIGSTOP);
     return reader;
 }
 
@@ -64,7 +79,7 @@ static void it_holds_up_no_other_reader_and_a_send_to_it_can_be_cancelled(void *
 {
     (void)state;
     dtf_node *sender = team_node(3, 0, NULL);
-    struct child frozen = freeze_a_reader(sender);
+    struct child frozen = freeze_a_reader();
     dtf_tensor tensor = byte_tensor(zeros, &size);
     struct outcome stuck = {0};
     dtf_operation operation;
@@ -85,7 +100,7 @@ static void after_the_peer_timeout_its_tensor_is_offered_again(void **state)
 {
     (void)state;
     dtf_node *sender = team_node(3, 0, "\"peer_timeout_ms\": 3000");
-    struct child frozen = freeze_a_reader(sender);
+    struct child frozen = freeze_a_reader();
     dtf_tensor tensor = byte_tensor(zeros, &less);
     struct outcome stuck = {0};
     assert_ok(dtf_send_async(sender, TO("worker:1", .name = "x"), &tensor, on_done, &stuck, NULL, &error));
@@ -102,8 +117,8 @@ int main(int argc, char **argv)
     team_main(argc, argv, roles, 1);
     zeros = calloc(1, size);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(it_holds_up_no_other_reader_and_a_send_to_it_can_be_cancelled),
-        cmocka_unit_test(after_the_peer_timeout_its_tensor_is_offered_again),
+        team_test(it_holds_up_no_other_reader_and_a_send_to_it_can_be_cancelled),
+        team_test(after_the_peer_timeout_its_tensor_is_offered_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

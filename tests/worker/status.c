@@ -148,8 +148,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup_teardown(the_status_lists_the_device_and_outlives_the_node, pair_setup,
                                         pair_teardown),
         cmocka_unit_test(the_status_waits_for_a_task_unless_told_not_to),
-        cmocka_unit_test(a_restart_changes_the_incarnation_and_the_old_one_is_refused),
-        cmocka_unit_test(grpc_fail_fast_overrides_wait_for_peer),
+        team_test(a_restart_changes_the_incarnation_and_the_old_one_is_refused),
+        team_test(grpc_fail_fast_overrides_wait_for_peer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -210,6 +210,7 @@ static void an_abort_ends_a_transfer_that_is_under_way(void **state)
         start_send(nodes[0], TO(dtf_node_task(receiver), .step = step, .name = "x"), &tensor, &sent);
         assert_ok(dtf_recv_buf_async(receiver, FROM("worker:0", .step = step, .name = "x"), buffer,
                                      tensor.size, on_done, &got, NULL, &error));
+        /* Each step is aborted at a later stage of the transfer. */
         sleep_ms(step / 2);
         assert_ok(dtf_abort_step(nodes[step % SIZE], STEP(step), &disk_full, &error));
         if (await(&got, NULL) == DTF_OK)

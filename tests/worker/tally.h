@@ -24,11 +24,9 @@ static inline void on_counted(void *context, const dtf_error *error)
 /* Its patience starts again with each operation that ends. */
 static inline void await_tally(struct tally *tally, unsigned count)
 {
-    for (unsigned seen = 0, idle_ms = 0; seen < count && idle_ms < PATIENCE_MS; sleep_ms(2)) {
-        unsigned ended = tally->ended;
-        idle_ms = ended == seen ? idle_ms + 2 : 0;
-        seen = ended;
-    }
+    unsigned seen = tally->ended;
+    while (seen < count && eventually(tally->ended > seen))
+        seen = tally->ended;
     assert_int_equal(tally->ended, count);
     if (tally->unexpected > 0)
         fail_msg("%u did not end with code %d: %s", tally->unexpected, tally->expected,

@@ -202,19 +202,22 @@ static void large_replies_take_turns_and_outlast_callers_that_give_up(void **sta
     free(data);
 }
 
+static bool ends_at_a_cleanup(void **state, struct outcome *got)
+{
+    Tensorflow__CleanupGraphRequest request = TENSORFLOW__CLEANUP_GRAPH_REQUEST__INIT;
+    request.step_id = 7;
+    assert_ok(call(state, SERVICE "CleanupGraph", &request.base, &tensorflow__empty_message__descriptor, NULL,
+                   &error));
+    return has_ended(got);
+}
+
 static void cleanup_graph_fails_a_waiting_call(void **state)
 {
     struct pair *pair = *state;
     struct outcome got;
     start_asking(state, 0, &got);
-    Tensorflow__CleanupGraphRequest request = TENSORFLOW__CLEANUP_GRAPH_REQUEST__INIT;
-    request.step_id = 7;
     /* The call may still be on its way. */
-    for (unsigned waited = 0; waited < PATIENCE_MS && !has_ended(&got); waited += 5) {
-        assert_ok(call(state, SERVICE "CleanupGraph", &request.base, &tensorflow__empty_message__descriptor,
-                       NULL, &error));
-        sleep_ms(5);
-    }
+    assert_eventually(ends_at_a_cleanup(state, &got));
     assert_fails(await(&got, &error), DTF_ABORTED, "cleaned up");
     check_serving(pair->ps, pair->worker, 7);
 }
