@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("harness", "doctor")
 
 import checkpoints  # noqa: E402
 import harness  # noqa: E402
+from waiting import wait_until  # noqa: E402
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def stuck(dtf, model):
     """A node that waits for ODD_NAMES from its `server`, once both have their session."""
     node = dtf.stick(dtf.serve(model, config=harness.SHM), harness.ODD_NAMES)
     for each in (node, node.server):
-        harness.wait_until(lambda address=each.address: dtf.statistics(address)["peers"])
+        wait_until(lambda address=each.address: dtf.statistics(address)["peers"])
     return node
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from harness import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 
 def diagnose(dtf, *flags, peer=None, config=None, status=None, **options):

@@ -6,12 +6,12 @@ import os
 import select
 import socket
 import subprocess
-import time
 from pathlib import Path
+
+from waiting import PATIENCE_SECONDS
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DTF_BUILD", ROOT / "build"))
-PATIENCE_SECONDS = 60
 SETTINGS = ("TF_CONFIG", "DTF_DEVICES", "DTF_FALLBACK", "DTF_LOG")
 VIAS = ["recv-tensor", "recv-buf"]
 GRPC = {"rpc_layer": "grpc"}
@@ -47,21 +47,17 @@ def as_nobody(lock_limit="unlimited"):
     ]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-
-
 def without_info(text):
     """What a program wrote to its standard error, but for the lines about peers that come and go."""
     return text and "".join(line for line in text.splitlines(True) if not line.startswith("dtf: info: "))
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    """It is on a loopback host that only this process uses, so that no test beside it takes the port."""
+    pid = os.getpid()
+    host = f"127.{128 + (pid >> 16)}.{pid >> 8 & 255}.{pid & 255}"
+    with socket.create_server((host, 0)) as listener:
+        return f"{host}:{listener.getsockname()[1]}"
 
 
 class Process(subprocess.Popen):

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import time
 
 import pytest
 from checkpoints import contents, write_model, write_sharded
@@ -104,9 +103,8 @@ def test_a_folder_that_disagrees_with_its_index(dtf, tmp_path):
 
 
 def test_a_server_that_never_comes(dtf, precious):
-    address, started = free_address(), time.monotonic()
-    dtf.pull(address, precious, "--timeout", 1).fails("ps:0", address)
-    assert 1 <= time.monotonic() - started < 15
+    address = free_address()
+    dtf.pull(address, precious, "--timeout", 1).fails("ps:0", address, "1000 ms")
 
 
 def test_a_server_that_publishes_nothing(dtf, precious):

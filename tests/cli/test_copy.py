@@ -109,6 +109,7 @@ def test_pull_waits_for_the_server_and_does_not_count_the_wait(dtf, model, out):
     address, delay = free_address(), 2
     started = time.monotonic()
     pull = dtf.pull(address, out, "--json")
+    # The late start is the stimulus. The bound below is measured, so it holds on a machine of any speed.
     time.sleep(delay)
     dtf.serve(model, address=address)
     assert 0 < pull.result()["seconds"] < time.monotonic() - started - delay

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 from checkpoints import same_bytes
-from harness import GRPC, PATIENCE_SECONDS, ROOT
+from harness import GRPC, ROOT
+from waiting import PATIENCE_SECONDS
 
 TRACING = {"GRPC_TRACE": "all", "GRPC_VERBOSITY": "DEBUG"}
 # HTTP/2's preface, and an empty SETTINGS frame.

@@ -8,7 +8,8 @@ import stat
 
 import pytest
 from checkpoints import same_bytes
-from harness import PATIENCE_SECONDS, free_address
+from harness import free_address
+from waiting import PATIENCE_SECONDS
 
 PLAIN = ["--transport", "grpc"]
 

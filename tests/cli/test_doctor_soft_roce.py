@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from doctor import diagnose, errors, warnings
-from harness import GRPC, as_nobody, free_address, wait_until
+from harness import GRPC, as_nobody, free_address
+from waiting import wait_until
 
 pytestmark = pytest.mark.skipif(not Path("/sys/class/infiniband/rxe3").exists(), reason="needs GUEST_RAILS=2")
 

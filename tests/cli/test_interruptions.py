@@ -46,8 +46,10 @@ def test_the_copy_appears_only_at_the_end(dtf, valve, model, out):
 def test_its_own_suspension_does_not_count_towards_its_timeout(dtf, valve, model, out):
     pull = pull_halfway(dtf, valve, out, "--timeout", "3")
     pull.send_signal(signal.SIGSTOP)
+    # The stimulus: a suspension that outlasts the timeout.
     time.sleep(3.2)
     pull.send_signal(signal.SIGCONT)
+    # Shows that the pull doesn't give up as it wakes.
     time.sleep(0.2)
     valve.opened.set()
     pull.succeeds()
@@ -99,7 +101,8 @@ def long_pull(dtf, large):
 
 def test_a_server_stops_though_its_replies_are_not_being_read(long_pull, precious):
     server, _, _ = long_pull(precious)
-    time.sleep(0.5)  # For the socket's buffers to fill.
+    # The stimulus: a reader that stalls. The server must stop however full the socket's buffers are by then.
+    time.sleep(0.5)
     server.terminate()
     server.succeeds()
 

@@ -5,7 +5,8 @@ import socket
 
 import pytest
 from checkpoints import MIB, same_bytes
-from harness import PATIENCE_SECONDS, SHM, wait_until
+from harness import SHM
+from waiting import PATIENCE_SECONDS, wait_until
 
 
 def test_a_server_that_ran_out_of_descriptors_says_so_and_accepts_again(dtf, tmp_path, model, out):

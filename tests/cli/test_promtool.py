@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_SECONDS, SHM
+from harness import SHM
+from waiting import PATIENCE_SECONDS
 
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 CACHE = Path(os.environ.get("DTF_CACHE", USER_CACHE / "dtf"))

@@ -5,7 +5,8 @@ import re
 
 import pytest
 from checkpoints import EVERY_KIND, MIB, contents, payload_size, same_bytes, write_sharded
-from harness import VIAS, wait_until
+from harness import VIAS
+from waiting import wait_until
 
 
 def test_several_pullers_at_once_by_both_methods(rdma, model, tmp_path):

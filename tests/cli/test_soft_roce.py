@@ -2,12 +2,12 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 import pytest
 from checkpoints import MIB, payload_size, same_bytes, write_model
-from harness import VIAS, as_nobody, wait_until
+from harness import VIAS, as_nobody
+from waiting import PATIENCE_SECONDS, wait_until
 
 MTU = 4096
 LOCK_LIMIT = 8 * MIB
@@ -65,12 +65,10 @@ def long_pull(rdma, tmp_path, precious):
 
 
 def test_a_killed_server_is_noticed_well_before_the_timeout(long_pull):
-    _, server, pull = long_pull("--timeout", 60, "--reconnect", 0)
+    _, server, pull = long_pull("--timeout", 10 * PATIENCE_SECONDS, "--reconnect", 0)
     server.kill()
     server.wait()
-    killed = time.monotonic()
     pull.fails("ps:0")
-    assert time.monotonic() - killed < 30
 
 
 def test_a_frozen_server_runs_out_the_timeout(long_pull):

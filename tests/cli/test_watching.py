@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from harness import ODD_NAMES, SHM, wait_until
+from harness import ODD_NAMES, SHM
+from waiting import wait_until
 
 
 def test_pending_names_stay_text_in_json(dtf, stuck):

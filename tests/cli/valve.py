@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 
-from harness import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 CHUNK_BYTES = 65536
 

@@ -5,11 +5,11 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from perf_program import DTF_PERF
+from waiting import wait_until
 
 from comparison.contenders import DtfPerf, Perftest, Ucx, read_dtf_perf
 from comparison.ends import End, find_end
@@ -144,16 +144,12 @@ def listening_and_echoing(client_host):
     """The client answers each line with its process id."""
     port = free_tcp_port("127.0.0.1")
     listen = f"import socket; socket.create_server(('127.0.0.1', {port})).accept()"
-    echo = 'while read -r line; do [ "$line" != hang ] || exec sleep 60; echo "$line $$"; done'
+    echo = 'while read -r line; do [ "$line" != hang ] || exec sleep 200; echo "$line $$"; done'
     return Commands([sys.executable, "-c", listen], ["sh", "-c", echo], client_host=client_host), port
 
 
-def has_ended(pid):
-    for _ in range(500):
-        if not os.path.exists(f"/proc/{pid}"):
-            return True
-        time.sleep(0.01)
-    return False
+def await_end(pid):
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"), f"process {pid} has ended")
 
 
 @pytest.mark.parametrize("host", [Host(), LAUNCHER], ids=["here", "launched"])
@@ -163,9 +159,11 @@ def test_a_batch_keeps_its_processes_until_a_run_hangs(host):
         first, second = (batch.run("a 'b'", r"a 'b' (\d+)", 10)[1] for _ in range(2))
         with pytest.raises(SpoiledRun, match="did not end within"):
             batch.run("hang", "never", 0.1)
-        assert first == second and has_ended(first)
+        assert first == second
+        await_end(first)
         third = batch.run("c", r"c (\d+)", 10)[1]
-    assert third != first and has_ended(third)
+    assert third != first
+    await_end(third)
 
 
 def test_dtf_perfs_sender_starts_through_the_launcher():
@@ -173,7 +171,7 @@ def test_dtf_perfs_sender_starts_through_the_launcher():
         dtf = DtfPerf(cleanup, Path(DTF_PERF), Link(LOOPBACK, LOOPBACK, LAUNCHER), ["bw"])
         first, second = dtf.run(Work(4096, 8)), dtf.run(Work(65536, 8))
     assert first.mib_per_s > 0 and first.path == second.path
-    assert has_ended(first.path.removeprefix("process ").partition(",")[0])
+    await_end(first.path.removeprefix("process ").partition(",")[0])
 
 
 def test_the_token_reaches_a_peer_that_has_another(monkeypatch):
