@@ -11,6 +11,13 @@ if(NOT EXISTS "${python}")
 endif()
 set(DTF_PYTHON "${python}" CACHE STRING "The Python that runs the tests, with pytest, numpy and safetensors")
 
+# The tests that need a device and that scripts/test runs by default. They get the label `quick` too. Together with
+# the build and the native tests, they must end within 8 minutes on two cores under emulation.
+set(quick_tests guest_kernel_is_settled plugin_rdma_conformance plugin_rdma_protocol rdma_rights
+                plugin_rdma_property transfer_rdma publish_rdma fetch_cost example_rdma collective_results_rdma
+                cli_rdma)
+set_property(GLOBAL PROPERTY dtf_unseen_quick_tests ${quick_tests})
+
 # Every test has one of these labels, which says where scripts/test runs it:
 #   native           needs no device; runs on the host, also under the sanitizers
 #   rdma             needs two RDMA devices that reach each other; runs on real ones, else in the guest
@@ -27,7 +34,18 @@ function(dtf_add_test name label)
   add_test(NAME ${name} COMMAND ${ARGN})
   set(environment "DTF_BUILD=${PROJECT_BINARY_DIR}" "DTF_TENSORFLOW_PYTHON=${DTF_TENSORFLOW_PYTHON}"
                   PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 DTF_TOKEN=the-token-of-the-tests)
-  set_tests_properties(${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 300
+  # These run before the tests that break links. A device whose link has failed may lose librdmacm for good, and
+  # each later connection then waits 1.5 s before it does without.
+  if(label STREQUAL "rdma")
+    set_tests_properties(${name} PROPERTIES COST 1)
+  endif()
+  if(name IN_LIST quick_tests)
+    list(APPEND label quick)
+    get_property(unseen GLOBAL PROPERTY dtf_unseen_quick_tests)
+    list(REMOVE_ITEM unseen ${name})
+    set_property(GLOBAL PROPERTY dtf_unseen_quick_tests ${unseen})
+  endif()
+  set_tests_properties(${name} PROPERTIES LABELS "${label}" SKIP_RETURN_CODE 77 TIMEOUT 300
                        ENVIRONMENT "${environment}")
 endfunction()
 
@@ -61,7 +79,7 @@ function(dtf_add_test_except_under sanitizers name)
 endfunction()
 
 if(NOT DTF_ADAPTER_ONLY)
-  add_subdirectory(guest) # Before any other test that runs there.
+  add_subdirectory(guest)
   add_subdirectory(layers)
   add_subdirectory(base)
   add_subdirectory(plugin)
@@ -78,6 +96,10 @@ if(NOT DTF_ADAPTER_ONLY)
   add_subdirectory(fuzz)
   add_subdirectory(install)
   add_subdirectory(abi)
+  get_property(unseen GLOBAL PROPERTY dtf_unseen_quick_tests)
+  if(unseen)
+    message(FATAL_ERROR "quick_tests in tests/CMakeLists.txt names tests that don't exist: ${unseen}")
+  endif()
 endif()
 if(DTF_TENSORFLOW_PYTHON)
   add_subdirectory(tensorflow)

@@ -50,7 +50,7 @@ jobs:
 
       # In turn, since the guest and the largest transfers don't fit in the runner's memory together.
       - name: Test
-        run: scripts/test --guest -j 1 -DDTF_WERROR=ON
+        run: scripts/test --all --guest -j 1 -DDTF_WERROR=ON
 
       - name: Install the .deb in a clean root
         if: ${{ !cancelled() }}

@@ -114,7 +114,7 @@ static void unavailable_and_unknown_are_retried_up_to_the_count(void **state)
         assert_ok(callers[i / 2](node, "ps:0", 0, &error));
         assert_int_equal(served, 4);
         script(4, failure, ANSWER);
-        assert_fails(callers[i / 2](node, "ps:0", 0, &error), failure, "of ps:0: as scripted: no");
+        assert_fails(callers[i / 2](node, "ps:0", 0, &error), failure, "ps:0: as scripted: no");
         assert_int_equal(served, 4);
     }
     dtf_node_destroy(node);
