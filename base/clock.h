@@ -29,4 +29,9 @@ static inline uint64_t deadline_after(uint64_t timeout_ms)
     return timeout_ms == 0 || timeout_ms > UINT64_C(1) << 42 ? 0 : clock_now() + timeout_ms * NS_PER_MS;
 }
 
+static inline double clock_seconds_since(uint64_t start)
+{
+    return (double)(clock_now() - start) / 1e9;
+}
+
 #endif

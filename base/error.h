@@ -12,6 +12,8 @@ void error_format(dtf_error *error, dtf_code code, const char *format, ...)
 /* Fills the error and evaluates to `code`. A macro, so that a static analyser sees what is returned. */
 #define error_set(error, code, ...) (error_format((error), (code), __VA_ARGS__), (code))
 
+#define error_no_memory(error) error_set((error), DTF_RESOURCE_EXHAUSTED, "out of memory")
+
 /* Puts the text and ": " before the message. */
 void error_prefix(dtf_error *error, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
 

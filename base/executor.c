@@ -20,7 +20,7 @@ dtf_code executor_prepare(const dtf_executor *executor, callback_caller call, vo
         return error_set(error, DTF_INVALID_ARGUMENT, "the executor's `post` is NULL");
     *posted = malloc(sizeof **posted);
     if (!*posted)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     **posted = (struct posted_callback){
         .executor = *executor, .call = call, .callback = callback, .context = context};
     return DTF_OK;

@@ -10,10 +10,6 @@
 
 #include <sys/queue.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* Call it before the process first has threads or sockets of dtf's. Any number of times. */
 void fork_watch(void);
 
@@ -32,9 +28,5 @@ struct fork_sockets {
 
 /* Any thread, under any lock. An `end` of none withdraws them, which the owner must do before it goes. */
 void fork_close_in_child(struct fork_sockets *sockets, struct socket_end end, bool is_remote);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

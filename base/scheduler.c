@@ -29,11 +29,8 @@ static void *run_scheduler(void *argument)
             pthread_mutex_lock(scheduler->lock);
         } else if (scheduler->stopping) {
             break;
-        } else if (scheduler->wake_at == CLOCK_NEVER) {
-            pthread_cond_wait(&scheduler->work, scheduler->lock);
         } else {
-            struct timespec until = clock_timespec(scheduler->wake_at);
-            pthread_cond_clockwait(&scheduler->work, scheduler->lock, CLOCK_MONOTONIC, &until);
+            cond_wait_until(&scheduler->work, scheduler->lock, scheduler->wake_at);
         }
     }
     pthread_mutex_unlock(scheduler->lock);

@@ -29,17 +29,19 @@ static inline dtf_code refuse_args(const char *action, const void *args, const c
                      field);
 }
 
-/* Copies the caller's struct into ours. Fields that the caller's lacks become zero. */
+/* Copies the caller's struct into ours. Fields that the caller's lacks become zero, and all if it is NULL. */
 static inline void sized_read(void *ours, size_t our_size, const void *theirs)
 {
-    uint32_t their_size;
-    memcpy(&their_size, theirs, sizeof their_size);
+    uint32_t their_size = 0;
+    if (theirs)
+        memcpy(&their_size, theirs, sizeof their_size);
     if (their_size >= our_size) {
         memcpy(ours, theirs, our_size);
         return;
     }
     memset(ours, 0, our_size);
-    memcpy(ours, theirs, their_size);
+    if (theirs)
+        memcpy(ours, theirs, their_size);
 }
 
 /* The caller's struct itself if it has all of our fields, else a copy in `ours`. */

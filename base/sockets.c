@@ -51,7 +51,8 @@ static struct socket_end read_end(int fd, bool remote)
     return end;
 }
 
-bool socket_read_ends(int fd, struct socket_ends *ends)
+/* False if `fd` is no TCP socket. */
+static bool socket_read_ends(int fd, struct socket_ends *ends)
 {
     int protocol = 0;
     if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol}) != 0 ||

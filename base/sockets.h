@@ -28,9 +28,6 @@ struct socket_end socket_end_parse(const char *text);
 
 bool socket_end_matches(struct socket_end wanted, struct socket_end end);
 
-/* False if `fd` is no TCP socket. */
-bool socket_read_ends(int fd, struct socket_ends *ends);
-
 /* Visits each TCP socket. Needs /proc, and a descriptor to spare. */
 void sockets_visit(void (*visit)(int fd, const struct socket_ends *ends, void *context), void *context);
 

@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 
@@ -33,6 +34,14 @@ dtf_code thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                          strerror(failure));
     pthread_setname_np(*thread, name);
     return DTF_OK;
+}
+
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline)
+{
+    if (deadline == 0 || deadline == CLOCK_NEVER)
+        return pthread_cond_wait(cond, lock) == 0;
+    struct timespec until = clock_timespec(deadline);
+    return pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
 static void *pass_gate(void *gate)

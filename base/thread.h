@@ -5,11 +5,17 @@
 #include <dtf/error.h>
 
 #include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 /* The thread blocks every signal that isn't a fault, so that the program's handlers run on its own threads.
  * `name` has at most 15 characters. */
 dtf_code thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                       dtf_error *error);
+
+/* Waits for a signal, or until `deadline` on base/clock.h's time, which is none if 0 or CLOCK_NEVER. False if
+ * the deadline has passed. */
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline);
 
 /* Whether that many more threads could run now, with `spare` bytes of address space left. `name` is as above.
  */

@@ -32,6 +32,12 @@ static inline void waiter_wake(struct waiter *waiter, const dtf_error *error, vo
     pthread_mutex_unlock(&waiter->lock);
 }
 
+/* A dtf_done_fn, with the waiter as its context. */
+static inline void waiter_done(void *waiter, const dtf_error *error)
+{
+    waiter_wake(waiter, error, NULL);
+}
+
 /* `started` is what starting the operation returned. Returns that, if it failed, or else how it ended. */
 static inline dtf_code waiter_finish(struct waiter *waiter, dtf_code started)
 {

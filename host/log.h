@@ -4,10 +4,6 @@
 
 #include <dtf/log.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* Applies DTF_LOG. */
 dtf_code log_read_level(dtf_error *error);
 bool log_wants(dtf_log_level level);
@@ -16,9 +12,5 @@ void log_set_sink(dtf_log_fn sink, void *context);
 
 /* Writes what isn't printable as \xNN. Runs the sink, so call it under no lock. */
 void log_write(dtf_log_level level, const char *line);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

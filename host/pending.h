@@ -4,10 +4,6 @@
 
 #include "host/router/router.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 #define PENDING_MAX_LISTED 16
 #define PENDING_MAX_NAME 1023
 
@@ -27,9 +23,5 @@ struct pending {
 /* Copies the strings, and truncates a long name. */
 void pending_describe(struct pending_receive *receive, dtf_bytes name, int64_t step, const char *peer,
                       uint64_t since_ns);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -4,9 +4,9 @@
 #include <string.h>
 
 /* The tags have their own array, so that a miss reads one cache line. Untouched pages take no memory. */
-struct expectations {
-    uint64_t tags[EXPECTATION_SETS][EXPECTATION_WAYS];
-    struct expectation entries[EXPECTATION_WAYS][EXPECTATION_SETS];
+struct shape_cache {
+    uint64_t tags[SHAPE_CACHE_SETS][SHAPE_CACHE_WAYS];
+    struct expectation entries[SHAPE_CACHE_WAYS][SHAPE_CACHE_SETS];
     unsigned next_victim;
 };
 
@@ -19,42 +19,42 @@ static uint64_t tag_of(uint64_t hash)
 static size_t find_way(const uint64_t *tags, uint64_t tag)
 {
     size_t way = 0;
-    while (way < EXPECTATION_WAYS && tags[way] != tag)
+    while (way < SHAPE_CACHE_WAYS && tags[way] != tag)
         way++;
     return way;
 }
 
-struct expectations *expectations_create(void)
+struct shape_cache *shape_cache_create(void)
 {
-    return calloc(1, sizeof(struct expectations));
+    return calloc(1, sizeof(struct shape_cache));
 }
 
-void expectations_destroy(struct expectations *cache)
+void shape_cache_destroy(struct shape_cache *cache)
 {
     free(cache);
 }
 
-const struct expectation *expectations_find(const struct expectations *cache, uint64_t hash)
+const struct expectation *shape_cache_find(const struct shape_cache *cache, uint64_t hash)
 {
-    size_t set = hash % EXPECTATION_SETS;
+    size_t set = hash % SHAPE_CACHE_SETS;
     size_t way = find_way(cache->tags[set], tag_of(hash));
-    return way < EXPECTATION_WAYS ? &cache->entries[way][set] : NULL;
+    return way < SHAPE_CACHE_WAYS ? &cache->entries[way][set] : NULL;
 }
 
-void expectations_note(struct expectations *cache, uint64_t hash, dtf_bytes metadata, uint64_t size)
+void shape_cache_note(struct shape_cache *cache, uint64_t hash, dtf_bytes metadata, uint64_t size)
 {
-    size_t set = hash % EXPECTATION_SETS;
+    size_t set = hash % SHAPE_CACHE_SETS;
     uint64_t *tags = cache->tags[set];
     size_t way = find_way(tags, tag_of(hash));
-    if (metadata.size > TENSOR_METADATA_SIZE(EXPECTATION_MAX_RANK)) {
-        if (way < EXPECTATION_WAYS)
+    if (metadata.size > TENSOR_METADATA_SIZE(SHAPE_CACHE_MAX_RANK)) {
+        if (way < SHAPE_CACHE_WAYS)
             tags[way] = 0;
         return;
     }
-    if (way == EXPECTATION_WAYS)
+    if (way == SHAPE_CACHE_WAYS)
         way = find_way(tags, 0);
-    if (way == EXPECTATION_WAYS)
-        way = cache->next_victim++ % EXPECTATION_WAYS;
+    if (way == SHAPE_CACHE_WAYS)
+        way = cache->next_victim++ % SHAPE_CACHE_WAYS;
     tags[way] = tag_of(hash);
     struct expectation *entry = &cache->entries[way][set];
     entry->size = size;

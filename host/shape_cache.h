@@ -6,33 +6,25 @@
 
 #include "host/tensor_wire.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+#define SHAPE_CACHE_MAX_RANK 8
+#define SHAPE_CACHE_SETS 4096
+#define SHAPE_CACHE_WAYS 8
 
-#define EXPECTATION_MAX_RANK 8
-#define EXPECTATION_SETS 4096
-#define EXPECTATION_WAYS 8
-
-struct expectations;
+struct shape_cache;
 
 struct expectation {
     uint64_t size;
     size_t metadata_size;
-    uint8_t metadata[TENSOR_METADATA_SIZE(EXPECTATION_MAX_RANK)];
+    uint8_t metadata[TENSOR_METADATA_SIZE(SHAPE_CACHE_MAX_RANK)];
 };
 
 /* NULL if memory ran out. */
-struct expectations *expectations_create(void);
-void expectations_destroy(struct expectations *cache);
+struct shape_cache *shape_cache_create(void);
+void shape_cache_destroy(struct shape_cache *cache);
 
-/* Valid until the next expectations_note; NULL if nothing is known. */
-const struct expectation *expectations_find(const struct expectations *cache, uint64_t hash);
+/* Valid until the next shape_cache_note; NULL if nothing is known. */
+const struct expectation *shape_cache_find(const struct shape_cache *cache, uint64_t hash);
 
-void expectations_note(struct expectations *cache, uint64_t hash, dtf_bytes metadata, uint64_t size);
-
-#ifdef __cplusplus
-}
-#endif
+void shape_cache_note(struct shape_cache *cache, uint64_t hash, dtf_bytes metadata, uint64_t size);
 
 #endif

@@ -13,10 +13,6 @@
 #include <dtf/plugin.h>
 #include <dtf/tensor.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* The handshake is a RecvTensor call with this rendezvous key, and an Any of this type in transport_options
  * both ways. The key does not parse, so a stock TensorFlow answers INVALID_ARGUMENT instead of waiting. */
 #define HANDSHAKE_KEY "dtf.handshake"
@@ -92,9 +88,5 @@ size_t tensor_metadata_encode(const struct tensor_metadata *metadata, void *data
  * not parse. */
 dtf_code tensor_metadata_decode(dtf_bytes bytes, struct tensor_metadata *metadata, int64_t dims[DTF_MAX_RANK],
                                 dtf_error *error);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -1,8 +1,8 @@
 pkg_check_modules(PERF_JANSSON REQUIRED IMPORTED_TARGET jansson)
 
-add_executable(dtf-perf client.c cluster.c failure.c main.c mix.c options.c payload.c pipeline.c plan.c
-                        receiver.c report.c server.c)
-target_link_libraries(dtf-perf PRIVATE dtf dtf_headers PkgConfig::PERF_JANSSON Threads::Threads)
+add_executable(dtf-perf client.c cluster.c main.c mix.c options.c payload.c pipeline.c plan.c receiver.c
+                        report.c server.c)
+target_link_libraries(dtf-perf PRIVATE dtf dtf_base PkgConfig::PERF_JANSSON)
 
 add_library(dtf_quick_fill MODULE quick_fill.c)
 set_target_properties(dtf_quick_fill PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -12,10 +12,10 @@ target_link_options(dtf_quick_fill PRIVATE -fno-sanitize=all)
 add_dependencies(dtf-perf dtf_quick_fill)
 
 add_executable(dtf-scale scale/main.c scale/member.c)
-target_link_libraries(dtf-scale PRIVATE dtf)
+target_link_libraries(dtf-scale PRIVATE dtf dtf_base)
 
-add_executable(dtf-reduce reduce/main.c failure.c)
-target_link_libraries(dtf-reduce PRIVATE dtf)
+add_executable(dtf-reduce reduce/main.c)
+target_link_libraries(dtf-reduce PRIVATE dtf dtf_base)
 
-add_executable(dtf-cost cost/main.c cost/workload.c failure.c)
-target_link_libraries(dtf-cost PRIVATE dtf PkgConfig::PERF_JANSSON Threads::Threads)
+add_executable(dtf-cost cost/main.c cost/workload.c)
+target_link_libraries(dtf-cost PRIVATE dtf dtf_base PkgConfig::PERF_JANSSON)

@@ -1,6 +1,6 @@
 #include "client.h"
 
-#include "failure.h"
+#include "base/error.h"
 #include "plan.h"
 #include "receiver.h"
 #include "report.h"
@@ -45,10 +45,10 @@ static dtf_code check_memory(const struct plan *plan, dtf_error *error)
 {
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     if (plan->size * plan->depth > memory / 2)
-        return failure(error, DTF_RESOURCE_EXHAUSTED,
-                       "%" PRIu64 " tensors of %" PRIu64
-                       " bytes are more than half of memory; lower -s or -t",
-                       plan->depth, plan->size);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "%" PRIu64 " tensors of %" PRIu64
+                         " bytes are more than half of memory; lower -s or -t",
+                         plan->depth, plan->size);
     return DTF_OK;
 }
 
@@ -61,7 +61,7 @@ static dtf_code read_stats(dtf_node *node, json_t **stats, dtf_error *error)
     json_error_t cause;
     *stats = json_loads(text, 0, &cause);
     free(text);
-    return *stats ? DTF_OK : failure(error, DTF_INTERNAL, "read the node's statistics: %s", cause.text);
+    return *stats ? DTF_OK : error_set(error, DTF_INTERNAL, "read the node's statistics: %s", cause.text);
 }
 
 static dtf_code measure(dtf_node *node, const struct options *options, const struct plan *plan,
@@ -118,8 +118,8 @@ static dtf_code run_once(dtf_node *node, const struct options *options, struct p
     if (options->mode == MODE_LATENCY) {
         fetch_ns = calloc(options->iterations, sizeof *fetch_ns);
         if (!fetch_ns)
-            return failure(error, DTF_RESOURCE_EXHAUSTED, "keep %" PRIu64 " times: out of memory; lower -n",
-                           options->iterations);
+            return error_set(error, DTF_RESOURCE_EXHAUSTED, "keep %" PRIu64 " times: out of memory; lower -n",
+                             options->iterations);
     }
     dtf_code code = run_sizes(node, options, next, fetch_ns, error);
     free(fetch_ns);

@@ -1,6 +1,6 @@
 #include "cluster.h"
 
-#include "failure.h"
+#include "base/error.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -72,7 +72,7 @@ dtf_code cluster_create_node(const struct options *options, dtf_node **node, dtf
 {
     char *text = config_text(options);
     if (!text)
-        return failure(error, DTF_INVALID_ARGUMENT, "make the node's config: an argument is not UTF-8");
+        return error_set(error, DTF_INVALID_ARGUMENT, "make the node's config: an argument is not UTF-8");
     dtf_config *config = NULL;
     dtf_code code = dtf_config_parse(text, strlen(text), &config, error);
     free(text);

@@ -1,6 +1,6 @@
 #include "options.h"
 
-#include "failure.h"
+#include "base/error.h"
 #include "plan.h"
 
 #include <ctype.h>
@@ -115,9 +115,9 @@ static dtf_code parse_number(const char *flag, const char *text, uint64_t min, u
     unsigned shift = suffix ? 10 * (unsigned)(suffix - suffixes + 1) : 0;
     if (!isdigit((unsigned char)*text) || errno || end[suffix ? 1 : 0] || number > max >> shift ||
         number << shift < min)
-        return failure(error, DTF_INVALID_ARGUMENT,
-                       "%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not \"%s\"", flag, min, max,
-                       text);
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not \"%s\"", flag, min,
+                         max, text);
     *value = number << shift;
     return DTF_OK;
 }
@@ -125,7 +125,8 @@ static dtf_code parse_number(const char *flag, const char *text, uint64_t min, u
 static dtf_code add_plugin_option(struct options *options, struct plugin_option option, dtf_error *error)
 {
     if (options->plugin_option_count == MAX_PLUGIN_OPTIONS)
-        return failure(error, DTF_INVALID_ARGUMENT, "give the plugin at most %d options", MAX_PLUGIN_OPTIONS);
+        return error_set(error, DTF_INVALID_ARGUMENT, "give the plugin at most %d options",
+                         MAX_PLUGIN_OPTIONS);
     options->plugin_options[options->plugin_option_count++] = option;
     return DTF_OK;
 }
@@ -134,7 +135,7 @@ static dtf_code add_assignment(struct options *options, const char *text, dtf_er
 {
     size_t length = strcspn(text, "=");
     if (length == 0 || !text[length])
-        return failure(error, DTF_INVALID_ARGUMENT, "-o takes KEY=VALUE, not \"%s\"", text);
+        return error_set(error, DTF_INVALID_ARGUMENT, "-o takes KEY=VALUE, not \"%s\"", text);
     return add_plugin_option(options, (struct plugin_option){text, length, text + length + 1}, error);
 }
 
@@ -177,7 +178,7 @@ static dtf_code set_mix(struct mix *mix, const char *text, dtf_error *error)
         if (code || !*text)
             return code;
     }
-    return failure(error, DTF_INVALID_ARGUMENT, "--mix takes at most %d sizes", MIX_MAX_SIZES);
+    return error_set(error, DTF_INVALID_ARGUMENT, "--mix takes at most %d sizes", MIX_MAX_SIZES);
 }
 
 static dtf_code apply(struct options *options, int option, const char *value, dtf_error *error)
@@ -226,8 +227,8 @@ static dtf_code apply(struct options *options, int option, const char *value, dt
     case OPTION_VIA:
         options->recv_buf = strcmp(value, "recv-buf") == 0;
         if (!options->recv_buf && strcmp(value, "recv-tensor") != 0)
-            return failure(error, DTF_INVALID_ARGUMENT, "--via takes recv-tensor or recv-buf, not \"%s\"",
-                           value);
+            return error_set(error, DTF_INVALID_ARGUMENT, "--via takes recv-tensor or recv-buf, not \"%s\"",
+                             value);
         break;
     default: /* -F quiets a warning of perftest's that we don't have. */
         break;
@@ -238,13 +239,14 @@ static dtf_code apply(struct options *options, int option, const char *value, dt
 static dtf_code read_operands(struct options *options, int count, char **operands, dtf_error *error)
 {
     if (count == 0)
-        return failure(error, DTF_INVALID_ARGUMENT, "say what to measure: bw or lat");
+        return error_set(error, DTF_INVALID_ARGUMENT, "say what to measure: bw or lat");
     if (strcmp(operands[0], "lat") == 0)
         options->mode = MODE_LATENCY;
     else if (strcmp(operands[0], "bw") != 0)
-        return failure(error, DTF_INVALID_ARGUMENT, "the measurement is bw or lat, not \"%s\"", operands[0]);
+        return error_set(error, DTF_INVALID_ARGUMENT, "the measurement is bw or lat, not \"%s\"",
+                         operands[0]);
     if (count > 2)
-        return failure(error, DTF_INVALID_ARGUMENT, "\"%s\" is one argument too many", operands[2]);
+        return error_set(error, DTF_INVALID_ARGUMENT, "\"%s\" is one argument too many", operands[2]);
     options->server = count == 2 ? operands[1] : NULL;
     return DTF_OK;
 }
@@ -252,15 +254,16 @@ static dtf_code read_operands(struct options *options, int count, char **operand
 static dtf_code complete(struct options *options, dtf_error *error)
 {
     if (options->first_size && options->last_size)
-        return failure(error, DTF_INVALID_ARGUMENT, "give either -s or -a, not both");
+        return error_set(error, DTF_INVALID_ARGUMENT, "give either -s or -a, not both");
     if (options->mix.count && (options->first_size || options->last_size))
-        return failure(error, DTF_INVALID_ARGUMENT, "--mix gives the sizes, so leave out -s and -a");
+        return error_set(error, DTF_INVALID_ARGUMENT, "--mix gives the sizes, so leave out -s and -a");
     if (options->mode == MODE_LATENCY && options->depth > 1)
-        return failure(error, DTF_INVALID_ARGUMENT, "lat makes one fetch at a time, so -t is for bw only");
+        return error_set(error, DTF_INVALID_ARGUMENT, "lat makes one fetch at a time, so -t is for bw only");
     if (!options->plugin && (options->devices || options->plugin_option_count))
-        return failure(error, DTF_INVALID_ARGUMENT, "--plugin none takes no devices and no plugin options");
+        return error_set(error, DTF_INVALID_ARGUMENT, "--plugin none takes no devices and no plugin options");
     if (options->server && options->port == 0)
-        return failure(error, DTF_INVALID_ARGUMENT, "-p 0 is for the server; give the port that it printed");
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "-p 0 is for the server; give the port that it printed");
 
     if (options->last_size)
         options->first_size = ALL_FIRST_SIZE;
@@ -291,11 +294,11 @@ dtf_code options_parse(int argc, char **argv, struct options *options, dtf_error
             return DTF_OK;
         }
         if (option == ':')
-            return failure(error, DTF_INVALID_ARGUMENT, "%s needs a value", argv[optind - 1]);
+            return error_set(error, DTF_INVALID_ARGUMENT, "%s needs a value", argv[optind - 1]);
         if (option == '?' && optopt > 0 && optopt < OPTION_BIND)
-            return failure(error, DTF_INVALID_ARGUMENT, "there is no option -%c", optopt);
+            return error_set(error, DTF_INVALID_ARGUMENT, "there is no option -%c", optopt);
         if (option == '?')
-            return failure(error, DTF_INVALID_ARGUMENT, "there is no option %s", argv[optind - 1]);
+            return error_set(error, DTF_INVALID_ARGUMENT, "there is no option %s", argv[optind - 1]);
         dtf_code code = apply(options, option, optarg, error);
         if (code)
             return code;
@@ -314,12 +317,12 @@ dtf_code options_extend(const struct options *command, char *line, struct option
     while (count < MAX_BATCH_WORDS && (words[count] = strtok_r(rest ? NULL : line, " \t\r\n", &rest)))
         count++;
     if (count == MAX_BATCH_WORDS)
-        return failure(error, DTF_INVALID_ARGUMENT, "a run of a batch must have fewer than %d arguments",
-                       MAX_BATCH_WORDS);
+        return error_set(error, DTF_INVALID_ARGUMENT, "a run of a batch must have fewer than %d arguments",
+                         MAX_BATCH_WORDS);
     dtf_code code = options_parse(count, words, run, error);
     run->argc = command->argc;
     run->argv = command->argv;
     if (!code && run->mode != command->mode)
-        return failure(error, DTF_INVALID_ARGUMENT, "--help and --version don't belong in a batch");
+        return error_set(error, DTF_INVALID_ARGUMENT, "--help and --version don't belong in a batch");
     return code;
 }

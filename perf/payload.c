@@ -1,6 +1,6 @@
 #include "payload.h"
 
-#include "failure.h"
+#include "base/error.h"
 
 #include <dtf/memory.h>
 
@@ -16,8 +16,8 @@ dtf_code payload_alloc(dtf_node *node, bool unregistered, size_t size, void **me
     if (!unregistered)
         return dtf_alloc(node, size, memory, error);
     if (posix_memalign(memory, PAYLOAD_ALIGNMENT, size))
-        return failure(error, DTF_RESOURCE_EXHAUSTED, "allocate %zu bytes: out of memory; lower -s or -t",
-                       size);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "allocate %zu bytes: out of memory; lower -s or -t",
+                         size);
     return DTF_OK;
 }
 
@@ -60,9 +60,9 @@ dtf_code payload_check(const void *data, size_t size, uint64_t step, dtf_error *
     }
     uint64_t tail = word_at(start + at);
     if (at + WORD <= size || memcmp(bytes + at, &tail, size - at) != 0)
-        return failure(error, DTF_DATA_LOSS,
-                       "check the tensor of step %" PRIu64
-                       ": it differs from what was sent, at byte %zu of %zu",
-                       step, at, size);
+        return error_set(error, DTF_DATA_LOSS,
+                         "check the tensor of step %" PRIu64
+                         ": it differs from what was sent, at byte %zu of %zu",
+                         step, at, size);
     return DTF_OK;
 }

@@ -1,32 +1,18 @@
 #include "pipeline.h"
 
-#include "failure.h"
-
-#include <time.h>
-
-#define NS_PER_MS UINT64_C(1000000)
-#define NS_PER_S UINT64_C(1000000000)
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/thread.h"
 
 /* Operations have no deadlines of their own; the waiting thread looks at their progress this often. */
 #define WATCH_INTERVAL_NS NS_PER_S
-
-uint64_t monotonic_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-}
 
 void pipeline_init(struct pipeline *pipeline, uint64_t first, uint64_t steps, uint64_t slots)
 {
     *pipeline = (struct pipeline){.end_step = first + steps, .running_slots = slots};
     atomic_init(&pipeline->next_step, first + slots);
     pthread_mutex_init(&pipeline->lock, NULL);
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&pipeline->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
+    pthread_cond_init(&pipeline->changed, NULL);
 }
 
 void pipeline_retire(void *context, const dtf_error *error)
@@ -36,7 +22,7 @@ void pipeline_retire(void *context, const dtf_error *error)
     if (error && !pipeline->error.code)
         pipeline->error = *error;
     if (--pipeline->running_slots == 0)
-        pipeline->finished_ns = monotonic_ns();
+        pipeline->finished_ns = clock_now();
     if (error || pipeline->running_slots == 0)
         pthread_cond_signal(&pipeline->changed);
     pthread_mutex_unlock(&pipeline->lock);
@@ -51,18 +37,16 @@ static uint64_t progress(struct pipeline *pipeline)
 static bool watch(struct pipeline *pipeline, uint64_t stall_ms)
 {
     uint64_t seen = progress(pipeline);
-    uint64_t seen_at = monotonic_ns();
+    uint64_t seen_at = clock_now();
     while (pipeline->running_slots && !pipeline->error.code) {
-        uint64_t now = monotonic_ns();
+        uint64_t now = clock_now();
         if (progress(pipeline) != seen) {
             seen = progress(pipeline);
             seen_at = now;
         } else if (now - seen_at >= stall_ms * NS_PER_MS) {
             return false;
         }
-        uint64_t wake = now + WATCH_INTERVAL_NS;
-        struct timespec until = {(time_t)(wake / NS_PER_S), (long)(wake % NS_PER_S)};
-        pthread_cond_timedwait(&pipeline->changed, &pipeline->lock, &until);
+        cond_wait_until(&pipeline->changed, &pipeline->lock, now + WATCH_INTERVAL_NS);
     }
     return true;
 }
@@ -72,9 +56,9 @@ dtf_code pipeline_finish(struct pipeline *pipeline, dtf_node *node, uint64_t sta
 {
     pthread_mutex_lock(&pipeline->lock);
     if (!watch(pipeline, stall_ms))
-        failure_format(&pipeline->error, DTF_DEADLINE_EXCEEDED,
-                       "wait for %s: no progress for %g s; check the other end, or raise --timeout", awaited,
-                       (double)stall_ms / 1000);
+        error_format(&pipeline->error, DTF_DEADLINE_EXCEEDED,
+                     "wait for %s: no progress for %g s; check the other end, or raise --timeout", awaited,
+                     (double)stall_ms / 1000);
     dtf_code code = pipeline->error.code;
     pthread_mutex_unlock(&pipeline->lock);
     if (code) {

@@ -22,8 +22,6 @@ struct pipeline {
     dtf_error error;      /* The first one. */
 };
 
-uint64_t monotonic_ns(void);
-
 /* `slots` is at most `steps`. */
 void pipeline_init(struct pipeline *pipeline, uint64_t first, uint64_t steps, uint64_t slots);
 

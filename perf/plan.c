@@ -1,7 +1,7 @@
 #include "plan.h"
 
+#include "base/error.h"
 #include "cluster.h"
-#include "failure.h"
 #include "pipeline.h"
 
 #include <dtf/transfer.h>
@@ -99,8 +99,8 @@ static dtf_code decode(const struct bit *bits, struct plan *plan, dtf_error *err
         return DTF_OK;
     if (!plan->size || plan->size > PLAN_MAX_SIZE || !plan->tensors || plan->tensors > PLAN_MAX_TENSORS ||
         !plan->depth || plan->depth > PLAN_MAX_DEPTH)
-        return failure(error, DTF_FAILED_PRECONDITION,
-                       "learn what to send: the request makes no sense; run one client, of this version");
+        return error_set(error, DTF_FAILED_PRECONDITION,
+                         "learn what to send: the request makes no sense; run one client, of this version");
     return DTF_OK;
 }
 

@@ -1,7 +1,8 @@
 #include "receiver.h"
 
+#include "base/clock.h"
+#include "base/error.h"
 #include "cluster.h"
-#include "failure.h"
 #include "payload.h"
 #include "pipeline.h"
 
@@ -44,7 +45,7 @@ static void fetched(void *context, const dtf_error *error)
     struct slot *slot = context;
     struct receiver *receiver = slot->receiver;
     if (receiver->fetch_ns)
-        receiver->fetch_ns[slot->step - receiver->first_step] = monotonic_ns() - slot->started_ns;
+        receiver->fetch_ns[slot->step - receiver->first_step] = clock_now() - slot->started_ns;
     if (error || !pipeline_claim(&receiver->pipeline, &slot->step)) {
         pipeline_retire(&receiver->pipeline, error);
         return;
@@ -61,8 +62,8 @@ static void fetched_tensor(void *context, const dtf_error *error, dtf_tensor *te
     if (!error) {
         slot->tensor = tensor;
         if (tensor->size != size_of(slot)) {
-            failure_format(&mismatch, DTF_DATA_LOSS, "the tensor of step %" PRIu64 " has %zu bytes, not %zu",
-                           slot->step, tensor->size, size_of(slot));
+            error_format(&mismatch, DTF_DATA_LOSS, "the tensor of step %" PRIu64 " has %zu bytes, not %zu",
+                         slot->step, tensor->size, size_of(slot));
             error = &mismatch;
         }
     }
@@ -77,7 +78,7 @@ static void fetch(struct slot *slot)
     dtf_error error;
     dtf_code code;
     if (receiver->fetch_ns)
-        slot->started_ns = monotonic_ns();
+        slot->started_ns = clock_now();
     if (slot->buffer)
         code = dtf_recv_buf_async(receiver->node, &args, slot->buffer, size_of(slot), fetched, slot, NULL,
                                   &error);
@@ -95,7 +96,7 @@ dtf_code receiver_run(struct receiver *receiver, uint64_t first_step, uint64_t c
     receiver->fetch_ns = fetch_ns;
     pipeline_init(&receiver->pipeline, first_step, count, slots);
 
-    uint64_t started_ns = monotonic_ns();
+    uint64_t started_ns = clock_now();
     for (uint64_t i = 0; i < slots; i++) {
         receiver->slots[i].step = first_step + i;
         fetch(&receiver->slots[i]);
@@ -133,8 +134,8 @@ dtf_code receiver_create(dtf_node *node, const struct options *options, const st
 {
     struct receiver *receiver = calloc(1, sizeof *receiver + plan->depth * sizeof(struct slot));
     if (!receiver)
-        return failure(error, DTF_RESOURCE_EXHAUSTED, "prepare %" PRIu64 " fetches: out of memory; lower -t",
-                       plan->depth);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "prepare %" PRIu64 " fetches: out of memory; lower -t", plan->depth);
     receiver->node = node;
     receiver->options = options;
     receiver->size = plan->size;

@@ -1,6 +1,6 @@
 #include "report.h"
 
-#include "failure.h"
+#include "base/error.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -151,6 +151,6 @@ dtf_code report_print(const struct options *options, struct measurement *measure
     else
         print_row(options, measurement, &figures);
     if (failed || fflush(stdout) || ferror(stdout))
-        return failure(error, DTF_UNAVAILABLE, "write the report: %s", strerror(errno));
+        return error_set(error, DTF_UNAVAILABLE, "write the report: %s", strerror(errno));
     return DTF_OK;
 }

@@ -18,7 +18,7 @@ Expectations::Edge Expectations::edge_of(std::string_view rendezvous_key)
 std::optional<Layout> Expectations::reserve(Edge edge)
 {
     std::lock_guard guard(lock_);
-    const expectation *last = cache_ ? expectations_find(cache_.get(), edge) : nullptr;
+    const expectation *last = cache_ ? shape_cache_find(cache_.get(), edge) : nullptr;
     Layout layout;
     if (!last || last->size == 0 || last->size > kMaxReservedBytes - reserved_ ||
         !decode_layout({last->metadata, last->metadata_size}, last->size, &layout).ok())
@@ -37,7 +37,7 @@ void Expectations::remember(Edge edge, const Layout &layout)
     std::string metadata = encode_layout(layout);
     std::lock_guard guard(lock_);
     if (cache_)
-        expectations_note(cache_.get(), edge, bytes_of(metadata), plain_size(layout));
+        shape_cache_note(cache_.get(), edge, bytes_of(metadata), plain_size(layout));
 }
 
 } // namespace dtf

@@ -3,7 +3,6 @@
 #define DTF_ADAPTER_EXPECTATIONS_H
 
 #include "adapter/src/encoding.h"
-#include "host/shape_cache.h"
 
 #include <atomic>
 #include <memory>
@@ -31,8 +30,7 @@ class Expectations
   private:
     std::mutex lock_;
     // Null if memory ran out, and then nothing is expected.
-    std::unique_ptr<expectations, void (*)(expectations *)> cache_{expectations_create(),
-                                                                   expectations_destroy};
+    std::unique_ptr<shape_cache, void (*)(shape_cache *)> cache_{shape_cache_create(), shape_cache_destroy};
     std::atomic<uint64_t> reserved_{0}; // Grows only under the lock.
 };
 

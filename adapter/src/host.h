@@ -2,17 +2,18 @@
 #ifndef DTF_ADAPTER_HOST_H
 #define DTF_ADAPTER_HOST_H
 
+extern "C" {
 // router_fetch names both a struct and a function.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"
 #include "host/router/router.h"
 #pragma GCC diagnostic pop
+#include "base/buffer.h"
+#include "base/fork.h"
 #include "host/log.h"
 #include "host/pending.h"
+#include "host/shape_cache.h"
 #include "host/tensor_wire.h"
-
-extern "C" {
-#include "base/buffer.h"
 }
 
 #include "absl/status/status.h"

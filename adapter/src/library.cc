@@ -5,7 +5,6 @@
 #include "adapter/src/publications.h"
 #include "adapter/src/server.h"
 #include "adapter/src/settings.h"
-#include "base/fork.h"
 
 #include <cstdlib>
 #include <cstring>

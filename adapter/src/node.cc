@@ -2,7 +2,6 @@
 
 #include "adapter/src/heap.h"
 #include "adapter/src/request.h"
-#include "base/fork.h"
 
 #include "absl/strings/str_cat.h"
 

@@ -4,7 +4,6 @@
 #include "adapter/src/node.h"
 #include "adapter/src/worker.h"
 #include "adapter/src/worker_cache.h"
-#include "base/fork.h"
 
 #include "tensorflow/core/distributed_runtime/rpc/grpc_server_lib.h"
 #include "tensorflow/core/distributed_runtime/server_lib.h"

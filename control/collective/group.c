@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/sized.h"
+#include "base/thread.h"
 #include "control/memory/memory.h"
 #include "control/peers/calls.h"
 #include "control/peers/directory.h"
@@ -44,8 +45,7 @@ static dtf_code take_place(dtf_group *group, const Collective__CompleteGroupResp
                            dtf_error *error)
 {
     struct member *members = calloc(group->size, sizeof *members);
-    dtf_code code = members ? read_members(group, response, members, error)
-                            : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    dtf_code code = members ? read_members(group, response, members, error) : error_no_memory(error);
     if (code != DTF_OK) {
         free(members);
         return code;
@@ -110,14 +110,8 @@ static const char *unmet_neighbour(const dtf_group *group)
 /* With the lock held. Blocks. Gives a neighbour that it has not met by the deadline, or NULL. */
 static const char *await_neighbours(dtf_group *group, uint64_t deadline)
 {
-    struct collectives *part = group->part;
-    struct timespec until = clock_timespec(deadline);
-    while (unmet_neighbour(group) && (deadline == 0 || clock_now() < deadline)) {
-        if (deadline == 0)
-            pthread_cond_wait(&part->changed, &part->lock);
-        else
-            pthread_cond_clockwait(&part->changed, &part->lock, CLOCK_MONOTONIC, &until);
-    }
+    while (unmet_neighbour(group) && cond_wait_until(&group->part->changed, &group->part->lock, deadline))
+        continue;
     return unmet_neighbour(group);
 }
 
@@ -254,9 +248,8 @@ dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options
     if (sized_is_unset(their_options))
         return refuse_unsized("create a group", "options", error);
     struct collectives *part = parts_of(node)->collectives;
-    dtf_group_options options = {0};
-    if (their_options)
-        sized_read(&options, sizeof options, their_options);
+    dtf_group_options options;
+    sized_read(&options, sizeof options, their_options);
     *created = NULL;
     dtf_group *group = calloc(1, sizeof *group);
     if (!group)
@@ -278,9 +271,7 @@ dtf_code dtf_group_create(dtf_node *node, const dtf_group_options *their_options
 
 void dtf_group_destroy(dtf_group *group)
 {
-    if (fork_is_child)
-        return;
-    if (!group)
+    if (fork_is_child || !group)
         return;
     struct collectives *part = group->part;
     begin_call(part);

@@ -392,11 +392,10 @@ dtf_code dtf_all_reduce_async(dtf_group *group, const dtf_all_reduce_args *their
                               const dtf_tensor *tensor, dtf_done_fn done, void *context,
                               dtf_operation *operation, dtf_error *error)
 {
-    dtf_all_reduce_args args = {0};
+    dtf_all_reduce_args args;
     if (sized_is_unset(their_args))
         return refuse_unsized("all-reduce", "args", error);
-    if (their_args)
-        sized_read(&args, sizeof args, their_args);
+    sized_read(&args, sizeof args, their_args);
     struct order order = {.signature = {.type = COLLECTIVE_ALL_REDUCE, .reduction = args.reduction},
                           .output = args.output,
                           .timeout_ms = args.timeout_ms,
@@ -408,11 +407,10 @@ dtf_code dtf_all_reduce_async(dtf_group *group, const dtf_all_reduce_args *their
 dtf_code dtf_broadcast_async(dtf_group *group, const dtf_broadcast_args *their_args, const dtf_tensor *tensor,
                              dtf_done_fn done, void *context, dtf_operation *operation, dtf_error *error)
 {
-    dtf_broadcast_args args = {0};
+    dtf_broadcast_args args;
     if (sized_is_unset(their_args))
         return refuse_unsized("broadcast", "args", error);
-    if (their_args)
-        sized_read(&args, sizeof args, their_args);
+    sized_read(&args, sizeof args, their_args);
     struct order order = {.signature = {.type = COLLECTIVE_BROADCAST, .root = args.root},
                           .timeout_ms = args.timeout_ms,
                           .done = done,

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/thread.h"
 #include "control/coordination/member.h"
 #include "control/peers/calls.h"
 
@@ -67,15 +68,6 @@ static dtf_code ask_once(dtf_member *member, const struct question *question, ui
     return attempt.error.code == DTF_OK ? DTF_OK : error_copy(error, &attempt.error);
 }
 
-static void pause_until(dtf_member *member, uint64_t time)
-{
-    struct coordination *part = member->part;
-    struct timespec until = clock_timespec(time);
-    while (member->state != DTF_MEMBER_CLOSED &&
-           pthread_cond_clockwait(&part->changed, &part->lock, CLOCK_MONOTONIC, &until) == 0)
-        continue;
-}
-
 dtf_code member_ask(dtf_member *member, const struct question *question, dtf_error *error)
 {
     uint64_t deadline = deadline_after(question->timeout_ms);
@@ -92,7 +84,10 @@ dtf_code member_ask(dtf_member *member, const struct question *question, dtf_err
         if (code != DTF_UNAVAILABLE || question->once)
             return code;
         uint64_t next = deadline_after(pause_ms);
-        pause_until(member, deadline ? MIN(next, deadline) : next);
+        uint64_t until = deadline ? MIN(next, deadline) : next;
+        while (member->state != DTF_MEMBER_CLOSED &&
+               cond_wait_until(&member->part->changed, &member->part->lock, until))
+            continue;
         if (deadline && next < deadline && member->state != DTF_MEMBER_CLOSED)
             deadline += MAX(clock_now(), next) - next; /* The time for which this process was stalled. */
         if (deadline && next >= deadline && member->state != DTF_MEMBER_CLOSED)

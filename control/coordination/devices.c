@@ -39,7 +39,7 @@ dtf_code devices_encode(const dtf_local_device *devices, size_t count, ProtobufC
         return code;
     char *at = malloc(MAX(size, 1));
     if (!at)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     *list = (ProtobufCBinaryData){size, (uint8_t *)at};
     for (size_t i = 0; i < count; i++)
         at = stpcpy(stpcpy(at, devices[i].name) + 1, devices[i].type) + 1;
@@ -85,7 +85,7 @@ dtf_code devices_decode(const Dtf__CoordinationReply *reply, const struct roster
         text_size += strlen(roster->names[rank]) + 1;
     dtf_topology *topology = malloc(sizeof *topology + count * sizeof(dtf_global_device) + text_size);
     if (!topology)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     dtf_global_device *devices = (dtf_global_device *)(topology + 1);
     *topology = (dtf_topology){count, devices};
     char *name = (char *)(devices + count);

@@ -32,8 +32,7 @@ static dtf_code read_options(dtf_member *member, const dtf_member_options *given
     dtf_member_options *options = &member->options;
     if (sized_is_unset(given))
         return refuse_unsized("create a member", "options", error);
-    if (given)
-        sized_read(options, sizeof *options, given);
+    sized_read(options, sizeof *options, given);
     if (options->heartbeat_interval_ms == 0)
         options->heartbeat_interval_ms = DEFAULT_INTERVAL_MS;
     if (options->max_missed_heartbeats == 0)
@@ -309,7 +308,7 @@ static dtf_code join_session(dtf_member *member, dtf_error *error)
     member->session = session;
     if (!heartbeats_start(member)) {
         member->session = 0;
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     }
     member->state = DTF_MEMBER_CONNECTED;
     return DTF_OK;
@@ -399,10 +398,8 @@ dtf_code dtf_member_shutdown(dtf_member *member, dtf_error *error)
 
 void dtf_member_destroy(dtf_member *member)
 {
-    if (fork_is_child)
-        return;
     static const dtf_error destroyed = {DTF_CANCELLED, "the member has been destroyed"};
-    if (!member)
+    if (fork_is_child || !member)
         return;
     struct coordination *part = member->part;
     dtf_error ignored;

@@ -92,7 +92,7 @@ static dtf_code read_value(void *context, const Dtf__CoordinationReply *reply, d
     ProtobufCBinaryData *value = context;
     *value = (ProtobufCBinaryData){reply->value.len, malloc(reply->value.len + 1)};
     if (!value->data)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     if (value->len > 0)
         memcpy(value->data, reply->value.data, value->len);
     value->data[value->len] = '\0';

@@ -1,6 +1,7 @@
 #include "control/coordination/roster.h"
 
 #include "base/error.h"
+#include "base/json_write.h"
 
 #include <dtf/coordination.h>
 
@@ -36,11 +37,7 @@ static char *write_runs(const struct config_task *tasks, size_t count)
         if (last > first)
             fprintf(stream, "-%" PRIu32, tasks[last].index);
     }
-    bool failed = ferror(stream);
-    if (fclose(stream) == 0 && !failed)
-        return text;
-    free(text);
-    return NULL;
+    return json_write_finish(stream, &text);
 }
 
 static bool is_among(const char *job, char *const *jobs, size_t count)
@@ -68,7 +65,7 @@ dtf_code roster_from_cluster(const dtf_config *cluster, char *const *jobs, size_
         return error_set(error, DTF_INVALID_ARGUMENT, "the cluster has no tasks");
     struct config_task *chosen = malloc(count * sizeof *chosen);
     if (!chosen)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     size_t chosen_count = 0;
     for (size_t i = 0; i < count; i++)
         if (job_count == 0 || is_among(tasks[i].job, jobs, job_count))
@@ -76,8 +73,7 @@ dtf_code roster_from_cluster(const dtf_config *cluster, char *const *jobs, size_
     qsort(chosen, chosen_count, sizeof *chosen, compare_tasks);
     char *text = write_runs(chosen, chosen_count);
     free(chosen);
-    dtf_code code =
-        text ? roster_parse(text, roster, error) : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    dtf_code code = text ? roster_parse(text, roster, error) : error_no_memory(error);
     free(text);
     return code;
 }
@@ -140,7 +136,7 @@ dtf_code roster_parse(const char *text, struct roster *roster, dtf_error *error)
     *roster = (struct roster){.text = strdup(text), .names = malloc(count * sizeof(char *) + room)};
     if (!roster->text || !roster->names) {
         roster_free(roster);
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     }
     char *name = (char *)(roster->names + count);
     for (at = text; *at && take_run(&at, &run);)

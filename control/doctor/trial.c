@@ -81,7 +81,7 @@ static dtf_code fetch_probe(struct route *route, uint64_t timeout_ms, dtf_error 
                          .data = calloc(1, PROBE_SIZE),
                          .size = PROBE_SIZE};
     if (!buffer.data)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     struct probe probe = {.fetch = {.fetch = {.struct_size = sizeof(dtf_fetch),
                                               .key = {PROBE_KEY, PROBE_KEY_SIZE},
                                               .buffer = buffer,

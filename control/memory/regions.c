@@ -35,15 +35,14 @@ static dtf_code add(struct memory *memory, const dtf_buffer *wanted, dtf_error *
                          "it is the node's own memory, which needs no registering");
     dtf_buffer *region = malloc(sizeof *region);
     if (!region)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     *region = *wanted;
     pthread_mutex_lock(&memory->lock);
     bool kept = tsearch(region, &memory->regions, compare) &&
                 ((region->access & DTF_ACCESS_RECEIVE) || tsearch(region, &memory->send_only, compare));
     memory->has_send_only = memory->send_only != NULL;
     pthread_mutex_unlock(&memory->lock);
-    dtf_code code = kept ? router_register_memory(memory->router, region, error)
-                         : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    dtf_code code = kept ? router_register_memory(memory->router, region, error) : error_no_memory(error);
     if (code != DTF_OK)
         forget(memory, region);
     return code;

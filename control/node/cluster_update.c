@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/sized.h"
+#include "base/thread.h"
 #include "base/waiter.h"
 #include "control/node/state.h"
 #include "control/peers/callers.h"
@@ -109,8 +110,7 @@ static dtf_code ask_newcomers(struct update *update, dtf_error *error)
     const struct config_task *tasks = config_tasks(update->new->config, &count);
     update->incarnations = calloc(count + 1, sizeof *update->incarnations);
     struct probe *probes = malloc(PROBES_AT_ONCE * sizeof *probes);
-    dtf_code code =
-        update->incarnations && probes ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    dtf_code code = update->incarnations && probes ? DTF_OK : error_no_memory(error);
     for (size_t next = 0; next < count && code == DTF_OK;) {
         size_t asked = 0;
         for (; next < count && asked < PROBES_AT_ONCE; next++) {
@@ -209,13 +209,9 @@ static dtf_code apply(struct update *update, const dtf_config *config, dtf_error
 static dtf_code take_turn(const struct update *update, dtf_error *error)
 {
     dtf_node *node = update->node;
-    struct timespec until = clock_timespec(update->deadline);
-    int late = 0;
     pthread_mutex_lock(&node->update_lock);
-    while (node->updating && !late)
-        late = update->deadline == 0
-                   ? pthread_cond_wait(&node->updated, &node->update_lock)
-                   : pthread_cond_clockwait(&node->updated, &node->update_lock, CLOCK_MONOTONIC, &until);
+    while (node->updating && cond_wait_until(&node->updated, &node->update_lock, update->deadline))
+        continue;
     bool taken = node->updating;
     node->updating = true;
     pthread_mutex_unlock(&node->update_lock);
@@ -241,8 +237,7 @@ dtf_code dtf_node_update_cluster(dtf_node *node, const dtf_config *config, const
     if (sized_is_unset(args))
         return refuse_unsized("update the cluster", "args", error);
     struct update update = {.node = node};
-    if (args)
-        sized_read(&update.args, sizeof update.args, args);
+    sized_read(&update.args, sizeof update.args, args);
     update.deadline = deadline_after(update.args.timeout_ms);
 
     dtf_code code = take_turn(&update, error);

@@ -71,8 +71,6 @@ struct call {
     struct job job;
 };
 
-static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
-
 bool call_waits(const struct calls *calls, bool wait_for_peer)
 {
     enum fail_fast setting = calls->fail_fast;
@@ -248,7 +246,7 @@ static dtf_code launch(const struct call *wanted, dtf_operation *operation, dtf_
     size_t address_size = strlen(wanted->target.address) + 1;
     struct call *call = pool_take(pool, task_size + address_size);
     if (!call)
-        return error_copy(error, &no_memory);
+        return error_no_memory(error);
     struct pooled pooled = call->pooled;
     *call = *wanted;
     call->pooled = pooled;
@@ -291,7 +289,7 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
         code = error_set(error, DTF_RESOURCE_EXHAUSTED, "the request is above the limit of %d bytes",
                          RPC_MAX_RECEIVED_MESSAGE);
     if (code == DTF_OK && !(wanted->request = message_pack(request)))
-        code = error_copy(error, &no_memory);
+        code = error_no_memory(error);
     if (code == DTF_OK) {
         pthread_mutex_lock(&calls->lock);
         code = launch(wanted, operation, error);

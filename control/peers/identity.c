@@ -1,24 +1,14 @@
 #include "control/peers/identity.h"
 
-#include "base/clock.h"
-#include "base/hash.h"
 #include "base/macros.h"
+#include "base/random.h"
 #include "control/peers/device.h"
 #include "control/rpc/address.h"
 
 #include <stdio.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #define MAX_ROUTE_PROBES 4
-
-static uint64_t random_incarnation(void)
-{
-    uint64_t value;
-    if (getrandom(&value, sizeof value, GRND_NONBLOCK) != sizeof value)
-        value = hash_word(clock_now(), (uint64_t)getpid());
-    return value != 0 ? value : 1;
-}
 
 static void choose_name(struct identity *self)
 {
@@ -39,7 +29,7 @@ dtf_code identity_init(struct identity *self, const dtf_config *config, dtf_erro
         return code;
     self->task = config_self(self->config);
     self->listening = config_listening(self->config) && self->task && self->task->address;
-    self->incarnation = random_incarnation();
+    self->incarnation = random_id();
     choose_name(self);
     return DTF_OK;
 }

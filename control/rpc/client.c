@@ -6,11 +6,11 @@
 #include "base/macros.h"
 #include "base/names.h"
 #include "base/table.h"
+#include "base/thread.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/message.h"
 #include "control/rpc/tls_watch.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -208,8 +208,7 @@ static void cancel_all(struct client *client)
             grpc_call_cancel(call->grpc, NULL);
     }
     while (client->open_calls > 0) {
-        struct timespec until = clock_timespec(clock_now() + STUCK_WRITE_NS);
-        if (pthread_cond_clockwait(&client->idle, &client->lock, CLOCK_MONOTONIC, &until) == 0)
+        if (cond_wait_until(&client->idle, &client->lock, clock_now() + STUCK_WRITE_NS))
             continue;
         LIST_FOREACH(channel, &client->all_channels, link)
             if (!LIST_EMPTY(&channel->calls))
@@ -629,7 +628,7 @@ static dtf_code start_call(struct client *client, const struct client_target *ta
     if (client->stopped)
         code = error_set(error, DTF_CANCELLED, "this node has stopped");
     else if (!call || !request || !(call->channel = channel_for(client, target)))
-        code = error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        code = error_no_memory(error);
     if (code != DTF_OK) {
         pthread_mutex_unlock(&client->lock);
         grpc_byte_buffer_destroy(request);

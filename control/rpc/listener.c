@@ -8,13 +8,13 @@
 #include "base/fork.h"
 #include "base/macros.h"
 #include "base/sockets.h"
+#include "base/thread.h"
 #include "control/rpc/address.h"
 #include "control/rpc/credentials.h"
 #include "host/log.h"
 
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #define ACCEPTORS 16
@@ -371,8 +371,7 @@ void listener_destroy(struct listener *listener)
         grpc_server_cancel_all_calls(generation->grpc);
     for (free_those_shut_down(listener); !LIST_EMPTY(&listener->generations);
          free_those_shut_down(listener)) {
-        struct timespec until = clock_timespec(clock_now() + STUCK_WRITE_NS);
-        if (pthread_cond_clockwait(&listener->changed, &listener->lock, CLOCK_MONOTONIC, &until) != 0)
+        if (!cond_wait_until(&listener->changed, &listener->lock, clock_now() + STUCK_WRITE_NS))
             break_stuck(listener, NULL);
     }
     pthread_mutex_unlock(&listener->lock);

@@ -3,11 +3,11 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/thread.h"
 #include "control/rpc/credentials.h"
 #include "control/rpc/listener.h"
 #include "control/rpc/message.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -347,12 +347,11 @@ dtf_code server_start(struct rpc *rpc, const struct server_setup *setup, struct 
 
 void server_stop(struct server *server)
 {
-    struct timespec grace = clock_timespec(clock_now() + STOP_GRACE_NS);
+    uint64_t grace = clock_now() + STOP_GRACE_NS;
     listener_close(server->listener);
     /* Calls that have been finished get to tell their callers why. */
     pthread_mutex_lock(&server->lock);
-    while (server->calls > server->streams &&
-           pthread_cond_clockwait(&server->changed, &server->lock, CLOCK_MONOTONIC, &grace) == 0)
+    while (server->calls > server->streams && cond_wait_until(&server->changed, &server->lock, grace))
         continue;
     pthread_mutex_unlock(&server->lock);
     listener_destroy(server->listener);

@@ -33,7 +33,6 @@ struct stream {
     char address[];
 };
 
-static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
 static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
 
 struct stream *stream_create(struct client *client, const struct client_target *target)
@@ -132,7 +131,7 @@ static dtf_code open_line(struct stream *stream, const ProtobufCMessage *request
     static const struct client_events events = {on_message, on_sent, on_closed};
     struct line *line = malloc(sizeof *line);
     if (!line)
-        return error_copy(error, &no_memory);
+        return error_no_memory(error);
     *line = (struct line){.stream = stream, .writing = true};
     STAILQ_INIT(&line->exchanges);
     dtf_code code =
@@ -157,7 +156,7 @@ static dtf_code enqueue(struct stream *stream, struct exchange *exchange, const 
         code = error_set(error, DTF_RESOURCE_EXHAUSTED,
                          "the stream has %u exchanges under way, which is its limit", STREAM_MAX_EXCHANGES);
     else if (!(exchange->request = message_pack(request)))
-        code = error_copy(error, &no_memory);
+        code = error_no_memory(error);
     if (code != DTF_OK)
         return code;
     struct line *line = stream->line;
@@ -174,7 +173,7 @@ dtf_code stream_send(struct stream *stream, const ProtobufCMessage *request, str
 {
     struct exchange *exchange = malloc(sizeof *exchange);
     if (!exchange)
-        return error_copy(error, &no_memory);
+        return error_no_memory(error);
     *exchange = (struct exchange){.done = done, .context = context};
     pthread_mutex_lock(&stream->lock);
     dtf_code code = enqueue(stream, exchange, request, error);

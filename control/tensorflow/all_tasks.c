@@ -159,20 +159,13 @@ static dtf_code start_round(dtf_node *node, const dtf_step_args *args, const dtf
                      args->step);
 }
 
-static dtf_step_args read_args(const dtf_step_args *theirs)
-{
-    dtf_step_args args = {0};
-    if (theirs)
-        sized_read(&args, sizeof args, theirs);
-    return args;
-}
-
 dtf_code dtf_abort_step_async(dtf_node *node, const dtf_step_args *theirs, const dtf_error *cause,
                               dtf_done_fn done, void *context, dtf_error *error)
 {
     if (!cause || cause->code <= DTF_OK || cause->code > DTF_UNAUTHENTICATED)
         return error_set(error, DTF_INVALID_ARGUMENT, "abort a step: the cause is NULL, or is not an error");
-    dtf_step_args args = read_args(theirs);
+    dtf_step_args args;
+    sized_read(&args, sizeof args, theirs);
     dtf_error root;
     error_format(&root, cause->code, "%.*s (on %s)", (int)sizeof cause->message, cause->message,
                  parts_of(node)->self->name);
@@ -184,29 +177,27 @@ dtf_code dtf_abort_step_async(dtf_node *node, const dtf_step_args *theirs, const
 dtf_code dtf_cleanup_step_async(dtf_node *node, const dtf_step_args *theirs, dtf_done_fn done, void *context,
                                 dtf_error *error)
 {
-    dtf_step_args args = read_args(theirs);
+    dtf_step_args args;
+    sized_read(&args, sizeof args, theirs);
     return start_round(node, &args, NULL, done, context, error);
-}
-
-static void wake(void *waiter, const dtf_error *error)
-{
-    waiter_wake(waiter, error, NULL);
 }
 
 dtf_code dtf_abort_step(dtf_node *node, const dtf_step_args *theirs, const dtf_error *cause, dtf_error *error)
 {
-    dtf_step_args args = read_args(theirs);
+    dtf_step_args args;
+    sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
     struct waiter waiter;
     waiter_init(&waiter, error);
-    return waiter_finish(&waiter, dtf_abort_step_async(node, &args, cause, wake, &waiter, error));
+    return waiter_finish(&waiter, dtf_abort_step_async(node, &args, cause, waiter_done, &waiter, error));
 }
 
 dtf_code dtf_cleanup_step(dtf_node *node, const dtf_step_args *theirs, dtf_error *error)
 {
-    dtf_step_args args = read_args(theirs);
+    dtf_step_args args;
+    sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
     struct waiter waiter;
     waiter_init(&waiter, error);
-    return waiter_finish(&waiter, dtf_cleanup_step_async(node, &args, wake, &waiter, error));
+    return waiter_finish(&waiter, dtf_cleanup_step_async(node, &args, waiter_done, &waiter, error));
 }

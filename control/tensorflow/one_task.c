@@ -67,18 +67,11 @@ static void call_with_status(void (*callback)(void), void *context, const dtf_er
     ((dtf_status_fn)callback)(context, error, status);
 }
 
-static dtf_status_args read_args(const dtf_status_args *theirs)
-{
-    dtf_status_args args = {0};
-    if (theirs)
-        sized_read(&args, sizeof args, theirs);
-    return args;
-}
-
 dtf_code dtf_get_status_async(dtf_node *node, const dtf_status_args *theirs, dtf_status_fn done,
                               void *context, dtf_operation *operation, dtf_error *error)
 {
-    dtf_status_args args = read_args(theirs);
+    dtf_status_args args;
+    sized_read(&args, sizeof args, theirs);
     if (!args.task || !done)
         return refuse_args("get the status", theirs, "`task`", error);
     struct status_call *call = malloc(sizeof *call);
@@ -115,7 +108,8 @@ dtf_code dtf_get_status(dtf_node *node, const dtf_status_args *theirs, dtf_task_
 {
     if (!status)
         return error_set(error, DTF_INVALID_ARGUMENT, "get the status: the place for the result is NULL");
-    dtf_status_args args = read_args(theirs);
+    dtf_status_args args;
+    sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
     struct waiter waiter;
     waiter_init(&waiter, error);

@@ -4,11 +4,6 @@
 
 #include <dtf/transfer.h>
 
-static void on_done(void *waiter, const dtf_error *error)
-{
-    waiter_wake(waiter, error, NULL);
-}
-
 static void on_tensor(void *waiter, const dtf_error *error, dtf_tensor *tensor)
 {
     waiter_wake(waiter, error, tensor);
@@ -17,22 +12,20 @@ static void on_tensor(void *waiter, const dtf_error *error, dtf_tensor *tensor)
 /* The caller may be the executor's only thread. */
 static dtf_recv_args without_executor(const dtf_recv_args *theirs)
 {
-    dtf_recv_args args = {0};
-    if (theirs)
-        sized_read(&args, sizeof args, theirs);
+    dtf_recv_args args;
+    sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
     return args;
 }
 
 dtf_code dtf_send(dtf_node *node, const dtf_send_args *theirs, const dtf_tensor *tensor, dtf_error *error)
 {
-    dtf_send_args args = {0};
-    if (theirs)
-        sized_read(&args, sizeof args, theirs);
+    dtf_send_args args;
+    sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
     struct waiter waiter;
     waiter_init(&waiter, error);
-    return waiter_finish(&waiter, dtf_send_async(node, &args, tensor, on_done, &waiter, NULL, error));
+    return waiter_finish(&waiter, dtf_send_async(node, &args, tensor, waiter_done, &waiter, NULL, error));
 }
 
 dtf_code dtf_recv_tensor(dtf_node *node, const dtf_recv_args *theirs, dtf_tensor **tensor, dtf_error *error)
@@ -55,5 +48,5 @@ dtf_code dtf_recv_buf(dtf_node *node, const dtf_recv_args *theirs, void *buffer,
     struct waiter waiter;
     waiter_init(&waiter, error);
     return waiter_finish(&waiter,
-                         dtf_recv_buf_async(node, &args, buffer, size, on_done, &waiter, NULL, error));
+                         dtf_recv_buf_async(node, &args, buffer, size, waiter_done, &waiter, NULL, error));
 }

@@ -35,7 +35,7 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
     receives_init(transfer);
     plugin_requests_init(transfer);
     pacer_init(&transfer->pacer);
-    if (!(transfer->expectations = expectations_create()) ||
+    if (!(transfer->shape_cache = shape_cache_create()) ||
         !(transfer->unary_budget = unary_budget_create(transfer, parts)))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
     return scheduler_start(&transfer->scheduler, "dtf-transfer", error);
@@ -83,7 +83,7 @@ static void destroy(void *state)
     pool_free(&transfer->receives);
     pool_free(&transfer->tensors);
     pool_free(&transfer->plugin_requests);
-    expectations_destroy(transfer->expectations);
+    shape_cache_destroy(transfer->shape_cache);
     scheduler_free(&transfer->scheduler);
     pthread_cond_destroy(&transfer->drained);
     pthread_mutex_destroy(&transfer->lock);

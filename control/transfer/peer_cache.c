@@ -30,7 +30,7 @@ OUT_OF_LINE static dtf_code add_peer(struct transfer *transfer, dtf_bytes name, 
     size_t task_size = strlen(meaning.task) + 1;
     struct peer *peer = malloc(sizeof *peer + name.size + 1 + task_size);
     if (!peer)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     char *names = (char *)(peer + 1);
     *peer = (struct peer){.link.hash = hash,
                           .is_task = task_size > 1,
@@ -40,7 +40,6 @@ OUT_OF_LINE static dtf_code add_peer(struct transfer *transfer, dtf_bytes name, 
     peer->task =
         bytes_of(peer->is_task ? memcpy(names + name.size + 1, meaning.task, task_size) : peer->address.text);
     table_append(&transfer->peers, &peer->link);
-    SLIST_INSERT_HEAD(&transfer->all_peers, peer, all);
     *added = peer;
     return DTF_OK;
 }
@@ -81,9 +80,7 @@ dtf_code peers_find(struct transfer *transfer, const char *name, struct peer **p
 void transfer_review_peers(struct transfer *transfer)
 {
     pthread_mutex_lock(&transfer->lock);
-    struct peer *peer;
-    SLIST_FOREACH(peer, &transfer->all_peers, all)
-    {
+    TABLE_FOR_EACH(struct peer, peer, &transfer->peers, link) {
         struct peer_meaning now;
         peer->outdated = directory_resolve(transfer->directory, peer->name.data, &now, NULL) != DTF_OK ||
                          peer->is_task != (now.task[0] != '\0') ||
@@ -94,8 +91,8 @@ void transfer_review_peers(struct transfer *transfer)
 
 void peers_free(struct transfer *transfer)
 {
-    for (struct peer *peer; (peer = SLIST_FIRST(&transfer->all_peers));) {
-        SLIST_REMOVE_HEAD(&transfer->all_peers, all);
+    TABLE_DRAIN(struct peer, peer, &transfer->peers, link) {
+        table_remove(&transfer->peers, &peer->link);
         free(peer);
     }
     table_free(&transfer->peers);

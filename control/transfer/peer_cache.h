@@ -10,7 +10,6 @@
  * change. */
 struct peer {
     struct table_entry link;
-    SLIST_ENTRY(peer) all;
     bool outdated; /* The cluster now gives the name another meaning, or none. Under the lock. */
     bool is_task;
     bool is_self;

@@ -160,7 +160,7 @@ static dtf_code await_status(struct operation *operation, uint64_t size, dtf_err
     operation->status_size = (size_t)size;
     operation->status = malloc(operation->status_size);
     buffer_set_host(&operation->receive.destination, DTF_ACCESS_RECEIVE, operation->status, size);
-    return operation->status ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    return operation->status ? DTF_OK : error_no_memory(error);
 }
 
 dtf_code receive_place_reply(struct receive *receive, dtf_bytes metadata, uint64_t size, dtf_error *error)
@@ -191,7 +191,7 @@ dtf_code receive_place_reply(struct receive *receive, dtf_bytes metadata, uint64
     /* A branch that wasn't taken says nothing about the next step's tensor. */
     if (!tensor->dead) {
         pthread_mutex_lock(&transfer->lock);
-        expectations_note(transfer->expectations, operation->expectation_hash, metadata, size);
+        shape_cache_note(transfer->shape_cache, operation->expectation_hash, metadata, size);
         pthread_mutex_unlock(&transfer->lock);
     }
     buffer_set_host(&receive->destination, DTF_ACCESS_RECEIVE, tensor->data, size);
@@ -227,7 +227,7 @@ static dtf_code arm_timeout(struct operation *operation, dtf_error *error)
 {
     if (operation->deadline != 0 && !scheduler_arm(&operation->receive.transfer->scheduler, &operation->timer,
                                                    operation->deadline, on_timeout))
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     return DTF_OK;
 }
 
@@ -302,7 +302,7 @@ static void prepare_fetch(struct operation *operation)
     receive->routed.allocate = on_unexpected_reply;
     receive->routed.done = on_fetch_done;
     const struct expectation *expected =
-        operation->received ? expectations_find(transfer->expectations, operation->expectation_hash) : NULL;
+        operation->received ? shape_cache_find(transfer->shape_cache, operation->expectation_hash) : NULL;
     if (expected && expected->size <= MAX_EXPECTED_BYTES - transfer->expected_bytes) {
         operation->expects = true;
         operation->expected = *expected;

@@ -35,7 +35,7 @@ dtf_code received_describe(struct received *received, dtf_bytes metadata, uint64
                          ", which a C node lacks; cast it to numbers or strings before it is sent",
                          fields.dtype);
     if (!pooled_reserve(&received->pooled, fields.rank * sizeof dims[0]))
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
 
     dtf_tensor *tensor = &received->tensor;
     tensor->dtype = (dtf_dtype)fields.dtype;

@@ -183,7 +183,7 @@ static dtf_code create_send(struct transfer *transfer, const dtf_send_args *args
     uint64_t deadline = deadline_after(args->timeout_ms);
     if (deadline != 0 && !scheduler_arm(&transfer->scheduler, &send->timer, deadline, on_timeout)) {
         pool_return(&transfer->sends, &send->pooled);
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     }
     dtf_bytes metadata = tensor_describe(tensor, send->pooled.room);
     name.data = memcpy((char *)send->pooled.room + metadata.size, name.data, name.size);

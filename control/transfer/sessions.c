@@ -10,7 +10,6 @@
 
 struct worker_session {
     struct table_entry link;
-    LIST_ENTRY(worker_session) in_all;
     struct step_list steps;
     uint64_t master; /* A hash of its task. */
     int64_t master_incarnation;
@@ -30,7 +29,6 @@ static struct worker_session *find(const struct transfer *transfer, dtf_bytes ha
 static void end(struct transfer *transfer, struct worker_session *session, const char *why)
 {
     table_remove(&transfer->sessions, &session->link);
-    LIST_REMOVE(session, in_all);
     dtf_error cause;
     error_format(&cause, DTF_ABORTED, "the worker session \"%.*s\" on %s %s", NAME_ARGS(session->handle),
                  transfer->self->name, why);
@@ -41,8 +39,7 @@ static void end(struct transfer *transfer, struct worker_session *session, const
 static struct worker_session *find_orphan(const struct transfer *transfer, uint64_t master,
                                           int64_t incarnation)
 {
-    struct worker_session *session;
-    LIST_FOREACH(session, &transfer->all_sessions, in_all)
+    TABLE_FOR_EACH(struct worker_session, session, &transfer->sessions, link)
         if (session->master == master && session->master_incarnation != incarnation)
             return session;
     return NULL;
@@ -65,7 +62,6 @@ static dtf_code add(struct transfer *transfer, dtf_bytes handle, uint64_t master
                                 .handle = {memcpy(session + 1, handle.data, handle.size), handle.size}};
     TAILQ_INIT(&session->steps);
     table_append(&transfer->sessions, &session->link);
-    LIST_INSERT_HEAD(&transfer->all_sessions, session, in_all);
     return DTF_OK;
 }
 
@@ -108,9 +104,8 @@ dtf_code worker_session_enter(struct transfer *transfer, const char *text, int64
 
 void worker_sessions_destroy(struct transfer *transfer)
 {
-    for (struct worker_session *session = LIST_FIRST(&transfer->all_sessions), *next; session;
-         session = next) {
-        next = LIST_NEXT(session, in_all);
+    TABLE_DRAIN(struct worker_session, session, &transfer->sessions, link) {
+        table_remove(&transfer->sessions, &session->link);
         free(session);
     }
     table_free(&transfer->sessions);

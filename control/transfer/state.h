@@ -33,11 +33,10 @@ struct transfer {
     struct coarse_clock coarse_clock;
     struct pool sends, receives, tensors, plugin_requests;
     atomic_uint sweeps; /* Counts receives_fail. Needs no lock. */
-    struct expectations *expectations;
+    struct shape_cache *shape_cache;
     size_t expected_bytes; /* Set aside for receives that are under way. */
 
     struct table peers;
-    SLIST_HEAD(, peer) all_peers;
     struct peer *recent_peer; /* The last that was found by name, or NULL. */
 
     struct table offers;   /* Sends that wait for a request. */
@@ -50,7 +49,6 @@ struct transfer {
     struct step_list aborted; /* The oldest first. */
     size_t aborted_count;
     struct table sessions;
-    LIST_HEAD(, worker_session) all_sessions;
 
     struct unary_budget *unary_budget;
     struct pacer pacer; /* Has its own lock. */

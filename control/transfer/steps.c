@@ -121,7 +121,7 @@ dtf_code step_adopt(struct transfer *transfer, int64_t id, struct step_list *own
             error, DTF_RESOURCE_EXHAUSTED,
             "the worker sessions have %d steps, which is the limit; clean up those that are over",
             MAX_SESSION_STEPS);
-    return add(transfer, id, owner) ? DTF_OK : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    return add(transfer, id, owner) ? DTF_OK : error_no_memory(error);
 }
 
 struct ownership {

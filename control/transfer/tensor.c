@@ -9,80 +9,51 @@
 
 #include <inttypes.h>
 
-static const struct {
+#define DTYPE_SLOTS 64
+/* Both ranges of dtypes are short, and they fall in different slots. -Woverride-init reports a clash. */
+#define DTYPE(dtype, bits, name) [(dtype) % DTYPE_SLOTS] = {dtype, bits, name}
+
+static const struct dtype {
     dtf_dtype dtype;
+    unsigned bits;
     const char *name;
-} names[] = {{DTF_FLOAT32, "float32"},
-             {DTF_FLOAT64, "float64"},
-             {DTF_FLOAT16, "float16"},
-             {DTF_BFLOAT16, "bfloat16"},
-             {DTF_INT8, "int8"},
-             {DTF_INT16, "int16"},
-             {DTF_INT32, "int32"},
-             {DTF_INT64, "int64"},
-             {DTF_UINT8, "uint8"},
-             {DTF_UINT16, "uint16"},
-             {DTF_UINT32, "uint32"},
-             {DTF_UINT64, "uint64"},
-             {DTF_BOOL, "bool"},
-             {DTF_STRING, "string"},
-             {DTF_COMPLEX64, "complex64"},
-             {DTF_COMPLEX128, "complex128"},
-             {DTF_FLOAT8_E5M2, "float8_e5m2"},
-             {DTF_FLOAT8_E4M3FN, "float8_e4m3fn"},
-             {DTF_FLOAT8_E4M3FNUZ, "float8_e4m3fnuz"},
-             {DTF_FLOAT8_E5M2FNUZ, "float8_e5m2fnuz"},
-             {DTF_FLOAT8_E8M0, "float8_e8m0"},
-             {DTF_FLOAT6_E2M3, "float6_e2m3"},
-             {DTF_FLOAT6_E3M2, "float6_e3m2"},
-             {DTF_FLOAT4_E2M1, "float4_e2m1"}};
+} dtypes[DTYPE_SLOTS] = {
+    DTYPE(DTF_FLOAT32, 32, "float32"),
+    DTYPE(DTF_FLOAT64, 64, "float64"),
+    DTYPE(DTF_FLOAT16, 16, "float16"),
+    DTYPE(DTF_BFLOAT16, 16, "bfloat16"),
+    DTYPE(DTF_INT8, 8, "int8"),
+    DTYPE(DTF_INT16, 16, "int16"),
+    DTYPE(DTF_INT32, 32, "int32"),
+    DTYPE(DTF_INT64, 64, "int64"),
+    DTYPE(DTF_UINT8, 8, "uint8"),
+    DTYPE(DTF_UINT16, 16, "uint16"),
+    DTYPE(DTF_UINT32, 32, "uint32"),
+    DTYPE(DTF_UINT64, 64, "uint64"),
+    DTYPE(DTF_BOOL, 8, "bool"),
+    DTYPE(DTF_STRING, 0, "string"),
+    DTYPE(DTF_COMPLEX64, 64, "complex64"),
+    DTYPE(DTF_COMPLEX128, 128, "complex128"),
+    DTYPE(DTF_FLOAT8_E5M2, 8, "float8_e5m2"),
+    DTYPE(DTF_FLOAT8_E4M3FN, 8, "float8_e4m3fn"),
+    DTYPE(DTF_FLOAT8_E4M3FNUZ, 8, "float8_e4m3fnuz"),
+    DTYPE(DTF_FLOAT8_E5M2FNUZ, 8, "float8_e5m2fnuz"),
+    DTYPE(DTF_FLOAT8_E8M0, 8, "float8_e8m0"),
+    DTYPE(DTF_FLOAT6_E2M3, 6, "float6_e2m3"),
+    DTYPE(DTF_FLOAT6_E3M2, 6, "float6_e3m2"),
+    DTYPE(DTF_FLOAT4_E2M1, 4, "float4_e2m1"),
+};
 
 const char *dtype_name(dtf_dtype dtype)
 {
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (names[i].dtype == dtype)
-            return names[i].name;
-    return "an unknown dtype";
+    const struct dtype *slot = &dtypes[(unsigned)dtype % DTYPE_SLOTS];
+    return slot->dtype == dtype && slot->name ? slot->name : "an unknown dtype";
 }
 
 unsigned dtf_dtype_bits(dtf_dtype dtype)
 {
-    switch (dtype) {
-    case DTF_FLOAT4_E2M1:
-        return 4;
-    case DTF_FLOAT6_E2M3:
-    case DTF_FLOAT6_E3M2:
-        return 6;
-    case DTF_BOOL:
-    case DTF_INT8:
-    case DTF_UINT8:
-    case DTF_FLOAT8_E5M2:
-    case DTF_FLOAT8_E4M3FN:
-    case DTF_FLOAT8_E4M3FNUZ:
-    case DTF_FLOAT8_E5M2FNUZ:
-    case DTF_FLOAT8_E8M0:
-        return 8;
-    case DTF_INT16:
-    case DTF_UINT16:
-    case DTF_FLOAT16:
-    case DTF_BFLOAT16:
-        return 16;
-    case DTF_INT32:
-    case DTF_UINT32:
-    case DTF_FLOAT32:
-        return 32;
-    case DTF_INT64:
-    case DTF_UINT64:
-    case DTF_FLOAT64:
-    case DTF_COMPLEX64:
-        return 64;
-    case DTF_COMPLEX128:
-        return 128;
-    case DTF_STRING:
-    case DTF_DTYPE_INVALID:
-        break;
-    }
-    return 0;
+    const struct dtype *slot = &dtypes[(unsigned)dtype % DTYPE_SLOTS];
+    return slot->dtype == dtype ? slot->bits : 0;
 }
 
 dtf_code name_check(const char *name, dtf_bytes *checked, dtf_error *error)

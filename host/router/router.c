@@ -1,9 +1,8 @@
 /* Creates and stops the router and its parts. */
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/random.h"
 #include "base/silence.h"
-#include "base/waiter.h"
 #include "host/log.h"
 #include "host/plugins/registrations.h"
 #include "host/router/accept.h"
@@ -17,8 +16,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #define ANONYMOUS_TASK "(anonymous)"
 
@@ -65,20 +62,11 @@ struct handshake router_envelope(const struct router_env *env, enum handshake_ki
     return envelope;
 }
 
-/* It need only differ between routers, so the clock will do while the kernel has no entropy yet. Never 0. */
-static uint64_t new_instance_id(void)
-{
-    uint64_t id;
-    if (getrandom(&id, sizeof id, GRND_NONBLOCK) != sizeof id)
-        id = clock_now() ^ ((uint64_t)getpid() << 40);
-    return id ? id : 1;
-}
-
 static void initialise(struct router *router, const struct router_setup *setup, const char *task)
 {
     router->env = (struct router_env){.host = setup->host,
                                       .listening = setup->listening,
-                                      .instance = setup->instance != 0 ? setup->instance : new_instance_id(),
+                                      .instance = setup->instance != 0 ? setup->instance : random_id(),
                                       .peer_timeout_ms = setup->peer_timeout_ms,
                                       .lock = &router->lock,
                                       .scheduler = &router->scheduler,
@@ -188,16 +176,6 @@ release_router:
     return code;
 }
 
-struct last_job {
-    struct job job;
-    struct waiter waiter;
-};
-
-static void run_last_job(struct job *job)
-{
-    waiter_wake(&CONTAINER_OF(job, struct last_job, job)->waiter, NULL, NULL);
-}
-
 static void refuse_and_drain(struct router *router)
 {
     pthread_mutex_lock(&router->lock);
@@ -207,12 +185,9 @@ static void refuse_and_drain(struct router *router)
     for (struct route *route = NULL; (route = route_next(&router->env, route));)
         fetches_end_waiting(route, FETCH_STOPPED);
     sessions_drain(&router->env, &why);
-    /* Jobs run in order, and no more will be posted. */
-    struct last_job last;
-    waiter_init(&last.waiter, NULL);
-    scheduler_post(router->env.scheduler, &last.job, run_last_job);
     pthread_mutex_unlock(&router->lock);
-    waiter_finish(&last.waiter, DTF_OK);
+    /* No more jobs will be posted. */
+    scheduler_stop(&router->scheduler);
 }
 
 void router_stop(struct router *router)
@@ -231,7 +206,6 @@ void router_destroy(struct router *router)
     if (!router)
         return;
     router_stop(router);
-    scheduler_stop(&router->scheduler);
     registrations_destroy(router->registrations);
     transports_close(&router->transports);
     release(router);

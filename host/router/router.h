@@ -12,10 +12,6 @@
 
 #include <stdbool.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 #define ROUTER_MAX_TRANSPORTS 8
 #define ROUTER_PINNED_SHARE 4
 #define ROUTER_MAX_TASK 511 /* The length of a task's name. */
@@ -242,9 +238,5 @@ struct router_counter {
     uint64_t value;
 };
 char *router_stats_json(struct router *router, const struct router_counter *extra, size_t extra_count);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -1,5 +1,5 @@
 /* dtf-cost: the program that perf/count-instructions watches. */
-#include "../failure.h"
+#include "base/error.h"
 #include "workload.h"
 
 #include <jansson.h>
@@ -70,7 +70,7 @@ static dtf_code start_node(const struct end *end, const dtf_node *sender, const 
     char *json = json_dumps(root, 0);
     json_decref(root);
     if (!json)
-        return failure(error, DTF_INVALID_ARGUMENT, "the arguments don't make a config");
+        return error_set(error, DTF_INVALID_ARGUMENT, "the arguments don't make a config");
     dtf_config *config = NULL;
     bool failed = dtf_config_parse(json, strlen(json), &config, error) ||
                   dtf_node_create(config, node, error) || dtf_node_start(*node, error);
@@ -90,7 +90,7 @@ static dtf_code add_statistics(dtf_node *node, int sign, json_int_t sums[STATIST
         json_t *value = json_object_get(root, statistics[i]);
         sums[i] += sign * json_integer_value(value);
         if (!value)
-            code = failure(error, DTF_INTERNAL, "the statistics lack \"%s\"", statistics[i]);
+            code = error_set(error, DTF_INTERNAL, "the statistics lack \"%s\"", statistics[i]);
     }
     json_decref(root);
     free(text);

@@ -1,8 +1,8 @@
 #include "workload.h"
 
-#include "../failure.h"
+#include "base/error.h"
+#include "base/thread.h"
 
-#include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -142,16 +142,13 @@ dtf_code workload_run(const struct workload *workload, unsigned rounds, dtf_erro
         caller->count = (workload->outstanding + started) / workload->threads;
         caller->step = unused_step;
         unused_step += (int64_t)rounds * caller->count;
-        int cause = pthread_create(&caller->thread, NULL, call, caller);
-        if (cause != 0) {
-            code = failure(error, DTF_RESOURCE_EXHAUSTED, "start a thread: %s", strerror(cause));
+        if ((code = thread_start(&caller->thread, "dtf-cost", call, caller, error)) != DTF_OK)
             break;
-        }
     }
     for (unsigned i = 0; i < started; i++) {
         pthread_join(callers[i].thread, NULL);
         if (callers[i].failed)
-            code = failure(error, callers[i].error.code, "%s", callers[i].error.message);
+            code = error_copy(error, &callers[i].error);
     }
     return code;
 }

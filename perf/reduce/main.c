@@ -1,5 +1,6 @@
 /* dtf-reduce: one task of the small all-reduces. It has no timeouts, since perf/compare bounds each run. */
-#include "../failure.h"
+#include "base/clock.h"
+#include "base/error.h"
 
 #include <dtf/dtf.h>
 
@@ -7,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define LENGTH 1000
 #define WARM_UP_SHARE 10
@@ -18,31 +18,24 @@ static const char usage[] =
     "Joins a group of the whole cluster. For each line of standard input, a number of seconds,\n"
     "it makes all-reduces of 4 KB for that long, and prints their rate as JSON.\n";
 
-static double now_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 /* Rank 0 keeps the time and signals the end in the first element, so all ranks make the same number. */
 static dtf_code reduce_for(dtf_group *group, uint32_t *values, double seconds, double *per_second,
                            dtf_error *error)
 {
     dtf_tensor tensor = {sizeof tensor,          DTF_INT32, 1, false, (int64_t[]){LENGTH}, values,
                          LENGTH * sizeof *values};
-    double start = now_seconds();
+    uint64_t start = clock_now();
     uint32_t count = 0;
     do {
-        values[0] = dtf_group_rank(group) == 0 && now_seconds() - start >= seconds;
+        values[0] = dtf_group_rank(group) == 0 && clock_seconds_since(start) >= seconds;
         values[LENGTH - 1] = ++count;
         dtf_code code = dtf_all_reduce(group, NULL, &tensor, error);
         if (code != DTF_OK)
             return code;
         if (values[LENGTH - 1] != count * dtf_group_size(group))
-            return failure(error, DTF_DATA_LOSS, "all-reduce %" PRIu32 " gave a wrong sum", count);
+            return error_set(error, DTF_DATA_LOSS, "all-reduce %" PRIu32 " gave a wrong sum", count);
     } while (!values[0]);
-    *per_second = count / (now_seconds() - start);
+    *per_second = count / clock_seconds_since(start);
     return DTF_OK;
 }
 
@@ -73,7 +66,7 @@ static dtf_code run_batch(dtf_node *node, dtf_error *error)
         double seconds = strtod(line, NULL);
         code = seconds > 0
                    ? measure(node, group, values, seconds, error)
-                   : failure(error, DTF_INVALID_ARGUMENT, "a line must be a number of seconds above 0");
+                   : error_set(error, DTF_INVALID_ARGUMENT, "a line must be a number of seconds above 0");
     }
     dtf_free(node, values);
     dtf_group_destroy(group);

@@ -1,4 +1,5 @@
 /* dtf-scale: what a peer costs. */
+#include "base/error.h"
 #include "member.h"
 
 #include <signal.h>
@@ -26,10 +27,8 @@ static dtf_code make_config(unsigned size, const char *layer, const char *host, 
     char *json = NULL;
     size_t length = 0;
     FILE *stream = open_memstream(&json, &length);
-    if (!stream) {
-        *error = (dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"};
-        return error->code;
-    }
+    if (!stream)
+        return error_no_memory(error);
     fputs("{\"cluster\": {\"worker\": [", stream);
     for (unsigned i = 0; i < size; i++)
         fprintf(stream, "%s\"%s:%u\"", i > 0 ? ", " : "", host, FIRST_PORT + i);

@@ -1,22 +1,17 @@
 #include "member.h"
 
+#include "base/clock.h"
+#include "base/error.h"
+
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define LENGTH 10007 /* A prime, so that no count of ranks divides it. */
 #define TIMEOUT_MS 240000
 /* All the processes share this host's cores. */
 #define MISSED_HEARTBEATS 120
-
-static double now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
 
 static long field(const char *line, const char *name)
 {
@@ -42,12 +37,6 @@ static struct footprint measure(void)
     return footprint;
 }
 
-static dtf_code wrong(const char *what, dtf_error *error)
-{
-    snprintf(error->message, sizeof error->message, "%s gave a wrong value", what);
-    return error->code = DTF_DATA_LOSS;
-}
-
 static dtf_code all_reduce(dtf_node *node, unsigned index, unsigned size, double *ms, dtf_error *error)
 {
     static int64_t values[LENGTH];
@@ -57,21 +46,21 @@ static dtf_code all_reduce(dtf_node *node, unsigned index, unsigned size, double
     dtf_group_options forming = {.struct_size = sizeof forming, .timeout_ms = TIMEOUT_MS};
     dtf_all_reduce_args args = {.struct_size = sizeof args, .timeout_ms = TIMEOUT_MS};
     dtf_group *group = NULL;
-    double start = now_ms();
+    uint64_t start = clock_now();
     dtf_code code = dtf_group_create(node, &forming, &group, error);
     if (code == DTF_OK)
         code = dtf_all_reduce(group, &args, &tensor, error);
-    *ms = now_ms() - start;
+    *ms = 1e3 * clock_seconds_since(start);
     dtf_group_destroy(group);
     for (int64_t i = 0; code == DTF_OK && i < LENGTH; i++)
         if (values[i] != i * size * (size + 1) / 2)
-            code = wrong("the all-reduce", error);
+            code = error_set(error, DTF_DATA_LOSS, "the all-reduce gave a wrong value");
     return code;
 }
 
 static dtf_code fetch_from_all(dtf_node *node, unsigned size, double *ms, dtf_error *error)
 {
-    double start = now_ms();
+    uint64_t start = clock_now();
     dtf_code code = DTF_OK;
     for (unsigned i = 1; code == DTF_OK && i < size; i++) {
         char task[32];
@@ -81,9 +70,9 @@ static dtf_code fetch_from_all(dtf_node *node, unsigned size, double *ms, dtf_er
             .struct_size = sizeof args, .from = task, .name = "index", .timeout_ms = TIMEOUT_MS};
         code = dtf_recv_buf(node, &args, &theirs, sizeof theirs, error);
         if (code == DTF_OK && theirs != i)
-            code = wrong("a fetch", error);
+            code = error_set(error, DTF_DATA_LOSS, "a fetch gave a wrong value");
     }
-    *ms = now_ms() - start;
+    *ms = 1e3 * clock_seconds_since(start);
     return code;
 }
 
@@ -91,13 +80,13 @@ static dtf_code take_part(dtf_node *node, dtf_member *member, unsigned index, un
                           struct findings *findings, dtf_error *error)
 {
     findings->alone = measure();
-    double start = now_ms();
+    uint64_t start = clock_now();
     dtf_code code;
     if ((code = dtf_node_start(node, error)) != DTF_OK ||
         (code = dtf_member_connect(member, error)) != DTF_OK ||
         (code = dtf_member_barrier(member, "connected", TIMEOUT_MS, error)) != DTF_OK)
         return code;
-    findings->connect_ms = now_ms() - start;
+    findings->connect_ms = 1e3 * clock_seconds_since(start);
     if (index == 0 && (code = fetch_from_all(node, size, &findings->sessions_ms, error)) != DTF_OK)
         return code;
     findings->connected = measure();

@@ -194,7 +194,7 @@ dtf_code lane_create(struct rail *rail, const struct queue_pair_settings *settin
     struct lane *lane = calloc(1, sizeof *lane);
     if (!lane || !loop_set_timer(rail->loop, &lane->timer, CLOCK_NEVER)) {
         free(lane);
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     }
     lane->rail = rail;
     lane->events = events;

@@ -103,7 +103,7 @@ static dtf_code new_session(struct link *link, struct link_events *events, unsig
     struct link_session *session = calloc(1, sizeof *session);
     if (!session || !loop_set_timer(link->loop, &session->closing, CLOCK_NEVER)) {
         free(session);
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     }
     session->link = link;
     session->events = events;

@@ -1,5 +1,4 @@
-dtf_add_c_test(perf_payload native SOURCES test_payload.c ${PROJECT_SOURCE_DIR}/perf/payload.c
-                                           ${PROJECT_SOURCE_DIR}/perf/failure.c LIBRARIES dtf)
+dtf_add_c_test(perf_payload native SOURCES test_payload.c ${PROJECT_SOURCE_DIR}/perf/payload.c LIBRARIES dtf)
 
 set(pytest ${DTF_PYTHON} -B -m pytest -q)
 dtf_add_test_except_under(thread perf_over_grpc ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_over_grpc.py)

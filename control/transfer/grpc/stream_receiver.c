@@ -51,7 +51,6 @@ struct fetch {
     unsigned chunks; /* Asked for, and not yet answered. */
 };
 
-static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "out of memory"};
 static const dtf_error cancelled = {DTF_CANCELLED, "cancelled"};
 
 static struct chunk_stream *chunk_stream_to(struct transfer *transfer, const char *address)
@@ -107,7 +106,7 @@ static dtf_code send_receipt(struct fetch *fetch, dtf_error *error)
     void *nothing;
     grpc_byte_buffer *receipt = message_create(0, &nothing);
     if (!receipt)
-        return error_copy(error, &no_memory);
+        return error_no_memory(error);
     client_call_write_last(fetch->call, receipt);
     return DTF_OK;
 }
@@ -190,7 +189,7 @@ static dtf_code take_header(struct fetch *fetch, grpc_byte_buffer *message, dtf_
         return code;
     if (fetch->ticket != 0) {
         if (!(fetch->shared = chunk_stream_to(fetch->receive->transfer, fetch->receive->peer->address.text)))
-            return error_copy(error, &no_memory);
+            return error_no_memory(error);
         fetch->shared->readers++;
     }
     return advance(fetch, 0, error);
@@ -337,7 +336,7 @@ dtf_code stream_fetch(struct receive *receive, dtf_error *error)
 {
     struct fetch *fetch = calloc(1, sizeof *fetch);
     if (!fetch)
-        return error_copy(error, &no_memory);
+        return error_no_memory(error);
     fetch->receive = receive;
     receive->over_grpc = fetch;
     dtf_code code = attempt(fetch, error);

@@ -125,7 +125,7 @@ static dtf_code request_piece(struct receive *receive, dtf_error *error)
                                    .wait_for_peer = receive->wait_for_peer && pieces->position == 0};
     grpc_byte_buffer *packed = message_pack(&request.base);
     if (!packed)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     dtf_code code =
         client_send(receive->transfer->client, &target, packed, &events, receive, &pieces->call, error);
     grpc_byte_buffer_destroy(packed);
@@ -138,7 +138,7 @@ dtf_code unary_fetch(struct receive *receive, dtf_error *error)
 {
     receive->over_grpc = calloc(1, sizeof(struct pieces));
     if (!receive->over_grpc)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     dtf_code code = request_piece(receive, error);
     if (code != DTF_OK)
         free(receive->over_grpc);
