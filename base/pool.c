@@ -5,7 +5,7 @@
 #define FIRST_CAPACITY 64
 #define ROOM_STEP 128
 
-bool pool_grow(struct pool *pool)
+bool pool_grow(struct pool *pool, size_t item_size)
 {
     if (pool->count == POOL_MAX_ITEMS)
         return false;
@@ -17,7 +17,7 @@ bool pool_grow(struct pool *pool)
         pool->items = items;
         pool->capacity = capacity;
     }
-    struct pooled *item = calloc(1, pool->item_size);
+    struct pooled *item = calloc(1, item_size);
     if (!item)
         return false;
     item->index = pool->count;
@@ -54,5 +54,5 @@ void pool_free(struct pool *pool)
         free(pool->items[i]);
     }
     free(pool->items);
-    *pool = (struct pool){.item_size = pool->item_size};
+    *pool = (struct pool){0};
 }

@@ -19,15 +19,14 @@ struct pooled {
     size_t room_size;
 };
 
-/* All zeros, with item_size set, is an empty pool. */
+/* All zeros is an empty pool. */
 struct pool {
-    size_t item_size;
     struct pooled **items;
     uint32_t count, capacity, used;
     LIST_HEAD(, pooled) taken, free;
 };
 
-bool pool_grow(struct pool *pool);
+bool pool_grow(struct pool *pool, size_t item_size);
 bool pooled_enlarge(struct pooled *item, size_t room);
 
 /* Discards what the room holds. Needs no lock. */
@@ -37,10 +36,10 @@ static inline bool pooled_reserve(struct pooled *item, size_t room)
 }
 
 /* An item with at least `room` bytes of room, or NULL if memory or the bound ran out. Past its first member
- * it holds what its last user left, or zeros. */
-static inline void *pool_take(struct pool *pool, size_t room)
+ * it holds what its last user left, or zeros. `item_size` is the same in every call. */
+static inline void *pool_take(struct pool *pool, size_t item_size, size_t room)
 {
-    if (LIST_EMPTY(&pool->free) && !pool_grow(pool))
+    if (LIST_EMPTY(&pool->free) && !pool_grow(pool, item_size))
         return NULL;
     struct pooled *item = LIST_FIRST(&pool->free);
     if (!pooled_reserve(item, room))

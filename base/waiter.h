@@ -16,10 +16,9 @@ struct waiter {
     void *result;
 };
 
-static inline void waiter_init(struct waiter *waiter, dtf_error *error)
+static inline struct waiter waiter_for(dtf_error *error)
 {
-    *waiter =
-        (struct waiter){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false, DTF_OK, error, NULL};
+    return (struct waiter){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false, DTF_OK, error, NULL};
 }
 
 static inline void waiter_wake(struct waiter *waiter, const dtf_error *error, void *result)

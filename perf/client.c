@@ -1,6 +1,6 @@
-#include "client.h"
-
+/* The receiving end, which decides what is measured and reports it. */
 #include "base/error.h"
+#include "cluster.h"
 #include "plan.h"
 #include "receiver.h"
 #include "report.h"

@@ -12,4 +12,8 @@
 /* Creates this end's node, not yet started. DTF_INVALID_ARGUMENT means that the options are at fault. */
 dtf_code cluster_create_node(const struct options *options, dtf_node **node, dtf_error *error);
 
+/* The two ends. The server sends what one client asks for, and returns when the client has it all. */
+dtf_code client_run(dtf_node *node, const struct options *options, dtf_error *error);
+dtf_code server_run(dtf_node *node, const struct options *options, dtf_error *error);
+
 #endif

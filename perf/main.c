@@ -1,8 +1,6 @@
 /* dtf-perf: the bandwidth and latency of the whole stack, through the public API. */
-#include "client.h"
 #include "cluster.h"
 #include "options.h"
-#include "server.h"
 
 #include <dtf/node.h>
 

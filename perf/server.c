@@ -1,5 +1,4 @@
-#include "server.h"
-
+/* The sending end. */
 #include "cluster.h"
 #include "payload.h"
 #include "pipeline.h"

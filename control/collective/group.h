@@ -81,8 +81,6 @@ struct dtf_group {
 
 /* instance.c */
 
-void instances_init(struct collectives *part);
-
 /* Acts on whatever has changed. Callbacks that are due go to the node's thread. */
 void group_update(dtf_group *group);
 

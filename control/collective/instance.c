@@ -42,11 +42,6 @@ struct instance {
 
 static void on_job(struct job *job);
 
-void instances_init(struct collectives *part)
-{
-    part->instances.item_size = sizeof(struct instance);
-}
-
 static dtf_code add_context(const dtf_group *group, const struct signature *signature, const dtf_error *cause,
                             dtf_error *error)
 {
@@ -307,8 +302,9 @@ static dtf_code enqueue(dtf_group *group, const struct order *order, dtf_operati
     if (group->started >= group->limit)
         return error_copy(error, &group->cause);
     size_t shape_size = order->signature.rank * sizeof(int64_t);
-    struct instance *instance =
-        group->outstanding < MAX_OUTSTANDING ? pool_take(&group->part->instances, shape_size) : NULL;
+    struct instance *instance = group->outstanding < MAX_OUTSTANDING
+                                    ? pool_take(&group->part->instances, sizeof *instance, shape_size)
+                                    : NULL;
     if (!instance)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for more than %zu outstanding collectives",
                          group->outstanding);
@@ -421,15 +417,13 @@ dtf_code dtf_broadcast_async(dtf_group *group, const dtf_broadcast_args *their_a
 dtf_code dtf_all_reduce(dtf_group *group, const dtf_all_reduce_args *args, const dtf_tensor *tensor,
                         dtf_error *error)
 {
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     return waiter_finish(&waiter, dtf_all_reduce_async(group, args, tensor, wake, &waiter, NULL, error));
 }
 
 dtf_code dtf_broadcast(dtf_group *group, const dtf_broadcast_args *args, const dtf_tensor *tensor,
                        dtf_error *error)
 {
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     return waiter_finish(&waiter, dtf_broadcast_async(group, args, tensor, wake, &waiter, NULL, error));
 }

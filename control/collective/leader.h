@@ -9,6 +9,7 @@
 void leader_complete_group(void *context, struct server_call *call, void *request);
 void leader_complete_instance(void *context, struct server_call *call, void *request);
 void leader_watch(void *context, struct server_call *call, void *request);
+void step_sequence_serve(void *context, struct server_call *call, void *request);
 
 /* The rest need the lock. */
 

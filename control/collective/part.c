@@ -1,7 +1,6 @@
 #include "base/error.h"
 #include "control/collective/group.h"
 #include "control/collective/leader.h"
-#include "control/collective/step_sequence.h"
 
 static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
 {
@@ -15,7 +14,6 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
     pthread_mutex_init(&part->lock, NULL);
     pthread_cond_init(&part->changed, NULL);
     scheduler_init(&part->scheduler, &part->lock);
-    instances_init(part);
     return DTF_OK;
 }
 

@@ -1,7 +1,7 @@
-#include "control/collective/step_sequence.h"
-
+/* GetStepSequence: where the steps of a key begin, as a member asks it and a leader answers. */
 #include "base/error.h"
 #include "control/collective/group.h"
+#include "control/collective/leader.h"
 #include "control/peers/calls.h"
 #include "control/rpc/message.h"
 

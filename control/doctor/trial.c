@@ -1,5 +1,6 @@
 #include "control/doctor/trial.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -75,11 +76,8 @@ static void on_probe_done(struct router_fetch *fetch, enum router_outcome outcom
 
 static dtf_code fetch_probe(struct route *route, uint64_t timeout_ms, dtf_error *error)
 {
-    dtf_buffer buffer = {.struct_size = sizeof buffer,
-                         .access = DTF_ACCESS_RECEIVE,
-                         .fd = -1,
-                         .data = calloc(1, PROBE_SIZE),
-                         .size = PROBE_SIZE};
+    dtf_buffer buffer;
+    buffer_set_host(&buffer, DTF_ACCESS_RECEIVE, calloc(1, PROBE_SIZE), PROBE_SIZE);
     if (!buffer.data)
         return error_no_memory(error);
     struct probe probe = {.fetch = {.fetch = {.struct_size = sizeof(dtf_fetch),
@@ -88,7 +86,7 @@ static dtf_code fetch_probe(struct route *route, uint64_t timeout_ms, dtf_error 
                                               .deadline_ns = deadline_after(timeout_ms)},
                                     .allocate = refuse_reply,
                                     .done = on_probe_done}};
-    waiter_init(&probe.waiter, error);
+    probe.waiter = waiter_for(error);
     dtf_code code = waiter_finish(&probe.waiter, router_fetch(route, &probe.fetch, error));
     if (code == DTF_OK && memcmp(buffer.data, probe_payload(), PROBE_SIZE) != 0)
         code = error_set(error, DTF_DATA_LOSS, "the probe arrived with wrong bytes");

@@ -1,14 +1,13 @@
 #include "control/memory/arena.h"
 
 #include "base/available.h"
-#include "base/clock.h"
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/scheduler.h"
 #include "base/table.h"
-#include "base/thread.h"
 #include "control/memory/free_lists.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -50,14 +49,14 @@ struct block {
 struct arena {
     struct arena_registrar registrar;
     struct arena_retention retention;
-    pthread_t thread;
 
     pthread_mutex_t lock;
-    pthread_cond_t work;
+    struct scheduler scheduler;
+    struct timer timer;
+    struct job job;
     /* No idle region expires earlier. It outlives the one that set it, so that a steady state of allocations
-     * and frees doesn't keep waking the thread. */
+     * and frees doesn't keep waking the thread. 0 while the job is posted. */
     uint64_t wake_at;
-    bool stopping;
 
     struct free_lists pools[POOL_COUNT];
     struct region_list regions;
@@ -205,12 +204,8 @@ static struct region *region_create(const struct arena *arena, size_t size, bool
         free(region);
         return NULL;
     }
-    dtf_buffer buffer = {.struct_size = sizeof buffer,
-                         .kind = DTF_MEMORY_HOST,
-                         .access = DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE,
-                         .fd = -1,
-                         .data = data,
-                         .size = size};
+    dtf_buffer buffer;
+    buffer_set_host(&buffer, DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE, data, size);
     enum pool pool = register_region(&arena->registrar, &buffer, promptly);
     *region = (struct region){.data = data, .size = size, .pool = pool, .first = block};
     *block = (struct block){.entry.size = size, .data = data, .region = region};
@@ -252,36 +247,33 @@ static uint64_t next_retirement(const struct arena *arena)
     return in_excess ? 0 : oldest->expires_at;
 }
 
-static void *retire_idle_regions(void *argument)
+static void schedule_retirement(struct arena *arena);
+
+static void retire_if_due(struct job *job)
 {
-    struct arena *arena = argument;
+    struct arena *arena = CONTAINER_OF(job, struct arena, job);
+    struct region_list retired = TAILQ_HEAD_INITIALIZER(retired);
     pthread_mutex_lock(&arena->lock);
-    while (!arena->stopping) {
-        arena->wake_at = next_retirement(arena);
-        if (arena->wake_at == CLOCK_NEVER) {
-            pthread_cond_wait(&arena->work, &arena->lock);
-        } else if (arena->wake_at > clock_now()) {
-            struct timespec until = clock_timespec(arena->wake_at);
-            pthread_cond_clockwait(&arena->work, &arena->lock, CLOCK_MONOTONIC, &until);
-        } else {
-            struct region_list retired = TAILQ_HEAD_INITIALIZER(retired);
-            retire_oldest(arena, &retired);
-            pthread_mutex_unlock(&arena->lock);
-            destroy_regions(arena, &retired);
-            pthread_mutex_lock(&arena->lock);
-        }
-    }
+    if (next_retirement(arena) <= clock_now())
+        retire_oldest(arena, &retired);
+    arena->wake_at = CLOCK_NEVER;
+    schedule_retirement(arena);
     pthread_mutex_unlock(&arena->lock);
-    return NULL;
+    destroy_regions(arena, &retired);
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct arena *arena = CONTAINER_OF(timer, struct arena, timer);
+    arena->wake_at = 0;
+    scheduler_post(&arena->scheduler, &arena->job, retire_if_due);
 }
 
 static void schedule_retirement(struct arena *arena)
 {
     uint64_t due = next_retirement(arena);
-    if (due < arena->wake_at) {
+    if (due < arena->wake_at && scheduler_arm(&arena->scheduler, &arena->timer, due, on_timer))
         arena->wake_at = due;
-        pthread_cond_signal(&arena->work);
-    }
 }
 
 static size_t round_up(size_t size, size_t unit)
@@ -406,19 +398,6 @@ struct arena_retention arena_usual_retention(void)
                                     .idle_bytes = MAX(half, LEAST_USUAL_IDLE_BYTES)};
 }
 
-static void release(struct arena *arena)
-{
-    destroy_regions(arena, &arena->regions);
-    for (struct block *block = arena->spares, *next; block; block = next) {
-        next = block->next;
-        free(block);
-    }
-    table_free(&arena->allocated);
-    pthread_cond_destroy(&arena->work);
-    pthread_mutex_destroy(&arena->lock);
-    free(arena);
-}
-
 dtf_code arena_create(const struct arena_registrar *registrar, struct arena_retention retention,
                       struct arena **created, dtf_error *error)
 {
@@ -432,24 +411,27 @@ dtf_code arena_create(const struct arena_registrar *registrar, struct arena_rete
     TAILQ_INIT(&arena->regions);
     TAILQ_INIT(&arena->idle_regions);
     pthread_mutex_init(&arena->lock, NULL);
-    pthread_cond_init(&arena->work, NULL);
-    dtf_code code = thread_start(&arena->thread, "dtf-arena", retire_idle_regions, arena, error);
-    if (code != DTF_OK) {
-        release(arena);
-        return code;
-    }
-    *created = arena;
-    return DTF_OK;
+    scheduler_init(&arena->scheduler, &arena->lock);
+    dtf_code code = scheduler_start(&arena->scheduler, "dtf-arena", error);
+    if (code == DTF_OK)
+        *created = arena;
+    else
+        arena_destroy(arena);
+    return code;
 }
 
 void arena_destroy(struct arena *arena)
 {
     if (!arena)
         return;
-    pthread_mutex_lock(&arena->lock);
-    arena->stopping = true;
-    pthread_cond_signal(&arena->work);
-    pthread_mutex_unlock(&arena->lock);
-    pthread_join(arena->thread, NULL);
-    release(arena);
+    scheduler_stop(&arena->scheduler);
+    destroy_regions(arena, &arena->regions);
+    for (struct block *block = arena->spares, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    table_free(&arena->allocated);
+    scheduler_free(&arena->scheduler);
+    pthread_mutex_destroy(&arena->lock);
+    free(arena);
 }

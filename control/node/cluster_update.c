@@ -85,7 +85,7 @@ static void start_probe(const struct update *update, struct probe *probe)
                              .response_type = &tensorflow__get_status_response__descriptor,
                              .deadline_ns = update->deadline,
                              .wait_for_peer = !update->args.fail_fast};
-    waiter_init(&probe->waiter, &probe->error);
+    probe->waiter = waiter_for(&probe->error);
     probe->started = call_start(update->node->parts.calls, &spec, &request.base, on_status, probe,
                                 &probe->operation, &probe->error);
 }

@@ -244,7 +244,7 @@ static dtf_code launch(const struct call *wanted, dtf_operation *operation, dtf_
                          "this node has %u calls under way, which is its limit", MAX_CALLS);
     size_t task_size = strlen(wanted->task) + 1;
     size_t address_size = strlen(wanted->target.address) + 1;
-    struct call *call = pool_take(pool, task_size + address_size);
+    struct call *call = pool_take(pool, sizeof *call, task_size + address_size);
     if (!call)
         return error_no_memory(error);
     struct pooled pooled = call->pooled;
@@ -320,8 +320,7 @@ static void wake(void *waiter, const dtf_error *error, void *response)
 dtf_code call_wait(struct calls *calls, const struct call_spec *spec, const ProtobufCMessage *request,
                    void **response, dtf_error *error)
 {
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     if (response)
         *response = NULL;
     struct call wanted = {.calls = calls, .done = wake, .context = &waiter, .keep = response};
@@ -350,7 +349,6 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
     calls->directory = parts->directory;
     calls->client = parts->client;
     calls->retries = config_retries(parts->config);
-    calls->pool.item_size = sizeof(struct call);
     pthread_mutex_init(&calls->lock, NULL);
     pthread_cond_init(&calls->drained, NULL);
     scheduler_init(&calls->scheduler, &calls->lock);

@@ -187,8 +187,7 @@ dtf_code dtf_abort_step(dtf_node *node, const dtf_step_args *theirs, const dtf_e
     dtf_step_args args;
     sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     return waiter_finish(&waiter, dtf_abort_step_async(node, &args, cause, waiter_done, &waiter, error));
 }
 
@@ -197,7 +196,6 @@ dtf_code dtf_cleanup_step(dtf_node *node, const dtf_step_args *theirs, dtf_error
     dtf_step_args args;
     sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     return waiter_finish(&waiter, dtf_cleanup_step_async(node, &args, waiter_done, &waiter, error));
 }

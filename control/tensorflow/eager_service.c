@@ -3,7 +3,6 @@
 #include "base/macros.h"
 #include "control/rpc/message.h"
 #include "control/rpc/server.h"
-#include "control/tensorflow/contexts.h"
 #include "control/tensorflow/device_list.h"
 #include "control/tensorflow/services.h"
 #include "eager.pb-c.h"
@@ -13,12 +12,48 @@
 
 #define SERVICE "/tensorflow.eager.EagerService/"
 
-/* Only the RPC thread uses it. */
+/* A client that dies closes nothing, so past this the context that was used longest ago is forgotten. */
+#define MAX_CONTEXTS 4096
+
+struct context {
+    uint64_t id, view;
+};
+
+/* The clients that know this run of the node. A client that finds its context missing takes the node for
+ * restarted, and reads its device anew. Only the RPC thread uses it. */
 struct eager {
-    struct contexts contexts;
+    size_t count;
+    struct context by_last_use[MAX_CONTEXTS];
 };
 
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "the node is out of memory"};
+
+static void remove_at(struct eager *eager, size_t index)
+{
+    struct context *at = &eager->by_last_use[index];
+    memmove(at, at + 1, (--eager->count - index) * sizeof *at);
+}
+
+static struct context *append(struct eager *eager, struct context context)
+{
+    if (eager->count == MAX_CONTEXTS)
+        remove_at(eager, 0);
+    eager->by_last_use[eager->count] = context;
+    return &eager->by_last_use[eager->count++];
+}
+
+/* Makes it the last, and gives it; or NULL if it is unknown. */
+static struct context *touch(struct eager *eager, uint64_t id)
+{
+    for (size_t i = eager->count; i-- > 0;) {
+        struct context context = eager->by_last_use[i];
+        if (context.id == id) {
+            remove_at(eager, i);
+            return append(eager, context);
+        }
+    }
+    return NULL;
+}
 
 static void serve_nothing(void *node, struct server_call *call, void *message)
 {
@@ -31,7 +66,7 @@ static void serve_nothing(void *node, struct server_call *call, void *message)
 /* Finishes the call if there is no such context. */
 static struct context *use_context(dtf_node *node, struct server_call *call, uint64_t id)
 {
-    struct context *context = contexts_use(&parts_of(node)->eager->contexts, id);
+    struct context *context = touch(parts_of(node)->eager, id);
     if (!context) {
         dtf_error error;
         error_format(&error, DTF_ABORTED, "%s has no eager context %" PRIu64 "; it has probably restarted",
@@ -41,12 +76,13 @@ static struct context *use_context(dtf_node *node, struct server_call *call, uin
     return context;
 }
 
-static void serve_create_context(void *context, struct server_call *call, void *message)
+static void serve_create_context(void *node, struct server_call *call, void *message)
 {
-    dtf_node *node = context;
     const Tensorflow__Eager__CreateContextRequest *request = message;
-    contexts_open(&parts_of(node)->eager->contexts,
-                  (struct context){request->context_id, request->context_view_id});
+    struct eager *eager = parts_of(node)->eager;
+    if (touch(eager, request->context_id))
+        eager->count--;
+    append(eager, (struct context){request->context_id, request->context_view_id});
     struct device_list devices;
     device_list_init(&devices, parts_of(node)->self);
     Tensorflow__Eager__CreateContextResponse response = TENSORFLOW__EAGER__CREATE_CONTEXT_RESPONSE__INIT;
@@ -81,19 +117,19 @@ static void serve_keep_alive(void *node, struct server_call *call, void *message
     server_call_respond(call, &response.base);
 }
 
-static void serve_close_context(void *context, struct server_call *call, void *message)
+static void serve_close_context(void *node, struct server_call *call, void *message)
 {
-    dtf_node *node = context;
     const Tensorflow__Eager__CloseContextRequest *request = message;
-    contexts_close(&parts_of(node)->eager->contexts,
-                   (struct context){request->context_id, request->context_view_id});
+    const struct context *known = touch(parts_of(node)->eager, request->context_id);
+    /* A later view is one that the client has opened in place of this. */
+    if (known && known->view <= request->context_view_id)
+        parts_of(node)->eager->count--;
     serve_nothing(node, call, message);
 }
 
-static void refuse_to_run(void *context, struct server_call *call, void *message)
+static void refuse_to_run(void *node, struct server_call *call, void *message)
 {
     (void)message;
-    const dtf_node *node = context;
     dtf_error error;
     error_format(
         &error, DTF_UNIMPLEMENTED,

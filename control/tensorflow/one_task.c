@@ -111,8 +111,7 @@ dtf_code dtf_get_status(dtf_node *node, const dtf_status_args *theirs, dtf_task_
     dtf_status_args args;
     sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     dtf_code code = waiter_finish(&waiter, dtf_get_status_async(node, &args, wake, &waiter, NULL, error));
     *status = waiter.result;
     return code;

@@ -23,8 +23,7 @@ dtf_code dtf_send(dtf_node *node, const dtf_send_args *theirs, const dtf_tensor 
     dtf_send_args args;
     sized_read(&args, sizeof args, theirs);
     args.executor = NULL;
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     return waiter_finish(&waiter, dtf_send_async(node, &args, tensor, waiter_done, &waiter, NULL, error));
 }
 
@@ -33,8 +32,7 @@ dtf_code dtf_recv_tensor(dtf_node *node, const dtf_recv_args *theirs, dtf_tensor
     if (!tensor)
         return error_set(error, DTF_INVALID_ARGUMENT, "receive: the place for the result is NULL");
     dtf_recv_args args = without_executor(theirs);
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     dtf_code code =
         waiter_finish(&waiter, dtf_recv_tensor_async(node, &args, on_tensor, &waiter, NULL, error));
     *tensor = waiter.result;
@@ -45,8 +43,7 @@ dtf_code dtf_recv_buf(dtf_node *node, const dtf_recv_args *theirs, void *buffer,
                       dtf_error *error)
 {
     dtf_recv_args args = without_executor(theirs);
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     return waiter_finish(&waiter,
                          dtf_recv_buf_async(node, &args, buffer, size, waiter_done, &waiter, NULL, error));
 }

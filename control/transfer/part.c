@@ -2,9 +2,7 @@
 #include "control/memory/memory.h"
 #include "control/transfer/grpc/stream.h"
 #include "control/transfer/grpc/unary_budget.h"
-#include "control/transfer/plugin_requests.h"
 #include "control/transfer/receive.h"
-#include "control/transfer/received.h"
 #include "control/transfer/send.h"
 #include "control/transfer/sessions.h"
 #include "control/transfer/steps.h"
@@ -20,8 +18,7 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
                                   .callers = parts->callers,
                                   .memory = parts->memory,
                                   .arena = memory_arena(parts->memory),
-                                  .disk_threads = parts->disk_threads,
-                                  .tensors.item_size = sizeof(struct received)};
+                                  .disk_threads = parts->disk_threads};
     pthread_mutex_init(&transfer->lock, NULL);
     pthread_cond_init(&transfer->drained, NULL);
     scheduler_init(&transfer->scheduler, &transfer->lock);
@@ -31,9 +28,6 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         table_init(tables[i]);
     TAILQ_INIT(&transfer->aborted);
-    sends_init(transfer);
-    receives_init(transfer);
-    plugin_requests_init(transfer);
     pacer_init(&transfer->pacer);
     if (!(transfer->shape_cache = shape_cache_create()) ||
         !(transfer->unary_budget = unary_budget_create(transfer, parts)))

@@ -13,11 +13,6 @@ struct plugin_request {
     struct router_request handle;
 };
 
-void plugin_requests_init(struct transfer *transfer)
-{
-    transfer->plugin_requests.item_size = sizeof(struct plugin_request);
-}
-
 OUT_OF_LINE static dtf_code read_full_name(struct request *request, const struct tensor_key *key,
                                            dtf_bytes *destination, dtf_error *error)
 {
@@ -100,7 +95,7 @@ HOT_PATH void *plugin_request_arrived(void *context, struct route *from, struct 
     struct transfer *transfer = parts_of(context)->transfer;
     dtf_error error;
     pthread_mutex_lock(&transfer->lock);
-    struct plugin_request *arrived = pool_take(&transfer->plugin_requests, key.size);
+    struct plugin_request *arrived = pool_take(&transfer->plugin_requests, sizeof *arrived, key.size);
     enum request_fate fate = arrived ? enter(transfer, arrived, handle, key, &error) : REQUEST_REFUSED;
     pthread_mutex_unlock(&transfer->lock);
     if (!arrived) {

@@ -5,8 +5,6 @@
 #include "control/transfer/rendezvous.h"
 #include "host/tensor_wire.h"
 
-void plugin_requests_init(struct transfer *transfer);
-
 /* Fills in what a key asks for, whichever way it came, and checks that it is meant for this node as it is
  * now. The names point into the key. `destination` may be NULL; it gets the device that a rendezvous key
  * names. */

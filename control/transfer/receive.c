@@ -9,16 +9,16 @@
 #include "control/peers/calls.h"
 #include "control/peers/directory.h"
 #include "control/transfer/grpc/payloads.h"
-#include "control/transfer/local.h"
 #include "control/transfer/received.h"
 #include "control/transfer/sessions.h"
 #include "control/transfer/status_reply.h"
 #include "control/transfer/steps.h"
-#include "control/transfer/string_tensor.h"
 #include "control/transfer/tensor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define COARSE_CLOCK_TICK_NS (100 * NS_PER_MS)
 
 /* What the caller wants done with the reply. One of the callbacks is set. */
 struct delivery {
@@ -55,9 +55,19 @@ static struct operation *operation_of(struct receive *receive)
     return CONTAINER_OF(receive, struct operation, receive);
 }
 
-void receives_init(struct transfer *transfer)
+static void forget_time(struct timer *timer)
 {
-    transfer->receives.item_size = sizeof(struct operation);
+    CONTAINER_OF(timer, struct transfer, coarse_timer)->coarse_now = 0;
+}
+
+/* With the lock held. `coarse_now` costs nothing to read, and is good enough for the ages of receives. It
+ * lags by up to COARSE_CLOCK_TICK_NS, and does not tick while nobody reads it. */
+OUT_OF_LINE static uint64_t renew_time(struct transfer *transfer)
+{
+    uint64_t now = clock_now();
+    if (scheduler_arm(&transfer->scheduler, &transfer->coarse_timer, now + COARSE_CLOCK_TICK_NS, forget_time))
+        transfer->coarse_now = now;
+    return now;
 }
 
 static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const char *from)
@@ -359,7 +369,7 @@ const dtf_bytes *receives_find_user(const struct transfer *transfer, const dtf_b
 
 void receives_stop(struct transfer *transfer)
 {
-    coarse_clock_stop(&transfer->coarse_clock, &transfer->scheduler);
+    scheduler_disarm(&transfer->scheduler, &transfer->coarse_timer);
     for (struct operation *operation = pool_first(&transfer->receives); operation;
          operation = pool_next(&operation->pooled)) {
         /* The router ends its own fetches, some of which it may not have been given yet. */
@@ -398,8 +408,10 @@ static dtf_code create_operation(struct transfer *transfer, const dtf_recv_args 
     if (transfer->receives.used == MAX_PENDING_RECEIVES)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "%d receives are pending, which is the limit",
                          MAX_PENDING_RECEIVES);
-    struct operation *operation = pool_take(&transfer->receives, TENSOR_KEY_MAX_OVERHEAD + name.size);
-    struct received *received = operation && delivery->tensor_done ? pool_take(&transfer->tensors, 0) : NULL;
+    struct operation *operation =
+        pool_take(&transfer->receives, sizeof *operation, TENSOR_KEY_MAX_OVERHEAD + name.size);
+    struct received *received =
+        operation && delivery->tensor_done ? pool_take(&transfer->tensors, sizeof *received, 0) : NULL;
     if (!operation || (delivery->tensor_done && !received)) {
         if (operation)
             pool_return(&transfer->receives, &operation->pooled);
@@ -440,7 +452,7 @@ static dtf_code create_operation(struct transfer *transfer, const dtf_recv_args 
     operation->range = args->length;
     operation->timeout_ms = args->timeout_ms;
     operation->deadline = deadline_after(args->timeout_ms);
-    operation->started_at = coarse_clock_now(&transfer->coarse_clock, &transfer->scheduler);
+    operation->started_at = transfer->coarse_now ? transfer->coarse_now : renew_time(transfer);
     operation->streamed_at = 0;
     operation->swept = NULL;
     operation->status = NULL;

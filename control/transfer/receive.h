@@ -40,8 +40,6 @@ struct receive {
     };
 };
 
-void receives_init(struct transfer *transfer);
-
 /* These three need the lock. */
 void receives_fail(struct transfer *transfer, const struct sweep *sweep);
 /* Gives up on them all, on a node that has stopped. */
@@ -55,5 +53,8 @@ dtf_code receive_place_reply(struct receive *receive, dtf_bytes metadata, uint64
 
 /* Runs the callback. Without the lock, on a thread of the node's. `cause` is NULL for success. */
 void receive_complete(struct receive *receive, const dtf_error *cause);
+
+/* The path within the node. Without the lock. If this returns DTF_OK, the receive completes later. */
+dtf_code local_fetch(struct receive *receive, dtf_error *error);
 
 #endif

@@ -35,11 +35,6 @@ struct send {
     struct job job;
 };
 
-void sends_init(struct transfer *transfer)
-{
-    transfer->sends.item_size = sizeof(struct send);
-}
-
 static void add_context(dtf_error *error, dtf_bytes name, int64_t step, const char *to)
 {
     error_prefix(error, "send \"%.*s\" (step %" PRId64 ") to %s", NAME_ARGS(name), step, to);
@@ -176,7 +171,8 @@ static dtf_code create_send(struct transfer *transfer, const dtf_send_args *args
          (code = worker_session_enter(transfer, args->worker_session, args->step, error)) != DTF_OK))
         return code;
     size_t room = TENSOR_METADATA_SIZE(tensor->rank) + name.size;
-    struct send *send = transfer->sends.used < MAX_PENDING_SENDS ? pool_take(&transfer->sends, room) : NULL;
+    struct send *send =
+        transfer->sends.used < MAX_PENDING_SENDS ? pool_take(&transfer->sends, sizeof *send, room) : NULL;
     if (!send)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "no room for more than %u pending sends",
                          transfer->sends.used);

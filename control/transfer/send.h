@@ -1,14 +1,10 @@
-/* The operation behind dtf_send_async: an offer with a callback and a timeout. */
+/* The operation behind dtf_send_async: an offer with a callback and a timeout. These need the lock. */
 #ifndef DTF_CONTROL_TRANSFER_SEND_H
 #define DTF_CONTROL_TRANSFER_SEND_H
 
 #include "control/transfer/sweep.h"
 
 #define MAX_PENDING_SENDS (1 << 18)
-
-void sends_init(struct transfer *transfer);
-
-/* The rest need the lock. */
 
 /* One that a receiver is taking fails only if it comes back. */
 void sends_fail(struct transfer *transfer, const struct sweep *sweep);

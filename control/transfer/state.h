@@ -7,7 +7,6 @@
 #include "base/scheduler.h"
 #include "base/table.h"
 #include "control/peers/identity.h"
-#include "control/transfer/coarse_clock.h"
 #include "control/transfer/grpc/pacer.h"
 #include "control/transfer/request_ids.h"
 #include "control/transfer/transfer.h"
@@ -30,7 +29,8 @@ struct transfer {
     pthread_cond_t drained; /* A stop or an unpublish may have nothing left to wait for. */
     bool stopped;
     struct scheduler scheduler;
-    struct coarse_clock coarse_clock;
+    uint64_t coarse_now; /* 0 once the timer has found it too old. */
+    struct timer coarse_timer;
     struct pool sends, receives, tensors, plugin_requests;
     atomic_uint sweeps; /* Counts receives_fail. Needs no lock. */
     struct shape_cache *shape_cache;

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/names.h"
-#include "control/transfer/cause.h"
+#include "control/transfer/sweep.h"
 #include "control/transfer/varint.h"
 #include "host/tensor_wire.h"
 

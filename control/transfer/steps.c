@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/transfer/cause.h"
 #include "control/transfer/sweep.h"
 
 #include <inttypes.h>

@@ -1,5 +1,4 @@
-#include "control/transfer/string_tensor.h"
-
+/* The data of a DTF_STRING tensor: each element's length as a varint, and then all their bytes. */
 #include "base/error.h"
 #include "control/transfer/tensor.h"
 #include "control/transfer/varint.h"

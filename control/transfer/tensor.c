@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/sized.h"
-#include "control/transfer/string_tensor.h"
 
 #include <dtf/transfer.h>
 

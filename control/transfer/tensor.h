@@ -22,4 +22,7 @@ dtf_bytes tensor_describe(const dtf_tensor *tensor, void *metadata);
  */
 dtf_code tensor_implied_size(const dtf_tensor *tensor, uint64_t *size, dtf_error *error);
 
+/* Whether the data holds exactly the shape's strings. The tensor is not dead, and its shape is valid. */
+bool strings_are_whole(const dtf_tensor *tensor);
+
 #endif

@@ -1,5 +1,4 @@
-#include "host/router/accept.h"
-
+/* Answering a peer's offer. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "host/router/dial.h"

@@ -5,7 +5,6 @@
 #include "base/silence.h"
 #include "host/log.h"
 #include "host/plugins/registrations.h"
-#include "host/router/accept.h"
 #include "host/router/dial.h"
 #include "host/router/fetches.h"
 #include "host/router/log_queue.h"

@@ -79,6 +79,7 @@ uint64_t sessions_silent_ms(struct route *route);
 /* Closes every session of the router, and waits until all are freed, releasing the lock meanwhile. */
 void sessions_drain(const struct router_env *env, const dtf_error *why);
 
+void accept_on_answer(void *context, const dtf_error *error, dtf_bytes answer, dtf_peer *peer);
 void session_on_up(void *context, const char *path);
 void session_on_down(void *context, const dtf_error *error);
 void session_on_silent(void *context, uint64_t silent_ms);

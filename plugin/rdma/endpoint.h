@@ -39,4 +39,7 @@ struct endpoint {
 void endpoint_write(struct writer *writer, const struct endpoint *endpoint);
 dtf_code endpoint_read(struct reader *reader, struct endpoint *endpoint, dtf_error *error);
 
+/* pairing.c: sets `in_use` and `partner` of the answer's active rails. Returns the number of pairs. */
+unsigned pairing_match(const struct endpoint *offer, struct endpoint *answer);
+
 #endif

@@ -1,4 +1,5 @@
-#include "plugin/rdma/pairing.h"
+/* Which of one end's rails goes with which of the other's. It is a guess, which the HELLO exchange tests. */
+#include "plugin/rdma/endpoint.h"
 
 /* The parts of a pair's score. Higher bits matter more. */
 enum score {

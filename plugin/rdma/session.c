@@ -1,7 +1,7 @@
 /* A connection's lanes together, from the handshake to their destruction. */
+#include "plugin/rdma/endpoint.h"
 #include "plugin/rdma/fabric.h"
 #include "plugin/rdma/lane.h"
-#include "plugin/rdma/pairing.h"
 
 #include "base/clock.h"
 #include "base/error.h"

@@ -35,8 +35,7 @@ static dtf_code call(const char *method, const char *bytes, dtf_error *error)
         protobuf_c_message_unpack(any_message, NULL, strlen(bytes), (const uint8_t *)bytes);
     assert_non_null(request);
     struct client_target target = {.address = team_address(0), .method = method};
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     dtf_code code = waiter_finish(
         &waiter, client_unary(client, &target, request, any_message, on_response, &waiter, error));
     message_free(request);

@@ -10,9 +10,9 @@
 static void a_pool_walks_only_the_items_in_use(void **state)
 {
     (void)state;
-    struct pool pool = {.item_size = sizeof(struct pooled)};
+    struct pool pool = {0};
     for (unsigned i = 0; i < CROWD; i++)
-        assert_non_null(pool_take(&pool, 0));
+        assert_non_null(pool_take(&pool, sizeof(struct pooled), 0));
     for (unsigned i = 0; i < CROWD; i++)
         if (i % STAYS_EVERY != 0)
             pool_return(&pool, pool.items[i]);
@@ -20,7 +20,7 @@ static void a_pool_walks_only_the_items_in_use(void **state)
     for (struct pooled *item = pool_first(&pool); item; item = pool_next(item), steps++)
         assert_int_equal(item->index % STAYS_EVERY, 0);
     assert_int_equal(steps, CROWD / STAYS_EVERY);
-    struct pooled *reused = pool_take(&pool, 0);
+    struct pooled *reused = pool_take(&pool, sizeof(struct pooled), 0);
     assert_ptr_equal(pool_first(&pool), reused);
     assert_int_equal(pool.count, CROWD);
     pool_free(&pool);

@@ -1,6 +1,6 @@
 /* The three layers of a handshake: the host's envelope, the protocol's part, and the RDMA link's. */
 #include "host/router/handshake.h"
-#include "plugin/rdma/pairing.h"
+#include "plugin/rdma/endpoint.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_envelope(const uint8_t *data, size_t size)

@@ -1,6 +1,6 @@
 /* Pairing two ends' rails, and picking a lane, on fabrics such as real clusters have and the guest doesn't.
  */
-#include "plugin/rdma/pairing.h"
+#include "plugin/rdma/endpoint.h"
 #include "plugin/transfer/channel.h"
 #include "tests/test.h"
 

@@ -31,7 +31,7 @@ static void ask_for_status(struct client *client)
                                    .method = "/tensorflow.WorkerService/GetStatus"};
     struct waiter waiter;
     dtf_error failure;
-    waiter_init(&waiter, &failure);
+    waiter = waiter_for(&failure);
     if (waiter_finish(&waiter, client_unary(client, &target, &request.base,
                                             &tensorflow__get_status_response__descriptor, on_response,
                                             &waiter, &failure)) != DTF_OK)
@@ -52,8 +52,7 @@ static dtf_code read_as_tensorflow(unsigned index, dtf_error *error)
     request.rendezvous_key = message_text(key);
     struct client_target target = {.address = team_address(0),
                                    .method = "/tensorflow.WorkerService/RecvTensor"};
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     ask_for_status(client);
     dtf_code code = client_unary(client, &target, &request.base,
                                  &tensorflow__recv_tensor_response__descriptor, on_response, &waiter, error);

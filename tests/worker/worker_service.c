@@ -34,8 +34,7 @@ static dtf_code call(void **state, const char *method, const ProtobufCMessage *r
 {
     struct pair *pair = *state;
     struct client_target target = {.address = dtf_node_address(pair->ps), .method = method};
-    struct waiter waiter;
-    waiter_init(&waiter, error);
+    struct waiter waiter = waiter_for(error);
     dtf_code code =
         waiter_finish(&waiter, client_unary(client, &target, request, type, on_response, &waiter, error));
     if (code == DTF_OK && response)
