@@ -1,9 +1,7 @@
 /* The coordinator's barriers. One exists only while a member waits at it. */
 #include "base/error.h"
-#include "base/macros.h"
 #include "control/coordination/session.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 struct barrier {

@@ -1,7 +1,6 @@
 /* What a connected member asks of its coordinator: the topology, the store and barriers. */
 #include "base/error.h"
 #include "base/fork.h"
-#include "base/macros.h"
 #include "control/coordination/devices.h"
 #include "control/coordination/member.h"
 #include "control/coordination/store.h"

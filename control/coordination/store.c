@@ -1,7 +1,6 @@
 #include "control/coordination/store.h"
 
 #include "base/error.h"
-#include "base/macros.h"
 
 #include <dtf/coordination.h>
 

@@ -6,7 +6,6 @@
 
 #include <dtf/worker.h>
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

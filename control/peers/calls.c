@@ -1,12 +1,10 @@
 #include "control/peers/calls.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
 #include "base/scheduler.h"
 #include "base/waiter.h"
-#include "control/part.h"
 #include "control/peers/directory.h"
 #include "control/rpc/client.h"
 #include "control/rpc/message.h"

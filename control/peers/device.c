@@ -1,7 +1,6 @@
 #include "control/peers/device.h"
 
 #include "base/error.h"
-#include "base/macros.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,6 +1,5 @@
 /* The handshake is a RecvTensor call, because that is the one that TensorFlow lets a transport answer. */
 #include "control/peers/handshake.h"
-#include "base/error.h"
 #include "control/peers/callers.h"
 #include "control/peers/calls.h"
 #include "control/proto/methods.h"

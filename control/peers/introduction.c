@@ -2,7 +2,6 @@
 
 #include "base/bytes.h"
 #include "control/rpc/address.h"
-#include "control/rpc/client.h"
 
 #define HEAD_SIZE 9
 

@@ -1,6 +1,5 @@
 /* A receive from the node itself: a request to its own rendezvous, and a copy. */
 #include "base/disk_threads.h"
-#include "base/error.h"
 #include "base/macros.h"
 #include "control/transfer/plugin_requests.h"
 #include "control/transfer/receive.h"

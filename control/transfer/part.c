@@ -1,4 +1,3 @@
-#include "base/error.h"
 #include "control/memory/memory.h"
 #include "control/transfer/grpc/stream.h"
 #include "control/transfer/grpc/unary_budget.h"

@@ -1,10 +1,8 @@
 #include "control/transfer/peer_cache.h"
 
-#include "base/error.h"
 #include "base/macros.h"
 #include "control/peers/directory.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 static bool is_self(const struct transfer *transfer, const struct peer_meaning *meaning)

@@ -1,6 +1,5 @@
 #include "control/transfer/plugin_requests.h"
 
-#include "base/error.h"
 #include "base/macros.h"
 #include "control/peers/device.h"
 

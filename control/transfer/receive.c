@@ -1,6 +1,5 @@
 #include "control/transfer/receive.h"
 
-#include "base/error.h"
 #include "base/executor.h"
 #include "base/fork.h"
 #include "base/macros.h"

@@ -1,9 +1,7 @@
 #include "control/transfer/rendezvous.h"
 
 #include "base/disk_threads.h"
-#include "base/error.h"
 #include "base/macros.h"
-#include "control/memory/file.h"
 #include "control/rpc/server.h"
 #include "control/transfer/request_ids.h"
 #include "control/transfer/steps.h"

@@ -1,10 +1,8 @@
 #include "control/transfer/send.h"
 
-#include "base/error.h"
 #include "base/executor.h"
 #include "base/fork.h"
 #include "base/macros.h"
-#include "base/scheduler.h"
 #include "base/sized.h"
 #include "control/peers/callers.h"
 #include "control/transfer/grpc/unary_budget.h"

@@ -1,7 +1,5 @@
 #include "control/transfer/sessions.h"
 
-#include "base/error.h"
-#include "base/macros.h"
 #include "control/transfer/steps.h"
 
 #include <dtf/transfer.h>

@@ -1,8 +1,6 @@
 #include "control/transfer/status_reply.h"
 
-#include "base/error.h"
 #include "base/macros.h"
-#include "base/names.h"
 #include "control/transfer/sweep.h"
 #include "control/transfer/varint.h"
 #include "host/tensor_wire.h"

@@ -1,10 +1,7 @@
 #include "control/transfer/steps.h"
 
-#include "base/error.h"
-#include "base/macros.h"
 #include "control/transfer/sweep.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 struct step {

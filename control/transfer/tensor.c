@@ -1,7 +1,6 @@
 #include "control/transfer/tensor.h"
 
 #include "base/error.h"
-#include "base/macros.h"
 #include "base/sized.h"
 
 #include <dtf/transfer.h>

@@ -1,7 +1,5 @@
 #include "control/transfer/grpc/pacer.h"
 
-#include "base/macros.h"
-
 #include <stdlib.h>
 
 /* One receiver's answers. It exists while it has some. */

@@ -1,7 +1,6 @@
 /* The receiver's end of /dtf.Node/Fetch and /dtf.Node/ReadChunks, which node.proto describes. A fetch waits
  * on a call of its own, so that it holds up no other, and only asks the peer's stream for chunks that are
  * ready. */
-#include "base/error.h"
 #include "control/peers/calls.h"
 #include "control/rpc/message.h"
 #include "control/rpc/stream.h"

@@ -2,7 +2,6 @@
  * chunk in gRPC's hands at a time, so HTTP/2's flow control paces the reading. All but on_reply, and
  * write_inline for a file, runs on the RPC thread. */
 #include "base/disk_threads.h"
-#include "base/error.h"
 #include "control/peers/callers.h"
 #include "control/rpc/message.h"
 #include "control/transfer/grpc/payloads.h"

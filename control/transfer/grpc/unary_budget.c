@@ -1,6 +1,5 @@
 #include "control/transfer/grpc/unary_budget.h"
 
-#include "base/error.h"
 #include "base/macros.h"
 
 #include <stdio.h>

@@ -1,5 +1,4 @@
 /* The receiver's end of what unary_wire.h describes: one call after another, each for the next piece. */
-#include "base/error.h"
 #include "control/proto/methods.h"
 #include "control/rpc/client.h"
 #include "control/rpc/message.h"

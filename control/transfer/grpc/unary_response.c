@@ -1,6 +1,5 @@
 #include "control/transfer/grpc/unary_response.h"
 
-#include "base/error.h"
 #include "base/macros.h"
 #include "control/rpc/message.h"
 #include "control/transfer/varint.h"

@@ -1,9 +1,7 @@
 /* Answers that hold a whole tensor in one message, as TensorFlow's own gRPC expects them. */
 #include "base/disk_threads.h"
-#include "base/error.h"
 #include "base/macros.h"
 #include "control/peers/device.h"
-#include "control/rpc/message.h"
 #include "control/transfer/grpc/payloads.h"
 #include "control/transfer/grpc/unary_budget.h"
 #include "control/transfer/grpc/unary_response.h"
