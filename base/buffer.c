@@ -84,8 +84,7 @@ bool buffer_try_read_slowly(const dtf_buffer *buffer, uint64_t offset, void *to,
     return preadv2(buffer->fd, &room, 1, (off_t)(buffer->offset + offset), flags) == (ssize_t)size;
 }
 
-dtf_code buffer_copy(const dtf_buffer *to, const dtf_buffer *from, uint64_t offset, size_t size,
-                     dtf_error *error)
+dtf_code buffer_copy(const dtf_buffer *to, const dtf_buffer *from, uint64_t offset, dtf_error *error)
 {
-    return size == 0 ? DTF_OK : buffer_read(from, offset, (char *)to->data + offset, size, error);
+    return to->size == 0 ? DTF_OK : buffer_read(from, offset, to->data, (size_t)to->size, error);
 }

@@ -86,8 +86,7 @@ static inline void buffer_write(const dtf_buffer *buffer, uint64_t offset, const
         memcpy((char *)buffer->data + offset, from, size);
 }
 
-/* Copies the bytes at `offset` in `from` to the same offset in `to`. Blocks as buffer_read does. */
-dtf_code buffer_copy(const dtf_buffer *to, const dtf_buffer *from, uint64_t offset, size_t size,
-                     dtf_error *error);
+/* Fills `to` from `offset` in `from`. Blocks as buffer_read does. */
+dtf_code buffer_copy(const dtf_buffer *to, const dtf_buffer *from, uint64_t offset, dtf_error *error);
 
 #endif

@@ -1,5 +1,4 @@
-/* Little-endian encoding. A cursor that runs past its end stays failed, so one check covers a whole message.
- */
+/* Little-endian encoding. A cursor that runs past its end stays failed, so one check covers a message. */
 #ifndef DTF_BASE_BYTES_H
 #define DTF_BASE_BYTES_H
 

@@ -2,7 +2,6 @@
 #ifndef DTF_BASE_JSON_WRITE_H
 #define DTF_BASE_JSON_WRITE_H
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -13,8 +12,7 @@ void json_write_string(FILE *out, const char *text);
 void json_write_text(FILE *out, const char *name, const char *text);
 void json_write_count(FILE *out, const char *name, uint64_t value);
 
-/* Closes what open_memstream(json, ...) opened. Gives the text, or frees it and gives NULL if memory ran out.
- */
+/* Closes what open_memstream(json, ...) opened. Gives the text; without memory, frees it and gives NULL. */
 char *json_write_finish(FILE *out, char **json);
 
 #endif

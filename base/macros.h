@@ -11,8 +11,7 @@
 /* For a function that shrinks to little once its arguments are known. */
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* For an entry to the path that every small tensor takes. All that it calls is inlined, unless OUT_OF_LINE.
- */
+/* For an entry to the path of every small tensor. All that it calls is inlined, unless OUT_OF_LINE. */
 #define HOT_PATH __attribute__((flatten))
 #define OUT_OF_LINE __attribute__((noinline))
 

@@ -96,17 +96,18 @@ static inline void *table_owner(struct table_entry *entry, size_t offset)
 /* Declares `item` as each `type` whose entry `member` has the hash. The body may not change the table and go
  * on. */
 #define TABLE_FOR_EACH_MATCH(type, item, table, hash, member)                                                \
-    for (type * (item) = table_owner(table_first(table, hash), offsetof(type, member)); (item);              \
+    for (__typeof__(type) *(item) = table_owner(table_first(table, hash), offsetof(type, member)); (item);   \
          (item) = table_owner(table_next(table, &(item)->member), offsetof(type, member)))
 
 /* The same for every item. */
 #define TABLE_FOR_EACH(type, item, table, member)                                                            \
-    for (type * (item) = table_owner(table_after(table, NULL), offsetof(type, member)); (item);              \
+    for (__typeof__(type) *(item) = table_owner(table_after(table, NULL), offsetof(type, member)); (item);   \
          (item) = table_owner(table_after(table, &(item)->member), offsetof(type, member)))
 
 /* For every item too, but the body must remove each. */
 #define TABLE_DRAIN(type, item, table, member)                                                               \
     for (size_t cursor = 0, once = 1; once; once = 0)                                                        \
-        for (type * (item); ((item) = table_owner(table_any(table, &cursor), offsetof(type, member)));)
+        for (__typeof__(type) *(item);                                                                       \
+             ((item) = table_owner(table_any(table, &cursor), offsetof(type, member)));)
 
 #endif

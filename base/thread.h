@@ -17,8 +17,7 @@ dtf_code thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
  * the deadline has passed. */
 bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline);
 
-/* Whether that many more threads could run now, with `spare` bytes of address space left. `name` is as above.
- */
+/* Whether that many more threads could run now, with `spare` bytes of address space left. `name` as above. */
 dtf_code threads_check_room(const char *name, unsigned count, size_t spare, dtf_error *error);
 
 /* glibc reserves 64 MiB of address space for each thread that allocates. Under `ulimit -v`, this has the

@@ -29,7 +29,7 @@ add_library(dtf SHARED ${sources} memory/file.c memory/part.c memory/regions.c)
 # The loops select between floating-point results, which a compiler only vectorises if they can't trap.
 set_source_files_properties(collective/reduce.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
 dtf_optimise_together(dtf memory/regions.c peers/device.c transfer/peer_cache.c transfer/plugin_requests.c
-                      transfer/receive.c transfer/rendezvous.c transfer/send.c transfer/sweep.c transfer/tensor.c)
+                      transfer/receive.c transfer/received.c transfer/rendezvous.c transfer/send.c transfer/sweep.c transfer/tensor.c)
 target_link_libraries(dtf PUBLIC dtf_headers PRIVATE dtf_config dtf_arena dtf_host dtf_rpc dtf_proto dtf_base)
 target_compile_definitions(dtf PRIVATE DTF_VERSION="${PROJECT_VERSION}")
 # gRPC keeps a pointer to our log function, so the library must never be unloaded.

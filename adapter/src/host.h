@@ -11,7 +11,6 @@ extern "C" {
 #include "base/buffer.h"
 #include "base/fork.h"
 #include "host/log.h"
-#include "host/pending.h"
 #include "host/shape_cache.h"
 #include "host/tensor_wire.h"
 }

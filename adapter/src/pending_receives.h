@@ -23,9 +23,29 @@ class PendingReceives
         TAILQ_ENTRY(Entry) link;
     };
 
-    void add(Entry *entry);
-    void remove(Entry *entry);
-    void list(pending *into) const;
+    void add(Entry *entry)
+    {
+        std::lock_guard guard(lock_);
+        TAILQ_INSERT_TAIL(&entries_, entry, link);
+        count_++;
+    }
+
+    void remove(Entry *entry)
+    {
+        std::lock_guard guard(lock_);
+        TAILQ_REMOVE(&entries_, entry, link);
+        count_--;
+    }
+
+    void list(pending *into) const
+    {
+        std::lock_guard guard(lock_);
+        into->total = count_;
+        for (const Entry *entry = TAILQ_FIRST(&entries_); entry && into->count < PENDING_MAX_LISTED;
+             entry = TAILQ_NEXT(entry, link))
+            pending_describe(&into->oldest[into->count++], entry->name, entry->step, entry->peer,
+                             entry->since_ns);
+    }
 
   private:
     mutable std::mutex lock_;

@@ -7,8 +7,7 @@
 
 #include <dtf/callback.h>
 
-/* The coordinator times a call out, so that it can say who is missing. This is how long its answer may take.
- */
+/* The coordinator times a call out, in order to say who is missing. This is how long its answer may take. */
 #define ANSWER_GRACE_MS 5000
 
 /* Whom a closing member tells the node to give up on. */

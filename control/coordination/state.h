@@ -35,8 +35,7 @@ struct coordination {
     struct calls *calls;
     uint32_t peer_timeout_ms;
 
-    pthread_mutex_t
-        lock; /* Guards the rest, and all members and sessions. No user's callback runs under it. */
+    pthread_mutex_t lock;       /* Guards the rest, members and sessions. No user's callback runs under it. */
     struct scheduler scheduler; /* Its thread starts with the first member or session. */
     bool stopped;
 

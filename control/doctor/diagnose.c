@@ -1,5 +1,5 @@
 #include "base/error.h"
-#include "control/doctor/trial.h"
+#include "control/doctor/examination.h"
 #include "control/peers/directory.h"
 #include "host/plugins/transports.h"
 

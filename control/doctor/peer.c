@@ -1,7 +1,7 @@
 /* Telling apart the ways in which a peer can be out of reach. */
 #include "base/error.h"
 #include "base/macros.h"
-#include "control/doctor/trial.h"
+#include "control/doctor/examination.h"
 #include "control/rpc/credentials.h"
 
 #include <dtf/worker.h>
@@ -78,8 +78,7 @@ static bool answers_calls(const struct examination *examination, const char *pee
     return false;
 }
 
-/* The largest MTU below `failed` with which the probe arrives, or 0. From the least up, as a failure is slow.
- */
+/* The largest MTU below `failed` with which the probe arrives, or 0. Smallest first, as failing is slow. */
 static unsigned find_working_mtu(const struct examination *examination, const char *peer, struct trial trial,
                                  unsigned failed)
 {

@@ -1,10 +1,10 @@
-#include "control/doctor/trial.h"
-
+/* Trying the RDMA transport, in a router of its own that can't fall back. All of it blocks. */
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/waiter.h"
+#include "control/doctor/examination.h"
 #include "control/peers/handshake.h"
 #include "host/router/probe.h"
 

@@ -26,8 +26,7 @@ struct free_lists {
 void free_lists_add(struct free_lists *lists, struct free_entry *entry);
 void free_lists_remove(struct free_lists *lists, struct free_entry *entry);
 
-/* An entry of at least `size`, still listed, or NULL. It may overlook one that is under a sixteenth larger.
- */
+/* An entry of at least `size`, still listed, or NULL. It may miss one that is under a sixteenth larger. */
 struct free_entry *free_lists_find(const struct free_lists *lists, size_t size);
 
 #endif

@@ -25,10 +25,9 @@
 enum standing {
     STANDING_UNKNOWN,
     STANDING_AT_ADDRESS, /* It is the process at its task's address. */
-    STANDING_BELIEVED, /* Nobody is known to be there, and the caller has that address too, or there is none.
-                        */
-    STANDING_DOUBTED,  /* Nobody answers there, but the caller has another address. */
-    STANDING_DISPLACED /* Another process is there. */
+    STANDING_BELIEVED,   /* Nobody is known to be there, and the caller has the same address, if any. */
+    STANDING_DOUBTED,    /* Nobody answers there, but the caller has another address. */
+    STANDING_DISPLACED   /* Another process is there. */
 };
 
 struct caller {

@@ -20,8 +20,7 @@ extern const struct server_gate callers_gate;
 /* For a method with `needs_task`. What it gives lasts as long as the call. */
 struct router_caller caller_of(const struct server_call *call);
 
-/* For a task that has joined the cluster or moved. `incarnation` is that of the process at its address, or 0.
- */
+/* For a task that has joined or moved. `incarnation` is that of the process at its address, or 0. */
 void callers_review(struct callers *callers, const struct config_task *task, uint64_t incarnation);
 
 /* Drops the calls of those with that name who have missed a ping. */

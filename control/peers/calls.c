@@ -281,8 +281,7 @@ static dtf_code start(struct call *wanted, const struct call_spec *spec, const P
                                .uncounted = spec->uncounted || spec->background};
     dtf_code code = directory_locate(calls->directory, spec->task, &callee, error);
     if (code == DTF_OK && callee.task[0] != '\0')
-        wanted->target.task = wanted->task =
-            callee.task; /* The spelling by which a lost task's calls are found. */
+        wanted->target.task = wanted->task = callee.task; /* The spelling that lose_task is given. */
     if (code == DTF_OK && protobuf_c_message_get_packed_size(request) > RPC_MAX_RECEIVED_MESSAGE)
         code = error_set(error, DTF_RESOURCE_EXHAUSTED, "the request is above the limit of %d bytes",
                          RPC_MAX_RECEIVED_MESSAGE);

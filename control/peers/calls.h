@@ -36,8 +36,7 @@ typedef void (*call_done_fn)(void *context, const dtf_error *error, void *respon
 dtf_code call_start(struct calls *calls, const struct call_spec *spec, const ProtobufCMessage *request,
                     call_done_fn done, void *context, dtf_operation *operation, dtf_error *error);
 
-/* The blocking form, under no lock. The caller frees `*response` with message_free; `response` may be NULL.
- */
+/* The blocking form, under no lock. Free `*response` with message_free; `response` may be NULL. */
 dtf_code call_wait(struct calls *calls, const struct call_spec *spec, const ProtobufCMessage *request,
                    void **response, dtf_error *error);
 

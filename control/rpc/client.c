@@ -442,7 +442,7 @@ static void on_status(struct rpc_tag *tag, bool ok)
     end_batch(call);
 }
 
-static void on_lookout_ended(void *context)
+static void on_tls_watch_ended(void *context)
 {
     struct client_call *call = context;
     call->watch = NULL;
@@ -450,7 +450,7 @@ static void on_lookout_ended(void *context)
 }
 
 /* It counts as a batch. */
-static void start_lookout(struct client_call *call)
+static void start_tls_watch(struct client_call *call)
 {
     struct tls_watch_setup setup = {.rpc = call->client->rpc,
                                     .credentials = call->client->credentials,
@@ -458,7 +458,7 @@ static void start_lookout(struct client_call *call)
                                     .address = address_of(call->channel),
                                     .channel = call->channel->grpc,
                                     .call = call->grpc,
-                                    .on_ended = on_lookout_ended,
+                                    .on_ended = on_tls_watch_ended,
                                     .context = call};
     call->batches++;
     if (!tls_watch_start(&setup, &call->watch))
@@ -487,7 +487,7 @@ static void start_batches(struct client_call *call, bool unary)
                       .data.recv_status_on_client = {&call->trailers, &call->status, &call->details, NULL}};
     call->batches = 3;
     if (wait_for_peer)
-        start_lookout(call);
+        start_tls_watch(call);
     grpc_call_start_batch(call->grpc, send, COUNT_OF(send) - (unary ? 0 : 1),
                           rpc_tag(&call->sent_tag, on_request_sent), NULL);
     grpc_call_start_batch(call->grpc, read, COUNT_OF(read), rpc_tag(&call->read_tag, on_read), NULL);

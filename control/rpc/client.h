@@ -52,8 +52,7 @@ uint64_t client_call_count(struct client *client);
 /* Closes the connection to an address that is no longer used, once the calls on it have ended. */
 void client_forget(struct client *client, const char *address);
 
-/* Sends a copy of `request`, which shares its bytes, and reads one message. `*call` is set before any event.
- */
+/* Sends a copy of `request`, which shares its bytes, and reads one message. Sets `*call` before any event. */
 dtf_code client_send(struct client *client, const struct client_target *target, grpc_byte_buffer *request,
                      const struct client_events *events, void *context, struct client_call **call,
                      dtf_error *error);
@@ -70,8 +69,7 @@ void client_call_read(struct client_call *call);
  * thread, and once. */
 void client_call_write_last(struct client_call *call, grpc_byte_buffer *message);
 
-/* The caller of the next four must keep on_closed from returning meanwhile, as a lock that both take does.
- */
+/* Callers of the next four must keep on_closed from returning meanwhile, as a lock that both take does. */
 void client_call_cancel(struct client_call *call);
 
 /* Takes the message. Only after on_sent has run for the one before. */

@@ -1,7 +1,6 @@
 #include "control/rpc/credential_files.h"
 
 #include "base/error.h"
-#include "control/rpc/default_token.h"
 #include "control/rpc/token.h"
 
 #include <errno.h>

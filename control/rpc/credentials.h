@@ -39,8 +39,7 @@ dtf_code credentials_check_proof(const struct credentials *credentials, enum tok
                                  const grpc_metadata_array *headers, dtf_error *error);
 
 /* If gRPC's own error for a call to `address` comes from credentials that don't match, rewrites it to say so,
- * as DTF_UNAUTHENTICATED, and returns true. Where the peer hung up on a new connection, blocks for tls_probe.
- */
+ * as DTF_UNAUTHENTICATED, and returns true. If the peer hung up on a new connection, blocks for tls_probe. */
 bool credentials_explain(const struct credentials *credentials, const char *address, dtf_error *error);
 
 #endif

@@ -1,7 +1,7 @@
-#include "control/rpc/default_token.h"
-
+/* The user's own token, which a node uses when nothing else is set. */
 #include "base/error.h"
 #include "base/random.h"
+#include "control/rpc/credential_files.h"
 
 #include <errno.h>
 #include <fcntl.h>

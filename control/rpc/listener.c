@@ -275,7 +275,7 @@ static void report(dtf_log_level level, const struct listener *listener, const c
 
 /* The failure may have been another listener's, so this one counts as deaf only while callers wait in its
  * queue. */
-static void mend_if_deaf(struct listener *listener)
+static void reopen_if_deaf(struct listener *listener)
 {
     struct port_sockets *sockets = &listener->sockets;
     bool is_deaf =
@@ -299,7 +299,7 @@ static void mend_if_deaf(struct listener *listener)
 static void tick(struct rpc_ticker *ticker)
 {
     struct listener *listener = CONTAINER_OF(ticker, struct listener, ticker);
-    mend_if_deaf(listener);
+    reopen_if_deaf(listener);
     pthread_mutex_lock(&listener->lock);
     retire_unused(listener);
     pthread_mutex_unlock(&listener->lock);

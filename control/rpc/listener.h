@@ -19,8 +19,7 @@ struct listener_setup {
     const char *host; /* Without brackets. It must outlive the listener. */
     uint16_t port;    /* 0 is any. */
     const struct credentials *credentials;
-    uint32_t
-        peer_timeout_ms; /* After this, the kernel may drop an idle connection whose host doesn't answer. */
+    uint32_t peer_timeout_ms; /* After this, the kernel may drop an idle connection to a silent host. */
     /* The method and the headers are valid until it returns. */
     void (*on_call)(void *context, struct listener_call call, grpc_slice method,
                     const grpc_metadata_array *headers);

@@ -84,8 +84,7 @@ void server_call_drop(struct server_call *call, const dtf_error *why);
 /* Breaks its connection, if that is full and would keep the call from ending. Call it before the drop, with
  * which gRPC forgets who the caller was. */
 void server_call_break_if_stuck(struct server_call *call);
-/* A count that rises as the caller's host takes bytes from this one. Goes through the process's descriptors.
- */
+/* A count that rises as the caller's host takes bytes from this one. Scans the process's descriptors. */
 uint64_t server_call_bytes_taken(struct server_call *call);
 
 /* From `serve` only. */

@@ -1,8 +1,8 @@
 /* A receive from the node itself: a request to its own rendezvous, and a copy. */
 #include "base/disk_threads.h"
 #include "base/macros.h"
-#include "control/transfer/plugin_requests.h"
 #include "control/transfer/receive.h"
+#include "control/transfer/rendezvous.h"
 
 #include <stdlib.h>
 
@@ -38,8 +38,7 @@ static void copy_step(struct job *job)
                         : DTF_OK;
     uint64_t size = MIN(request->payload.size - position, COPY_STEP);
     if (code == DTF_OK) {
-        dtf_buffer part = receive->destination;
-        buffer_narrow(&part, position, size);
+        dtf_buffer part = buffer_part(&receive->destination, position, size);
         code = request_read(request, position, &part, &error);
     }
     receive->local.position += size;
@@ -80,8 +79,7 @@ static void interrupt(struct receive *receive)
         scheduler_post(&receive->transfer->scheduler, &receive->local.job, fail);
 }
 
-/* On the node's thread, which any completion has to pass, so the receive is still there after the submission.
- */
+/* On the node's thread, which any completion has to pass, so the receive outlasts the submission. */
 static void submit(struct job *job)
 {
     struct receive *receive = CONTAINER_OF(job, struct receive, local.job);

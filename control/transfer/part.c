@@ -3,7 +3,6 @@
 #include "control/transfer/grpc/unary_budget.h"
 #include "control/transfer/receive.h"
 #include "control/transfer/send.h"
-#include "control/transfer/sessions.h"
 #include "control/transfer/steps.h"
 
 static dtf_code init(void *state, const struct parts *parts, dtf_error *error)

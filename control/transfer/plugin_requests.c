@@ -1,7 +1,7 @@
-#include "control/transfer/plugin_requests.h"
-
+/* Requests that arrive through a plugin, and the keys of all requests. */
 #include "base/macros.h"
 #include "control/peers/device.h"
+#include "control/transfer/rendezvous.h"
 
 #include <dtf/transfer.h>
 

@@ -8,9 +8,6 @@
 #include "control/peers/calls.h"
 #include "control/peers/directory.h"
 #include "control/transfer/grpc/payloads.h"
-#include "control/transfer/received.h"
-#include "control/transfer/sessions.h"
-#include "control/transfer/status_reply.h"
 #include "control/transfer/steps.h"
 #include "control/transfer/tensor.h"
 

@@ -3,10 +3,8 @@
 #ifndef DTF_CONTROL_TRANSFER_RECEIVE_H
 #define DTF_CONTROL_TRANSFER_RECEIVE_H
 
-#include "base/scheduler.h"
 #include "control/transfer/peer_cache.h"
 #include "control/transfer/rendezvous.h"
-#include "host/pending.h"
 #include "host/shape_cache.h"
 
 #include <dtf/transfer.h>
@@ -56,5 +54,24 @@ void receive_complete(struct receive *receive, const dtf_error *cause);
 
 /* The path within the node. Without the lock. If this returns DTF_OK, the receive completes later. */
 dtf_code local_fetch(struct receive *receive, dtf_error *error);
+
+/* A tensor that dtf_recv_tensor gives. The shape is in `pooled.room`, and the data is the arena's. */
+struct received {
+    struct pooled pooled;
+    struct transfer *transfer;
+    dtf_tensor tensor;
+};
+
+/* Gives `received` the dtype and shape of a reply with `size` bytes. `range` is the length that was asked
+ * for, or 0 for the whole tensor. */
+dtf_code received_describe(struct received *received, dtf_bytes metadata, uint64_t size, uint64_t range,
+                           dtf_error *error);
+
+#define MAX_STATUS_REPLY ((uint64_t)16 << 20)
+
+/* Whether a TensorFlow node has sent an error in place of the tensor. */
+bool status_reply_announced(dtf_bytes metadata);
+/* Always gives an error: DTF_INTERNAL if the bytes don't parse. */
+void status_reply_decode(dtf_bytes payload, dtf_error *error);
 
 #endif

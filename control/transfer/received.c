@@ -1,13 +1,13 @@
-#include "control/transfer/received.h"
-
+/* The tensors that dtf_recv_tensor gives, until dtf_tensor_free. */
 #include "base/fork.h"
 #include "base/macros.h"
 #include "control/memory/arena.h"
+#include "control/transfer/receive.h"
 #include "control/transfer/tensor.h"
 
 #include <inttypes.h>
 
-void dtf_tensor_free(dtf_tensor *tensor)
+HOT_PATH void dtf_tensor_free(dtf_tensor *tensor)
 {
     if (fork_is_child || !tensor)
         return;

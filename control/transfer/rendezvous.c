@@ -204,9 +204,7 @@ void request_cancel(struct request *request, const dtf_error *why)
 dtf_code request_read(const struct request *request, uint64_t position, const dtf_buffer *to,
                       dtf_error *error)
 {
-    dtf_buffer from = request->payload;
-    buffer_narrow(&from, position, to->size);
-    dtf_code code = buffer_copy(to, &from, 0, (size_t)to->size, error);
+    dtf_code code = buffer_copy(to, &request->payload, position, error);
     /* The file says best what went wrong. And at the end, earlier parts may predate a rewrite. */
     const dtf_file *file = request->publication ? request->publication->source.file : NULL;
     if (file && (code != DTF_OK || position + to->size == request->payload.size) &&

@@ -127,8 +127,16 @@ struct publication *rendezvous_publication(struct transfer *transfer, dtf_bytes 
 /* With the lock held. Withdraws the waiting requests that the sweep covers, and chains them by next_ready. */
 struct request *rendezvous_withdraw(struct transfer *transfer, const struct sweep *sweep);
 
-/* With the lock held, which it releases meanwhile. Fails the requests that wait, on a node that has stopped.
- */
+/* With the lock held, which it releases meanwhile. Fails the waiting requests of a node that has stopped. */
 void rendezvous_stop(struct transfer *transfer);
+
+/* Fills in what a key asks for, whichever way it came, and checks that it is meant for this node as it is
+ * now. The names point into the key. `destination` may be NULL; it gets the device that a rendezvous key
+ * names. */
+dtf_code request_from_key(struct request *request, const struct tensor_key *key, dtf_bytes *destination,
+                          dtf_error *error);
+
+/* The same for a key as a plugin or the gRPC fallback carries it. */
+dtf_code request_decode(struct request *request, dtf_bytes key, dtf_error *error);
 
 #endif

@@ -8,7 +8,6 @@
 #include "control/transfer/grpc/unary_budget.h"
 #include "control/transfer/peer_cache.h"
 #include "control/transfer/rendezvous.h"
-#include "control/transfer/sessions.h"
 #include "control/transfer/steps.h"
 #include "control/transfer/tensor.h"
 

@@ -1,4 +1,4 @@
-#include "control/transfer/sessions.h"
+/* The worker sessions on this node. A session is a handle and the steps that were used under it. */
 
 #include "control/transfer/steps.h"
 

@@ -1,9 +1,8 @@
-#include "control/transfer/status_reply.h"
-
+/* The error that a TensorFlow node sends in place of a tensor, with TENSOR_METADATA_STATUS. It is a list of
+ * fields, each a varint size and that many bytes: the code, the message, and pairs of a type and a value. */
 #include "base/macros.h"
-#include "control/transfer/sweep.h"
+#include "control/transfer/receive.h"
 #include "control/transfer/varint.h"
-#include "host/tensor_wire.h"
 
 #define DERIVED_STATUS_TYPE_URL "type.googleapis.com/tensorflow.DerivedStatus"
 

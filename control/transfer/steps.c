@@ -53,7 +53,7 @@ static void mark_aborted(struct transfer *transfer, struct step *step, struct ca
     TAILQ_INSERT_TAIL(step->list, step, in_list);
     step->cause = cause_hold(cause);
     if (++transfer->aborted_count > MAX_ABORTED_STEPS)
-        forget(transfer, TAILQ_FIRST(&transfer->aborted));
+        forget(transfer, TAILQ_FIRST(&transfer->aborted)); /* NOLINT(*.Malloc): forget unlists it first. */
 }
 
 /* A cause that is itself derived loses what was put before its mark, so that all nodes give one text. */

@@ -24,4 +24,12 @@ void steps_abort_all(struct transfer *transfer, struct step_list *owner, const d
 
 void steps_destroy(struct transfer *transfer);
 
+#define MAX_WORKER_SESSIONS 16384
+
+/* Makes a step that isn't aborted the session's. */
+dtf_code worker_session_enter(struct transfer *transfer, const char *handle, int64_t step, dtf_error *error);
+
+/* After steps_destroy. */
+void worker_sessions_destroy(struct transfer *transfer);
+
 #endif

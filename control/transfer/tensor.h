@@ -18,8 +18,7 @@ dtf_code tensor_check(const dtf_tensor *theirs, bool needs_data, dtf_tensor *ten
 /* Writes TENSOR_METADATA_SIZE(tensor->rank) bytes. */
 dtf_bytes tensor_describe(const dtf_tensor *tensor, void *metadata);
 
-/* The bytes that its dtype and shape make. For strings it is the least, as each takes a byte for its length.
- */
+/* The bytes that its dtype and shape make. For strings it is the least, as each length takes a byte. */
 dtf_code tensor_implied_size(const dtf_tensor *tensor, uint64_t *size, dtf_error *error);
 
 /* Whether the data holds exactly the shape's strings. The tensor is not dead, and its shape is valid. */

@@ -1,29 +1,13 @@
 #include "host/plugins/registrations.h"
 
 #include "base/available.h"
-#include "base/error.h"
-#include "base/sized.h"
 #include "base/thread.h"
 
 #include <stdlib.h>
-#include <sys/queue.h>
 
 struct registration {
     TAILQ_ENTRY(registration) link;
     dtf_buffer region;
-};
-
-struct registrations {
-    struct transports *transports;
-    pthread_t thread;
-
-    pthread_mutex_t lock;
-    pthread_cond_t work;
-    pthread_cond_t finished; /* `running` has ended. */
-    TAILQ_HEAD(, registration) queue;
-    size_t queued;
-    const struct registration *running;
-    bool stopping;
 };
 
 static void dequeue(struct registrations *registrations, struct registration *registration)
@@ -68,24 +52,15 @@ static void *run(void *argument)
     return NULL;
 }
 
-dtf_code registrations_create(struct transports *transports, struct registrations **created, dtf_error *error)
+dtf_code registrations_start(struct registrations *registrations, struct transports *transports,
+                             dtf_error *error)
 {
-    struct registrations *registrations = calloc(1, sizeof *registrations);
-    if (!registrations)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED,
-                         "start the thread that registers memory: out of memory");
     registrations->transports = transports;
     TAILQ_INIT(&registrations->queue);
     pthread_mutex_init(&registrations->lock, NULL);
     pthread_cond_init(&registrations->work, NULL);
     pthread_cond_init(&registrations->finished, NULL);
-    dtf_code code = thread_start(&registrations->thread, "dtf-register", run, registrations, error);
-    if (code != DTF_OK) {
-        registrations_destroy(registrations);
-        return code;
-    }
-    *created = registrations;
-    return DTF_OK;
+    return thread_start(&registrations->thread, "dtf-register", run, registrations, error);
 }
 
 void registrations_stop(struct registrations *registrations)
@@ -97,7 +72,7 @@ void registrations_stop(struct registrations *registrations)
     pthread_join(registrations->thread, NULL);
 }
 
-void registrations_destroy(struct registrations *registrations)
+void registrations_free(struct registrations *registrations)
 {
     for (struct registration *left = TAILQ_FIRST(&registrations->queue), *next; left; left = next) {
         next = TAILQ_NEXT(left, link);
@@ -106,7 +81,6 @@ void registrations_destroy(struct registrations *registrations)
     pthread_cond_destroy(&registrations->finished);
     pthread_cond_destroy(&registrations->work);
     pthread_mutex_destroy(&registrations->lock);
-    free(registrations);
 }
 
 bool registrations_add(struct registrations *registrations, const dtf_buffer *region)
@@ -114,8 +88,7 @@ bool registrations_add(struct registrations *registrations, const dtf_buffer *re
     struct registration *registration = calloc(1, sizeof *registration);
     if (!registration)
         return false;
-    sized_read(&registration->region, sizeof registration->region, region);
-    registration->region.struct_size = sizeof registration->region;
+    registration->region = *region;
 
     pthread_mutex_lock(&registrations->lock);
     bool accepted = !registrations->stopping && registrations->queued < ROUTER_MAX_QUEUED_REGIONS;

@@ -5,17 +5,29 @@
 
 #include "host/plugins/transports.h"
 
-struct registrations;
+#include <sys/queue.h>
 
-dtf_code registrations_create(struct transports *transports, struct registrations **registrations,
-                              dtf_error *error);
+struct registrations {
+    struct transports *transports;
+    pthread_t thread;
 
-/* Refuses new regions, drops the queued ones, and waits for the one that is being registered. Call it once.
- */
+    pthread_mutex_t lock;
+    pthread_cond_t work;
+    pthread_cond_t finished; /* `running` has ended. */
+    TAILQ_HEAD(, registration) queue;
+    size_t queued;
+    const struct registration *running;
+    bool stopping;
+};
+
+/* Takes all zeros. Call registrations_free afterwards, even if this fails. */
+dtf_code registrations_start(struct registrations *registrations, struct transports *transports,
+                             dtf_error *error);
+
+/* Refuses new regions, drops the queued ones, and waits for the one being registered. Call it once. */
 void registrations_stop(struct registrations *registrations);
 
-/* After registrations_stop. */
-void registrations_destroy(struct registrations *registrations);
+void registrations_free(struct registrations *registrations);
 
 /* Does not block. False if the region was not queued. */
 bool registrations_add(struct registrations *registrations, const dtf_buffer *region);

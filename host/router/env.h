@@ -28,7 +28,7 @@ struct router_env {
     struct transports *transports;
     struct route_table *routes;     /* routes.c */
     struct session_count *sessions; /* sessions.c */
-    struct fetch_count *fetches;    /* fetches.c */
+    size_t *waiting_fetches;        /* fetches.c; on all routes. */
     struct router_stats *stats;     /* stats.c */
     struct log_queue *log;          /* log_queue.c */
 };

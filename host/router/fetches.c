@@ -139,7 +139,7 @@ static void stop_waiting(struct fetch_state *state)
     const struct router_env *env = route_env(state->route);
     TAILQ_REMOVE(&route_fetches(state->route)->waiting, state, link);
     scheduler_disarm(env->scheduler, &state->deadline);
-    env->fetches->waiting--;
+    --*env->waiting_fetches;
 }
 
 static void end_waiting(struct fetch_state *state, enum fetch_end end)
@@ -166,7 +166,7 @@ static dtf_code start_waiting(struct route *route, struct router_fetch *fetch, d
         finish(state, FETCH_USE_GRPC);
         return DTF_OK;
     }
-    if (env->fetches->waiting == ROUTER_MAX_WAITING)
+    if (*env->waiting_fetches == ROUTER_MAX_WAITING)
         return error_set(error, DTF_RESOURCE_EXHAUSTED,
                          "fetch from %s: %d fetches already wait for a session, which is the limit",
                          route_task(route), ROUTER_MAX_WAITING);
@@ -175,7 +175,7 @@ static dtf_code start_waiting(struct route *route, struct router_fetch *fetch, d
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "fetch from %s: out of memory", route_task(route));
     state->phase = PHASE_WAITING;
     TAILQ_INSERT_TAIL(&route_fetches(route)->waiting, state, link);
-    env->fetches->waiting++;
+    ++*env->waiting_fetches;
     dial_advance(route);
     return DTF_OK;
 }

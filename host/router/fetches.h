@@ -15,10 +15,6 @@ enum fetch_end {
     FETCH_STOPPED
 };
 
-struct fetch_count {
-    size_t waiting; /* On all routes. */
-};
-
 struct route_fetches {
     pthread_mutex_t lock;
     /* Of the current session. Changed under both locks, and read under either. */

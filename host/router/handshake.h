@@ -1,8 +1,7 @@
 /* The envelope around a plugin's handshake bytes, the same in a call and in its answer. Little-endian.
  *
  *   u16 version, u8 kind, u8 flags, u64 instance, u64 session, u32 code,
- *   then task, transport and body, each as u16 size and bytes. What follows them is ignored, so it can grow.
- */
+ *   then task, transport and body, each as u16 size and bytes. What follows is ignored, so it can grow. */
 #ifndef DTF_HOST_ROUTER_HANDSHAKE_H
 #define DTF_HOST_ROUTER_HANDSHAKE_H
 

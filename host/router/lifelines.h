@@ -3,8 +3,7 @@
  * So the dialling end keeps one call open for each session, on which nothing moves. When a process ends, its
  * kernel closes the connection, and the other end sees the call break. A connection can break for other
  * reasons too, so the peer counts as dead only if the plugin finds it silent as well. Until then the call is
- * made again.
- */
+ * made again. */
 #ifndef DTF_HOST_ROUTER_LIFELINES_H
 #define DTF_HOST_ROUTER_LIFELINES_H
 

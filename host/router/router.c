@@ -25,10 +25,10 @@ struct router {
     bool stopping; /* Set under both locks. */
     struct scheduler scheduler;
     struct transports transports;
-    struct registrations *registrations;
+    struct registrations registrations;
     struct route_table routes;
     struct session_count sessions;
-    struct fetch_count fetches;
+    size_t waiting_fetches;
     struct router_stats stats;
     struct log_queue log;
 };
@@ -72,7 +72,7 @@ static void initialise(struct router *router, const struct router_setup *setup, 
                                       .transports = &router->transports,
                                       .routes = &router->routes,
                                       .sessions = &router->sessions,
-                                      .fetches = &router->fetches,
+                                      .waiting_fetches = &router->waiting_fetches,
                                       .stats = &router->stats,
                                       .log = &router->log};
     router->plugin_host = (dtf_plugin_host){.struct_size = sizeof router->plugin_host,
@@ -155,20 +155,20 @@ dtf_code router_create(const struct router_setup *given, struct router **created
     code = transports_open(&router->transports, setup, &router->plugin_host, error);
     if (code != DTF_OK)
         goto release_router;
-    code = registrations_create(&router->transports, &router->registrations, error);
+    code = registrations_start(&router->registrations, &router->transports, error);
     if (code != DTF_OK)
         goto close_transports;
     code = scheduler_start(&router->scheduler, "dtf-router", error);
     if (code != DTF_OK)
-        goto destroy_registrations;
+        goto stop_registrations;
     log_transports(router);
     *created = router;
     return DTF_OK;
 
-destroy_registrations:
-    registrations_stop(router->registrations);
-    registrations_destroy(router->registrations);
+stop_registrations:
+    registrations_stop(&router->registrations);
 close_transports:
+    registrations_free(&router->registrations);
     transports_close(&router->transports);
 release_router:
     release(router);
@@ -194,7 +194,7 @@ void router_stop(struct router *router)
     pthread_mutex_lock(&router->stop_lock);
     if (!router->stopping) {
         refuse_and_drain(router);
-        registrations_stop(router->registrations);
+        registrations_stop(&router->registrations);
         transports_stop(&router->transports);
     }
     pthread_mutex_unlock(&router->stop_lock);
@@ -205,7 +205,7 @@ void router_destroy(struct router *router)
     if (!router)
         return;
     router_stop(router);
-    registrations_destroy(router->registrations);
+    registrations_free(&router->registrations);
     transports_close(&router->transports);
     release(router);
 }
@@ -227,11 +227,11 @@ dtf_code router_register_memory(struct router *router, const dtf_buffer *region,
 
 bool router_register_memory_soon(struct router *router, const dtf_buffer *region)
 {
-    return registrations_add(router->registrations, region);
+    return registrations_add(&router->registrations, region);
 }
 
 void router_unregister_memory(struct router *router, void *data)
 {
-    registrations_withdraw(router->registrations, data);
+    registrations_withdraw(&router->registrations, data);
     transports_unregister_memory(&router->transports, data);
 }

@@ -231,6 +231,27 @@ void route_count_error(struct route *route, const dtf_error *error);
  * over gRPC instead, unless it has had one or has a session. */
 void router_warn_of_grpc_caller(struct router *router, const char *task);
 
+#define PENDING_MAX_LISTED 16
+#define PENDING_MAX_NAME 1023
+
+struct pending_receive {
+    char name[PENDING_MAX_NAME + 1];
+    char peer[ROUTER_MAX_TASK + 1];
+    int64_t step;
+    uint64_t since_ns; /* On CLOCK_MONOTONIC. */
+};
+
+/* A host's receives that have not completed. */
+struct pending {
+    uint64_t total;
+    size_t count;
+    struct pending_receive oldest[PENDING_MAX_LISTED]; /* Oldest first. */
+};
+
+/* Copies the strings, and truncates a long name. */
+void pending_describe(struct pending_receive *receive, dtf_bytes name, int64_t step, const char *peer,
+                      uint64_t since_ns);
+
 /* The object of docs/watching.md, to be freed with free(); NULL if memory ran out. `extra` are
  * counters of the host's own, such as grpc_calls. */
 struct router_counter {

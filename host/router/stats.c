@@ -5,7 +5,6 @@
 #include "base/latency.h"
 #include "base/macros.h"
 #include "base/silence.h"
-#include "host/pending.h"
 #include "host/router/dial.h"
 #include "host/router/log_queue.h"
 #include "host/router/routes.h"
@@ -328,6 +327,22 @@ static void write_peers(FILE *out, const struct router_env *env)
         write_totals(out, &env->stats->departed);
         fputc('}', out);
     }
+}
+
+/* Replaces a NUL, which would end the name. It is invalid UTF-8, so it shows as U+FFFD. */
+#define NOT_UTF8 '\xff'
+
+void pending_describe(struct pending_receive *receive, dtf_bytes name, int64_t step, const char *peer,
+                      uint64_t since_ns)
+{
+    const char *text = name.data;
+    size_t length = MIN(name.size, PENDING_MAX_NAME);
+    for (size_t i = 0; i < length; i++)
+        receive->name[i] = (char)(text[i] ? text[i] : NOT_UTF8);
+    receive->name[length] = '\0';
+    snprintf(receive->peer, sizeof receive->peer, "%s", peer);
+    receive->step = step;
+    receive->since_ns = since_ns;
 }
 
 static void write_pending(FILE *out, const struct pending *pending)

@@ -1,5 +1,4 @@
-/* What is reported about each peer: its counters, its transport, and warnings of fallback and silence.
- */
+/* What is reported about each peer: its counters, its transport, and warnings of fallback and silence. */
 #ifndef DTF_HOST_ROUTER_STATS_H
 #define DTF_HOST_ROUTER_STATS_H
 

@@ -19,7 +19,7 @@ NOISE_DRAWS = 1000
 NOISE_QUANTILE = 0.8
 MET = "met"
 WITHIN_NOISE = "met within the noise"
-SHORT = "short"
+MISSED = "missed"
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Result:
         if self.target.ratio is None:
             return None
         reached = self.target.ratio / self.ratio if self.target.at_most else self.ratio / self.target.ratio
-        return MET if reached >= 1 else WITHIN_NOISE if reached >= 1 - self.noise else SHORT
+        return MET if reached >= 1 else WITHIN_NOISE if reached >= 1 - self.noise else MISSED
 
 
 def result_of(target: Target, where: str, setting: str, samples: Sequence[Sample]) -> Result:

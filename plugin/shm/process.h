@@ -3,7 +3,6 @@
 #define DTF_SHM_PROCESS_H
 
 #include <stdbool.h>
-#include <stdint.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 

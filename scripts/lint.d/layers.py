@@ -65,7 +65,8 @@ def check_include(file: str, header: str, levels: dict[str, int]) -> str | None:
 
 
 def reached_from(file: str, includes: dict[str, list[str]]) -> set[str]:
-    reached, waiting = set(), [file]
+    reached: set[str] = set()
+    waiting = [file]
     while waiting:
         fresh = set(includes.get(waiting.pop(), [])) - reached
         reached |= fresh
@@ -77,7 +78,7 @@ def find_faults(root: Path) -> Iterator[str]:
     levels, includes = read_levels(root), read_includes(root)
     places = {place for file in includes for place in place_of(file, levels)}
     yield from (f"{PAGE} lacks a row for {place}" for place in sorted(places - levels.keys()))
-    yield from (f"{PAGE} has a row for {place}, which has no code" for place in sorted(levels.keys() - places))
+    yield from (f"{PAGE} lists {place}, which has no code" for place in sorted(levels.keys() - places))
     if places != levels.keys():
         return
     for file, headers in includes.items():

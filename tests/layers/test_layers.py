@@ -50,4 +50,4 @@ def test_a_wrong_include_is_named(tree, file, header, fault):
 
 def test_a_row_without_code_is_named(tree):
     shutil.rmtree(tree / "control/doctor")
-    assert "has a row for control/doctor/" in check(tree)
+    assert "lists control/doctor/" in check(tree)

@@ -51,11 +51,11 @@ def test_a_mode_that_failed_early_is_named_and_not_used():
     [
         ("write", 100, NOISY, "met"),
         ("write", 95, NOISY, "met within the noise"),
-        ("write", 95, [100] * 5, "short"),
-        ("write", 60, NOISY, "short"),
+        ("write", 95, [100] * 5, "missed"),
+        ("write", 60, NOISY, "missed"),
         ("latency", 70, [100] * 5, "met"),
         ("latency", 65, NOISY, "met within the noise"),
-        ("latency", 65, [100] * 5, "short"),
+        ("latency", 65, [100] * 5, "missed"),
     ],
 )
 def test_a_row_is_met_within_the_peers_noise(kind, ours, peer, verdict):
@@ -77,7 +77,7 @@ def test_saved_tables_are_merged_and_drawn(tmp_path):
     again.write_text(to_json([row("rails", [190], [100])]))
     table = json.loads(compare("--load", whole, again, "--json", "--out", tmp_path).stdout)["table"]
     assert [entry["target"]["kind"] for entry in table if entry["verdict"] == "met"] == ["rails"]
-    assert sum(entry["verdict"] == "short" for entry in table) == 22
+    assert sum(entry["verdict"] == "missed" for entry in table) == 22
     assert "| 1.90 |  | ≥ 1.8 | met |" in (tmp_path / "table.md").read_text()
     curves = ElementTree.parse(tmp_path / "plot.svg").findall(".//{*}polyline")
     assert [len(curve.get("points").split()) for curve in curves] == [5, 5, 2, 5, 3, 3]

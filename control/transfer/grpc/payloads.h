@@ -8,6 +8,8 @@
 
 #include "control/transfer/receive.h"
 
+#include <grpc/byte_buffer.h>
+
 /* With the lock held. If this returns DTF_OK, the receive completes later. The first turns to the second if
  * the peer is TensorFlow. */
 dtf_code stream_fetch(struct receive *receive, dtf_error *error);
@@ -23,5 +25,9 @@ static inline dtf_code fallback_check_allowed(const struct transfer *transfer, d
                      "transport that works between them",
                      transfer->self->name);
 }
+
+/* Writes the response to a request that has its tensor, except the payload, which goes to `*content`. */
+dtf_code response_create(const struct request *request, grpc_byte_buffer **response, uint8_t **content,
+                         dtf_error *error);
 
 #endif

@@ -147,8 +147,8 @@ static dtf_code advance(struct fetch *fetch, size_t size, dtf_error *error)
 
 static dtf_code take_bytes(struct fetch *fetch, grpc_byte_buffer *message, dtf_error *error)
 {
-    dtf_buffer part = fetch->receive->destination;
-    buffer_narrow(&part, fetch->position, MIN(fetch->size - fetch->position, CHUNK_SIZE));
+    dtf_buffer part = buffer_part(&fetch->receive->destination, fetch->position,
+                                  MIN(fetch->size - fetch->position, CHUNK_SIZE));
     if (!message_copy(message, &part))
         return error_set(error, DTF_INTERNAL, "the reply's bytes don't match its header");
     return advance(fetch, (size_t)part.size, error);

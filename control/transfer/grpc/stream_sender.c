@@ -6,7 +6,7 @@
 #include "control/rpc/message.h"
 #include "control/transfer/grpc/payloads.h"
 #include "control/transfer/grpc/stream.h"
-#include "control/transfer/plugin_requests.h"
+#include "control/transfer/rendezvous.h"
 #include "node.pb-c.h"
 
 #include <stdlib.h>

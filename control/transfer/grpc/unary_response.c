@@ -1,7 +1,7 @@
-#include "control/transfer/grpc/unary_response.h"
-
+/* The responses of RecvTensor and RecvBuf, laid out with the payload last, so that it is copied only once. */
 #include "base/macros.h"
 #include "control/rpc/message.h"
+#include "control/transfer/grpc/payloads.h"
 #include "control/transfer/varint.h"
 #include "host/tensor_wire.h"
 #include "worker.pb-c.h"

@@ -4,8 +4,7 @@
 #include "control/peers/device.h"
 #include "control/transfer/grpc/payloads.h"
 #include "control/transfer/grpc/unary_budget.h"
-#include "control/transfer/grpc/unary_response.h"
-#include "control/transfer/plugin_requests.h"
+#include "control/transfer/rendezvous.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
