@@ -1,5 +1,7 @@
 """A pip install that can't work says what is missing, and how to get it."""
 
+import shutil
+
 import pytest
 from environments import copy_source, make_environment, run
 
@@ -28,7 +30,15 @@ def test_no_cxx_compiler(install, tmp_path):
     assert "apt-get install g++" in output
 
 
+def test_no_xxhash(install, tmp_path):
+    output = install(PKG_CONFIG_LIBDIR=tmp_path, PKG_CONFIG_PATH="")
+    assert "needs xxHash" in output
+    assert "apt-get install libxxhash-dev" in output
+
+
 def test_no_rdma_core(install, tmp_path):
+    folder = run("pkg-config", "--variable=pcfiledir", "libxxhash").stdout.strip()
+    shutil.copy(f"{folder}/libxxhash.pc", tmp_path)
     output = install(PKG_CONFIG_LIBDIR=tmp_path, PKG_CONFIG_PATH="")
     assert "needs rdma-core" in output
     assert "apt-get install libibverbs-dev librdmacm-dev" in output
