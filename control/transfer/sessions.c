@@ -1,5 +1,4 @@
 /* The worker sessions on this node. A session is a handle and the steps that were used under it. */
-
 #include "control/transfer/steps.h"
 
 #include <dtf/transfer.h>

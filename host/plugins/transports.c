@@ -52,7 +52,7 @@ dtf_code transport_survey(const struct router_transport *transport, const char *
     sized_read(&ops, sizeof ops, library.ops);
     dtf_plugin_setup setup = {sizeof setup, NULL, address, transport->options, transport->option_count, 0};
     *json = NULL;
-    if (strcmp(ops.name, name) == 0 && !(ops.survey && (*json = ops.survey(&setup))))
+    if (strcmp(library.ops->name, name) == 0 && !(ops.survey && (*json = ops.survey(&setup))))
         code = error_set(error, DTF_UNIMPLEMENTED, "list the devices of plugin %s: it does not report them",
                          transport->plugin);
     library_close(&library);
