@@ -75,9 +75,9 @@ def test_growth_at_the_end_passes(today, tmp_path):
         (("tensor.h", r"} dtf_string;", r"uint64_t unsized; \g<0>"), "unsized"),
         (("tensor.h", r"(dtf_tensor_free\(dtf_tensor \*tensor)", r"\1, int how"), "dtf_tensor_free"),
         (("node.h", r"bool fail_fast;", r"\g<0> bool in_padding;"), "in_padding"),
-        (("plugin.h", r"} dtf_buffer;", r"uint64_t held_by_value; \g<0>"), "deadline_ns"),
+        (("buffer.h", r"} dtf_buffer;", r"uint64_t held_by_value; \g<0>"), "deadline_ns"),
         (("plugin.h", r"(\(\*on_fetch_done\)\()", r"\1int first, "), "on_fetch_done"),
-        (("plugin.h", r"DTF_ACCESS_SEND = 1", "DTF_ACCESS_SEND = 4"), "DTF_ACCESS_SEND"),
+        (("buffer.h", r"DTF_ACCESS_SEND = 1", "DTF_ACCESS_SEND = 4"), "DTF_ACCESS_SEND"),
         (("plugin.h", r"DTF_PLUGIN_MAX_KEY \d+", r"\g<0>0"), "DTF_PLUGIN_MAX_KEY"),
     ],
 )
