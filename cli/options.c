@@ -27,8 +27,7 @@ static const struct {
     const char *summary;
     const char *usage;
 } commands[] = {
-    [COMMAND_SERVE] = {"serve",
-                       "Publish a safetensors file or a checkpoint's folder, until SIGTERM or SIGINT",
+    [COMMAND_SERVE] = {"serve", "Publish a checkpoint, which is any file or folder, until SIGTERM or SIGINT",
                        "[--config FILE] [--task JOB:INDEX] [--listen HOST:PORT] [--publish MODEL]\n"
                        "                 [--transport NAME]"},
     [COMMAND_PULL] =
@@ -37,8 +36,10 @@ static const struct {
          "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--reconnect SECONDS] [--json]"},
     [COMMAND_STATUS] = {"status", "Show what a running node has moved, which way, and what it waits for",
                         "[--config FILE] --of SERVER [--timeout SECONDS] [--json | --prometheus]"},
-    [COMMAND_DOCTOR] = {"doctor", "Find out whether RDMA works here, and with a peer, and what would mend it",
-                        "[--config FILE] [--task JOB:INDEX] [--peer SERVER] [--timeout SECONDS] [--json]"},
+    [COMMAND_DOCTOR] = {"doctor",
+                        "Find out whether the transports work here and with a peer, and how to fix them",
+                        "[--config FILE] [--task JOB:INDEX] [--peer SERVER] [--transport NAME]\n"
+                        "                  [--timeout SECONDS] [--json]"},
 };
 
 enum flag {
@@ -87,8 +88,8 @@ static const struct {
                    "wait so long for a lost server to come back (default: 10)"},
     [JSON] = {"--json", NULL, PULL | STATUS | DOCTOR, 0, "print the result as one JSON object"},
     [PROMETHEUS] = {"--prometheus", NULL, STATUS, 0, "print the result in Prometheus' text format"},
-    [TRANSPORT] = {"--transport", "NAME", SERVE | PULL, 0,
-                   "without a config: rdma (default), shm or grpc (default with TLS)"},
+    [TRANSPORT] = {"--transport", "NAME", SERVE | PULL | DOCTOR, 0,
+                   "without a config: auto (default), rdma, shm or grpc (default with TLS)"},
     [ADMIT] = {"--admit", "anyone", ALL, 0, "use no token, as is needed with a TensorFlow task"},
     [TOKEN_FILE] = {"--token-file", "FILE", ALL, 0,
                     "the token that both ends must have (default: ~/.config/dtf/token)"},
@@ -201,9 +202,9 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     if (values[ADMIT] && strcmp(values[ADMIT], "anyone") != 0)
         return FAIL(error, DTF_INVALID_ARGUMENT, "--admit takes only anyone");
     const char *transport = options->transport = values[TRANSPORT];
-    if (transport && strcmp(transport, "rdma") != 0 && strcmp(transport, "shm") != 0 &&
-        strcmp(transport, "grpc") != 0)
-        return FAIL(error, DTF_INVALID_ARGUMENT, "--transport takes rdma, shm or grpc, not " QUOTED,
+    if (transport && strcmp(transport, "auto") != 0 && strcmp(transport, "rdma") != 0 &&
+        strcmp(transport, "shm") != 0 && strcmp(transport, "grpc") != 0)
+        return FAIL(error, DTF_INVALID_ARGUMENT, "--transport takes auto, rdma, shm or grpc, not " QUOTED,
                     transport);
     options->admit_anyone = values[ADMIT] != NULL;
     options->token_file = values[TOKEN_FILE];
