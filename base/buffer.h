@@ -39,6 +39,12 @@ static inline dtf_buffer buffer_part(const dtf_buffer *buffer, uint64_t offset, 
     return part;
 }
 
+static inline bool ranges_overlap(const void *a, uint64_t a_size, const void *b, uint64_t b_size)
+{
+    return a_size > 0 && b_size > 0 &&
+           ((uintptr_t)a - (uintptr_t)b < b_size || (uintptr_t)b - (uintptr_t)a < a_size);
+}
+
 /* Whether `data` is ordinary memory, which can be lent to the kernel, a peer or a library as it is. */
 static inline bool buffer_is_in_host_memory(const dtf_buffer *buffer)
 {

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-/* Every file of a checkpoint is open at once, and the usual soft limit is 1024. */
+/* A server keeps as many of its files open as the limit allows, and the usual soft one is 1024. */
 static void raise_open_file_limit(void)
 {
     struct rlimit limit;

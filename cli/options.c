@@ -29,10 +29,11 @@ static const struct {
 } commands[] = {
     [COMMAND_SERVE] = {"serve", "Publish a checkpoint, which is any file or folder, until SIGTERM or SIGINT",
                        "[--config FILE] [--task JOB:INDEX] [--listen HOST:PORT] [--publish MODEL]\n"
-                       "                 [--transport NAME]"},
+                       "                 [--follow-links] [--exclude GLOB]... [--transport NAME]"},
     [COMMAND_PULL] =
-        {"pull", "Copy what a server publishes; the copy appears whole or not at all",
+        {"pull", "Make an exact copy of what a server publishes, or change nothing",
          "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY [--transport NAME]\n"
+         "                [--delete | --keep] [--exclude GLOB]...\n"
          "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--reconnect SECONDS] [--json]"},
     [COMMAND_STATUS] = {"status", "Show what a running node has moved, which way, and what it waits for",
                         "[--config FILE] --of SERVER [--timeout SECONDS] [--json | --prometheus]"},
@@ -47,10 +48,14 @@ enum flag {
     TASK,
     LISTEN,
     PUBLISH,
+    FOLLOW_LINKS,
     FROM,
     OF,
     PEER,
     OUT,
+    DELETE,
+    KEEP,
+    EXCLUDE,
     VIA,
     TIMEOUT,
     RECONNECT,
@@ -76,11 +81,15 @@ static const struct {
     [CONFIG] = {"--config", "FILE", ALL, 0, "the server config (default: $TF_CONFIG)"},
     [TASK] = {"--task", "JOB:INDEX", SERVE | PULL | DOCTOR, 0, "this node's task, instead of the config's"},
     [LISTEN] = {"--listen", "HOST:PORT", SERVE, 0, "serve here without a config; port 0 picks a free one"},
-    [PUBLISH] = {"--publish", "MODEL", SERVE, 0, "a safetensors file, or a checkpoint's folder"},
+    [PUBLISH] = {"--publish", "MODEL", SERVE, 0, "any file or folder"},
+    [FOLLOW_LINKS] = {"--follow-links", NULL, SERVE, 0, "also serve what links outside the folder lead to"},
     [FROM] = {"--from", "SERVER", PULL, PULL, "JOB:INDEX, or HOST:PORT, which needs no config"},
     [OF] = {"--of", "SERVER", STATUS, STATUS, "JOB:INDEX, or HOST:PORT, which needs no config"},
     [PEER] = {"--peer", "SERVER", DOCTOR, 0, "try a transfer on each rail from this JOB:INDEX or HOST:PORT"},
     [OUT] = {"--out", "COPY", PULL, PULL, "the file or folder to write"},
+    [DELETE] = {"--delete", NULL, PULL, 0, "remove the copy's files that the source lacks"},
+    [KEEP] = {"--keep", NULL, PULL, 0, "keep them"},
+    [EXCLUDE] = {"--exclude", "GLOB", SERVE | PULL, 0, "leave out such names, or paths; may be repeated"},
     [VIA] = {"--via", "METHOD", PULL, 0, "recv-tensor (default) or recv-buf"},
     [TIMEOUT] = {"--timeout", "SECONDS", PULL | STATUS | DOCTOR, 0,
                  "give up after so long without progress (pull: 60, status: 10, doctor: 30)"},
@@ -119,7 +128,7 @@ void options_print_help(FILE *stream, enum command command)
                 commands[command].summary);
         for (int i = 0; i < FLAG_COUNT; i++) {
             if (flags[i].allowed & (1U << command))
-                fprintf(stream, "  %-12s %-9s  %s\n", flags[i].name, flags[i].value ? flags[i].value : "",
+                fprintf(stream, "  %-14s %-9s  %s\n", flags[i].name, flags[i].value ? flags[i].value : "",
                         flags[i].help);
         }
         fputc('\n', stream);
@@ -159,6 +168,10 @@ static dtf_code read_flags(int argc, const char *const *argv, struct options *op
                         length < MAX_SHOWN_OPTION ? (int)length : MAX_SHOWN_OPTION, word);
         if (flag == FLAG_COUNT)
             return FAIL(error, DTF_INVALID_ARGUMENT, "unexpected argument " QUOTED, word);
+        if (values[flag] && flag != EXCLUDE)
+            return FAIL(error, DTF_INVALID_ARGUMENT, "%s is given twice", flags[flag].name);
+        if (flag == EXCLUDE && options->exclude_count == MAX_EXCLUDES)
+            return FAIL(error, DTF_INVALID_ARGUMENT, "--exclude is given more than %d times", MAX_EXCLUDES);
         if (!flags[flag].value && word[length])
             return FAIL(error, DTF_INVALID_ARGUMENT, "%s takes no value", flags[flag].name);
         if (!flags[flag].value)
@@ -170,6 +183,8 @@ static dtf_code read_flags(int argc, const char *const *argv, struct options *op
         if (!values[flag][0])
             return FAIL(error, DTF_INVALID_ARGUMENT, "%s needs a value: %s", flags[flag].name,
                         flags[flag].value);
+        if (flag == EXCLUDE)
+            options->excludes[options->exclude_count++] = values[flag];
     }
     return DTF_OK;
 }
@@ -199,6 +214,8 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
         return FAIL(error, DTF_INVALID_ARGUMENT, "TLS needs all of --tls-ca, --tls-cert and --tls-key");
     if (values[JSON] && values[PROMETHEUS])
         return FAIL(error, DTF_INVALID_ARGUMENT, "give --json or --prometheus, not both");
+    if (values[DELETE] && values[KEEP])
+        return FAIL(error, DTF_INVALID_ARGUMENT, "give --delete or --keep, not both");
     if (values[ADMIT] && strcmp(values[ADMIT], "anyone") != 0)
         return FAIL(error, DTF_INVALID_ARGUMENT, "--admit takes only anyone");
     const char *transport = options->transport = values[TRANSPORT];
@@ -216,6 +233,8 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     options->publish = values[PUBLISH];
     options->peer = values[FROM] ? values[FROM] : values[OF] ? values[OF] : values[PEER];
     options->out = values[OUT];
+    options->follow_links = values[FOLLOW_LINKS] != NULL;
+    options->extras = values[DELETE] ? DTF_EXTRAS_DELETE : values[KEEP] ? DTF_EXTRAS_KEEP : DTF_EXTRAS_REFUSE;
     options->json = values[JSON] != NULL;
     options->prometheus = values[PROMETHEUS] != NULL;
     options->recv_buf = values[VIA] && strcmp(values[VIA], "recv-buf") == 0;

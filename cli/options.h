@@ -2,11 +2,14 @@
 #ifndef DTF_CLI_OPTIONS_H
 #define DTF_CLI_OPTIONS_H
 
+#include <dtf/checkpoint.h>
 #include <dtf/config.h>
 #include <dtf/error.h>
 
 #include <stdbool.h>
 #include <stdio.h>
+
+#define MAX_EXCLUDES 256
 
 enum command {
     COMMAND_NONE,
@@ -28,6 +31,10 @@ struct options {
     const char *peer; /* --from, --of or --peer */
     const char *out;
     const char *transport;
+    const char *excludes[MAX_EXCLUDES];
+    size_t exclude_count;
+    bool follow_links;
+    dtf_extras extras;
     bool admit_anyone;
     const char *token_file;
     dtf_tls_options tls;

@@ -49,9 +49,9 @@ void progress_start(struct progress *progress, uint64_t total)
         draw(progress, progress->started);
 }
 
-void progress_advance(struct progress *progress, uint64_t bytes)
+void progress_reach(struct progress *progress, uint64_t done)
 {
-    progress->done += bytes;
+    progress->done = done;
     if (!progress->visible)
         return;
     double now = units_now();

@@ -14,7 +14,7 @@ struct progress {
 };
 
 void progress_start(struct progress *progress, uint64_t total);
-void progress_advance(struct progress *progress, uint64_t bytes);
+void progress_reach(struct progress *progress, uint64_t done);
 
 /* Erases the bar. Harmless on one that is zeroed or already erased. */
 void progress_end(struct progress *progress);

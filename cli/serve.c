@@ -1,24 +1,68 @@
 /* dtf serve */
 #include "commands.h"
 #include "message.h"
+#include "paths.h"
 #include "setup.h"
 #include "signals.h"
-#include "source.h"
+#include "units.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
-static void announce(const dtf_node *node, const struct source *source, const char *path)
+struct serve {
+    const struct options *options;
+    dtf_checkpoint_info first;
+    size_t left_out;
+};
+
+static void on_path(void *context, dtf_path_fate fate, const char *path)
 {
-    if (source) {
-        struct checkpoint_totals totals = checkpoint_totals(source_checkpoint(source));
-        message_print(stdout, "ready on %s as %s, publishing %" PRIu64 " tensor%s (%s) from %s",
-                      dtf_node_address(node), dtf_node_task(node), totals.tensors,
-                      totals.tensors == 1 ? "" : "s", units_size(totals.tensor_bytes).text, path);
-    } else {
-        message_print(stdout, "ready on %s as %s, publishing nothing", dtf_node_address(node),
-                      dtf_node_task(node));
-    }
+    paths_print(fate, path, &((struct serve *)context)->left_out);
+}
+
+static void print_version(const char *lead, const struct serve *serve, const dtf_checkpoint_info *info)
+{
+    message_print(stdout,
+                  "%spublishing %" PRIu64 " tensor%s (%s) from %s: version %" PRIu64 ", %" PRIu64
+                  " file%s (%s)",
+                  lead, info->tensors, info->tensors == 1 ? "" : "s", units_size(info->tensor_bytes).text,
+                  serve->options->publish, info->version, info->files, info->files == 1 ? "" : "s",
+                  units_size(info->file_bytes).text);
+    fflush(stdout);
+}
+
+static void on_version(void *context, const dtf_checkpoint_info *info)
+{
+    struct serve *serve = context;
+    paths_end(&serve->left_out);
+    if (serve->first.struct_size == 0)
+        serve->first = *info;
+    else
+        print_version("now ", serve, info);
+}
+
+static dtf_code publish(dtf_node *node, struct serve *serve, dtf_error *error)
+{
+    const struct options *options = serve->options;
+    dtf_checkpoint_publish_args args = {.struct_size = sizeof args,
+                                        .path = options->publish,
+                                        .follow_links = options->follow_links,
+                                        .excludes = options->excludes,
+                                        .exclude_count = options->exclude_count,
+                                        .on_path = on_path,
+                                        .on_version = on_version,
+                                        .context = serve};
+    return dtf_checkpoint_publish(node, &args, error);
+}
+
+static void announce(const dtf_node *node, const struct serve *serve)
+{
+    char lead[DTF_ERROR_MESSAGE_SIZE];
+    snprintf(lead, sizeof lead, "ready on %s as %s, ", dtf_node_address(node), dtf_node_task(node));
+    if (serve->options->publish)
+        print_version(lead, serve, &serve->first);
+    else
+        message_print(stdout, "%spublishing nothing", lead);
     fflush(stdout);
 }
 
@@ -28,25 +72,22 @@ enum exit_status serve_run(const struct options *options, dtf_error *error)
     if (signals_open(&signals, error))
         return EXIT_STATUS_FAILED;
     dtf_node *node = NULL;
-    struct source *source = NULL;
+    struct serve serve = {.options = options};
     enum exit_status status = exit_status_of(setup_node(options, &node, error));
-    if (status)
-        goto close_signals;
-
-    /* Publishing comes before listening, so that a puller that is already waiting never finds a part. */
-    if (options->publish &&
-        (source_open(options->publish, &source, error) || source_publish(source, node, error)))
+    /* Publishing comes before listening, so that a puller that is already waiting finds the checkpoint. */
+    if (status == EXIT_STATUS_OK && options->publish && publish(node, &serve, error))
         status = EXIT_STATUS_FAILED;
-    else
-        status = exit_status_of(dtf_node_start(node, error));
     if (status == EXIT_STATUS_OK) {
-        announce(node, source, options->publish);
-        signals_wait(signals, -1, error);
+        /* Keeps a later version's line from coming before the first. */
+        flockfile(stdout);
+        status = exit_status_of(dtf_node_start(node, error));
+        if (status == EXIT_STATUS_OK)
+            announce(node, &serve);
+        funlockfile(stdout);
     }
-
+    if (status == EXIT_STATUS_OK)
+        signals_wait(signals, -1, error);
     dtf_node_destroy(node);
-    source_close(source);
-close_signals:
     close(signals);
     return status;
 }

@@ -121,6 +121,29 @@ static void print_pending(const json_t *receives, uint64_t total)
         printf("and %" PRIu64 " newer\n", total - count);
 }
 
+static void print_model(const json_t *model)
+{
+    const char *name = json_string_value(json_object_get(model, "name"));
+    bool is_named = name && name[0];
+    uint64_t bytes = statistics_count(model, "bytes");
+    putchar('\n');
+    message_print(stdout, "version %" PRIu64 "%s%s: %" PRIu64 " files, %" PRIu64 " tensors, %s%s",
+                  statistics_count(model, "version"), is_named ? " of " : "", is_named ? name : "",
+                  statistics_count(model, "files"), statistics_count(model, "tensors"),
+                  units_size(bytes).text,
+                  json_is_true(json_object_get(model, "newest")) ? "" : "; withdrawn, but still being read");
+    size_t i;
+    const json_t *reader;
+    json_array_foreach(json_object_get(model, "readers"), i, reader) {
+        uint64_t done = statistics_count(reader, "sent_bytes") + statistics_count(reader, "compared_bytes");
+        message_print(stdout, "  %s: %d%%, %s sent, %s compared, idle for %" PRIu64 " s",
+                      statistics_text(reader, "peer"),
+                      done < bytes ? (int)(100 * (double)done / (double)bytes) : 100,
+                      size_of(reader, "sent_bytes").text, size_of(reader, "compared_bytes").text,
+                      statistics_count(reader, "idle_ms") / 1000);
+    }
+}
+
 static void print_table(const json_t *statistics)
 {
     const json_t *peers = json_object_get(statistics, "peers");
@@ -131,6 +154,10 @@ static void print_table(const json_t *statistics)
         stdout, "%s: %zu peer%s, %" PRIu64 " pending receive%s, %s registered, %" PRIu64 " gRPC call%s",
         statistics_text(statistics, "task"), count, count == 1 ? "" : "s", pending, pending == 1 ? "" : "s",
         size_of(statistics, "registered_bytes").text, calls, calls == 1 ? "" : "s");
+    size_t i;
+    const json_t *model;
+    json_array_foreach(json_object_get(statistics, "models"), i, model)
+        print_model(model);
     if (count > 0)
         print_peers(peers);
     if (pending > 0)

@@ -23,8 +23,8 @@ add_subdirectory(memory)
 add_subdirectory(proto)
 add_subdirectory(rpc)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS collective/*.c coordination/*.c doctor/*.c node/*.c peers/*.c
-     tensorflow/*.c transfer/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS checkpoint/*.c collective/*.c coordination/*.c doctor/*.c models/*.c
+     node/*.c peers/*.c tensorflow/*.c transfer/*.c)
 add_library(dtf SHARED ${sources} memory/file.c memory/part.c memory/regions.c)
 # The loops select between floating-point results, which a compiler only vectorises if they can't trap.
 set_source_files_properties(collective/reduce.c PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")

@@ -31,18 +31,6 @@ template <typename Key, typename Value> class Holds
         return true;
     }
 
-    // Does not count as a use.
-    Value *find(const Key &key)
-    {
-        auto found = held_.find(key);
-        if (found == held_.end())
-            return nullptr;
-        if (found->second.used >= awake_seconds() - kMaxHoldIdleSeconds)
-            return &found->second.value;
-        held_.erase(found);
-        return nullptr;
-    }
-
     const Value *use(const Key &key)
     {
         auto found = held_.find(key);

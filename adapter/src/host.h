@@ -6,6 +6,7 @@ extern "C" {
 // router_fetch names both a struct and a function.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"
+#include "host/model/catalog.h"
 #include "host/router/router.h"
 #pragma GCC diagnostic pop
 #include "base/buffer.h"

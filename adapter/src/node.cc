@@ -1,6 +1,7 @@
 #include "adapter/src/node.h"
 
 #include "adapter/src/heap.h"
+#include "adapter/src/publications.h"
 #include "adapter/src/request.h"
 
 #include "absl/strings/str_cat.h"
@@ -53,6 +54,7 @@ router_host Node::host()
     callbacks.list_pending = [](void *node, pending *into) {
         static_cast<Node *>(node)->pending_receives_.list(into);
     };
+    callbacks.write_stats = [](void *, FILE *out) { publications().write_json(out); };
     return callbacks;
 }
 

@@ -1,6 +1,6 @@
 #include "adapter/src/publications.h"
 
-#include "adapter/src/checkpoint.h"
+#include <dtf/transfer.h>
 
 #include "absl/strings/str_cat.h"
 #include "tensorflow/core/platform/random.h"
@@ -25,15 +25,74 @@ void deliver_range(Published tensor, uint64_t offset, uint64_t length, const Pub
     found(absl::OkStatus(), std::move(tensor));
 }
 
-// A pull's last request is for the first byte of the header.
-bool ends_pull(const tensor_key &key)
+bool is_reserved(std::string_view name)
 {
-    std::string_view name = text_of(key.name);
-    return key.offset == 0 && key.length == 1 && name != kManifestName &&
-           name.substr(0, kReservedPrefix.size()) == kReservedPrefix;
+    constexpr std::string_view prefix = MODEL_RESERVED;
+    return name.substr(0, prefix.size()) == prefix;
+}
+
+// Whether a tensor can have this name, in a receive and in the file that `dtf pull` writes.
+absl::Status check_published_name(std::string_view name)
+{
+    if (name.empty() || name.size() > DTF_MAX_NAME || name.find('\0') != std::string_view::npos)
+        return absl::InvalidArgumentError(
+            absl::StrCat("a name must have 1 to ", DTF_MAX_NAME, " bytes, none of them NUL"));
+    if (name == "__metadata__" || is_reserved(name))
+        return absl::InvalidArgumentError("__metadata__ and names that begin with " MODEL_RESERVED
+                                          " are reserved");
+    return absl::OkStatus();
 }
 
 } // namespace
+
+struct Publications::ModelRequest : catalog_request {
+    std::string name_text, caller_text;
+    Found found;
+    std::shared_ptr<ModelRequest> self; // Until it is answered or withdrawn.
+};
+
+Publications::Publications() : catalog_(catalog_create(SILENCE_DEFAULT_TIMEOUT_MS))
+{
+    catalog_source source{};
+    source.context = this;
+    source.refresh = [](void *self, bool replace, version **made, dtf_error *error) {
+        return replace ? static_cast<Publications *>(self)->make_version(made, error) : DTF_OK;
+    };
+    if (catalog_)
+        catalog_add_source(catalog_, "", &source, nullptr, nullptr);
+}
+
+dtf_code Publications::make_version(version **made, dtf_error *error)
+{
+    std::unique_lock guard(lock_);
+    if (tensors_.empty())
+        return DTF_OK;
+    auto snapshot = std::make_unique<PublishedByName>(tensors_);
+    uint64_t number = last_version_ = std::max(changes_, last_version_ + 1);
+    guard.unlock();
+
+    version_store store{};
+    store.memory = static_cast<const void **>(calloc(snapshot->size(), sizeof *store.memory));
+    store.release = [](void *tensors) { delete static_cast<PublishedByName *>(tensors); };
+    store.context = snapshot.release();
+    manifest list{};
+    size_t count = 0;
+    for (const auto &[name, tensor] : *static_cast<PublishedByName *>(store.context)) {
+        std::string metadata = encode_layout(tensor.layout);
+        manifest_item item{};
+        item.kind = MANIFEST_TENSOR;
+        item.name = name.c_str();
+        item.metadata = bytes_of(metadata);
+        item.size = tensor.bytes.size();
+        manifest_add(&list, &item);
+        if (store.memory)
+            store.memory[count++] = tensor.bytes.data();
+    }
+    dtf_code code = version_create(&list, number, &store, made, error);
+    if (code != DTF_OK)
+        store.release(store.context);
+    return code;
+}
 
 absl::Status Publications::publish(const PublishedByName &tensors)
 {
@@ -55,8 +114,11 @@ absl::Status Publications::publish(const PublishedByName &tensors)
                  at = waiters_.erase(at))
                 ready.emplace_back(std::move(at->second), &tensor);
         }
-        changed();
+        changes_++;
+        leases_.expire();
     }
+    if (catalog_)
+        catalog_outdate(catalog_, "");
     for (const auto &[waiter, tensor] : ready)
         deliver_range(*tensor, waiter.offset, waiter.length, waiter.found);
     return absl::OkStatus();
@@ -64,106 +126,97 @@ absl::Status Publications::publish(const PublishedByName &tensors)
 
 bool Publications::unpublish(std::string_view name)
 {
-    std::lock_guard guard(lock_);
-    if (tensors_.erase(std::string(name)) == 0)
-        return false;
-    changed();
+    {
+        std::lock_guard guard(lock_);
+        if (tensors_.erase(std::string(name)) == 0)
+            return false;
+        changes_++;
+        leases_.expire();
+    }
+    if (catalog_)
+        catalog_outdate(catalog_, "");
     return true;
 }
 
-void Publications::changed()
+Publications::Ticket Publications::find_in_model(const std::string &caller, const tensor_key &key,
+                                                 Found found)
 {
-    with_manifest_ = nullptr;
-    pulls_.expire();
-    leases_.expire();
-}
-
-absl::Status Publications::begin_pull(const Puller &puller)
-{
-    if (!with_manifest_) {
-        auto version = std::make_shared<PublishedByName>(tensors_);
-        if (absl::Status added = add_manifest(version.get()); !added.ok())
-            return added;
-        with_manifest_ = std::move(version);
+    auto request = std::make_shared<ModelRequest>();
+    request->name = bytes_of(request->name_text = text_of(key.name));
+    request->caller = bytes_of(request->caller_text = caller);
+    request->frame = key.frame;
+    request->iteration = key.iteration;
+    request->offset = key.offset;
+    request->length = key.length;
+    request->answer = [](catalog_request *answered, const dtf_error *error) {
+        std::shared_ptr<ModelRequest> self = std::move(static_cast<ModelRequest *>(answered)->self);
+        Found deliver = std::move(self->found);
+        std::shared_ptr<const void> owner(nullptr, [self](const void *) { catalog_done(self.get()); });
+        if (error)
+            return deliver(status_of(*error), {});
+        tensor_metadata fields;
+        int64_t dims[DTF_MAX_RANK];
+        tensor_metadata_decode(self->metadata, &fields, dims, nullptr);
+        std::string_view bytes(static_cast<const char *>(self->payload.data), self->payload.size);
+        deliver(absl::OkStatus(), {layout_of_bytes(static_cast<uint64_t>(dims[0])), bytes, std::move(owner)});
+    };
+    if (!catalog_ || !catalog_claim(catalog_, request.get())) {
+        found(absl::NotFoundError("the task publishes nothing under that name"), {});
+        return {};
     }
-    if (!pulls_.put(puller, {with_manifest_, {}}))
-        return absl::ResourceExhaustedError(
-            absl::StrCat(kMaxHolds, " pulls are under way, which is the limit"));
-    return absl::OkStatus();
-}
-
-// A pull asks for ranges of names, so it is shown the version whose manifest it read. If it loses its hold
-// and that version is replaced, its last request finds no header, and it discards its file.
-//
-// The pull may have been killed, and the request be another's under the same name. A pull takes only an empty
-// tensor whole, and reads nothing twice, so no other reader can keep its version alive.
-bool Publications::continue_pull(const Puller &puller, const tensor_key &key, Published *tensor)
-{
-    Pull *pull = pulls_.find(puller);
-    if (!pull)
-        return false;
-    auto found = pull->version->find(text_of(key.name));
-    if (found == pull->version->end() || (key.length == 0 && !found->second.bytes.empty()))
-        return false;
-    *tensor = found->second;
-    auto [reached, first] = pull->reached.try_emplace(&found->second, 0);
-    if (ends_pull(key)) {
-        pulls_.end(puller);
-    } else if (first || key.offset + key.length > reached->second) {
-        reached->second = key.offset + key.length;
-        pulls_.use(puller);
-    }
-    return true;
-}
-
-absl::Status Publications::look_up(const std::string &caller, const tensor_key &key, Published *tensor)
-{
-    std::string_view name = text_of(key.name);
-    if (key.flags & TENSOR_KEY_PUBLISHED_ONLY) {
-        Puller puller(caller, key.step);
-        if (name == kManifestName)
-            if (absl::Status begun = begin_pull(puller); !begun.ok())
-                return begun;
-        if (continue_pull(puller, key, tensor))
-            return absl::OkStatus();
-    }
-    const PublishedByName &visible = with_manifest_ ? *with_manifest_ : tensors_;
-    auto found = visible.find(name);
-    if (found == visible.end())
-        return absl::NotFoundError("the task publishes nothing under that name");
-    *tensor = found->second;
-    return absl::OkStatus();
+    request->found = std::move(found);
+    request->self = request;
+    catalog_serve(request.get());
+    return request;
 }
 
 Publications::Ticket Publications::find(const std::string &caller, const tensor_key &key, Found found)
 {
-    Published tensor;
+    std::string_view name = text_of(key.name);
+    if (is_reserved(name))
+        return find_in_model(caller, key, std::move(found));
     std::unique_lock guard(lock_);
-    absl::Status status = look_up(caller, key, &tensor);
-    if (absl::IsNotFound(status) && !(key.flags & TENSOR_KEY_PUBLISHED_ONLY)) {
-        if (waiters_.size() < kMaxWaitingForNames) {
-            Ticket ticket(text_of(key.name), ++tickets_);
-            waiters_.emplace(ticket, Waiter{key.offset, key.length, std::move(found)});
-            return ticket;
-        }
-        status = absl::ResourceExhaustedError(
-            absl::StrCat(kMaxWaitingForNames,
-                         " receives already wait for unpublished names on that task, which is the limit"));
+    if (auto at = tensors_.find(name); at != tensors_.end()) {
+        Published tensor = at->second;
+        guard.unlock();
+        deliver_range(std::move(tensor), key.offset, key.length, found);
+        return {};
+    }
+    if (!(key.flags & TENSOR_KEY_PUBLISHED_ONLY) && waiters_.size() < kMaxWaitingForNames) {
+        Place place(name, ++tickets_);
+        waiters_.emplace(place, Waiter{key.offset, key.length, std::move(found)});
+        return place;
     }
     guard.unlock();
-    if (status.ok())
-        deliver_range(std::move(tensor), key.offset, key.length, found);
+    if (key.flags & TENSOR_KEY_PUBLISHED_ONLY)
+        found(absl::NotFoundError("the task publishes nothing under that name"), {});
     else
-        found(status, {});
+        found(absl::ResourceExhaustedError(absl::StrCat(
+                  kMaxWaitingForNames,
+                  " receives already wait for unpublished names on that task, which is the limit")),
+              {});
     return {};
 }
 
 bool Publications::withdraw(const Ticket &ticket)
 {
-    std::unique_lock guard(lock_);
-    auto waiter = waiters_.extract(ticket);
-    guard.unlock();
-    return !waiter.empty();
+    if (const Place *place = std::get_if<Place>(&ticket)) {
+        std::unique_lock guard(lock_);
+        auto waiter = waiters_.extract(*place);
+        guard.unlock();
+        return !waiter.empty();
+    }
+    std::shared_ptr<ModelRequest> request = std::get<std::weak_ptr<ModelRequest>>(ticket).lock();
+    if (!request || !catalog_withdraw(request.get()))
+        return false;
+    request->self = nullptr;
+    return true;
+}
+
+void Publications::write_json(FILE *out)
+{
+    if (catalog_)
+        catalog_write_json(catalog_, out);
 }
 
 uint64_t Publications::lend(Published part)

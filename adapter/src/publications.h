@@ -1,4 +1,6 @@
-// What this process publishes, through all of its servers. Any thread; nothing blocks.
+// What this process publishes, through all of its servers: tensors by name, and as a whole the model "". A
+// version of that is made only when a reader asks, so that publishing one tensor costs no more than that. Any
+// thread; nothing waits for a reader.
 #ifndef DTF_ADAPTER_PUBLICATIONS_H
 #define DTF_ADAPTER_PUBLICATIONS_H
 
@@ -7,6 +9,7 @@
 
 #include <functional>
 #include <mutex>
+#include <variant>
 
 namespace dtf
 {
@@ -16,8 +19,11 @@ class Publications
   public:
     // `part` is the range that was asked for, with the whole tensor's layout.
     using Found = std::function<void(const absl::Status &status, Published part)>;
-    // A request's place among those that wait for a name.
-    using Ticket = std::pair<std::string, uint64_t>;
+    using Place = std::pair<std::string, uint64_t>; // Among the requests that wait for a name.
+    struct ModelRequest;
+    using Ticket = std::variant<Place, std::weak_ptr<ModelRequest>>;
+
+    Publications();
 
     // Adds or replaces them all at once, or none.
     absl::Status publish(const PublishedByName &tensors);
@@ -32,29 +38,24 @@ class Publications
     bool find_lent(uint64_t lease, Published *part);
     void end_lease(uint64_t lease);
 
+    // The member `models` of the statistics.
+    void write_json(FILE *out);
+
   private:
-    using Version = std::shared_ptr<const PublishedByName>;
-    using Puller = std::pair<std::string, int64_t>; // A task and a step.
-    struct Pull {
-        Version version;
-        std::map<const Published *, uint64_t> reached; // How far it has read each of the version's tensors.
-    };
     struct Waiter {
         uint64_t offset, length;
         Found found;
     };
 
-    absl::Status look_up(const std::string &caller, const tensor_key &key, Published *tensor);
-    absl::Status begin_pull(const Puller &puller);
-    bool continue_pull(const Puller &puller, const tensor_key &key, Published *tensor);
-    void changed();
+    Ticket find_in_model(const std::string &caller, const tensor_key &key, Found found);
+    dtf_code make_version(version **made, dtf_error *error);
 
-    std::mutex lock_;
+    catalog *const catalog_; // NULL if memory ran out.
+    std::mutex lock_;        // It may be held while the catalog's is taken.
     PublishedByName tensors_;
-    Version with_manifest_; // Of tensors_, once somebody has asked for it.
-    Holds<Puller, Pull> pulls_;
+    uint64_t changes_ = 0, last_version_ = 0;
     Holds<uint64_t, Published> leases_;
-    std::map<Ticket, Waiter> waiters_;
+    std::map<Place, Waiter> waiters_;
     uint64_t tickets_ = 0;
 };
 

@@ -14,12 +14,6 @@
 
 struct arena;
 
-static inline bool ranges_overlap(const void *a, uint64_t a_size, const void *b, uint64_t b_size)
-{
-    return a_size > 0 && b_size > 0 &&
-           ((uintptr_t)a - (uintptr_t)b < b_size || (uintptr_t)b - (uintptr_t)a < a_size);
-}
-
 /* All run outside the arena's lock, on the thread that allocates or on the arena's own. */
 struct arena_registrar {
     void *context;

@@ -69,15 +69,18 @@ static dtf_buffer buffer_at(const dtf_file *file, uint64_t offset, uint64_t size
                         .size = size};
 }
 
-static void try_to_pin(dtf_file *file)
+static void try_to_pin(dtf_file *file, enum file_pinning pinning)
 {
-    if (!file->memory->has_transports || file->size == 0 || file->size != (size_t)file->size ||
-        !reserve_pinned(file->memory, file->size))
+    if (pinning == FILE_PIN_NEVER || !file->memory->has_transports || file->size == 0 ||
+        file->size != (size_t)file->size || !reserve_pinned(file->memory, file->size))
         return;
     void *mapping = mmap(NULL, (size_t)file->size, PROT_READ, MAP_SHARED, file->fd, 0);
     file->mapping = mapping == MAP_FAILED ? NULL : mapping;
     dtf_buffer region = buffer_at(file, 0, file->size);
-    if (!file->mapping || router_register_memory(file->memory->router, &region, NULL) != DTF_OK)
+    struct router *router = file->memory->router;
+    if (!file->mapping ||
+        !(pinning == FILE_PIN_SOON ? router_register_memory_soon(router, &region)
+                                   : router_register_memory(router, &region, NULL) == DTF_OK))
         unpin(file);
 }
 
@@ -95,13 +98,9 @@ static bool is_on_local_file_system(int fd)
     return false;
 }
 
-dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **opened, dtf_error *error)
+dtf_code file_open(struct memory *memory, int fd, const char *name, enum file_pinning pinning,
+                   dtf_file **opened, dtf_error *error)
 {
-    if (fork_is_child)
-        return fork_refuse("open a file", error);
-    struct memory *memory = parts_of(node)->memory;
-    if (!name)
-        name = "the file";
     struct stat status;
     if (fstat(fd, &status) != 0)
         return error_set(error, DTF_INVALID_ARGUMENT, "open %s: %s", name, strerror(errno));
@@ -131,12 +130,19 @@ dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **open
     file->modified = status.st_mtim;
     file->status_changed = status.st_ctim;
     memcpy(file->name, name, name_size);
-    try_to_pin(file);
+    try_to_pin(file, pinning);
     pthread_mutex_lock(&memory->lock);
     LIST_INSERT_HEAD(&memory->files, file, link);
     pthread_mutex_unlock(&memory->lock);
     *opened = file;
     return DTF_OK;
+}
+
+dtf_code dtf_file_open(dtf_node *node, int fd, const char *name, dtf_file **opened, dtf_error *error)
+{
+    if (fork_is_child)
+        return fork_refuse("open a file", error);
+    return file_open(parts_of(node)->memory, fd, name ? name : "the file", FILE_PIN_NOW, opened, error);
 }
 
 static void release(dtf_file *file)

@@ -6,6 +6,16 @@
 
 #include <dtf/memory.h>
 
+enum file_pinning {
+    FILE_PIN_NOW,
+    FILE_PIN_SOON, /* In the background. Until then it is read piece by piece. */
+    FILE_PIN_NEVER
+};
+
+/* As dtf_file_open. */
+dtf_code file_open(struct memory *memory, int fd, const char *name, enum file_pinning pinning,
+                   dtf_file **file, dtf_error *error);
+
 /* The bytes at `offset`, if they lie inside the file and it is this node's. */
 dtf_code file_slice(const dtf_file *file, const struct memory *memory, uint64_t offset, uint64_t size,
                     dtf_buffer *buffer, dtf_error *error);

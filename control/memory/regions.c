@@ -1,4 +1,5 @@
 /* Memory that callers have registered themselves. */
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "control/memory/state.h"

@@ -18,6 +18,7 @@
 #include "control/tensorflow/services.h"
 #include "control/transfer/transfer.h"
 #include "host/log.h"
+#include "host/model/catalog.h"
 
 #include <stdlib.h>
 
@@ -54,6 +55,11 @@ static void note_silence(void *router, const char *task, uint64_t silent_ms, boo
     router_note_silence(router, task, silent_ms, heard);
 }
 
+static void write_models(void *node, FILE *out)
+{
+    catalog_write_json(transfer_catalog(parts_of(node)->transfer), out);
+}
+
 static dtf_code create_router(dtf_node *node, dtf_error *error)
 {
     const struct identity *self = &node->self;
@@ -66,6 +72,7 @@ static dtf_code create_router(dtf_node *node, dtf_error *error)
                  .on_request_done = plugin_request_done,
                  .log = log_line,
                  .list_pending = receives_list_pending,
+                 .write_stats = write_models,
                  .open_lifeline = handshake_open_lifeline},
         .task = self->name,
         .instance = self->incarnation,

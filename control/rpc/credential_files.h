@@ -31,7 +31,10 @@ dtf_code credential_files_read(const struct credential_paths *files, struct cred
 /* Wipes them first. */
 void credential_texts_free(struct credential_texts *texts);
 
-/* Gives the path of the user's own token file, which is made if it isn't there, and is kept from other users.
+/* Where the user's own token file is, or would be. False if there is no home folder. */
+bool default_token_locate(char path[PATH_MAX]);
+
+/* Gives the path of that file, which is made if it isn't there, and is kept from other users.
  * Any number of processes may do this at once, also on a shared file system. Blocks. */
 dtf_code default_token_path(char path[PATH_MAX], dtf_error *error);
 

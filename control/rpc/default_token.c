@@ -25,7 +25,7 @@ static bool join(const char *folder, const char *name, char path[PATH_MAX])
     return folder && folder[0] == '/' && snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
 }
 
-static bool locate(char path[PATH_MAX])
+bool default_token_locate(char path[PATH_MAX])
 {
     if (join(getenv("XDG_CONFIG_HOME"), "dtf/token", path))
         return true;
@@ -87,7 +87,7 @@ static int create(char *path)
 
 dtf_code default_token_path(char path[PATH_MAX], dtf_error *error)
 {
-    if (!locate(path))
+    if (!default_token_locate(path))
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "make the user's token: there is no home folder; " REMEDY);
     struct stat status;

@@ -28,6 +28,7 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
     TAILQ_INIT(&transfer->aborted);
     pacer_init(&transfer->pacer);
     if (!(transfer->shape_cache = shape_cache_create()) ||
+        !(transfer->catalog = catalog_create(router_peer_timeout_ms(parts->router))) ||
         !(transfer->unary_budget = unary_budget_create(transfer, parts)))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
     return scheduler_start(&transfer->scheduler, "dtf-transfer", error);
@@ -44,6 +45,8 @@ static void stop(void *state)
     sends_stop(transfer);
     receives_stop(transfer);
     pthread_mutex_unlock(&transfer->lock);
+    if (transfer->catalog)
+        catalog_stop(transfer->catalog);
 }
 
 static void drain(void *state)
@@ -53,6 +56,8 @@ static void drain(void *state)
     while (transfer->sends.used > 0 || transfer->receives.used > 0)
         pthread_cond_wait(&transfer->drained, &transfer->lock);
     pthread_mutex_unlock(&transfer->lock);
+    if (transfer->catalog)
+        catalog_drain(transfer->catalog);
     scheduler_stop(&transfer->scheduler);
 }
 
@@ -67,6 +72,8 @@ static void destroy(void *state)
     worker_sessions_destroy(transfer);
     request_ids_free(&transfer->request_ids);
     publications_free(transfer);
+    if (transfer->catalog)
+        catalog_destroy(transfer->catalog);
     peers_free(transfer);
     table_free(&transfer->offers);
     table_free(&transfer->waiters);
@@ -94,6 +101,11 @@ static void lose_task(void *state, const char *task, const dtf_error *cause)
     struct sweep sweep = {is_with_task, task, cause_create(cause)};
     sweep_finish(transfer, &sweep, sweep_start(transfer, &sweep));
     pthread_mutex_unlock(&transfer->lock);
+}
+
+struct catalog *transfer_catalog(const struct transfer *transfer)
+{
+    return transfer->catalog;
 }
 
 const struct part transfer_part = {.methods = stream_methods,

@@ -26,6 +26,14 @@ static dtf_code check_room(struct transfer *transfer, dtf_bytes name, dtf_error 
     return DTF_OK;
 }
 
+dtf_code transfer_check_publishing(struct transfer *transfer, dtf_error *error)
+{
+    pthread_mutex_lock(&transfer->lock);
+    dtf_code code = transfer_check_serving(transfer, error);
+    pthread_mutex_unlock(&transfer->lock);
+    return code;
+}
+
 static dtf_code add_publication(struct transfer *transfer, struct source source, const dtf_tensor *tensor,
                                 dtf_error *error)
 {

@@ -61,6 +61,10 @@ static dtf_code check_unused(void *context, const dtf_buffer *region, dtf_error 
     if (use)
         error_format(error, DTF_FAILED_PRECONDITION, "\"%.*s\" is %s", NAME_ARGS(*name), use);
     pthread_mutex_unlock(&transfer->lock);
+    char tensor[MAX_NAME_IN_MESSAGE + 1];
+    if (!use && catalog_uses(transfer->catalog, region, tensor, sizeof tensor))
+        return error_set(error, DTF_FAILED_PRECONDITION,
+                         "\"%s\" of a model is in it; retire that version first", tensor);
     return use ? DTF_FAILED_PRECONDITION : DTF_OK;
 }
 

@@ -89,7 +89,9 @@ void rendezvous_answer(struct request *ready)
         struct request *request = ready;
         ready = request->next_ready;
         const dtf_file *file = request->publication ? request->publication->source.file : NULL;
-        if (file && file_check_may_block(file))
+        if (request->is_of_model)
+            catalog_serve(&request->of_model);
+        else if (file && file_check_may_block(file))
             disk_threads_post(request->transfer->disk_threads, &request->answer, answer);
         else
             answer(&request->answer);
@@ -108,6 +110,30 @@ static void start_reading(struct request *request, struct publication *publicati
     publication->readers++;
 }
 
+static void answer_of_model(struct catalog_request *of_model, const dtf_error *error)
+{
+    struct request *request = CONTAINER_OF(of_model, struct request, of_model);
+    if (!error) {
+        request->metadata = request->bytes_only ? (dtf_bytes){NULL, 0} : of_model->metadata;
+        request->payload = of_model->payload;
+    }
+    request->reply(request, error);
+}
+
+/* With the lock held. */
+OUT_OF_LINE static bool find_in_catalog(struct request *request)
+{
+    request->of_model = (struct catalog_request){.answer = answer_of_model,
+                                                 .name = request->name,
+                                                 .caller = request->receiver,
+                                                 .frame = request->frame,
+                                                 .offset = request->offset,
+                                                 .length = request->length,
+                                                 .iteration = request->iteration};
+    request->is_of_model = catalog_claim(request->transfer->catalog, &request->of_model);
+    return request->is_of_model;
+}
+
 /* With the lock held. */
 static bool find_tensor(struct request *request)
 {
@@ -119,7 +145,7 @@ static bool find_tensor(struct request *request)
     struct publication *publication = find_publication(transfer, request->name, request->by_name.hash);
     if (publication)
         start_reading(request, publication);
-    return publication != NULL;
+    return publication || ((transfer->has_models || request->published_only) && find_in_catalog(request));
 }
 
 /* With the lock held. */
@@ -181,10 +207,18 @@ void request_submit(struct request *request)
     request_proceed(request, fate, &error);
 }
 
+OUT_OF_LINE static bool withdraw_from_catalog(struct request *request)
+{
+    if (!catalog_withdraw(&request->of_model))
+        return false;
+    request->is_of_model = false;
+    return true;
+}
+
 bool request_withdraw(struct request *request)
 {
     if (!request->waiting)
-        return false;
+        return request->is_of_model && withdraw_from_catalog(request);
     request->waiting = false;
     table_remove(&request->transfer->watchers, &request->by_name);
     if (takes_offers(request))
@@ -267,6 +301,23 @@ struct request *rendezvous_publish(struct transfer *transfer, struct publication
     return ready;
 }
 
+void transfer_review_models(struct transfer *transfer)
+{
+    struct request *ready = NULL;
+    pthread_mutex_lock(&transfer->lock);
+    transfer->has_models = true;
+    TABLE_FOR_EACH(struct request, request, &transfer->watchers, by_name) {
+        if (find_in_catalog(request)) {
+            request->next_ready = ready;
+            ready = request;
+        }
+    }
+    for (struct request *request = ready; request; request = request->next_ready)
+        request_withdraw(request);
+    pthread_mutex_unlock(&transfer->lock);
+    rendezvous_answer(ready);
+}
+
 OUT_OF_LINE static void return_offer(struct transfer *transfer, struct offer *offer)
 {
     pthread_mutex_lock(&transfer->lock);
@@ -291,6 +342,8 @@ void request_done(struct request *request, const dtf_error *error)
         if (--request->publication->readers == 0 && request->publication->withdrawn)
             pthread_cond_broadcast(&transfer->drained);
         pthread_mutex_unlock(&transfer->lock);
+    } else if (request->is_of_model) {
+        catalog_done(&request->of_model);
     }
 }
 

@@ -8,6 +8,7 @@
 #include "base/job.h"
 #include "control/memory/file.h"
 #include "control/transfer/sweep.h"
+#include "host/model/catalog.h"
 
 /* Each may hold a gRPC call, and some calls must be left for heartbeats and for the abort that ends them. */
 #define MAX_WAITING_REQUESTS 250000
@@ -75,6 +76,8 @@ struct request {
     struct request *next_ready;
     struct job answer;
     bool waiting;
+    bool is_of_model; /* The catalog serves it. */
+    struct catalog_request of_model;
 };
 
 /* May reply before it returns. */
@@ -96,7 +99,7 @@ static inline void request_reset(struct request *request)
     request->offer = NULL;
     request->publication = NULL;
     request->next_ready = NULL;
-    request->waiting = false;
+    request->waiting = request->is_of_model = false;
 }
 
 /* Makes a request that still waits reply with `why`. */

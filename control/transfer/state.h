@@ -43,6 +43,8 @@ struct transfer {
     struct table waiters;  /* Requests that wait for a send, */
     struct table watchers; /* and by name alone, for a publication. */
     struct table publications;
+    struct catalog *catalog; /* Has its own lock. */
+    bool has_models;
     struct request_ids request_ids;
 
     struct table steps;       /* Those that are aborted, or belong to a session. */

@@ -17,6 +17,14 @@ void receive_cancel(struct transfer *transfer, uint64_t id);
 /* Call it once the cluster has changed. */
 void transfer_review_peers(struct transfer *transfer);
 
+/* The models that this node publishes. Call transfer_review_models after each new version, for the receives
+ * that wait for a tensor's name. */
+struct catalog *transfer_catalog(const struct transfer *transfer);
+void transfer_review_models(struct transfer *transfer);
+
+/* Fails if the node has stopped or does not listen. */
+dtf_code transfer_check_publishing(struct transfer *transfer, dtf_error *error);
+
 /* The router's callbacks. The context of the first two is the node. */
 void receives_list_pending(void *context, struct pending *pending);
 void *plugin_request_arrived(void *context, struct route *from, struct router_request handle, dtf_bytes key);

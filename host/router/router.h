@@ -11,6 +11,7 @@
 #include <dtf/plugin.h>
 
 #include <stdbool.h>
+#include <stdio.h>
 
 #define ROUTER_MAX_TRANSPORTS 8
 #define ROUTER_PINNED_SHARE 4
@@ -59,6 +60,8 @@ struct router_host {
     void (*log)(void *context, dtf_log_level level, const char *line);
     /* Fills a zeroed struct, within router_stats_json. May be NULL, as may `log`. */
     void (*list_pending)(void *context, struct pending *pending);
+    /* Writes more members of the statistics, within router_stats_json. May be NULL. */
+    void (*write_stats)(void *context, FILE *out);
     /* As `exchange`, for a call to router_accept_lifeline. It has no timeout, so the host must cancel it
      * before router_stop. With NULL, a dead peer is treated as a silent one. */
     void (*open_lifeline)(void *context, const char *task, dtf_bytes request,

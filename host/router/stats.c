@@ -384,6 +384,8 @@ char *router_stats_json(struct router *router, const struct router_counter *extr
         env->host.list_pending(env->host.context, pending);
     write_pending(out, pending);
     free(pending);
+    if (env->host.write_stats)
+        env->host.write_stats(env->host.context, out);
 
     fputs(", \"peers\": [", out);
     pthread_mutex_lock(env->lock);

@@ -4,6 +4,7 @@
 #define DTF_DTF_H
 
 #include <dtf/callback.h>
+#include <dtf/checkpoint.h>
 #include <dtf/collective.h>
 #include <dtf/config.h>
 #include <dtf/coordination.h>
@@ -11,6 +12,7 @@
 #include <dtf/error.h>
 #include <dtf/log.h>
 #include <dtf/memory.h>
+#include <dtf/model.h>
 #include <dtf/node.h>
 #include <dtf/stats.h>
 #include <dtf/tensor.h>

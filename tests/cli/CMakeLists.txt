@@ -1,7 +1,6 @@
-foreach(unit safetensors manifest message output prometheus window)
+foreach(unit message prometheus)
   dtf_add_c_test(cli_${unit} native SOURCES ${unit}_test.c LIBRARIES dtf_cli_core)
 endforeach()
-target_link_options(test_cli_output PRIVATE LINKER:--wrap=access,--wrap=renameat)
 
 add_executable(stuck_node stuck_node.c)
 target_link_libraries(stuck_node PRIVATE dtf)

@@ -35,5 +35,5 @@ add_fuzzer(handshake 100000 SOURCES host/router/handshake.c plugin/rdma/endpoint
            LIBRARIES dtf_wire dtf_verbs)
 add_fuzzer(keys 100000 SOURCES control/peers/device.c host/tensor_wire.c LIBRARIES dtf_proto)
 add_fuzzer(config 50000 LIBRARIES dtf_config dtf_host)
-add_fuzzer(safetensors 50000 SOURCES cli/message.c cli/safetensors.c control/transfer/tensor.c
-           control/transfer/string_tensor.c LIBRARIES dtf_host PkgConfig::JANSSON)
+add_fuzzer(safetensors 50000 LIBRARIES checkpoint_formats)
+add_fuzzer(manifest 50000 LIBRARIES checkpoint_formats)

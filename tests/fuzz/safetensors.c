@@ -1,5 +1,5 @@
 /* A safetensors header. The input is the size of the file's data in decimal, and then the header's JSON. */
-#include "cli/safetensors.h"
+#include "control/checkpoint/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <ctype.h>
@@ -19,10 +19,12 @@ static void check_header(const uint8_t *header, uint64_t header_size, uint64_t f
     dtf_error error;
     if (safetensors_parse(header, header_size, file_size, &tensors, &error) != DTF_OK)
         return;
-    uint64_t end = header_size;
+    uint64_t end = header_size; /* If the tensors were end to end. */
     for (size_t index = 0; index < tensors.count; index++) {
         const struct safetensors_entry *entry = &tensors.entries[index];
-        require(entry->offset == end && entry->size <= file_size - end && entry->rank <= DTF_MAX_RANK);
+        require(entry->offset >= header_size && entry->offset <= file_size &&
+                entry->size <= file_size - entry->offset && entry->rank <= DTF_MAX_RANK);
+        require(safetensors_find(&tensors, entry->name) == entry);
         end += entry->size;
         for (uint32_t i = 0; i < entry->rank; i++)
             require(entry->shape[i] > 0 || (entry->shape[i] == 0 && entry->size == 0));

@@ -19,5 +19,7 @@ def merge(servers: list[dict[str, Any]]) -> dict[str, Any]:
             (receive for server in servers for receive in server.get("oldest_pending", [])),
             key=lambda receive: -receive["age_ms"],
         ),
+        # Every server of a process offers the same.
+        "models": servers[0].get("models", []) if servers else [],
         "peers": [peer for server in servers for peer in server["peers"]],
     }

@@ -55,7 +55,7 @@ def publish(name: str, tensor: Any) -> None:
 
 
 def publish_all(tensors: Mapping[str, Any]) -> None:
-    """Publishes them at one instant, so that a pull gets all of the new values or none."""
+    """Publishes them at one instant, so that a reader of the model gets all of the new values or none."""
     _publications.publish(_library, tensors)
 
 

@@ -1,0 +1,178 @@
+#include "control/checkpoint/commit.h"
+
+#include "base/error.h"
+#include "control/checkpoint/attributes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* Beyond this, flushing the whole file system once is faster. */
+#define MAX_FOLDERS_FLUSHED_SINGLY 1024
+
+void commit_finish_folders(const struct destination *destination, int root, const struct holdings *now)
+{
+    const struct layout *layout = destination->layout;
+    size_t flushed = 0;
+    /* Backwards, since a folder's mode may shut us out of it. */
+    for (size_t i = layout->count; i-- > 0;) {
+        const struct target *target = &layout->targets[i];
+        int fd = target->is_folder && !target->left_out ? openat(root, target->path, FOLDER_FLAGS) : -1;
+        struct stat status;
+        if (fd >= 0 && fstat(fd, &status) == 0) {
+            /* The plan's entry is from before this pull gave itself the right to write. */
+            const struct tree_entry *old = holdings_find(&destination->planned, layout, target);
+            old = old ? old : holdings_find(now, layout, target);
+            mode_t mode = attributes_mode(target, old ? &old->status : NULL, destination->umask);
+            mode |= status.st_mode & S_ISGID;
+            if ((status.st_mode & ALLPERMS) != mode || time_in_ns(status.st_mtim) != target->mtime_ns) {
+                attributes_set(fd, target, mode);
+                if (++flushed <= MAX_FOLDERS_FLUSHED_SINGLY)
+                    fsync(fd);
+            }
+        }
+        if (fd >= 0)
+            close(fd);
+    }
+    if (flushed > MAX_FOLDERS_FLUSHED_SINGLY)
+        syncfs(root);
+}
+
+/* Another pull of this version may have set its time. */
+static bool is_as_compared(const struct target *target, const struct tree_entry *before,
+                           const struct tree_entry *now)
+{
+    return before && now && status_same_file(&before->status, &now->status) &&
+           now->status.st_size == before->status.st_size &&
+           (status_same_contents(&before->status, &now->status) ||
+            time_in_ns(now->status.st_mtim) == target->mtime_ns);
+}
+
+/* Also tells whether anything is to be added or removed. */
+static dtf_code check_kept(const struct destination *destination, const struct holdings *now,
+                           bool *has_changes, dtf_error *error)
+{
+    const struct layout *layout = destination->layout;
+    *has_changes = false;
+    for (const struct target *target = layout->targets; target < layout->targets + layout->count; target++) {
+        const struct tree_entry *entry = holdings_find(now, layout, target);
+        if (target->left_out)
+            continue;
+        if (target->is_folder || target->action != TARGET_KEEP)
+            *has_changes |= !target->is_folder || !entry;
+        else if (!is_as_compared(target, holdings_find(&destination->planned, layout, target), entry))
+            return error_set(error, DTF_FAILED_PRECONDITION,
+                             "write %.300s: %.300s was changed meanwhile; pull again",
+                             destination->args->path, target->path);
+    }
+    for (size_t i = 1; i < now->tree.count; i++)
+        *has_changes |= now->fates[i] == ENTRY_DELETED;
+    return DTF_OK;
+}
+
+/* Last, so that a pull that fails has not touched them. */
+static void finish_kept_files(const struct destination *destination, int root, const struct holdings *now)
+{
+    const struct layout *layout = destination->layout;
+    for (const struct target *target = layout->targets; target < layout->targets + layout->count; target++) {
+        const struct tree_entry *entry = holdings_find(now, layout, target);
+        if (!target_is_file(target) || target->action != TARGET_KEEP || !entry ||
+            attributes_match(target, &entry->status, destination->umask))
+            continue;
+        int fd = openat(root, entry->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (fd >= 0) {
+            attributes_set(fd, target, attributes_mode(target, &entry->status, destination->umask));
+            close(fd);
+        }
+    }
+}
+
+static dtf_code rename_into_place(struct staging *staging, const struct holdings *now, dtf_error *error)
+{
+    const struct destination *destination = staging->destination;
+    struct temporary *temporary = &staging->temporary;
+    if (destination->layout->targets[0].is_folder)
+        commit_finish_folders(destination, temporary->fd, now);
+    if (!temporary_name(temporary, destination->name) ||
+        renameat(temporary->base, temporary->name, destination->parent, destination->name) != 0)
+        return errno == ENOTEMPTY || errno == EEXIST ? DTF_ALREADY_EXISTS
+                                                     : destination_fail(destination, "replace", NULL, error);
+    temporary->name[0] = '\0';
+    return DTF_OK;
+}
+
+/* DTF_ALREADY_EXISTS without a message: the folder has appeared just now. */
+static dtf_code install(struct staging *staging, const struct holdings *now, dtf_error *error)
+{
+    const struct destination *destination = staging->destination;
+    bool is_folder = destination->layout->targets[0].is_folder;
+    if (is_folder && staging_make_folders(staging, error) != DTF_OK)
+        return error->code;
+    if (!is_folder || now->folder < 0)
+        return rename_into_place(staging, now, error);
+    if (!destination->in_place && commit_by_exchange(staging, now))
+        return DTF_OK;
+    return commit_in_place(staging, now, error);
+}
+
+static dtf_code review(struct destination *destination, struct holdings *now, dtf_error *error)
+{
+    /* An exchange has to link all that is in the folders that stay, so it must be able to list them. */
+    if (!destination->in_place) {
+        dtf_code code = destination_review(destination, true, now, error);
+        if (code != DTF_FAILED_PRECONDITION)
+            return code;
+        holdings_free(now);
+        destination->in_place = true;
+    }
+    return destination_review(destination, false, now, error);
+}
+
+static void finish(struct staging *staging, const struct holdings *now, bool has_changes)
+{
+    const struct destination *destination = staging->destination;
+    bool is_folder = destination->layout->targets[0].is_folder;
+    /* The copy is in place by now, and some file systems can't flush a folder, so nothing here fails the
+     * pull. */
+    int parent = has_changes ? openat(destination->parent, ".", FOLDER_FLAGS) : -1;
+    if (parent >= 0) {
+        fsync(parent);
+        close(parent);
+    }
+    staging_discard(staging);
+    int root = is_folder ? openat(destination->parent, destination->name, FOLDER_FLAGS) : -1;
+    finish_kept_files(destination, is_folder ? root : destination->parent, now);
+    if (root >= 0) {
+        commit_finish_folders(destination, root, now);
+        close(root);
+    }
+}
+
+static dtf_code try_to_commit(struct staging *staging, bool *was_overtaken, dtf_error *error)
+{
+    struct holdings now;
+    bool has_changes = false;
+    dtf_code code = review(staging->destination, &now, error);
+    if (code == DTF_OK && (code = check_kept(staging->destination, &now, &has_changes, error)) == DTF_OK &&
+        has_changes) {
+        code = install(staging, &now, error);
+        *was_overtaken = code == DTF_ALREADY_EXISTS;
+    }
+    if (code == DTF_OK)
+        finish(staging, &now, has_changes);
+    holdings_free(&now);
+    return code;
+}
+
+dtf_code commit(struct staging *staging, dtf_error *error)
+{
+    bool was_overtaken = false;
+    dtf_code code = try_to_commit(staging, &was_overtaken, error);
+    if (was_overtaken) {
+        was_overtaken = false;
+        code = try_to_commit(staging, &was_overtaken, error);
+    }
+    errno = EEXIST;
+    return was_overtaken ? destination_fail(staging->destination, "replace", NULL, error) : code;
+}

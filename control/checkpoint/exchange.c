@@ -1,0 +1,92 @@
+/* Replacing a folder in one step. What stays is linked into the staged folder, and then the two swap names.
+ */
+#include "control/checkpoint/attributes.h"
+#include "control/checkpoint/commit.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static bool is_carried_over(const struct layout *layout, const struct holdings *now, size_t index)
+{
+    const struct target *target = layout_find(layout, now->tree.entries[index].path);
+    return now->fates[index] == ENTRY_STAYS ||
+           (now->fates[index] == ENTRY_SHARED && !target->is_folder && target->action == TARGET_KEEP);
+}
+
+/* For one that stays, after all that is in it has been linked. */
+static bool imitate_folder(int staged, const struct holdings *now, const struct tree_entry *entry)
+{
+    int fd = openat(staged, entry->path, FOLDER_FLAGS);
+    if (fd < 0)
+        return false;
+    mode_t mode = entry->status.st_mode & ALLPERMS;
+    struct target like = {.mtime_ns = time_in_ns(entry->status.st_mtim), .has_mtime = true};
+    bool is_alike = attributes_inherit(fd, now->folder, entry->path, &entry->status, &mode) &&
+                    attributes_set(fd, &like, mode);
+    /* The old links go soon, so a power cut must find these. */
+    fsync(fd);
+    close(fd);
+    return is_alike;
+}
+
+static bool link_what_stays(const struct layout *layout, int staged, const struct holdings *now)
+{
+    const struct tree *tree = &now->tree;
+    for (size_t i = 1; i < tree->count; i++) {
+        const struct tree_entry *entry = &tree->entries[i];
+        bool is_folder = S_ISDIR(entry->status.st_mode);
+        /* A file system that is mounted in there would go away with the old folder. */
+        if (is_folder && path_is_mount_point(now->folder, entry->path))
+            return false;
+        if (is_carried_over(layout, now, i) &&
+            (is_folder ? mkdirat(staged, entry->path, S_IRWXU)
+                       : linkat(now->folder, entry->path, staged, entry->path, 0)) != 0)
+            return false;
+    }
+    for (size_t i = tree->count; i-- > 1;)
+        if (now->fates[i] == ENTRY_STAYS && S_ISDIR(tree->entries[i].status.st_mode) &&
+            !imitate_folder(staged, now, &tree->entries[i]))
+            return false;
+    return true;
+}
+
+/* Moves to the new folder what others have made in the old one since it was listed. False if some is left. */
+static bool rescue_latecomers(const struct layout *layout, int staged, const struct holdings *now)
+{
+    struct tree old = {0};
+    bool is_complete = tree_read(now->folder, &(struct tree_rules){0}, &old, NULL) == DTF_OK;
+    for (size_t i = 1; i < old.count; i++) {
+        const struct tree_entry *entry = &old.entries[i], *listed = tree_find(&now->tree, entry->path);
+        const struct target *target = layout_find(layout, entry->path);
+        if ((listed && status_same_file(&listed->status, &entry->status)) || (target && !target->left_out))
+            continue;
+        struct stat status;
+        /* One in a folder that has just been moved is gone already. */
+        is_complete &= renameat(now->folder, entry->path, staged, entry->path) == 0 ||
+                       fstatat(now->folder, entry->path, &status, AT_SYMLINK_NOFOLLOW) != 0;
+    }
+    tree_free(&old);
+    return is_complete;
+}
+
+bool commit_by_exchange(struct staging *staging, const struct holdings *now)
+{
+    const struct destination *destination = staging->destination;
+    struct temporary *temporary = &staging->temporary;
+    if (!link_what_stays(destination->layout, temporary->fd, now))
+        return false;
+    commit_finish_folders(destination, temporary->fd, now);
+    if (renameat2(temporary->base, temporary->name, destination->parent, destination->name,
+                  RENAME_EXCHANGE) != 0)
+        return false;
+    /* The temporary name is the old folder's now. One that still holds somebody's files loses it, so that no
+     * pull clears it. */
+    if (!rescue_latecomers(destination->layout, temporary->fd, now)) {
+        char kept[sizeof temporary->name + sizeof ".kept"];
+        snprintf(kept, sizeof kept, "%s.kept", temporary->name);
+        renameat(temporary->base, temporary->name, temporary->base, kept);
+        temporary->name[0] = '\0';
+    }
+    return true;
+}

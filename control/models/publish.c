@@ -1,0 +1,100 @@
+/* Versions of tensors in the caller's memory. */
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/names.h"
+#include "base/sized.h"
+#include "control/transfer/tensor.h"
+#include "control/transfer/transfer.h"
+#include "host/model/catalog.h"
+
+#include <dtf/model.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static dtf_code add_tensor(struct manifest *manifest, const char *name, const dtf_tensor *theirs,
+                           const void **data, dtf_error *error)
+{
+    dtf_bytes checked = {0};
+    dtf_tensor tensor;
+    dtf_code code = name_check(name, &checked, error);
+    if (code == DTF_OK && strncmp(name, MODEL_RESERVED, strlen(MODEL_RESERVED)) == 0)
+        code =
+            error_set(error, DTF_INVALID_ARGUMENT, "names that begin with " MODEL_RESERVED " are reserved");
+    if (code == DTF_OK && (code = tensor_check(theirs, true, &tensor, error)) == DTF_OK && tensor.dead)
+        code = error_set(error, DTF_INVALID_ARGUMENT, "it is dead");
+    if (code != DTF_OK) {
+        error_prefix(error, "tensor \"%.*s\"", NAME_ARGS(checked));
+        return code;
+    }
+    uint8_t metadata[TENSOR_METADATA_MAX_SIZE];
+    manifest_add(manifest, &(struct manifest_item){.kind = MANIFEST_TENSOR,
+                                                   .name = name,
+                                                   .metadata = tensor_describe(&tensor, metadata),
+                                                   .size = tensor.size});
+    *data = tensor.data;
+    return DTF_OK;
+}
+
+static dtf_code create_version(const dtf_model_publish_args *args, struct version **version, dtf_error *error)
+{
+    if (args->count > 0 && (!args->names || !args->tensors))
+        return error_set(error, DTF_INVALID_ARGUMENT, "the names or the tensors are NULL");
+    if (args->version > DTF_MAX_VERSION)
+        return error_set(error, DTF_INVALID_ARGUMENT, "the number is above DTF_MAX_VERSION");
+    struct version_store store = {.memory = calloc(args->count ? args->count : 1, sizeof *store.memory),
+                                  .release = args->released,
+                                  .context = args->context};
+    struct manifest manifest = {0};
+    dtf_code code = store.memory ? DTF_OK : error_no_memory(error);
+    /* The caller's array has the stride of the caller's header. */
+    for (size_t i = 0; code == DTF_OK && i < args->count; i++) {
+        const void *tensor = (const char *)args->tensors + i * args->tensors->struct_size;
+        code = add_tensor(&manifest, args->names[i], tensor, &store.memory[i], error);
+    }
+    if (code == DTF_OK)
+        return version_create(&manifest, args->version, &store, version, error);
+    manifest_free(&manifest);
+    free((void *)store.memory);
+    return code;
+}
+
+dtf_code dtf_model_publish(dtf_node *node, const dtf_model_publish_args *theirs, dtf_error *error)
+{
+    if (fork_is_child)
+        return fork_refuse("publish a model", error);
+    if (!node || !theirs)
+        return error_set(error, DTF_INVALID_ARGUMENT, "publish a model: the node or the args are NULL");
+    if (sized_is_unset(theirs))
+        return refuse_unsized("publish a model", "args", error);
+    dtf_model_publish_args args;
+    sized_read(&args, sizeof args, theirs);
+    const char *model = args.model ? args.model : "";
+    struct transfer *transfer = parts_of(node)->transfer;
+    struct version *version;
+    dtf_code code = transfer_check_publishing(transfer, error);
+    if (code == DTF_OK && (code = create_version(&args, &version, error)) == DTF_OK &&
+        (code = catalog_publish(transfer_catalog(transfer), model, version, error)) != DTF_OK)
+        version_destroy(version, false);
+    if (code == DTF_OK)
+        transfer_review_models(transfer);
+    else
+        error_prefix(error, "publish version %" PRIu64 " of the model \"%.200s\"", args.version, model);
+    return code;
+}
+
+dtf_code dtf_model_retire(dtf_node *node, const char *model, uint64_t version, uint64_t timeout_ms,
+                          dtf_error *error)
+{
+    if (fork_is_child)
+        return fork_refuse("retire a version", error);
+    if (!node)
+        return error_set(error, DTF_INVALID_ARGUMENT, "retire a version: the node is NULL");
+    if (!model)
+        model = "";
+    dtf_code code = catalog_retire(transfer_catalog(parts_of(node)->transfer), model, version,
+                                   deadline_after(timeout_ms), error);
+    if (code != DTF_OK)
+        error_prefix(error, "retire version %" PRIu64 " of the model \"%.200s\"", version, model);
+    return code;
+}

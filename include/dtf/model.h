@@ -1,0 +1,102 @@
+/* Models: sets of tensors that are published as a whole, in versions. A reader gets one whole version or an
+ * error, whatever is published meanwhile. It can read a C node, `dtf serve` or a TensorFlow task alike. */
+#ifndef DTF_MODEL_H
+#define DTF_MODEL_H
+
+#include <dtf/error.h>
+#include <dtf/node.h>
+#include <dtf/tensor.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define DTF_MAX_VERSION ((uint64_t)INT64_MAX)
+
+typedef struct dtf_model_publish_args {
+    uint32_t struct_size;
+    const char *model; /* Its name, of up to 255 bytes. NULL is "", which is what `dtf pull` reads. */
+    uint64_t version;  /* Higher than the model's earlier ones. */
+    size_t count;
+    const char *const *names;
+    const dtf_tensor *tensors; /* An array. None may be dead. */
+    /* Runs once, when the tensors' data is the caller's again. It may block, but may not wait for the node.
+     * It may be NULL. */
+    void (*released)(void *context);
+    void *context;
+} dtf_model_publish_args;
+
+/* Makes the tensors the model's newest version, at one instant. The previous one takes no new readers, and is
+ * released when those that it has are done. The data is not copied, and must stay unchanged until the version
+ * is released; the rest is. The tensors of the model "" can also be received by their own names. Works before
+ * the node is started. If this fails, `released` does not run. */
+DTF_EXPORT dtf_code dtf_model_publish(dtf_node *node, const dtf_model_publish_args *args, dtf_error *error);
+
+/* Withdraws the model's versions up to `version`, and blocks until they have been released. A reader that
+ * makes progress is waited for. One that has died is given up within 10 s, and a silent one after the
+ * config's peer timeout. After DTF_DEADLINE_EXCEEDED their data is still in use. `timeout_ms` 0 is none. Not
+ * from a callback.
+ */
+DTF_EXPORT dtf_code dtf_model_retire(dtf_node *node, const char *model, uint64_t version, uint64_t timeout_ms,
+                                     dtf_error *error);
+
+/* A hold on one version. One thread at a time may use it, and never a callback. Close it before its node is
+ * destroyed. */
+typedef struct dtf_model_reader dtf_model_reader;
+
+typedef struct dtf_model_open_args {
+    uint32_t struct_size;
+    const char *from; /* "JOB:INDEX" or "HOST:PORT" */
+    const char *model;
+    uint64_t min_version; /* One above what the caller has, to get a newer one. */
+    bool published_only;  /* Fail with DTF_NOT_FOUND if there is no such version yet; don't wait. */
+    /* The longest wait for the node to come up and have the version, and later for any progress. 0 is none.
+     */
+    uint64_t timeout_ms;
+    uint64_t reconnect_ms; /* How long a node that is lost has to come back with that version. */
+    /* Called on the reader's thread, several times a second while a call blocks. False ends that call with
+     * DTF_CANCELLED. May be NULL. */
+    bool (*keep_going)(void *context);
+    void *context;
+} dtf_model_open_args;
+
+/* Takes a hold on the model's newest version, and gets its list of tensors. Blocks. */
+DTF_EXPORT dtf_code dtf_model_open(dtf_node *node, const dtf_model_open_args *args, dtf_model_reader **reader,
+                                   dtf_error *error);
+
+DTF_EXPORT uint64_t dtf_model_version(const dtf_model_reader *reader);
+DTF_EXPORT size_t dtf_model_count(const dtf_model_reader *reader);
+
+/* Describes the tensor at `index`, which is below the count, in the order of their names. Set the tensor's
+ * `struct_size` first; its `data` becomes NULL. The name is valid until the reader is closed, and the shape
+ * until the next call of this function. */
+DTF_EXPORT dtf_code dtf_model_describe(dtf_model_reader *reader, size_t index, const char **name,
+                                       dtf_tensor *tensor, dtf_error *error);
+
+typedef struct dtf_model_part {
+    const char *name;
+    void *data; /* Any memory. Registered memory spares a copy. */
+    size_t size;
+    bool is_range;   /* Without it, `size` must be the tensor's. */
+    uint64_t offset; /* Of the range, in bytes. */
+} dtf_model_part;
+
+/* Fills the parts, all from the reader's version. Any number of times. Blocks, and writes nothing after it
+ * has returned. A part that doesn't fit its tensor fails the call before any is written. After any other
+ * failure the parts hold a mixture, and the reader can only be closed. DTF_ABORTED means that the version is
+ * gone, because the reader was silent for too long or the publisher has restarted. */
+DTF_EXPORT dtf_code dtf_model_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t count,
+                                    dtf_error *error);
+
+/* Ends the hold. Blocks briefly. NULL is harmless. */
+DTF_EXPORT void dtf_model_close(dtf_model_reader *reader);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
