@@ -127,10 +127,10 @@ static void print_model(const json_t *model)
     bool is_named = name && name[0];
     uint64_t bytes = statistics_count(model, "bytes");
     putchar('\n');
-    message_print(stdout, "version %" PRIu64 "%s%s: %" PRIu64 " files, %" PRIu64 " tensors, %s%s",
-                  statistics_count(model, "version"), is_named ? " of " : "", is_named ? name : "",
-                  statistics_count(model, "files"), statistics_count(model, "tensors"),
-                  units_size(bytes).text,
+    uint64_t files = statistics_count(model, "files"), tensors = statistics_count(model, "tensors");
+    message_print(stdout, "version %" PRIu64 "%s%s: %" PRIu64 " file%s, %" PRIu64 " tensor%s, %s%s",
+                  statistics_count(model, "version"), is_named ? " of " : "", is_named ? name : "", files,
+                  files == 1 ? "" : "s", tensors, tensors == 1 ? "" : "s", units_size(bytes).text,
                   json_is_true(json_object_get(model, "newest")) ? "" : "; withdrawn, but still being read");
     size_t i;
     const json_t *reader;

@@ -6,14 +6,12 @@
 #include "control/rpc/credential_files.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const struct {
-    const char *name;
-    bool is_prefix;
-} always[] = {{".git", false},   {".cache", false}, {".env", true},          {".ssh", false},
-              {".netrc", false}, {".aws", false},   {TEMPORARY_PREFIX, true}};
+static const char *const always[] = {
+    ".git", ".cache", ".env*", ".ssh", ".netrc", ".aws", (TEMPORARY_PREFIX "*")};
 
 dtf_code left_out_add_patterns(struct left_out *rules, const char *const *patterns, size_t count,
                                dtf_error *error)
@@ -47,18 +45,6 @@ void left_out_find_secrets(struct left_out *rules, const struct credential_paths
     }
 }
 
-/* The name ends at a slash or a NUL. */
-static bool is_always_left_out(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(always); i++) {
-        size_t length = strlen(always[i].name);
-        if (strncmp(name, always[i].name, length) == 0 &&
-            (always[i].is_prefix || strcspn(name, "/") == length))
-            return true;
-    }
-    return false;
-}
-
 bool left_out_has_path(const struct left_out *rules, const char *path)
 {
     const char *name = path_last_name(path);
@@ -67,7 +53,10 @@ bool left_out_has_path(const struct left_out *rules, const char *path)
         if (fnmatch(pattern + (pattern[0] == '/'), strchr(pattern, '/') ? path : name, FNM_PATHNAME) == 0)
             return true;
     }
-    return is_always_left_out(name);
+    for (size_t i = 0; name[0] == '.' && i < COUNT_OF(always); i++)
+        if (fnmatch(always[i], name, 0) == 0)
+            return true;
+    return false;
 }
 
 bool left_out_is_secret(const struct left_out *rules, const struct stat *status)
@@ -78,10 +67,12 @@ bool left_out_is_secret(const struct left_out *rules, const struct stat *status)
     return false;
 }
 
-bool left_out_hides(const char *path)
+bool left_out_hides(const struct left_out *rules, const char *path)
 {
-    for (const char *slash; !is_always_left_out(path); path = slash + 1)
-        if (!(slash = strchr(path, '/')))
+    char above[PATH_MAX];
+    snprintf(above, sizeof above, "%s", path);
+    for (char *slash; !left_out_has_path(rules, above); *slash = '\0')
+        if (!(slash = strrchr(above, '/')))
             return false;
     return true;
 }

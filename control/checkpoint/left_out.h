@@ -32,8 +32,8 @@ bool left_out_has_path(const struct left_out *rules, const char *path);
 
 bool left_out_is_secret(const struct left_out *rules, const struct stat *status);
 
-/* Whether it has one of the names that are always left out, or lies below one. */
-bool left_out_hides(const char *path);
+/* The same for the path and for each folder above it. */
+bool left_out_hides(const struct left_out *rules, const char *path);
 
 void left_out_free(struct left_out *rules);
 

@@ -50,7 +50,8 @@ static dtf_code follow(const struct survey *survey, struct tree_entry *entry, dt
     if (survey->follow_links || left_out_is_secret(survey->rules, &entry->status))
         return DTF_OK;
     bool is_inside = path_is_within(target, survey->root);
-    if (is_inside ? !left_out_hides(target + strlen(survey->root))
+    const char *within = is_inside ? target + strlen(survey->root) : "";
+    if (is_inside ? !left_out_hides(survey->rules, within + (within[0] == '/'))
                   : survey->blobs[0] && path_is_within(target, survey->blobs))
         return DTF_OK;
     return error_set(

@@ -9,7 +9,7 @@ static void check_paths(const struct layout *layout)
         const char *path = target->path;
         require(path[0] != '/' && strncmp(path, "../", 3) != 0 && !strstr(path, "/../") &&
                 !strstr(path, "//"));
-        require(target->left_out || !left_out_hides(path));
+        require(target->left_out || !left_out_hides(&(struct left_out){0}, path));
         require(target->parent < i && layout_find(layout, path) == target);
     }
 }
