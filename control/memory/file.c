@@ -77,10 +77,12 @@ static void try_to_pin(dtf_file *file, enum file_pinning pinning)
     void *mapping = mmap(NULL, (size_t)file->size, PROT_READ, MAP_SHARED, file->fd, 0);
     file->mapping = mapping == MAP_FAILED ? NULL : mapping;
     dtf_buffer region = buffer_at(file, 0, file->size);
-    struct router *router = file->memory->router;
-    if (!file->mapping ||
-        !(pinning == FILE_PIN_SOON ? router_register_memory_soon(router, &region)
-                                   : router_register_memory(router, &region, NULL) == DTF_OK))
+    bool pinned = false;
+    if (file->mapping && pinning == FILE_PIN_SOON)
+        pinned = router_register_memory_soon(file->memory->router, &region);
+    else if (file->mapping)
+        router_register_memory(file->memory->router, &region, &pinned, NULL);
+    if (!pinned)
         unpin(file);
 }
 

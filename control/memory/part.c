@@ -6,7 +6,8 @@
 
 static bool register_region(void *router, const dtf_buffer *region)
 {
-    return router_register_memory(router, region, NULL) == DTF_OK;
+    bool by_all;
+    return router_register_memory(router, region, &by_all, NULL) == DTF_OK && by_all;
 }
 
 static bool register_region_soon(void *router, const dtf_buffer *region)

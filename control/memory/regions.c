@@ -43,7 +43,8 @@ static dtf_code add(struct memory *memory, const dtf_buffer *wanted, dtf_error *
                 ((region->access & DTF_ACCESS_RECEIVE) || tsearch(region, &memory->send_only, compare));
     memory->has_send_only = memory->send_only != NULL;
     pthread_mutex_unlock(&memory->lock);
-    dtf_code code = kept ? router_register_memory(memory->router, region, error) : error_no_memory(error);
+    dtf_code code =
+        kept ? router_register_memory(memory->router, region, NULL, error) : error_no_memory(error);
     if (code != DTF_OK)
         forget(memory, region);
     return code;

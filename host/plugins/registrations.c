@@ -31,7 +31,7 @@ static void register_first(struct registrations *registrations)
     registrations->running = registration;
     pthread_mutex_unlock(&registrations->lock);
     if (leaves_enough_memory(&registration->region))
-        transports_register_memory(registrations->transports, &registration->region, NULL);
+        transports_register_memory(registrations->transports, &registration->region, NULL, NULL);
     pthread_mutex_lock(&registrations->lock);
     registrations->running = NULL;
     pthread_cond_broadcast(&registrations->finished);

@@ -190,32 +190,33 @@ void transport_add_cause(const struct transport *transport, const dtf_error *cau
         error_format(causes, causes->code, "%s; %s: %s", causes->message, name, cause->message);
 }
 
-static void unregister_from_first(struct transports *transports, size_t count, void *data)
+dtf_code transports_register_memory(struct transports *transports, const dtf_buffer *region, bool *by_all,
+                                    dtf_error *error)
 {
-    for (const struct transport *transport = transports->items; transport < transports->items + count;
-         transport++)
-        if (transport->plugin)
-            transport->library.ops->unregister_memory(transport->plugin, data);
-}
-
-dtf_code transports_register_memory(struct transports *transports, const dtf_buffer *region, dtf_error *error)
-{
-    dtf_code code = DTF_OK;
+    dtf_error cause;
+    dtf_code refusal = DTF_OK;
+    bool taken = false;
     pthread_rwlock_rdlock(&transports->lock);
-    for (size_t i = 0; i < transports->count && code == DTF_OK; i++) {
+    for (size_t i = 0; i < transports->count; i++) {
         const struct transport *transport = &transports->items[i];
-        if (transport->plugin &&
-            (code = transport->library.ops->register_memory(transport->plugin, region, error)) != DTF_OK)
-            unregister_from_first(transports, i, region->data);
+        if (!transport->plugin)
+            continue;
+        dtf_code code = transport->library.ops->register_memory(transport->plugin, region, &cause);
+        taken |= code == DTF_OK;
+        refusal = code == DTF_OK ? refusal : code;
     }
     pthread_rwlock_unlock(&transports->lock);
-    return code;
+    if (by_all)
+        *by_all = refusal == DTF_OK;
+    return taken || refusal == DTF_OK ? DTF_OK : error_set(error, refusal, "%s", cause.message);
 }
 
 void transports_unregister_memory(struct transports *transports, void *data)
 {
     pthread_rwlock_rdlock(&transports->lock);
-    unregister_from_first(transports, transports->count, data);
+    for (size_t i = 0; i < transports->count; i++)
+        if (transports->items[i].plugin)
+            transports->items[i].library.ops->unregister_memory(transports->items[i].plugin, data);
     pthread_rwlock_unlock(&transports->lock);
 }
 

@@ -44,7 +44,7 @@ struct transport *transports_find(struct transports *transports, const char *nam
 /* Adds "NAME: CAUSE" to the list of reasons in `causes`, whose code is that of the first. */
 void transport_add_cause(const struct transport *transport, const dtf_error *cause, dtf_error *causes);
 
-dtf_code transports_register_memory(struct transports *transports, const dtf_buffer *region,
+dtf_code transports_register_memory(struct transports *transports, const dtf_buffer *region, bool *by_all,
                                     dtf_error *error);
 void transports_unregister_memory(struct transports *transports, void *data);
 

@@ -220,9 +220,10 @@ bool router_allows_grpc(const struct router *router)
     return router->transports.fallback || router->transports.count == 0;
 }
 
-dtf_code router_register_memory(struct router *router, const dtf_buffer *region, dtf_error *error)
+dtf_code router_register_memory(struct router *router, const dtf_buffer *region, bool *by_all,
+                                dtf_error *error)
 {
-    return transports_register_memory(&router->transports, region, error);
+    return transports_register_memory(&router->transports, region, by_all, error);
 }
 
 bool router_register_memory_soon(struct router *router, const dtf_buffer *region)

@@ -203,8 +203,10 @@ void router_accept_lifeline(struct router *router, dtf_bytes request, router_ans
                             void *context);
 void router_lifeline_broke(struct router *router, void *context);
 
-/* With every plugin, as dtf_plugin_ops describes, or if one of them refuses, with none. Blocks. */
-dtf_code router_register_memory(struct router *router, const dtf_buffer *region, dtf_error *error);
+/* With each plugin, as dtf_plugin_ops describes. Fails only if all of them refuse. `by_all`, which may be
+ * NULL, is set to whether none did. Blocks. */
+dtf_code router_register_memory(struct router *router, const dtf_buffer *region, bool *by_all,
+                                dtf_error *error);
 
 /* The same on a background thread, in the order of the calls, for a caller that must not block. `region` is
  * copied. Its memory may be used at once, and moves as unregistered memory does until its turn, or for good

@@ -25,7 +25,7 @@ DTF_EXPORT void dtf_free(dtf_node *node, void *memory);
  * `struct_size`, `access`, `data` and `size`. Without DTF_ACCESS_RECEIVE no peer ever gets the right to write
  * it, and a receive into it is DTF_INVALID_ARGUMENT. It may overlap no other region, nor the node's own
  * memory: DTF_ALREADY_EXISTS. After a failure, as past the locked-memory limit, the memory still moves as any
- * other does. Blocks while pages are pinned. */
+ * other does. With several transports, it fails only if all refuse. Blocks while pages are pinned. */
 DTF_EXPORT dtf_code dtf_register_memory(dtf_node *node, const dtf_buffer *region, dtf_error *error);
 
 /* `data` is the region's start. The memory must stay mapped until this succeeds, or the node has stopped: a

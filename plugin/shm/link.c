@@ -442,7 +442,7 @@ dtf_code link_register(struct link *link, const dtf_buffer *region, bool essenti
 {
     (void)link, (void)essential;
     *memory = (struct link_memory){0};
-    return buffer_check_mapping(region, error);
+    return buffer_is_in_host_memory(region) ? buffer_check_mapping(region, error) : DTF_OK;
 }
 
 void link_unregister(struct link *link, const struct link_memory *memory)

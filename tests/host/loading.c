@@ -101,16 +101,33 @@ static void memory_is_registered_with_every_plugin(void **state)
     char memory[100];
     dtf_buffer region = {sizeof region, .data = memory, .size = sizeof memory};
     struct node *a = node_with("a:0", .plugins = {FIRST, SECOND});
-    assert_int_equal(router_register_memory(a->router, &region, NULL), DTF_OK);
+    bool by_all = false;
+    assert_int_equal(router_register_memory(a->router, &region, &by_all, NULL), DTF_OK);
+    assert_true(by_all);
     assert_int_equal(node_count(a, NULL, "registered_bytes"), 200);
     router_stop(a->router);
     router_unregister_memory(a->router, memory);
     assert_int_equal(node_count(a, NULL, "registrations"), 2);
     assert_int_equal(node_count(a, NULL, "registered_bytes"), 0);
+}
 
-    struct node *b = node_with("b:0", {FIRST, SECOND}, .option = {"fail", "register"});
-    assert_int_not_equal(router_register_memory(b->router, &region, NULL), DTF_OK);
-    assert_int_equal(node_count(b, NULL, "registered_bytes"), 0);
+static void a_region_that_one_plugin_refuses_stays_with_the_other(void **state)
+{
+    (void)state;
+    char memory[100];
+    dtf_buffer region = {sizeof region, .data = memory, .size = sizeof memory};
+    struct node *both = node_with("a:0", {FIRST, SECOND}, .option = {"fail", "register"});
+    bool by_all = true;
+    assert_int_equal(router_register_memory(both->router, &region, &by_all, NULL), DTF_OK);
+    assert_false(by_all);
+    assert_int_equal(node_count(both, NULL, "registered_bytes"), 100);
+    router_unregister_memory(both->router, memory);
+    assert_int_equal(node_count(both, NULL, "registered_bytes"), 0);
+
+    struct node *one = node_with("b:0", {FIRST}, .option = {"fail", "register"});
+    dtf_error error;
+    assert_int_equal(router_register_memory(one->router, &region, NULL, &error), DTF_RESOURCE_EXHAUSTED);
+    assert_contains(error.message, "over the limit");
 }
 
 int main(void)
@@ -124,6 +141,7 @@ int main(void)
         cmocka_unit_test_teardown(the_environment_overrides_fallback, free_all_nodes),
         cmocka_unit_test_teardown(the_environment_overrides_devices, free_all_nodes),
         cmocka_unit_test_teardown(memory_is_registered_with_every_plugin, free_all_nodes),
+        cmocka_unit_test_teardown(a_region_that_one_plugin_refuses_stays_with_the_other, free_all_nodes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
