@@ -13,20 +13,23 @@ static dtf_code read_rpc_layer(dtf_config *config, const json_t *value, dtf_erro
 {
     static const struct {
         const char *protocol;
-        const char *plugin;
-    } layers[] = {{"grpc", NULL}, {"grpc+rdma", "libdtf_rdma.so"}, {"grpc+shm", "libdtf_shm.so"}};
+        const char *plugins[2];
+    } layers[] = {{"grpc", {NULL}},
+                  {"grpc+auto", {"libdtf_shm.so", "libdtf_rdma.so"}},
+                  {"grpc+rdma", {"libdtf_rdma.so"}},
+                  {"grpc+shm", {"libdtf_shm.so"}}};
     if (!json_is_string(value))
         return value_wrong_type("\"rpc_layer\"", "a string, such as \"grpc+rdma\"", value, error);
     struct span protocol = span_of(json_string_value(value));
     for (size_t i = 0; i < COUNT_OF(layers); i++)
         if (span_is(protocol, layers[i].protocol)) {
-            config->transports[0].plugin = layers[i].plugin;
-            config->transport_count = layers[i].plugin ? 1 : 0;
+            for (size_t j = 0; j < COUNT_OF(layers[i].plugins) && layers[i].plugins[j]; j++)
+                config->transports[config->transport_count++].plugin = layers[i].plugins[j];
             return DTF_OK;
         }
     return config_invalid(error,
-                          "no plugin serves the protocol \"%.100s\" in \"rpc_layer\"; use \"grpc+rdma\", "
-                          "\"grpc+shm\" or \"grpc\", or name a plugin in \"transports\"",
+                          "no plugin serves the protocol \"%.100s\" in \"rpc_layer\"; use \"grpc+auto\", "
+                          "\"grpc+rdma\", \"grpc+shm\" or \"grpc\", or name a plugin in \"transports\"",
                           json_string_value(value));
 }
 

@@ -184,9 +184,9 @@ struct transport *transports_find(struct transports *transports, const char *nam
 void transport_add_cause(const struct transport *transport, const dtf_error *cause, dtf_error *causes)
 {
     const char *name = transport->library.ops->name;
-    if (causes->code == DTF_OK)
+    if (causes->code == DTF_OK || causes->code == DTF_OUT_OF_RANGE)
         error_format(causes, cause->code, "%s: %s", name, cause->message);
-    else
+    else if (cause->code != DTF_OUT_OF_RANGE)
         error_format(causes, causes->code, "%s; %s: %s", causes->message, name, cause->message);
 }
 

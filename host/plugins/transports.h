@@ -41,7 +41,8 @@ void transports_close(struct transports *transports);
 /* NULL if no plugin has the name. */
 struct transport *transports_find(struct transports *transports, const char *name);
 
-/* Adds "NAME: CAUSE" to the list of reasons in `causes`, whose code is that of the first. */
+/* Adds "NAME: CAUSE" to the list of reasons in `causes`, whose code is that of the first. That a peer is
+ * out of one transport's range is no fault, so it is listed only if there is no other reason. */
 void transport_add_cause(const struct transport *transport, const dtf_error *cause, dtf_error *causes);
 
 dtf_code transports_register_memory(struct transports *transports, const dtf_buffer *region, bool *by_all,

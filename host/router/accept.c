@@ -129,6 +129,21 @@ void router_accept(struct router *router, dtf_bytes offer, struct router_caller 
         send_failure(env, kind, &why, answered, context);
 }
 
+/* A caller that is out of one transport's range may offer no other, so this names what is known of the rest.
+ */
+static void note_refusal(struct route *route, const dtf_error *refusal)
+{
+    const struct transports *transports = route_env(route)->transports;
+    dtf_error why = *refusal;
+    if (refusal->code == DTF_OUT_OF_RANGE && transports->count > 1) {
+        error_format(&why, why.code, "%s, and no other transport connected; its log says why", why.message);
+        for (size_t i = 0; i < transports->count; i++)
+            if (transports->items[i].unusable.code != DTF_OK)
+                transport_add_cause(&transports->items[i], &transports->items[i].unusable, &why);
+    }
+    stats_note_grpc(route, why.message);
+}
+
 void accept_on_answer(void *context, const dtf_error *error, dtf_bytes answer, dtf_peer *peer)
 {
     struct session *session = context;
@@ -150,7 +165,7 @@ void accept_on_answer(void *context, const dtf_error *error, dtf_bytes answer, d
         failure_kind = HANDSHAKE_REFUSAL;
     } else if (error && error->code != DTF_ABORTED && !sessions_any_up(spec->route)) {
         /* An offer to resume a session says nothing about the transport. */
-        stats_note_grpc(spec->route, error->message);
+        note_refusal(spec->route, error);
     }
     if (error)
         session_close(session, error);

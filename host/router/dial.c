@@ -332,6 +332,8 @@ static enum route_fault fault_in(const struct handshake *answer)
         return answer->code == DTF_UNIMPLEMENTED ? ROUTE_PEER_LACKS_PLUGIN : ROUTE_PEER_CANNOT_USE_PLUGIN;
     if (answer->kind != HANDSHAKE_PLUGIN_ERROR)
         return ROUTE_FAULT_UNKNOWN;
+    if (answer->code == DTF_OUT_OF_RANGE)
+        return ROUTE_PEER_OUT_OF_RANGE;
     return answer->code == DTF_FAILED_PRECONDITION ? ROUTE_ENDS_DIFFER : ROUTE_PEER_CANNOT_USE_PLUGIN;
 }
 

@@ -185,7 +185,9 @@ typedef struct dtf_plugin_ops {
     /* Starts a session, which on_offer carries on. `name` is the peer's in error messages. */
     dtf_code (*connect)(dtf_plugin *plugin, const char *name, void *peer_context, dtf_peer **peer,
                         dtf_error *error);
-    /* Takes a peer's offer, which on_answer answers. */
+    /* Takes a peer's offer, which on_answer answers. Refuse with DTF_OUT_OF_RANGE a peer that the transport
+     * is not meant to reach, such as one on another host. The host then reports the other transports' faults.
+     */
     dtf_code (*accept)(dtf_plugin *plugin, const char *name, void *peer_context, dtf_bytes offer,
                        dtf_error *error);
     /* Ends the exchange that on_offer began, with the answer or with the reason why there is none. May be

@@ -13,7 +13,7 @@
 #define MAX_NODES 4096
 #define FIRST_PORT 10000
 
-static const char usage[] = "usage: dtf-scale NODES grpc|grpc+shm|grpc+rdma [HOST]\n"
+static const char usage[] = "usage: dtf-scale NODES grpc|grpc+auto|grpc+shm|grpc+rdma [HOST]\n"
                             "\n"
                             "Starts 2 to 4096 processes on HOST (default 127.0.0.1), from port 10000 on. "
                             "They connect, pass a barrier,\n"

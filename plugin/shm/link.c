@@ -276,7 +276,7 @@ static dtf_code read_offer(const struct link *link, struct reader *offer, uint64
     if (code != DTF_OK)
         return code;
     if (memcmp(host.boot_id, link->host.boot_id, sizeof host.boot_id) != 0)
-        return error_set(error, DTF_FAILED_PRECONDITION, "the two are not on one host");
+        return error_set(error, DTF_OUT_OF_RANGE, "the two are not on one host");
     if (host.network_namespace != link->host.network_namespace)
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "the two are in different network namespaces; let their containers share one");

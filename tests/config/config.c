@@ -205,13 +205,16 @@ static void ipv6_literals_and_port_zero_work(void **state)
     assert_string_equal(config_listen_host(config), "::");
 }
 
-static void rpc_layer_is_short_for_one_plugin(void **state)
+static void rpc_layer_is_short_for_plugins(void **state)
 {
     (void)state;
     parse("{'rpc_layer': 'grpc+rdma'}");
     assert_string_equal(transports_of(1)->plugin, "libdtf_rdma.so");
     parse("{'rpc_layer': 'grpc+shm'}");
     assert_string_equal(transports_of(1)->plugin, "libdtf_shm.so");
+    parse("{'rpc_layer': 'grpc+auto'}");
+    assert_string_equal(transports_of(2)[0].plugin, "libdtf_shm.so");
+    assert_string_equal(transports_of(2)[1].plugin, "libdtf_rdma.so");
     parse("{'rpc_layer': 'grpc'}");
     transports_of(0);
 }
@@ -314,7 +317,7 @@ int main(void)
         cmocka_unit_test_teardown(the_coordinator_does_not_depend_on_the_order_of_jobs, free_config),
         cmocka_unit_test_teardown(calls_are_retried_only_if_the_config_says_so, free_config),
         cmocka_unit_test_teardown(ipv6_literals_and_port_zero_work, free_config),
-        cmocka_unit_test_teardown(rpc_layer_is_short_for_one_plugin, free_config),
+        cmocka_unit_test_teardown(rpc_layer_is_short_for_plugins, free_config),
         cmocka_unit_test_teardown(plugin_options_become_strings, free_config),
         cmocka_unit_test_teardown(only_a_node_that_listens_needs_a_task, free_config),
         cmocka_unit_test_teardown(an_evaluator_outside_the_cluster_does_not_listen, free_config),

@@ -78,6 +78,24 @@ static void a_refusal_falls_back_with_every_cause(void **state)
     assert_contains(a->warning, "b:0 has no \"second\" plugin");
 }
 
+static void a_peer_out_of_range_costs_one_call_and_is_the_cause_only_if_alone(void **state)
+{
+    (void)state;
+    node_with("far:0", {FIRST, SECOND}, .option = {"fail", "range"});
+    struct node *a = node_with("a:0", {FIRST, SECOND}, .fallback = true);
+    assert_int_equal(fetch_from(a, "far:0", "x")->outcome, ROUTER_FETCHED);
+    assert_int_equal(a->handshakes, 2);
+    assert_int_equal(a->warnings, 0);
+
+    node_with("b:0", {FIRST}, .option = {"fail", "range"});
+    assert_falls_back(a, "b:0 has no \"second\" plugin");
+    assert_null(strstr(a->warning, "too far"));
+    struct node *reversed = node_with("reversed:0", {SECOND, FIRST}, .fallback = true);
+    assert_falls_back(reversed, "b:0 has no \"second\" plugin");
+    assert_null(strstr(reversed->warning, "too far"));
+    assert_falls_back(node_with("alone:0", {FIRST}, .fallback = true), "too far");
+}
+
 static void a_session_that_never_comes_up_falls_back(void **state)
 {
     (void)state;
@@ -227,6 +245,8 @@ int main(void)
         cmocka_unit_test_teardown(a_stock_peer_falls_back_after_one_call, free_all_nodes),
         cmocka_unit_test_teardown(a_caller_over_grpc_is_warned_of_once, free_all_nodes),
         cmocka_unit_test_teardown(a_refusal_falls_back_with_every_cause, free_all_nodes),
+        cmocka_unit_test_teardown(a_peer_out_of_range_costs_one_call_and_is_the_cause_only_if_alone,
+                                  free_all_nodes),
         cmocka_unit_test_teardown(a_session_that_never_comes_up_falls_back, free_all_nodes),
         cmocka_unit_test_teardown(a_route_leaves_grpc_once_the_cause_has_passed, free_all_nodes),
         cmocka_unit_test_teardown(a_node_stops_in_the_middle_of_a_probe, free_all_nodes),

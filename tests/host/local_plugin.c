@@ -1,9 +1,10 @@
 /* A transport between instances in one process, for the router's tests. It has no deadlines.
  *
  * The option "fail" makes a step fail: "create", "accept", "link" (the session never comes up) or "register".
- * With "foreground" it refuses to register on any thread but the router's background one. With "promptness"
- * a region is an atomic_int, which registering sets to 1 and then waits on until it changes.
- * With "offers": "2" a session takes two exchanges. Fetching the key "break" takes the session down. */
+ * With "range" it refuses every peer as out of range. With "foreground" it refuses to register on any thread
+ * but the router's background one. With "promptness" a region is an atomic_int, which registering sets to 1
+ * and then waits on until it changes. With "offers": "2" a session takes two exchanges. Fetching the key
+ * "break" takes the session down. */
 #include "base/error.h"
 
 #include <dtf/plugin.h>
@@ -181,7 +182,9 @@ static bool has_requests(const dtf_peer *peer)
 static void answer(const dtf_plugin_host *host, dtf_peer *peer)
 {
     dtf_error refusal = {DTF_UNAVAILABLE, "no port faces that peer"};
-    bool refused = fails(peer->plugin, "accept");
+    if (fails(peer->plugin, "range"))
+        refusal = (dtf_error){DTF_OUT_OF_RANGE, "it is too far"};
+    bool refused = fails(peer->plugin, "accept") || fails(peer->plugin, "range");
     bool session = !refused && peer->offers_left == 0;
     UNLOCKED(host->on_answer(peer->context, refused ? &refusal : NULL,
                              (dtf_bytes){&peer->id, sizeof peer->id}, session ? peer : NULL));
@@ -312,7 +315,7 @@ static dtf_code accept_peer(dtf_plugin *plugin, const char *name, void *context,
     dtf_peer *peer = lock_and_add_peer(plugin, context);
     peer->offers_left = !offer.last;
     peer->answer_due = true;
-    if (offer.last && !fails(plugin, "accept")) {
+    if (offer.last && !fails(plugin, "accept") && !fails(plugin, "range")) {
         LIST_FOREACH(peer->other, &peers, link)
             if (peer->other->id == offer.peer && !peer->other->closed)
                 break;
