@@ -41,7 +41,7 @@ def _run_cluster(jobs: dict[str, int]) -> int:
 def run(task: Callable[[str], None], **jobs: int) -> None:
     """Calls task(protocol) if TF_CONFIG is set, and otherwise runs this program once for each task."""
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
-    parser.add_argument("protocol", choices=["grpc", "grpc+shm", "grpc+rdma"])
+    parser.add_argument("protocol", choices=["grpc", "grpc+auto", "grpc+shm", "grpc+rdma"])
     protocol = parser.parse_args().protocol
     if "TF_CONFIG" in os.environ:
         task(protocol)

@@ -9,7 +9,7 @@
 
 extern "C" {
 
-// Registers the protocols grpc+rdma and grpc+shm. Returns NULL, or a static error text. Harmless to repeat.
+// Registers the protocols of protocols.h. Returns NULL, or a static error text. Harmless to repeat.
 DTF_EXPORT const char *dtf_tensorflow_register(void);
 
 // For the servers that are created later.

@@ -63,11 +63,17 @@ absl::Status Node::open(const std::string &task, const std::string &host_name)
     task_ = task;
     if (absl::Status read = read_settings(&settings_); !read.ok())
         return read;
-    PluginOptions given = protocol_.options();
-    // The plugin would otherwise register each part of a tensor for as long as it is arriving.
-    if (!settings_.writable_heap)
-        given.options.push_back({"unregistered", "copy"});
-    router_transport transport = {protocol_.plugin, given.options.data(), given.options.size()};
+    std::vector<Plugin> plugins = protocol_.plugins();
+    std::vector<router_transport> transports;
+    std::string origin;
+    for (Plugin &plugin : plugins) {
+        // The plugin would otherwise register each part of a tensor for as long as it is arriving.
+        if (!settings_.writable_heap)
+            plugin.options.push_back({"unregistered", "copy"});
+        transports.push_back({plugin.library, plugin.options.data(), plugin.options.size()});
+        if (!plugin.origin.empty())
+            absl::StrAppend(&origin, " and ", plugin.origin);
+    }
     router_setup setup{};
     setup.host = host();
     setup.task = task.c_str();
@@ -77,15 +83,14 @@ absl::Status Node::open(const std::string &task, const std::string &host_name)
     setup.listening = false;
     setup.fallback = true;
     setup.peer_timeout_ms = settings_.peer_timeout_ms;
-    setup.transports = &transport;
-    setup.transport_count = 1;
+    setup.transports = transports.data();
+    setup.transport_count = transports.size();
 
     dtf_error error;
     if (router_create(&setup, &router_, &error) != DTF_OK)
-        return absl::Status(status_of(error).code(),
-                            absl::StrCat("start ", task, " with protocol ", protocol_.name,
-                                         given.origin.empty() ? "" : " and ", given.origin, ": ",
-                                         error.message));
+        return absl::Status(
+            status_of(error).code(),
+            absl::StrCat("start ", task, " with protocol ", protocol_.name, origin, ": ", error.message));
     heap_attach(router_, settings_.writable_heap);
     return absl::OkStatus();
 }

@@ -20,7 +20,7 @@ class Node
     explicit Node(const Protocol &protocol);
     ~Node();
 
-    // Loads the plugin. `host` is the server's own, without a port. Call once, before all else.
+    // Loads the plugins. `host` is the server's own, without a port. Call once, before all else.
     absl::Status open(const std::string &task, const std::string &host);
 
     // Sets the worker that serves the peers' requests. Call before the server starts.

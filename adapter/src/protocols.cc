@@ -40,9 +40,9 @@ const char *value_of(const char *variable)
     return value && value[0] ? value : nullptr;
 }
 
-PluginOptions verbs_options()
+Plugin rdma_plugin()
 {
-    PluginOptions found;
+    Plugin found{"libdtf_rdma.so", {}, {}};
     for (const Variable &variable : kVerbsVariables) {
         const char *value = value_of(variable.name);
         bool is_taken =
@@ -57,16 +57,18 @@ PluginOptions verbs_options()
 
 // A wake-up on one host costs microseconds, and a longer poll would take a core from TensorFlow's own
 // threads.
-PluginOptions shm_options()
+Plugin shm_plugin()
 {
-    PluginOptions chosen;
-    chosen.options.push_back({"poll_us", "100"});
-    return chosen;
+    return {"libdtf_shm.so", {{"poll_us", "100"}}, {}};
 }
 
 constexpr Protocol kProtocols[] = {
-    {"grpc+rdma", "libdtf_rdma.so", verbs_options},
-    {"grpc+shm", "libdtf_shm.so", shm_options},
+    {"grpc+auto",
+     [] {
+         return std::vector{shm_plugin(), rdma_plugin()};
+     }},
+    {"grpc+rdma", [] { return std::vector{rdma_plugin()}; }},
+    {"grpc+shm", [] { return std::vector{shm_plugin()}; }},
 };
 
 } // namespace

@@ -11,15 +11,15 @@
 namespace dtf
 {
 
-struct PluginOptions {
+struct Plugin {
+    const char *library;
     std::vector<dtf_option> options; // The values point into the environment.
     std::string origin;              // The variables that set them, for an error message.
 };
 
 struct Protocol {
     const char *name;
-    const char *plugin;
-    PluginOptions (*options)();
+    std::vector<Plugin> (*plugins)(); // In order of preference.
 };
 
 // Null if the protocol isn't ours.

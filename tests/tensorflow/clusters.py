@@ -5,6 +5,7 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+AUTO = "grpc+auto"
 PLAIN = "grpc"
 RDMA = "grpc+rdma"
 KIB = 1 << 10

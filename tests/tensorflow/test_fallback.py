@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from clusters import KIB, PLAIN, RDMA, total
+from clusters import AUTO, KIB, PLAIN, RDMA, total
 from processes import TaskError, wait_until
 
 SIZE = 256 * KIB
@@ -87,3 +87,23 @@ def test_one_plain_peer_leaves_the_others_on_the_transport(new_cluster, protocol
         entry = peers[protocol.removeprefix("grpc+")]
         assert (entry["bytes_received"], entry["grpc_payload_bytes"]) == (SIZE * STEPS, 0)
         assert peers["grpc"]["bytes_received"] == 12
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("peer", [AUTO, "grpc+shm"])
+def test_auto_uses_shared_memory_on_one_host_without_a_warning(new_cluster, peer):
+    with new_cluster(worker=2) as cluster:
+        tasks = [cluster.serve("worker:0", protocol=AUTO), cluster.serve("worker:1", protocol=peer)]
+        with cluster.moving(SIZE * STEPS):
+            assert tasks[0].call("graphs.pull", SIZE, STEPS) == PULLED
+    assert not any(map(warnings, tasks))
+
+
+@pytest.mark.rdma
+def test_auto_goes_on_to_rdma_with_its_variables(new_cluster):
+    with new_cluster(worker=2) as cluster:
+        master = cluster.serve("worker:0", protocol=AUTO, RDMA_QP_MTU="512")
+        cluster.serve("worker:1")
+        with cluster.moving(SIZE * STEPS):
+            assert master.call("graphs.pull", SIZE, STEPS) == PULLED
+        assert all("MTU 512" in entry["path"] for entry in master.call("node.stats")["peers"])

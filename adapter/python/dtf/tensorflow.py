@@ -1,7 +1,7 @@
-"""Importing this module registers the protocols "grpc+rdma" and "grpc+shm" with TensorFlow.
+"""Importing this module registers the protocols "grpc+auto", "grpc+rdma" and "grpc+shm" with TensorFlow.
 
     import dtf.tensorflow
-    server = tf.distribute.Server(cluster, job_name="worker", task_index=0, protocol="grpc+rdma")
+    server = tf.distribute.Server(cluster, job_name="worker", task_index=0, protocol="grpc+auto")
 
 Import it before TensorFlow runs its first op, so that large tensors can move without a copy.
 """
