@@ -51,31 +51,75 @@ static void print_machine(const json_t *report)
     }
 }
 
-static void print_rails(const json_t *peer)
+static bool works(const json_t *object)
 {
-    size_t i;
-    const json_t *rail;
-    if (peer && json_array_size(json_object_get(peer, "rails")) == 0) {
-        putchar('\n');
-        message_print(stdout, "No transfer from %s could be tried.", TEXT(peer, "task"));
-    }
-    json_array_foreach(json_object_get(peer, "rails"), i, rail) {
-        if (i == 0) {
-            putchar('\n');
-            message_print(stdout, "A transfer from %s", TEXT(peer, "task"));
-        }
-        if (json_is_true(json_object_get(rail, "works")))
-            message_print(stdout, "  works on %s", TEXT(rail, "path"));
+    return json_is_true(json_object_get(object, "works"));
+}
+
+static bool is_rdma(const json_t *transport)
+{
+    return strcmp(TEXT(transport, "name"), "rdma") == 0;
+}
+
+static const char *title_of(const json_t *transport)
+{
+    const char *name = TEXT(transport, "name");
+    return is_rdma(transport) ? "RDMA" : strcmp(name, "shm") == 0 ? "shared memory" : name;
+}
+
+static void print_transfers(const json_t *transports, const json_t *peer)
+{
+    size_t i, tried = 0;
+    const json_t *each;
+    putchar('\n');
+    message_print(stdout, "A transfer from %s", TEXT(peer, "task"));
+    json_array_foreach(transports, i, each) {
+        if (json_object_get(each, "path"))
+            message_print(stdout, "  works over %s: %s", title_of(each), TEXT(each, "path"));
+        else if (json_object_get(each, "error"))
+            message_print(stdout, "  can't use %s", title_of(each));
         else
-            message_print(stdout, "  fails on %s port %" PRIu64, TEXT(rail, "device"), COUNT(rail, "port"));
+            continue;
+        tried++;
     }
+    json_array_foreach(json_object_get(peer, "rails"), i, each) {
+        tried++;
+        if (works(each))
+            message_print(stdout, "  works on %s", TEXT(each, "path"));
+        else
+            message_print(stdout, "  fails on %s port %" PRIu64, TEXT(each, "device"), COUNT(each, "port"));
+    }
+    if (tried == 0)
+        puts("  could not be tried");
+}
+
+/* Of a report without errors. */
+static void print_verdict(const json_t *transports, const json_t *peer)
+{
+    const char *titles[2] = {NULL, NULL};
+    size_t i;
+    const json_t *transport;
+    json_array_foreach(transports, i, transport)
+        if (works(transport) && !titles[1])
+            titles[titles[0] != NULL] = title_of(transport);
+    putchar('\n');
+    if (!peer)
+        message_print(stdout, "This machine is ready for %s%s%s. Add --peer to try a transfer.", titles[0],
+                      titles[1] ? " and " : "", titles[1] ? titles[1] : "");
+    else if (titles[0] && strcmp(titles[0], "RDMA") == 0)
+        puts("RDMA works.");
+    else
+        message_print(stdout, "Payloads from %s go over %s.%s", TEXT(peer, "task"), titles[0],
+                      titles[1] && strcmp(titles[1], "RDMA") == 0 ? " RDMA works." : "");
 }
 
 static void print_report(const json_t *report)
 {
     const json_t *peer = json_object_get(report, "peer");
+    const json_t *transports = json_object_get(report, "transports");
     print_machine(report);
-    print_rails(peer);
+    if (peer)
+        print_transfers(transports, peer);
     size_t i;
     const json_t *finding;
     json_array_foreach(json_object_get(report, "findings"), i, finding) {
@@ -84,8 +128,22 @@ static void print_report(const json_t *report)
                       TEXT(finding, "problem"));
         message_print(stdout, "    %s", TEXT(finding, "remedy"));
     }
-    if (json_is_true(json_object_get(report, "works")))
-        puts(peer ? "\nRDMA works." : "\nThis machine is ready for RDMA. Add --peer to try a transfer.");
+    if (works(report))
+        print_verdict(transports, peer);
+    else if (json_array_size(transports) == 1 && is_rdma(json_array_get(transports, 0)) &&
+             json_array_size(json_object_get(report, "devices")) == 0)
+        puts("\nTasks on one host need no RDMA: the transports auto and shm use shared memory there.");
+}
+
+/* What the errors are about: RDMA, unless the config asks only for others. */
+static const char *subject_of(const json_t *transports)
+{
+    size_t i;
+    const json_t *transport;
+    json_array_foreach(transports, i, transport)
+        if (is_rdma(transport))
+            return "RDMA";
+    return json_array_size(transports) > 0 ? title_of(json_array_get(transports, 0)) : "RDMA";
 }
 
 static enum exit_status judge(const json_t *report, dtf_error *error)
@@ -98,7 +156,8 @@ static enum exit_status judge(const json_t *report, dtf_error *error)
             return exit_status_of(FAIL(error, DTF_INVALID_ARGUMENT, "%s", TEXT(finding, "problem")));
         if (status == EXIT_STATUS_OK && strcmp(TEXT(finding, "severity"), "error") == 0)
             status =
-                exit_status_of(FAIL(error, DTF_UNAVAILABLE, "RDMA will not work: %s", TEXT(finding, "id")));
+                exit_status_of(FAIL(error, DTF_UNAVAILABLE, "%s will not work: %s",
+                                    subject_of(json_object_get(report, "transports")), TEXT(finding, "id")));
     }
     return status;
 }

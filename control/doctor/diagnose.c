@@ -5,58 +5,75 @@
 
 #include <dtf/diagnose.h>
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define DEFAULT_TIMEOUT_MS 30000
-#define RDMA "rdma"
 
 static const dtf_error no_memory = {DTF_RESOURCE_EXHAUSTED, "diagnose: out of memory"};
 
-/* Leaves `*survey` NULL if the transport is another. */
-static dtf_code survey_if_rdma(struct examination *examination, const struct router_transport *transport,
-                               char **survey, dtf_error *error)
+/* Names the config's transports. Leaves `*rdma` alone if RDMA is not among them. */
+static dtf_code find_rdma(struct examination *examination, const struct router_transport **rdma,
+                          dtf_error *error)
 {
-    examination->rdma = transport_with_environment(transport, examination->options);
-    return transport_survey(&examination->rdma, RDMA, examination->address, survey, error);
+    for (size_t i = 0; i < examination->transport_count; i++) {
+        struct library library;
+        dtf_code code = library_open(examination->transports[i].plugin, &library, error);
+        if (code != DTF_OK)
+            return code;
+        snprintf(examination->names[i], sizeof examination->names[i], "%s", library.ops->name);
+        library_close(&library);
+        if (strcmp(examination->names[i], EXAMINATION_RDMA) == 0)
+            *rdma = &examination->transports[i];
+    }
+    return DTF_OK;
 }
 
-/* A config without RDMA is examined as if it had the plugin's defaults. */
-static dtf_code survey_machine(struct examination *examination, const dtf_config *config, dtf_error *error)
+/* A config without RDMA is surveyed with the plugin's defaults. If it asks for other transports, only the
+ * locked-memory limit is kept, and the plugin need not even load. */
+static dtf_code survey_machine(struct examination *examination, dtf_error *error)
 {
     static const struct router_transport usual = {.plugin = "libdtf_rdma.so"};
-    size_t count;
-    const struct router_transport *transports = config_transports(config, &count);
-    char *survey = NULL;
-    dtf_code code = DTF_OK;
-    for (size_t i = 0; i < count && code == DTF_OK && !survey; i++)
-        code = survey_if_rdma(examination, &transports[i], &survey, error);
-    bool configured = survey != NULL;
-    if (code == DTF_OK && !configured)
-        code = survey_if_rdma(examination, &usual, &survey, error);
+    const struct router_transport *wanted = &usual;
+    dtf_code code = find_rdma(examination, &wanted, error);
     if (code != DTF_OK)
         return code;
-    examination->report = json_loads(survey, 0, NULL);
+    struct router_transport rdma = transport_with_environment(wanted, examination->options);
+    char *survey = NULL;
+    dtf_error cause;
+    code = transport_survey(&rdma, EXAMINATION_RDMA, examination->address, &survey, &cause);
+    json_t *report = survey ? json_loads(survey, 0, NULL) : NULL;
     free(survey);
-    if (!json_is_array(json_object_get(examination->report, "findings")))
-        return error_set(error, DTF_INTERNAL, "diagnose: the survey of %s makes no sense",
-                         examination->rdma.plugin);
-    if (!configured)
-        examination_find(examination, true, "not_configured", "the config does not ask for RDMA",
-                         "export TF_CONFIG=$(jq -c '.rpc_layer = \"grpc+rdma\"' <<<\"$TF_CONFIG\")  # or the "
+    if (wanted == &usual && examination->transport_count > 0) {
+        examination->report = json_pack("{s:[], s:O?, s:[]}", "devices", "locked_memory_limit",
+                                        json_object_get(report, "locked_memory_limit"), "findings");
+        json_decref(report);
+        return examination->report ? DTF_OK : error_copy(error, &no_memory);
+    }
+    examination->rdma = rdma;
+    examination->report = report;
+    if (code != DTF_OK)
+        return error_copy(error, &cause);
+    if (!json_is_array(json_object_get(report, "findings")))
+        return error_set(error, DTF_INTERNAL, "diagnose: the survey of %s makes no sense", rdma.plugin);
+    if (wanted == &usual)
+        examination_find(examination, true, "not_configured", "the config asks for no transport but gRPC",
+                         "export TF_CONFIG=$(jq -c '.rpc_layer = \"grpc+auto\"' <<<\"$TF_CONFIG\")  # or the "
                          "same in the config's file");
     return DTF_OK;
 }
 
 static void try_starting(struct examination *examination)
 {
-    dtf_error cause;
-    dtf_code code = trial_start(examination, &cause);
+    struct trial trial = {0};
+    dtf_code code = trial_run(examination, &examination->rdma, NULL, &trial);
     examination->starts = code == DTF_OK;
     if (code == DTF_INVALID_ARGUMENT)
-        examination_find(examination, true, "bad_option", cause.message,
+        examination_find(examination, true, "bad_option", trial.failure.message,
                          "rdma link  # lists the devices and ports; correct the config, or DTF_DEVICES");
     else if (code != DTF_OK && !examination_has_failed(examination))
-        examination_find(examination, true, "plugin_fails", cause.message,
+        examination_find(examination, true, "plugin_fails", trial.failure.message,
                          "sudo dmesg | tail  # the driver may say more");
 }
 
@@ -77,20 +94,19 @@ static dtf_code create_caller(const dtf_config *config, const char *peer, dtf_no
     return code == DTF_OK ? dtf_node_start(*node, error) : code;
 }
 
-static dtf_code examine(struct examination *examination, const dtf_config *config, const char *peer,
-                        char **json, dtf_error *error)
+static dtf_code examine(struct examination *examination, const char *peer, char **json, dtf_error *error)
 {
     struct peer_meaning meaning;
     dtf_code code =
         peer ? directory_locate(parts_of(examination->node)->directory, peer, &meaning, error) : DTF_OK;
-    if (code != DTF_OK || (code = survey_machine(examination, config, error)) != DTF_OK)
+    if (code != DTF_OK || (code = survey_machine(examination, error)) != DTF_OK)
         return code;
     json_t *report = examination->report;
     examination_set(examination, report, "address",
                     examination->address ? examination_text(examination->address) : json_null());
-    try_starting(examination);
-    if (peer)
-        examine_peer(examination, peer);
+    if (examination->rdma.plugin)
+        try_starting(examination);
+    examine_transports(examination, peer);
     examination_set(examination, report, "works", json_boolean(!examination_has_failed(examination)));
     *json = examination->out_of_memory ? NULL : json_dumps(report, JSON_ENSURE_ASCII);
     return *json ? DTF_OK : error_copy(error, &no_memory);
@@ -102,11 +118,12 @@ dtf_code dtf_diagnose_json(const dtf_config *config, const char *peer, uint64_t 
     if (!config || !json)
         return error_set(error, DTF_INVALID_ARGUMENT, "diagnose: the config or the result is NULL");
     struct examination examination = {.timeout_ms = timeout_ms != 0 ? timeout_ms : DEFAULT_TIMEOUT_MS};
+    examination.transports = config_transports(config, &examination.transport_count);
     char address[ADDRESS_MAX_HOST + 1];
     dtf_code code = create_caller(config, peer, &examination.node, error);
     if (code == DTF_OK) {
         examination.address = identity_own_address(parts_of(examination.node)->self, address, sizeof address);
-        code = examine(&examination, config, peer, json, error);
+        code = examine(&examination, peer, json, error);
     }
     json_decref(examination.report);
     dtf_node_destroy(examination.node);

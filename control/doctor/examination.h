@@ -4,15 +4,21 @@
 
 #include "control/part.h"
 #include "control/peers/identity.h"
+#include "host/plugins/library.h"
 
 #include <jansson.h>
 
 #define EXAMINATION_MAX_RAILS 8
+#define EXAMINATION_RDMA "rdma"
 
 struct examination {
-    dtf_node *node;               /* It has no transport of its own, and makes the gRPC calls. */
-    const char *address;          /* The node's own, or NULL. */
-    struct router_transport rdma; /* With DTF_DEVICES applied. */
+    dtf_node *node;                            /* It has no transport of its own, and makes the gRPC calls. */
+    const char *address;                       /* The node's own, or NULL. */
+    const struct router_transport *transports; /* The config's. */
+    size_t transport_count;
+    char names[ROUTER_MAX_TRANSPORTS][LIBRARY_MAX_NAME + 1];
+    struct router_transport
+        rdma; /* With DTF_DEVICES applied. Without a plugin if only others are asked for. */
     dtf_option options[CONFIG_MAX_OPTIONS + 2];
     bool starts; /* The plugin does, with those options. */
     uint64_t timeout_ms;
@@ -31,8 +37,14 @@ void examination_find(struct examination *examination, bool fatal, const char *i
                       const char *remedy);
 bool examination_has_failed(const struct examination *examination);
 
-/* peer.c: adds "peer" to a report that has its "devices". */
-void examine_peer(struct examination *examination, const char *peer);
+/* peer.c: adds "peer" to a report that has its "devices", and tries each rail. False if the peer answers no
+ * call, which is then the last finding. */
+bool examine_peer(struct examination *examination, const char *peer);
+
+/* transports.c: given the findings about this machine's RDMA, tries the other transports and `peer`, which
+ * may be NULL. Adds "transports", and leaves as errors only the faults that no other transport makes up for.
+ */
+void examine_transports(struct examination *examination, const char *peer);
 
 #define TRIAL_PATH_SIZE 256
 
@@ -46,10 +58,12 @@ struct trial {
     char path[TRIAL_PATH_SIZE];
 };
 
-/* trial.c, which blocks: whether the transport starts with the config's own options. */
-dtf_code trial_start(const struct examination *examination, dtf_error *error);
+/* trial.c, which blocks: starts the transport and, unless `peer` is NULL, fetches the probe over it. Fills in
+ * the trial's results. */
+dtf_code trial_run(const struct examination *examination, const struct router_transport *transport,
+                   const char *peer, struct trial *trial);
 
-/* Fetches the probe from `peer` on the trial's port, and fills in the rest. */
+/* The same over RDMA, on the trial's port. */
 dtf_code trial_fetch(const struct examination *examination, const char *peer, struct trial *trial);
 
 #endif

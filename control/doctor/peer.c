@@ -212,11 +212,12 @@ static void try_rail(struct examination *examination, const char *peer, const js
     rails->fault_count += !works;
 }
 
-void examine_peer(struct examination *examination, const char *peer)
+bool examine_peer(struct examination *examination, const char *peer)
 {
     json_t *result = json_pack("{s:o, s:[]}", "task", examination_text(peer), "rails");
     struct rails rails = {.results = json_object_get(result, "rails")};
-    if (answers_calls(examination, peer, &rails.faults[0])) {
+    bool answers = answers_calls(examination, peer, &rails.faults[0]);
+    if (answers) {
         size_t i, j;
         const json_t *device, *port;
         json_array_foreach(json_object_get(examination->report, "devices"), i, device)
@@ -229,4 +230,5 @@ void examine_peer(struct examination *examination, const char *peer)
     for (size_t i = 0; i < rails.fault_count; i++)
         report_fault(examination, rails.working == 0 || rails.faults[i].of_peer, &rails.faults[i]);
     examination_set(examination, examination->report, "peer", result);
+    return answers;
 }

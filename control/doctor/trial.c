@@ -1,4 +1,4 @@
-/* Trying the RDMA transport, in a router of its own that can't fall back. All of it blocks. */
+/* Trying one transport, in a router of its own that can't fall back. All of it blocks. */
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
@@ -53,14 +53,6 @@ static dtf_code open_router(const struct examination *examination, const struct 
     return router_create(&setup, router, error);
 }
 
-dtf_code trial_start(const struct examination *examination, dtf_error *error)
-{
-    struct router *router = NULL;
-    dtf_code code = open_router(examination, &examination->rdma, &router, error);
-    router_destroy(router);
-    return code;
-}
-
 static dtf_code refuse_reply(struct router_fetch *fetch, dtf_bytes metadata, uint64_t size,
                              dtf_buffer *buffer, dtf_error *error)
 {
@@ -105,6 +97,26 @@ static void read_path(struct router *router, char path[TRIAL_PATH_SIZE])
     free(json);
 }
 
+dtf_code trial_run(const struct examination *examination, const struct router_transport *transport,
+                   const char *peer, struct trial *trial)
+{
+    dtf_error *failure = &trial->failure;
+    struct router *router;
+    trial->fault = ROUTE_FAULT_UNKNOWN;
+    if ((failure->code = open_router(examination, transport, &router, failure)) != DTF_OK)
+        return failure->code;
+    struct route *route = peer ? router_route(router, peer) : NULL;
+    if (route) {
+        failure->code = fetch_probe(route, examination->timeout_ms, failure);
+        trial->fault = route_fault(route);
+        read_path(router, trial->path);
+    } else if (peer) {
+        error_format(failure, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    }
+    router_destroy(router);
+    return failure->code;
+}
+
 static bool has_key(const dtf_option *options, size_t count, const char *key)
 {
     for (size_t i = 0; i < count; i++)
@@ -126,20 +138,5 @@ dtf_code trial_fetch(const struct examination *examination, const char *peer, st
     for (size_t i = 0; i < examination->rdma.option_count; i++)
         if (!has_key(options, overrides, examination->rdma.options[i].key))
             options[transport.option_count++] = examination->rdma.options[i];
-
-    dtf_error *failure = &trial->failure;
-    struct router *router;
-    trial->fault = ROUTE_FAULT_UNKNOWN;
-    if ((failure->code = open_router(examination, &transport, &router, failure)) != DTF_OK)
-        return failure->code;
-    struct route *route = router_route(router, peer);
-    if (route) {
-        failure->code = fetch_probe(route, examination->timeout_ms, failure);
-        trial->fault = route_fault(route);
-        read_path(router, trial->path);
-    } else {
-        error_format(failure, DTF_RESOURCE_EXHAUSTED, "out of memory");
-    }
-    router_destroy(router);
-    return failure->code;
+    return trial_run(examination, &transport, peer, trial);
 }

@@ -1,4 +1,4 @@
-/* Why RDMA is not working. */
+/* Whether a config's transports work, and if not, why. */
 #ifndef DTF_DIAGNOSE_H
 #define DTF_DIAGNOSE_H
 
@@ -12,8 +12,8 @@ extern "C" {
 #endif
 
 /* Examines this machine as a node with `config` would find it. Unless `peer` is NULL, it then fetches 1 MiB
- * on each rail from that task or "HOST:PORT", and gives each attempt `timeout_ms`, or with 0 a default. It
- * binds no port, so the node itself may be running. Blocks.
+ * over each transport and rail from that task or "HOST:PORT", and gives each attempt `timeout_ms`, or with 0
+ * a default. It binds no port, so the node itself may be running. Blocks.
  *
  * DTF_OK means that there is a report, whatever that says: a JSON object, which the caller frees with free().
  * The manual's page on troubleshooting has all its fields.
