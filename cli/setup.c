@@ -38,13 +38,21 @@ static dtf_code parse_json(json_t *root, dtf_config **config, dtf_error *error)
     return code;
 }
 
-/* RDMA is not encrypted, so one who asks for TLS gets it only by name. The doctor moves none of the user's
- * data. */
+static const char *default_transport(const struct options *options)
+{
+    /* A plugin's payloads are not encrypted, so one who asks for TLS gets a plugin only by name. The doctor
+     * moves none of the user's data. */
+    if (options->tls.ca && options->command != COMMAND_DOCTOR)
+        return "grpc";
+    const char *devices = getenv("DTF_DEVICES");
+    /* Plain `dtf doctor` asks whether this host is ready for RDMA, and scripts rely on its exit status. */
+    bool checks_host = options->command == COMMAND_DOCTOR && !options->peer;
+    return (devices && devices[0]) || checks_host ? "rdma" : "auto";
+}
+
 static json_t *rpc_layer(const struct options *options)
 {
-    const char *transport = options->transport;
-    if (!transport)
-        transport = options->tls.ca && options->command != COMMAND_DOCTOR ? "grpc" : "rdma";
+    const char *transport = options->transport ? options->transport : default_transport(options);
     return strcmp(transport, "grpc") == 0 ? json_string(transport) : json_sprintf("grpc+%s", transport);
 }
 

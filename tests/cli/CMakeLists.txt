@@ -7,7 +7,7 @@ target_link_libraries(stuck_node PRIVATE dtf)
 set_target_properties(stuck_node PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 set(pytest ${DTF_PYTHON} -m pytest -q)
-foreach(suite credentials copy doctor interruptions watching)
+foreach(suite auto credentials copy doctor interruptions watching)
   dtf_add_test(cli_${suite} native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
 endforeach()
 foreach(suite usage bad_input default_token)
@@ -25,6 +25,7 @@ endif()
 set(with_devices ${CMAKE_CURRENT_SOURCE_DIR}/skip-without-devices ${pytest})
 dtf_add_test(cli_rdma rdma ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_rdma.py)
 dtf_add_test(cli_soft_roce guest ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_soft_roce.py)
+dtf_add_test(cli_auto_soft_roce guest ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_auto_soft_roce.py)
 dtf_add_test(cli_doctor_soft_roce guest ${with_devices} ${CMAKE_CURRENT_SOURCE_DIR}/test_doctor_soft_roce.py)
 
 # The larger checkpoint takes minutes under emulation.

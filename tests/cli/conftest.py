@@ -64,7 +64,7 @@ def public_folder(rdma):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o777)
-        for pattern in ("bin/dtf", "lib/libdtf.so*", "lib/libdtf_rdma.so"):
+        for pattern in ("bin/dtf", "lib/libdtf.so*", "lib/libdtf_*.so"):
             for path in harness.BUILD.glob(pattern):
                 (folder / path.parent.name).mkdir(exist_ok=True)
                 shutil.copy(path, folder / path.parent.name)
