@@ -72,7 +72,7 @@ static dtf_code ask_tensorflow(dtf_node *node, struct call_spec spec, char **jso
     if (code == DTF_UNIMPLEMENTED || code == DTF_INVALID_ARGUMENT)
         return error_set(error, DTF_UNIMPLEMENTED,
                          "the server there is neither a C node of dtf, nor a TensorFlow server with the "
-                         "protocol grpc+rdma or grpc+shm");
+                         "protocol grpc+auto, grpc+rdma or grpc+shm");
     return code;
 }
 

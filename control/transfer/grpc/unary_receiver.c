@@ -46,7 +46,7 @@ static dtf_code explain(const dtf_error *cause, bool abandoned, dtf_error *error
     if (cause->code == DTF_INVALID_ARGUMENT && strstr(cause->message, UNARY_KEY))
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "it is a TensorFlow server on plain grpc, which publishes nothing; there, import "
-                         "dtf.tensorflow and use the protocol grpc+rdma or grpc+shm");
+                         "dtf.tensorflow and use the protocol grpc+auto, grpc+rdma or grpc+shm");
     if (cause->code == DTF_CANCELLED && !abandoned)
         return error_set(error, DTF_UNAVAILABLE, "the server dropped the call; it has probably stopped");
     return error_copy(error, cause);
