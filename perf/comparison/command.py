@@ -20,11 +20,11 @@ from .hosts import TOKEN, Host
 from .invocation import MEASURE_HERE, exit_status, in_guest, install, positive, run_with_rdma
 from .link import Link, link_from_environment
 from .plot import format_svg
-from .prerequisites import default_ucx, find_program, provide_adapter, provide_ucx
+from .prerequisites import default_ucx, find_program, provide_adapter, provide_model, provide_ucx
 from .rails import GUEST_SECOND_DEVICES, with_second_rail
 from .report import format_markdown, format_rows, format_text
 from .results import Result, load, merge, to_json
-from .targets import DEVICE_KINDS, KINDS, NATIVE_KINDS, Target, select_targets
+from .targets import DEVICE_KINDS, KINDS, NATIVE_KINDS, PULL_KINDS, Target, select_targets
 
 GUEST_SECONDS_PER_ROUND_AND_ROW = 60
 GUEST_START_SECONDS = 120
@@ -56,7 +56,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="compare",
         allow_abbrev=False,
-        description="Interleaves dtf with perftest, UCX and plain gRPC, and judges each ratio by its target.",
+        description="Interleaves dtf with perftest, UCX, plain gRPC and rsync, and judges each ratio.",
         epilog="It uses the build in $DTF_BUILD (default: build), and without --peer the devices of "
         "scripts/with-rdma. The status is 1 if a row could not be measured.",
     )
@@ -67,6 +67,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--bytes", type=_size, help="how much each run moves (default: under a second's worth)")
     add("--dtf-args", type=shlex.split, default=[], metavar="FLAGS", help="as in --dtf-args='--via recv-buf'")
     add("--ucx", type=Path, default=default_ucx(), metavar="PROGRAM", help="default: conda-forge's 1.22")
+    add("--model", type=Path, metavar="FOLDER", help="for the pull rows (default: one from Hugging Face)")
     add("--guest", action="store_true", help="use the Soft-RoCE guest even if the host has a device")
     add(MEASURE_HERE, action="store_true", help=argparse.SUPPRESS)
     add("--only", type=_kinds, help=argparse.SUPPRESS)
@@ -145,6 +146,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
         find_program("dtf-perf"),
         arguments.dtf_args,
         arguments.ucx.absolute(),
+        arguments.model,
     )
 
 
@@ -182,6 +184,8 @@ def _measure_with_rdma(arguments: argparse.Namespace, targets: Sequence[Target],
     kinds = ",".join(dict.fromkeys(target.kind for target in targets))
     seconds = GUEST_START_SECONDS + GUEST_SECONDS_PER_ROUND_AND_ROW * arguments.rounds * len(targets)
     flags = ["--ucx", str(arguments.ucx.absolute()), "--only", kinds]
+    if any(target.kind == "pull-rdma" for target in targets):  # The guest can't download it.
+        flags += ["--model", str(provide_model(arguments.model, "pull-rdma"))]
     with tempfile.TemporaryDirectory() as out:
         try:
             return run_with_rdma("compare", flags, arguments.guest, seconds, Path(out))
@@ -192,9 +196,11 @@ def _measure_with_rdma(arguments: argparse.Namespace, targets: Sequence[Target],
 
 def _provide(arguments: argparse.Namespace, kinds: Sequence[str]) -> list[str]:
     """Gives the kinds of rows that have what they need."""
-    needs: list[tuple[Sequence[str], Callable[[], None]]] = [
+    needs: list[tuple[Sequence[str], Callable[[], object]]] = [
         (("ucx", "shm"), functools.partial(provide_ucx, arguments.ucx)),
         (("tensorflow",), provide_adapter),
+        (PULL_KINDS, functools.partial(install, "perf")),
+        *(((kind,), functools.partial(provide_model, arguments.model, kind)) for kind in PULL_KINDS),
     ]
     ready = list(kinds)
     for needy, provide in needs:
@@ -209,6 +215,8 @@ def _provide(arguments: argparse.Namespace, kinds: Sequence[str]) -> list[str]:
 
 def _measure_all(arguments: argparse.Namespace, keep: Keep) -> int:
     wanted = arguments.rows or (("send", "write") if arguments.sizes else KINDS)
+    if arguments.peer and not arguments.rows:
+        wanted = [kind for kind in wanted if kind != "pull-rdma"]
     plan = _plan(arguments)
     kinds = _provide(arguments, wanted)
     status = int(len(kinds) < len(wanted))

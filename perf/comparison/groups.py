@@ -15,11 +15,24 @@ from .errors import ComparisonError
 from .hosts import Host
 from .invocation import build_folder, describe_host, describe_link, in_guest
 from .link import LOOPBACK, Link
+from .prerequisites import provide_model
+from .pulls import Pulls
 from .rails import SHAPED, shaped_guest_rails
 from .results import Result, result_of
 from .rounds import MIB, Reading, Work, plan_work, run_rounds
 from .steps.workers import NATIVE_WORK, Workers, find_python, start_beside_grpc
-from .targets import LARGE, MESSAGES, REDUCE, REDUCE_GRPC, RESNET, TWO_RAILS, UCX, UNREGISTERED, Target
+from .targets import (
+    LARGE,
+    MESSAGES,
+    PULL_KINDS,
+    REDUCE,
+    REDUCE_GRPC,
+    RESNET,
+    TWO_RAILS,
+    UCX,
+    UNREGISTERED,
+    Target,
+)
 
 RESNET_SIZES = Path(__file__).with_name("resnet50.sizes")
 PEER_ATTEMPTS = 5
@@ -41,6 +54,7 @@ class Plan:
     dtf_perf: Path
     dtf_arguments: Sequence[str]
     ucx: Path
+    model: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,22 @@ def _all_reduce_trials(cleanup: contextlib.ExitStack, link: Link, target: Target
     return [
         Trial(name, Work(target.size, 0), AllReduce(cleanup, name, link).run) for name in _names([target])
     ]
+
+
+def _measure_pulls(
+    plan: Plan, targets: Sequence[Target], link: Link, where: str, setting: str
+) -> list[Result]:
+    if link.sender_host.launcher:
+        raise ComparisonError("its server and puller share a host; run it without --peer")
+    model = provide_model(plan.model, targets[0].kind)
+    with contextlib.ExitStack() as cleanup:
+        pulls = Pulls(cleanup, link, model)
+        targets = [dataclasses.replace(target, size=pulls.size) for target in targets]
+        work = Work(pulls.size, 1)
+        trials = [Trial(name, work, functools.partial(pulls.run, name)) for name in _names(targets)]
+        return _compete(
+            plan, targets, trials, where, f"{setting}, with a model of {pulls.size / MIB:.0f} MiB"
+        )
 
 
 class OverDevices:
@@ -150,6 +180,8 @@ class OverDevices:
 
     def measure(self, targets: Sequence[Target]) -> list[Result]:
         where, first = self._where, targets[0]
+        if first.kind in PULL_KINDS:
+            return _measure_pulls(self._plan, targets, self._link, where, describe_link(self._link))
         with contextlib.ExitStack() as cleanup:
             if first.kind == "rails":
                 trials = self._rails(cleanup)
@@ -176,18 +208,20 @@ class OnThisHost:
         return start_beside_grpc(self._cleanup, find_python())
 
     def measure(self, targets: Sequence[Target]) -> list[Result]:
-        plan, (target,) = self._plan, targets
+        plan, target = self._plan, targets[0]
+        link, setting = Link(LOOPBACK, LOOPBACK), f"Shared memory on {describe_host()}"
+        if target.kind in PULL_KINDS:
+            return _measure_pulls(plan, targets, link, self.WHERE, setting)
         if target.kind == "tensorflow":
             pairs, version = self._tensorflow
             work = NATIVE_WORK[target.group]
             trials = [Trial(pair.name, work, functools.partial(pair.run, target.group)) for pair in pairs]
             return _compete(plan, targets, trials, self.WHERE, f"TensorFlow {version} on {describe_host()}")
         with contextlib.ExitStack() as cleanup:
-            link = Link(LOOPBACK, LOOPBACK)
             if target.ours == REDUCE:
                 trials = _all_reduce_trials(cleanup, link, target)
             else:
                 work = plan_work(target.size, plan.run_bytes or SHM_RUN_BYTES, software=False)
                 dtf, ucx = DtfPerf(cleanup, plan.dtf_perf, link, ["bw"]), Ucx(cleanup, plan.ucx, link)
                 trials = [Trial(DTF, work, dtf.run), *(_ucx_trial(name, ucx, work) for name in UCX)]
-            return _compete(plan, targets, trials, self.WHERE, f"Shared memory on {describe_host()}")
+            return _compete(plan, targets, trials, self.WHERE, setting)

@@ -47,7 +47,7 @@ class Pair:
         raise SpoiledRun(f"its client did not end within {seconds:.0f} s")
 
 
-def _await_server(host: Host, server: subprocess.Popen[bytes], tcp_port: int) -> None:
+def await_server(host: Host, server: subprocess.Popen[bytes], tcp_port: int) -> None:
     deadline = time.monotonic() + LISTEN_SECONDS
     while not host.ask("is_listening", tcp_port):
         if server.poll() is not None:
@@ -74,7 +74,7 @@ def _started(commands: Commands, tcp_port: int) -> Iterator[Pair]:
         try:
             server = commands.server_host.start(commands.server, subprocess.DEVNULL, logs["server"])
             cleanup.callback(commands.server_host.end, server)
-            _await_server(commands.server_host, server, tcp_port)
+            await_server(commands.server_host, server, tcp_port)
             client = commands.client_host.start(commands.client, subprocess.PIPE, logs["client"])
             cleanup.callback(commands.client_host.end, client)
             yield Pair(server, client)

@@ -1,5 +1,6 @@
-"""The programs that rows need, which are installed or built before anything is timed."""
+"""The programs and models that rows need, which are provided before anything is timed."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -8,6 +9,14 @@ from pathlib import Path
 from .errors import ComparisonError
 from .invocation import ROOT, build_folder, install
 from .steps.workers import ADAPTER_FOLDER, adapter_build
+
+DEFAULT_MODELS = {"pull-shm": "distilbert/distilgpt2", "pull-rdma": "sentence-transformers/all-MiniLM-L6-v2"}
+# The Hub has the same weights in other formats too.
+DOWNLOAD = """
+import sys, huggingface_hub
+wanted = ["*.safetensors", "*.json", "*.txt"]
+print(huggingface_hub.snapshot_download(sys.argv[1], allow_patterns=wanted, ignore_patterns="*/*"))
+"""
 
 
 def _cache() -> Path:
@@ -32,6 +41,21 @@ def provide_ucx(program: Path) -> None:
         install("ucx")
     if not program.is_file():
         raise ComparisonError(f"{program} is missing; give --ucx the path of a ucx_perftest")
+
+
+@functools.cache
+def provide_model(folder: Path | None, kind: str) -> Path:
+    """Without a folder, the row's default model, from the Hugging Face cache."""
+    if folder:
+        if not folder.is_dir():
+            raise ComparisonError(f"{folder} is not a folder; give --model the folder of a model")
+        return folder.absolute()
+    install("python")
+    name, python = DEFAULT_MODELS[kind], _cache() / "venv" / "bin" / "python"
+    done = subprocess.run([python, "-c", DOWNLOAD, name], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise ComparisonError(f"can't download {name}; see the message above, or give --model a folder")
+    return Path(done.stdout.strip())
 
 
 def provide_adapter() -> None:

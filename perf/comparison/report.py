@@ -29,7 +29,7 @@ def _cells(result: Result) -> list[str]:
     return [
         result.where,
         target.work,
-        target.against + mode,
+        target.against + mode if target.against else result.peer,
         _spread(result.figure(target.ours)),
         _spread(result.figure(result.peer)),
         target.unit,

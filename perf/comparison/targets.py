@@ -35,9 +35,11 @@ DEVICE_KINDS = (
     "rails",
     "busy-rdma",
     "idle-rdma",
+    "pull-rdma",
 )
-NATIVE_KINDS = ("shm", "busy-shm", "idle-shm", "tensorflow")
+NATIVE_KINDS = ("shm", "busy-shm", "idle-shm", "tensorflow", "pull-shm")
 KINDS = DEVICE_KINDS + NATIVE_KINDS
+PULL_KINDS = ("pull-rdma", "pull-shm")
 
 UNREGISTERED = "dtf-perf --unregistered"
 RESNET = "dtf-perf --mix"
@@ -47,6 +49,14 @@ REDUCE_GRPC = "dtf-reduce over grpc"
 REDUCE_POLLING = "dtf-reduce, always polling"
 SEND = (SEND_POLLING, SEND_EVENTS)
 UCX = (UCX_POLLING, UCX_EVENTS)
+PULL_FRESH = "first pull, fresh server"
+PULL_HASHED = "first pull, hashed server"
+REPULL_FRESH = "unchanged pull, fresh server"
+REPULL_HASHED = "unchanged pull, hashed server"
+HASH_ALONE = "XXH3-128 alone"
+RSYNC_FIRST = ("rsync --cc=xxh3", "rsync --cc=xxh3 --inplace", "rsync --cc=xxh64 --inplace")
+RSYNC_UNCHECKED = "rsync --cc=none --inplace"
+RSYNC_UNCHANGED = ("rsync --checksum --cc=xxh3", "rsync --checksum --cc=xxh64")
 
 BANDWIDTH = "MiB/s"
 MESSAGES = "thousand/s"
@@ -62,6 +72,7 @@ class Target:
     size: int
     work: str
     against: str
+    """If it is empty, the row shows the name of the peer's better mode."""
     ours: str
     peer_modes: Sequence[str]
     ratio: float | None
@@ -106,6 +117,28 @@ def _tensorflow(operation: str, work: str, ratio: float) -> Target:
     )
 
 
+def _pulls(transport: str) -> list[Target]:
+    """Their size is the model's, which is filled in when they are measured."""
+
+    def row(
+        work: str, ours: str, peers: Sequence[str], ratio: float | None, of_times: bool = False
+    ) -> Target:
+        kind = f"pull-{transport}"
+        # rsync doesn't use the devices, so only the rows over shared memory are judged.
+        judged = ratio if transport == "shm" else None
+        return Target(kind, kind, MIB, work, "", ours, peers, judged, MILLISECONDS, of_times)
+
+    return [
+        row("First pull, fresh server", PULL_FRESH, RSYNC_FIRST, 2),
+        row("First pull, hashed server", PULL_HASHED, RSYNC_FIRST, 2),
+        row("First pull, fresh server, rsync unchecked", PULL_FRESH, (RSYNC_UNCHECKED,), None),
+        row("Unchanged pull, fresh server", REPULL_FRESH, RSYNC_UNCHANGED, 1),
+        row("Unchanged pull, hashed server", REPULL_HASHED, RSYNC_UNCHANGED, 1),
+        row("First pull while the server hashes", PULL_FRESH, (PULL_HASHED,), None, of_times=True),
+        row("The puller's hashing", HASH_ALONE, (PULL_HASHED,), None, of_times=True),
+    ]
+
+
 def select_targets(kinds: Collection[str], sizes: Sequence[int] | None) -> list[Target]:
     """`sizes` replaces those of the rows against ib_send_bw, ib_write_bw and UCX."""
     mib, large = format_size(MIB), format_size(LARGE)
@@ -119,9 +152,11 @@ def select_targets(kinds: Collection[str], sizes: Sequence[int] | None) -> list[
         Target("resnet", mib, MIB, "ResNet-50's tensors", f"ib_send_bw at {mib}", RESNET, SEND, 0.9),
         Target("rails", "rails", LARGE, f"{large} on two rails", "one rail", TWO_RAILS, (DTF,), 1.8),
         *_all_reduces("rdma"),
+        *_pulls("rdma"),
         Target("shm", "shm", LARGE, large, "UCX tag_bw", DTF, UCX, 1.0),
         *_all_reduces("shm"),
         _tensorflow("RecvTensor", f"TensorFlow, {large} step", 3.5),
         _tensorflow("all-reduce", f"TensorFlow, {large} all-reduce", 4),
+        *_pulls("shm"),
     ]
     return [target for target in targets if target.kind in kinds]
