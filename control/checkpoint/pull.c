@@ -72,7 +72,7 @@ static dtf_code on_block(const struct fetch *fetch, const void *data, dtf_error 
     const struct manifest_item *item = fetch->item;
     if (!pull->staging.target && begin_file(pull, target_of(pull, item), error) != DTF_OK)
         return error->code;
-    reader_note(pull->reader, item, fetch->index, digest_of(data, (size_t)fetch->size));
+    reader_note(pull->reader, item, fetch->index, fetch->digest);
     pull->info.transferred_bytes += fetch->size;
     uint64_t offset =
         layout_offset(&pull->layout, pull->staging.target, item) + fetch->index * MANIFEST_BLOCK_SIZE;

@@ -6,7 +6,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/statvfs.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 /* Beyond this, flushing the whole file system once is faster, even if others have written to it too. */
@@ -89,7 +91,10 @@ dtf_code staging_begin(struct staging *staging, const struct target *target, dtf
         return destination_fail(destination, "create", target->path, error);
     staging->target = target;
     staging->files++;
-    if (target->size <= MANIFEST_BLOCK_SIZE)
+    /* In memory, reserving is half of the work of writing, and would keep the transfer waiting. */
+    struct statfs system;
+    if (target->size <= MANIFEST_BLOCK_SIZE ||
+        (fstatfs(staging->fd, &system) == 0 && system.f_type == TMPFS_MAGIC))
         return DTF_OK;
     /* So that a disk or a quota that is too small fails now, not after most of the transfer. */
     uint64_t started = clock_now();

@@ -24,7 +24,8 @@ dtf_code reader_add_block(dtf_model_reader *reader, const struct manifest_item *
                           .arrived = arrived,
                           .context = context,
                           .item = item,
-                          .index = index};
+                          .index = index,
+                          .wants_digest = true};
     return fetcher_add(reader->fetcher, &fetch, error);
 }
 

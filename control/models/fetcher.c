@@ -78,13 +78,23 @@ static void keep_cause(const struct fetch *fetch, const dtf_error *from, dtf_err
         error_prefix(to, "%.200s", fetch->item->name);
 }
 
+static void *data_of(const struct piece *piece)
+{
+    if (piece->tensor)
+        return piece->tensor->data;
+    return piece->fetch.into || piece->fetch.size == 0 ? piece->fetch.into
+                                                       : piece->fetcher->ring + piece->place.offset;
+}
+
 static void on_tensor(void *context, const dtf_error *error, dtf_tensor *tensor)
 {
     struct piece *piece = context;
     struct fetcher *fetcher = piece->fetcher;
+    piece->tensor = tensor;
+    if (!error && piece->fetch.wants_digest)
+        piece->fetch.digest = digest_of(data_of(piece), tensor ? tensor->size : (size_t)piece->fetch.size);
     pthread_mutex_lock(&fetcher->lock);
     piece->state = error ? PIECE_FAILED : PIECE_ARRIVED;
-    piece->tensor = tensor;
     fetcher->arrivals++;
     if (error && piece != &fetcher->watch && !fetcher->recalling && fetcher->failure.code == DTF_OK)
         keep_cause(&piece->fetch, error, &fetcher->failure);
@@ -126,8 +136,7 @@ static void request(struct piece *piece, uint64_t timeout_ms, bool wait_for_peer
     dtf_error error;
     dtf_code code;
     if (fetch->into || fetch->size == 0 || !fetcher->by_recv_tensor) {
-        void *into = fetch->into || fetch->size == 0 ? fetch->into : fetcher->ring + piece->place.offset;
-        code = dtf_recv_buf_async(fetcher->node, &args, into, (size_t)fetch->size, on_buffer, piece,
+        code = dtf_recv_buf_async(fetcher->node, &args, data_of(piece), (size_t)fetch->size, on_buffer, piece,
                                   &piece->operation, &error);
     } else {
         code = dtf_recv_tensor_async(fetcher->node, &args, on_tensor, piece, &piece->operation, &error);
@@ -313,10 +322,8 @@ static dtf_code retire_oldest(struct fetcher *fetcher, dtf_error *error)
     fetcher->give_up_at = 0;
     if (piece->tensor && (piece->tensor->dead || piece->tensor->size != fetch->size))
         return error_set(error, DTF_DATA_LOSS, "a piece arrived with another size than was asked for");
-    if (fetch->arrived) {
-        const void *own = piece->tensor ? piece->tensor->data : fetch->into;
-        code = fetch->arrived(fetch, own ? own : fetcher->ring + piece->place.offset, error);
-    }
+    if (fetch->arrived)
+        code = fetch->arrived(fetch, data_of(piece), error);
     dtf_tensor_free(piece->tensor);
     piece->tensor = NULL;
     window_release(&fetcher->window, &piece->place);

@@ -4,6 +4,7 @@
 #ifndef DTF_CONTROL_MODELS_FETCHER_H
 #define DTF_CONTROL_MODELS_FETCHER_H
 
+#include "host/model/digest.h"
 #include "host/model/manifest.h"
 
 #include <dtf/model.h>
@@ -26,6 +27,9 @@ struct fetch {
     void *context;
     const struct manifest_item *item; /* What it is about, or NULL; and a block's index in that. */
     uint64_t index;
+    /* The hash is made on the thread that receives the piece, so that the reader's can write meanwhile. */
+    bool wants_digest;
+    struct digest digest;
 };
 
 /* Blocks until it has the hold. The strings are copied. */

@@ -49,7 +49,7 @@ static dtf_code scatter(const struct fetch *fetch, const void *data, dtf_error *
     (void)error;
     struct spans *spans = fetch->context;
     uint64_t start = fetch->offset, end = start + fetch->size;
-    reader_note(spans->reader, fetch->item, fetch->index, digest_of(data, (size_t)fetch->size));
+    reader_note(spans->reader, fetch->item, fetch->index, fetch->digest);
     while (spans->first_open < spans->count && spans->all[spans->first_open].end <= start)
         spans->first_open++;
     for (size_t i = spans->first_open; i < spans->count && spans->all[i].start < end; i++) {

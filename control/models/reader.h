@@ -4,8 +4,6 @@
 #define DTF_CONTROL_MODELS_READER_H
 
 #include "control/models/fetcher.h"
-#include "host/model/digest.h"
-#include "host/model/manifest.h"
 
 #include <dtf/model.h>
 
@@ -19,7 +17,7 @@ dtf_code reader_open(dtf_node *node, const dtf_model_open_args *args, bool by_re
 const struct manifest *reader_manifest(const dtf_model_reader *reader);
 struct fetcher *reader_fetcher(const dtf_model_reader *reader);
 
-/* Asks for a block of a stored item. */
+/* Asks for a block of a stored item, with its digest. */
 dtf_code reader_add_block(dtf_model_reader *reader, const struct manifest_item *item, uint64_t index,
                           dtf_code (*arrived)(const struct fetch *, const void *, dtf_error *), void *context,
                           dtf_error *error);

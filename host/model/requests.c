@@ -167,6 +167,7 @@ static enum outcome serve_hold(struct catalog_request *request, struct request_q
     use_edition(request, hold->edition);
     if (request->operation != OPERATION_HASHING)
         return OUTCOME_READ;
+    version_hurry(hold->edition->version);
     edition_start_hashing(hold->edition);
     return report_hashing(
         request, request->iteration == 0 || request->catalog->waiting_count >= CATALOG_MAX_HOLDS, error);

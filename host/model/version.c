@@ -10,11 +10,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define PAUSE_AFTER_REHASH_MS 100
+#define PAUSE_STEP_US 5000
+
 struct version {
     struct manifest manifest;
     struct version_store store;
     uint64_t number, id;
-    atomic_bool stopping, failed;
+    atomic_bool stopping, failed, hurried;
+    _Atomic uint64_t pause_until;
 
     pthread_mutex_t lock;
     struct digest *hashes; /* Each is written once. */
@@ -153,7 +157,7 @@ static dtf_code read_block(const struct version *version, const struct manifest_
     return code;
 }
 
-dtf_code version_rehash(struct version *version, uint64_t block, struct digest *digest, dtf_error *error)
+static dtf_code hash_block(struct version *version, uint64_t block, struct digest *digest, dtf_error *error)
 {
     /* A read counts for the pass during which it began. */
     pthread_mutex_lock(&version->lock);
@@ -182,21 +186,34 @@ dtf_code version_rehash(struct version *version, uint64_t block, struct digest *
     return version_check(version, error);
 }
 
+dtf_code version_rehash(struct version *version, uint64_t block, struct digest *digest, dtf_error *error)
+{
+    version->pause_until = deadline_after(PAUSE_AFTER_REHASH_MS);
+    return hash_block(version, block, digest, error);
+}
+
 void version_hash(struct version *version)
 {
     for (unsigned pass = 1; pass <= passes_needed(version); pass++) {
         for (uint64_t block = 0; block < version->manifest.blocks; block++) {
+            while (!version->hurried && !version->stopping && clock_now() < version->pause_until)
+                usleep(PAUSE_STEP_US);
             pthread_mutex_lock(&version->lock);
             bool is_read = version->passes[block] >= pass;
             pthread_mutex_unlock(&version->lock);
             struct digest digest;
-            if (version->stopping || (!is_read && version_rehash(version, block, &digest, NULL) != DTF_OK))
+            if (version->stopping || (!is_read && hash_block(version, block, &digest, NULL) != DTF_OK))
                 return;
         }
         pthread_mutex_lock(&version->lock);
         version->passes_done = pass;
         pthread_mutex_unlock(&version->lock);
     }
+}
+
+void version_hurry(struct version *version)
+{
+    version->hurried = true;
 }
 
 void version_stop_hashing(struct version *version)

@@ -57,8 +57,10 @@ dtf_code version_open(const struct version *version, uint64_t start, uint64_t si
 const char *version_find_user(const struct version *version, const dtf_buffer *region);
 
 /* Blocks until the hashes are ready, the version has failed, or version_stop_hashing. One thread at a time.
- */
+ * Until version_hurry, it pauses while others rehash, since their reads count for it and a reader waits for
+ * them. */
 void version_hash(struct version *version);
+void version_hurry(struct version *version);
 void version_stop_hashing(struct version *version);
 
 /* Reads a block anew. If that fails, or the block has changed, so has the version. Blocks. */
