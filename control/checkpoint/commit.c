@@ -1,15 +1,19 @@
 #include "control/checkpoint/commit.h"
 
 #include "base/error.h"
+#include "base/sized.h"
 #include "control/checkpoint/attributes.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 /* Beyond this, flushing the whole file system once is faster. */
 #define MAX_FOLDERS_FLUSHED_SINGLY 1024
+#define LOCK_RETRY_MS 10
 
 void commit_finish_folders(const struct destination *destination, int root, const struct holdings *now)
 {
@@ -140,6 +144,8 @@ static void finish(struct staging *staging, const struct holdings *now, bool has
         fsync(parent);
         close(parent);
     }
+    /* After a rename, the staged folder's lock is the destination's, and must last until the end. */
+    int lock = is_folder ? fcntl(staging->temporary.fd, F_DUPFD_CLOEXEC, 0) : -1;
     staging_discard(staging);
     int root = is_folder ? openat(destination->parent, destination->name, FOLDER_FLAGS) : -1;
     finish_kept_files(destination, is_folder ? root : destination->parent, now);
@@ -147,13 +153,53 @@ static void finish(struct staging *staging, const struct holdings *now, bool has
         commit_finish_folders(destination, root, now);
         close(root);
     }
+    if (lock >= 0)
+        close(lock);
+}
+
+/* False if another has the lock, or has just replaced the folder. `fd` is -1 if there is nothing to lock. */
+static bool try_to_lock(const struct destination *destination, int *fd)
+{
+    if ((*fd = openat(destination->parent, destination->name, FOLDER_FLAGS)) < 0)
+        return true;
+    struct stat locked, named;
+    /* A file system that has no such locks does without. */
+    if ((flock(*fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+        (fstat(*fd, &locked) != 0 ||
+         fstatat(destination->parent, destination->name, &named, AT_SYMLINK_NOFOLLOW) != 0 ||
+         status_same_file(&locked, &named)))
+        return true;
+    close(*fd);
+    return false;
+}
+
+/* Pulls into one folder commit in turn, or they could mix their versions. */
+static dtf_code lock_folder(const struct destination *destination, int *fd, dtf_error *error)
+{
+    dtf_model_open_args source;
+    sized_read(&source, sizeof source, destination->args->source);
+    for (uint64_t waited_ms = 0; !try_to_lock(destination, fd); waited_ms += LOCK_RETRY_MS) {
+        if (source.keep_going && !source.keep_going(source.context))
+            return error_set(error, DTF_CANCELLED, "cancelled");
+        if (source.timeout_ms > 0 && waited_ms >= source.timeout_ms)
+            return error_set(error, DTF_DEADLINE_EXCEEDED,
+                             "write %.300s: another process has kept the folder locked for %g s; nothing was "
+                             "changed",
+                             destination->args->path, (double)source.timeout_ms / 1e3);
+        poll(NULL, 0, LOCK_RETRY_MS);
+    }
+    return DTF_OK;
 }
 
 static dtf_code try_to_commit(struct staging *staging, bool *was_overtaken, dtf_error *error)
 {
+    int lock;
+    dtf_code code = lock_folder(staging->destination, &lock, error);
+    if (code != DTF_OK)
+        return code;
     struct holdings now;
     bool has_changes = false;
-    dtf_code code = review(staging->destination, &now, error);
+    code = review(staging->destination, &now, error);
     if (code == DTF_OK && (code = check_kept(staging->destination, &now, &has_changes, error)) == DTF_OK &&
         has_changes) {
         code = install(staging, &now, error);
@@ -162,6 +208,8 @@ static dtf_code try_to_commit(struct staging *staging, bool *was_overtaken, dtf_
     if (code == DTF_OK)
         finish(staging, &now, has_changes);
     holdings_free(&now);
+    if (lock >= 0)
+        close(lock);
     return code;
 }
 
