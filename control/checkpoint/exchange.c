@@ -51,6 +51,16 @@ static bool link_what_stays(const struct layout *layout, int staged, const struc
     return true;
 }
 
+/* The new folder lacks those that were to be deleted. */
+static void make_folders_above(int staged, const struct tree *tree, const struct tree_entry *entry)
+{
+    if (entry->parent == 0)
+        return;
+    const struct tree_entry *folder = &tree->entries[entry->parent];
+    make_folders_above(staged, tree, folder);
+    mkdirat(staged, folder->path, (folder->status.st_mode & ACCESSPERMS) | S_IRWXU);
+}
+
 /* Moves to the new folder what others have made in the old one since it was listed. False if some is left. */
 static bool rescue_latecomers(const struct layout *layout, int staged, const struct holdings *now)
 {
@@ -61,6 +71,7 @@ static bool rescue_latecomers(const struct layout *layout, int staged, const str
         const struct target *target = layout_find(layout, entry->path);
         if ((listed && status_same_file(&listed->status, &entry->status)) || (target && !target->left_out))
             continue;
+        make_folders_above(staged, &old, entry);
         struct stat status;
         /* One in a folder that has just been moved is gone already. */
         is_complete &= renameat(now->folder, entry->path, staged, entry->path) == 0 ||
