@@ -269,8 +269,21 @@ void holdings_free(struct holdings *holdings)
     *holdings = (struct holdings){.folder = -1};
 }
 
+/* Staging inside a read-only folder makes it writable, which a pull that fails must undo. */
+static void restore_read_only(const struct destination *destination)
+{
+    const struct holdings *planned = &destination->planned;
+    struct stat now;
+    if (destination->in_place && planned->tree.count > 0 &&
+        S_ISDIR(planned->tree.entries[0].status.st_mode) &&
+        !(planned->tree.entries[0].status.st_mode & S_IWUSR) && fstat(planned->folder, &now) == 0 &&
+        (now.st_mode & S_IWUSR))
+        fchmod(planned->folder, now.st_mode & ALLPERMS & ~(mode_t)S_IWUSR);
+}
+
 void destination_close(struct destination *destination)
 {
+    restore_read_only(destination);
     holdings_free(&destination->planned);
     if (destination->parent >= 0)
         close(destination->parent);
