@@ -7,6 +7,7 @@
 #include "units.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <unistd.h>
 
 struct serve {
@@ -15,9 +16,17 @@ struct serve {
     size_t left_out;
 };
 
+/* No pull starts while a later version is being announced, so a pipe that is full gets no more lines. */
+static bool may_print(const struct serve *serve, FILE *stream)
+{
+    return serve->first.struct_size == 0 || poll(&(struct pollfd){fileno(stream), POLLOUT, 0}, 1, 0) != 0;
+}
+
 static void on_path(void *context, dtf_path_fate fate, const char *path)
 {
-    paths_print(fate, path, &((struct serve *)context)->left_out);
+    struct serve *serve = context;
+    if (may_print(serve, stderr))
+        paths_print(fate, path, &serve->left_out);
 }
 
 static void print_version(const char *lead, const struct serve *serve, const dtf_checkpoint_info *info)
@@ -34,10 +43,12 @@ static void print_version(const char *lead, const struct serve *serve, const dtf
 static void on_version(void *context, const dtf_checkpoint_info *info)
 {
     struct serve *serve = context;
-    paths_end(&serve->left_out);
+    if (may_print(serve, stderr))
+        paths_end(&serve->left_out);
+    serve->left_out = 0;
     if (serve->first.struct_size == 0)
         serve->first = *info;
-    else
+    else if (may_print(serve, stdout))
         print_version("now ", serve, info);
 }
 
