@@ -42,17 +42,17 @@ def file_difference(source: Path, copy: Path, has_tensors: bool) -> str | None:
 
 
 def folder_files(source: Path, copy: Path) -> list[Path]:
-    """All that the copy holds, and all the source's safetensors files that aren't hidden."""
+    """All that the copy holds, and all the source's files that aren't hidden."""
     copied = {path.relative_to(copy) for path in copy.rglob("*") if not path.is_dir()}
-    shards = {path.relative_to(source) for path in source.rglob("*.safetensors")}
-    return sorted(copied | {path for path in shards if not any(part[0] == "." for part in path.parts)})
+    served = {path.relative_to(source) for path in source.rglob("*") if not path.is_dir()}
+    return sorted(copied | {path for path in served if not any(part[0] == "." for part in path.parts)})
 
 
 def main() -> None:
     source, copy = map(Path, sys.argv[1:])
     pairs = [(source, copy, True)]
     if source.is_dir():
-        pairs = [(source / p, copy / p, p.suffix == ".safetensors") for p in folder_files(source, copy)]
+        pairs = [(source / p, copy / p, p.match("[!.]*.safetensors")) for p in folder_files(source, copy)]
     for original, copied, has_tensors in pairs:
         try:
             difference = file_difference(original, copied, has_tensors)

@@ -44,11 +44,13 @@ def test_a_damaged_copy_is_noticed(model, out, damage, cause):
     assert cause in result.stderr
 
 
-def test_a_missing_shard_is_noticed(tmp_path, out):
+@pytest.mark.parametrize("pattern", ["model*.safetensors", "config.json"])
+def test_a_missing_file_is_noticed(tmp_path, out, pattern):
     folder = write_sharded(tmp_path / "source")
+    (folder / "._model.safetensors").write_text("attributes from macOS")
     shutil.copytree(folder, out)
     assert run("verify.py", folder, out).returncode == 0
-    next(out.glob("*.safetensors")).unlink()
+    next(out.glob(pattern)).unlink()
     assert "missing" in run("verify.py", folder, out).stderr
 
 
