@@ -6,6 +6,12 @@ add_executable(stuck_node stuck_node.c)
 target_link_libraries(stuck_node PRIVATE dtf)
 set_target_properties(stuck_node PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
+# The sanitizers' runtime isn't loaded yet when this one is.
+add_library(file_steps MODULE file_steps.c)
+target_compile_options(file_steps PRIVATE -fno-sanitize=all)
+target_link_options(file_steps PRIVATE -fno-sanitize=all)
+set_target_properties(file_steps PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
 set(pytest ${DTF_PYTHON} -m pytest -q)
 foreach(suite auto credentials copy doctor interruptions watching)
   dtf_add_test(cli_${suite} native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)

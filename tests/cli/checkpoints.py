@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import stat
 import struct
+import zlib
 
 MIB = 1 << 20
 
@@ -59,9 +61,58 @@ def write_sharded(folder, shard_size=1000):
     return folder
 
 
+def write_folder(folder, files):
+    """`files` is as `contents` gives it, but needs no entries for the folders that hold something."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if data is None:
+            (folder / name).mkdir(exist_ok=True)
+        else:
+            (folder / name).write_bytes(data)
+    return folder
+
+
+def overwrite(path, offset, data, keep_times=True):
+    before = path.stat()
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+    if keep_times:
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def point(link, target):
+    """Makes the link, or changes it in one step."""
+    newer = link.with_name(f"{link.name}.new")
+    newer.symlink_to(target)
+    newer.rename(link)
+
+
 def contents(folder):
     """Everything under the folder, hidden or not: a file's bytes, or None for a folder."""
     return {str(p.relative_to(folder)): None if p.is_dir() else p.read_bytes() for p in folder.rglob("*")}
+
+
+def files_in(folder):
+    return {name: data for name, data in contents(folder).items() if data is not None}
+
+
+def identities(folder):
+    """What is the same afterwards if nothing under the folder was touched, or all of it was put back."""
+
+    def identity(path):
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode):
+            return status.st_mode
+        return status.st_mode, status.st_ino, status.st_mtime_ns, zlib.crc32(path.read_bytes())
+
+    return {str(path.relative_to(folder)): identity(path) for path in folder.rglob("*")}
+
+
+def same_contents(a, b):
+    """For folders, as `same_bytes` is for files."""
+    return contents(a) == contents(b)
 
 
 def same_bytes(a, b):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "doctor")
+pytest.register_assert_rewrite("harness", "doctor", "steps")
 
 import checkpoints  # noqa: E402
 import harness  # noqa: E402
@@ -47,6 +47,37 @@ def out(tmp_path):
     """A path in a folder of its own, so that litter shows."""
     (tmp_path / "destination").mkdir()
     return tmp_path / "destination" / "copy"
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    """It publishes its `link`, so each test can have it serve something else without starting a server."""
+    runner = harness.Dtf(tmp_path_factory.mktemp("server"))
+    link = runner.folder / "served"
+    link.symlink_to(tmp_path_factory.mktemp("nothing"))
+    try:
+        server = runner.serve(link)
+        server.link = link
+        yield server
+    finally:
+        runner.close()
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def pull(dtf, shared_server, source, out):
+    """Starts a pull of `source` into `out`, or of and into other paths."""
+
+    def start(*arguments, of=source, into=out, **options):
+        checkpoints.point(shared_server.link, of)
+        return dtf.pull(shared_server.address, into, *arguments, **options)
+
+    return start
 
 
 @pytest.fixture

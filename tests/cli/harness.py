@@ -8,6 +8,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+import pytest
 from waiting import PATIENCE_SECONDS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -16,6 +17,10 @@ SETTINGS = ("TF_CONFIG", "DTF_DEVICES", "DTF_FALLBACK", "DTF_LOG")
 VIAS = ["recv-tensor", "recv-buf"]
 GRPC = {"rpc_layer": "grpc"}
 SHM = {"rpc_layer": "grpc+shm", "fallback": False}
+# The lines in which the commands list paths begin with these.
+LEFT_OUT, EXTRA, DELETING = LISTS = ("dtf: leaving out ", "dtf: not in the source: ", "dtf: deleting ")
+# A prefix for a command. Root stays the owner of its files, but their modes then bind it as they do anyone.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
 ODD_NAMES = [
     b'quote"} 1\nforged{a="b',
     b"backslash\\",
@@ -47,6 +52,14 @@ def as_nobody(lock_limit="unlimited"):
     ]
 
 
+def after_mounting(mount):
+    """A prefix for a command, which alone sees what that shell command mounts."""
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mount} && exec "$@"', "sh"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("a private mount namespace is not allowed here")
+    return prefix
+
+
 def without_info(text):
     """What a program wrote to its standard error, but for the lines about peers that come and go."""
     return text and "".join(line for line in text.splitlines(True) if not line.startswith("dtf: info: "))
@@ -72,17 +85,22 @@ class Process(subprocess.Popen):
         return json.loads(self.succeeds())
 
     def fails(self, *parts, status=1):
-        """Checks for one message that has all the parts, and gives it."""
-        output, message = self.communicate(timeout=PATIENCE_SECONDS)
-        message = without_info(message)
+        """Checks for one message that has all the parts, besides any lists of paths, and gives it."""
+        output, self.log = self.communicate(timeout=PATIENCE_SECONDS)
+        lines = without_info(self.log).splitlines(True)
+        message = "".join(line for line in lines if not line.startswith(LISTS))
         assert (self.returncode, output) == (status, ""), message
         assert message.startswith("dtf: ") and message.count("\n") == 1, message
         assert all(str(part) in message for part in parts), message
         return message
 
+    def listed(self, kind):
+        """The paths in one of LISTS, once the process has ended."""
+        return sorted(line.removeprefix(kind) for line in self.log.splitlines() if line.startswith(kind))
+
     def ready(self):
         assert select.select([self.stdout], [], [], PATIENCE_SECONDS)[0], "the server never became ready"
-        line = self.stdout.readline()
+        line = self.greeting = self.stdout.readline()
         assert line.startswith("ready on "), line or self.stderr.read()
         self.address = line.split()[2]
         return self
@@ -109,10 +127,10 @@ class Dtf:
         path.write_text(json.dumps({"cluster": {"ps": [address]}, **settings}))
         return path
 
-    def start_server(self, model, address=None, config=None, **options):
+    def start_server(self, model, address=None, config=None, flags=(), **options):
         path = self.config(address or f"{self.host}:0", config or self.server_config)
         publish = ["--publish", model] if model else []
-        return self.start("serve", "--config", path, "--task", "ps:0", *publish, **options)
+        return self.start("serve", "--config", path, "--task", "ps:0", *publish, *flags, **options)
 
     def serve(self, model, **options):
         return self.start_server(model, **options).ready()

@@ -75,13 +75,11 @@ def test_a_model_that_is_missing_or_no_file(dtf, tmp_path):
     dtf.start_server(path).fails(path, "No such file")
     os.mkfifo(path)
     dtf.start_server(path).fails(path, "not a regular file")
-    (tmp_path / "empty").mkdir()
-    dtf.start_server(tmp_path / "empty").fails("no .safetensors file")
 
 
 def test_names_from_a_file_cannot_drive_the_terminal(dtf, tmp_path):
-    model = write_model(tmp_path / "weights", {"\x1b[2J\nname": ("F4", [3])})
-    dtf.start_server(model).fails(r'"\x1b[2J\x0aname"')
+    model = write_model(tmp_path / "odd.safetensors", {"\x1b[2J\nname": ("F4", [3])})
+    dtf.start_server(model).fails('" [2J name"')
 
 
 def test_a_folder_that_disagrees_with_its_index(dtf, tmp_path):
@@ -102,6 +100,13 @@ def test_a_folder_that_disagrees_with_its_index(dtf, tmp_path):
     dtf.start_server(folder).fails(index.name, "line 2")
 
 
+def test_each_variant_of_an_index_is_checked(dtf, source):
+    index = write_sharded(source / "unet") / "model.safetensors.index.fp16.json"
+    index.write_text(json.dumps({"weight_map": {"layer.1": "model.fp16.safetensors"}}))
+    dtf.start_server(source).fails(f"unet/{index.name}", "model.fp16.safetensors", "missing")
+    dtf.serve(source, flags=["--exclude", "*.fp16.*"])
+
+
 def test_a_server_that_never_comes(dtf, precious):
     address = free_address()
     dtf.pull(address, precious, "--timeout", 1).fails("ps:0", address, "1000 ms")
@@ -116,6 +121,11 @@ def test_an_unusable_output_fails_before_the_wait_for_the_server(dtf, out):
     os.mkfifo(out)
     dtf.pull(free_address(), out).fails("not a regular file")
     assert out.is_fifo()
+    out.unlink()
+    out.symlink_to("missing")
+    for name in (out, f"{out}/"):
+        dtf.pull(free_address(), name).fails("target does not exist")
+    assert os.listdir(out.parent) == [out.name]
 
 
 def test_a_file_and_a_folder_do_not_replace_each_other(dtf, model, tmp_path, precious):

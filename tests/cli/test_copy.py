@@ -43,9 +43,8 @@ def test_every_dtype_scalars_and_empty_tensors(dtf, model, out, via):
 )
 def test_unusual_models(dtf, tmp_path, out, tensors, via):
     model = write_model(tmp_path / "weights", tensors)
-    assert (
-        f"pulled {len(tensors)} tensors" in dtf.pull(dtf.serve(model).address, out, "--via", via).succeeds()
-    )
+    summary = f"pulled {len(tensors)} tensors" if tensors else "pulled 1 file"
+    assert summary in dtf.pull(dtf.serve(model).address, out, "--via", via).succeeds()
     assert same_bytes(out, model)
 
 
@@ -58,41 +57,6 @@ def test_a_sharded_folder(dtf, tmp_path, out, via):
     assert contents(out) == contents(folder)
     assert os.listdir(out.parent) == [out.name]
     assert (result["tensors"], result["bytes"], result["files"]) == (4, 4000, 9)
-
-
-def test_a_cache_folder_of_links_becomes_plain_files(dtf, tmp_path, out):
-    blobs = write_sharded(tmp_path / "blobs")
-    (tmp_path / "snapshot").mkdir()
-    for blob in blobs.iterdir():
-        (tmp_path / "snapshot" / blob.name).symlink_to(f"../blobs/{blob.name}")
-    dtf.pull(dtf.serve(tmp_path / "snapshot").address, out).succeeds()
-    assert contents(out) == contents(blobs)
-    assert not any(path.is_symlink() for path in out.iterdir())
-
-
-def test_hidden_large_and_special_files_are_left_out(dtf, tmp_path, out):
-    folder = write_sharded(tmp_path / "source")
-    expected = contents(folder)
-    (folder / ".env").write_text("private")
-    (folder / "loop").symlink_to(".")
-    os.mkfifo(folder / "pipe")
-    with (folder / "pytorch_model.bin").open("wb") as file:
-        file.truncate(65 * MIB)
-    server = dtf.serve(folder)
-    dtf.pull(server.address, out).succeeds()
-    assert contents(out) == expected
-    server.terminate()
-    server.succeeds()
-    assert all(f"leaving out {name}" in server.complaints for name in ("loop", "pipe", "pytorch_model.bin"))
-
-
-def test_an_existing_folder_keeps_its_other_files(dtf, tmp_path, out):
-    folder = write_sharded(tmp_path / "source")
-    write_sharded(out)
-    (out / "notes").mkdir()
-    (out / "notes" / "mine.txt").write_text("mine")
-    dtf.pull(dtf.serve(folder).address, out).succeeds()
-    assert contents(out) == contents(folder) | {"notes": None, "notes/mine.txt": b"mine"}
 
 
 def test_several_pullers_share_one_config_and_task(dtf, model, tmp_path):

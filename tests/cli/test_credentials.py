@@ -68,9 +68,9 @@ def test_tls_takes_an_unencrypted_transport_only_by_name(dtf, keys, model, out):
     flags = tls(keys, "node")
     strict = {"env": {"DTF_DEVICES": "absent", "DTF_FALLBACK": "0"}}
     address = serve(dtf, model, *flags, **strict).address
-    pull = ["pull", "--from", address, "--out", out, "--json", *flags]
-    assert dtf.start(*pull, **strict).result()["transport"] == "grpc"
-    named = dtf.start(*pull, "--transport", "rdma", **strict)
+    pull = ["pull", "--out", out, "--json", *flags]
+    assert dtf.start(*pull, "--from", address, **strict).result()["transport"] == "grpc"
+    named = dtf.start(*pull, "--from", address, "--transport", "rdma", **strict)
     assert "rdma" in named.communicate(timeout=PATIENCE_SECONDS)[1] and named.returncode != 0
     address = serve(dtf, model, *flags, "--transport", "shm").address
     assert dtf.start(*pull, "--from", address, "--transport", "shm").result()["transport"] == "shm"
@@ -114,7 +114,7 @@ def test_no_secret_is_printed_even_with_grpc_tracing(dtf, keys, tmp_path, out, w
         server = dtf.start("serve", "--listen", "127.0.0.1:0", *flags, **traced).ready()
         printed = dtf.start("status", "--of", server.address, "--json", *flags, **traced).succeeds()
         if with_token:
-            pull = dtf.pull(server.address, out, *flags, *token(keys, "other-token"), **traced)
+            pull = dtf.pull(server.address, out, *tls(keys, "node"), *token(keys, "other-token"), **traced)
             assert pull.wait(PATIENCE_SECONDS) == 1
         server.terminate()
         printed += server.succeeds()

@@ -1,13 +1,15 @@
 """Pulls that something happens to halfway."""
 
+import mmap
 import os
 import signal
 import time
 
 import pytest
-from checkpoints import MIB, contents, same_bytes, write_model, write_sharded
-from harness import VIAS
+from checkpoints import MIB, contents, overwrite, same_bytes, write_model, write_sharded
+from harness import GRPC, VIAS
 from valve import Valve
+from waiting import PATIENCE_SECONDS, wait_until
 
 TENSORS = {f"t{i}": ("U8", [3 * MIB]) for i in range(2)}
 HALFWAY = 4 * MIB
@@ -64,19 +66,23 @@ def test_a_signal(dtf, valve, precious, number, via):
     pull.fails("interrupted")
 
 
-@pytest.mark.parametrize("exists", [False, True])
-def test_a_killed_puller_leaves_no_trace_of_a_folder(dtf, tmp_path, out, exists):
+def test_a_killed_puller_of_one_file_leaves_no_trace(dtf, valve, precious):
     try:
-        os.close(os.open(out.parent, os.O_TMPFILE | os.O_WRONLY))
+        os.close(os.open(precious.parent, os.O_TMPFILE | os.O_WRONLY))
     except OSError:
         pytest.skip("this file system has no unnamed files")
-    if exists:
-        write_sharded(out)
-    before = contents(out.parent)
-    with Valve(dtf.serve(write_sharded(tmp_path / "source", 3 * MIB)).address, HALFWAY) as valve:
+    pull = pull_halfway(dtf, valve, precious)
+    pull.kill()
+    assert pull.wait() == -signal.SIGKILL
+
+
+def test_a_signal_leaves_no_trace_in_or_beside_a_folder(dtf, tmp_path, out):
+    before = contents(write_sharded(out).parent)
+    with Valve(dtf.serve(write_sharded(tmp_path / "source", 12 * MIB)).address, 20 * MIB) as valve:
         pull = pull_halfway(dtf, valve, out)
-        pull.kill()
-        assert pull.wait() == -signal.SIGKILL
+        wait_until(lambda: len(os.listdir(out.parent)) > 1, "the first file is being written")
+        pull.terminate()
+        pull.fails("interrupted")
     assert contents(out.parent) == before
 
 
@@ -115,15 +121,6 @@ def replace_server(server, valve, successor=None):
     valve.opened.set()
 
 
-def overwrite(path, keep_times):
-    before = path.stat()
-    with path.open("r+b") as file:
-        file.seek(MIB)
-        file.write(b"other bytes")
-    if keep_times:
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-
 @pytest.mark.parametrize(("patience", "cause"), [(0, "ps:0"), (0.3, "did not come back within 0.3 s")])
 def test_a_server_that_dies(long_pull, precious, patience, cause):
     server, valve, pull = long_pull(precious, "--reconnect", patience)
@@ -139,20 +136,31 @@ def test_a_server_that_restarts_on_the_same_file(dtf, long_pull, large, out, via
     assert same_bytes(out, large)
 
 
-def test_a_server_that_restarts_on_a_changed_file(dtf, long_pull, large, precious):
-    server, valve, pull = long_pull(precious)
+def ends_whole(pull, out, source, *versions):
+    """`out` must become one of the versions, or else stay absent, with an error that names the source."""
+    message = pull.communicate(timeout=PATIENCE_SECONDS)[1]
+    if pull.returncode == 0:
+        is_whole = out.read_bytes() in versions
+        assert is_whole and os.listdir(out.parent) == [out.name]
+    else:
+        assert (pull.returncode, os.listdir(out.parent)) == (1, []) and source.name in message, message
+
+
+def test_a_server_that_restarts_on_a_file_that_only_looks_the_same(dtf, long_pull, large, out):
+    server, valve, pull = long_pull(out)
     server.kill()
     server.wait()
-    overwrite(large, keep_times=True)
+    for offset in (MIB, 23 * MIB):
+        overwrite(large, offset, b"other bytes")
     replace_server(server, valve, dtf.serve(large))
-    pull.fails("ps:0", "other or changed files")
+    ends_whole(pull, out, large, large.read_bytes())
 
 
 def test_a_server_that_is_replaced_by_one_with_other_bytes(dtf, long_pull, tmp_path, precious):
     server, valve, pull = long_pull(precious)
     other = write_model(tmp_path / "other", {"t": ("U8", [24 * MIB])}, sparse=True)
     replace_server(server, valve, dtf.serve(other))
-    pull.fails("ps:0", "other or changed files")
+    pull.fails("ps:0", "restarted with other contents")
 
 
 def test_a_source_that_is_truncated(long_pull, large, precious):
@@ -162,21 +170,60 @@ def test_a_source_that_is_truncated(long_pull, large, precious):
     pull.fails(large.name)
 
 
-@pytest.mark.parametrize("keep_times", [False, True])
-def test_a_source_that_is_rewritten_after_its_last_piece_was_requested(
-    dtf, valve, model, precious, keep_times
-):
-    pull = pull_halfway(dtf, valve, precious)
-    overwrite(model, keep_times)
-    valve.opened.set()
-    pull.fails(model.name)
+@pytest.mark.parametrize("how", ["write", "write and restore the time", "mapping"])
+def test_a_source_that_changes_behind_and_ahead_of_the_pull(dtf, large, out, how):
+    with large.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        places, old = (MIB, 23 * MIB), mapping[:]
+        # Only the first write to a page changes the file's times.
+        for place in places:
+            mapping[place] = old[place]
+        with Valve(dtf.serve(large).address, HALFWAY) as valve:
+            pull = pull_halfway(dtf, valve, out)
+            for place in places:
+                if how == "mapping":
+                    mapping[place] ^= 1
+                else:
+                    overwrite(large, place, bytes([old[place] ^ 1]), keep_times=how != "write")
+            valve.opened.set()
+            ends_whole(pull, out, large, old, mapping[:])
 
 
-def test_a_source_that_is_replaced_by_a_rename_is_copied_as_it_was(dtf, valve, model, tmp_path, out):
-    original = tmp_path / "original"
-    original.write_bytes(model.read_bytes())
+def test_a_source_that_is_rewritten_after_its_last_piece_was_requested(dtf, valve, model, out):
+    old = model.read_bytes()
     pull = pull_halfway(dtf, valve, out)
-    write_model(tmp_path / "newer", TENSORS).rename(model)
+    for offset in (MIB, 5 * MIB):
+        overwrite(model, offset, b"other bytes")
+    valve.opened.set()
+    ends_whole(pull, out, model, old, model.read_bytes())
+
+
+def test_a_source_that_is_replaced_by_a_rename_is_copied_as_it_was(long_pull, large, model, tmp_path, out):
+    original = tmp_path / "original"
+    original.write_bytes(large.read_bytes())
+    _, valve, pull = long_pull(out)
+    model.rename(large)
     valve.opened.set()
     pull.succeeds()
     assert same_bytes(out, original)
+
+
+def test_chmod_and_ln_disturb_nothing(long_pull, large, tmp_path, out):
+    _, valve, pull = long_pull(out)
+    large.chmod(0o400)
+    os.link(large, tmp_path / "kept")
+    # This one leaves no trace but the time of the last change.
+    os.link(large, tmp_path / "passing")
+    os.unlink(tmp_path / "passing")
+    valve.opened.set()
+    pull.succeeds()
+    assert same_bytes(out, large)
+
+
+@pytest.mark.parametrize("via", VIAS)
+def test_a_byte_that_is_damaged_on_its_way(dtf, tmp_path, precious, via):
+    source = tmp_path / "optimizer.pt"
+    source.write_bytes(b"payload." * 10_000)
+    # With a token, TLS would notice first.
+    dtf.server_config = dtf.puller_config = GRPC | {"admit": "anyone"}
+    with Valve(dtf.serve(source).address, damage=(b"payload.payload.", b"payload.paylaad.")) as valve:
+        dtf.pull(valve.address, precious, "--via", via).fails(source.name, "damaged on its way")

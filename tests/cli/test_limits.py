@@ -1,11 +1,15 @@
 """The commands under a process's limits."""
 
 import contextlib
+import os
+import re
 import socket
+from pathlib import Path
 
 import pytest
-from checkpoints import MIB, same_bytes
+from checkpoints import MIB, same_bytes, same_contents, write_folder, write_model
 from harness import SHM
+from steps import Steps
 from waiting import PATIENCE_SECONDS, wait_until
 
 
@@ -45,3 +49,34 @@ def test_a_pull_with_few_descriptors_is_never_aborted(dtf, model, out):
         )
         complaints = puller.communicate(timeout=PATIENCE_SECONDS)[1]
         assert puller.returncode in (0, 1, 2), complaints
+
+
+def test_more_files_than_descriptors_at_both_ends(dtf, source, out):
+    few = ["prlimit", "--nofile=64"]
+    files = {f"rank{i % 70}/part{i}": os.urandom(i) for i in range(200)}
+    server = dtf.serve(write_folder(source, files), config=SHM, prefix=few)
+    dtf.pull(server.address, out, config=SHM, prefix=few).succeeds()
+    write_folder(source, {"rank0/part0": b"new"})
+    assert dtf.pull(server.address, out, "--json", config=SHM, prefix=few).result()["transferred_bytes"] == 3
+    assert same_contents(out, source)
+
+
+def test_a_server_holds_under_300_bytes_for_a_tensor_besides_its_name(dtf, source):
+    def memory_for(names):
+        server = dtf.serve(
+            write_model(source / f"{len(names)}.safetensors", dict.fromkeys(names, ("F32", [2, 2])))
+        )
+        wait_until(lambda: dtf.statistics(server.address)["models"][0]["hashed"])
+        return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1])
+
+    names = [f"layers.{i:06}.weight" for i in range(100_000)]
+    assert (memory_for(names) - memory_for(names[:1])) / len(names) < 300 + len(names[0])
+
+
+def test_neither_the_start_nor_the_first_byte_nor_the_stop_waits_for_hashing(dtf, source, out):
+    with (write_folder(source, {"config": b"small"}) / "weights").open("wb") as file:
+        file.truncate(1 << 40)
+    server = dtf.serve(source)
+    # No disk here need have room for the large one. The folder is made when the first bytes have come.
+    Steps(dtf.pull, server.address, out, "--exclude", "weights").until("mkdir").kill()
+    assert not dtf.statistics(server.address)["models"][0]["hashed"]

@@ -31,10 +31,15 @@ def test_several_pullers_at_once_by_both_methods(rdma, model, tmp_path):
 
 def test_a_folder_with_no_config(rdma, tmp_path, out):
     folder = write_sharded(tmp_path / "source", MIB)
+    (folder / "optimizer.pt").write_bytes(os.urandom(2 * MIB + 1))
     server = rdma.start("serve", "--listen", f"{rdma.host}:0", "--publish", folder).ready()
     pull = rdma.start("pull", "--from", server.address, "--out", out, "--json", "--transport", "rdma")
     assert pull.result()["transport"] == "rdma"
     assert pull.complaints == ""
+    assert contents(out) == contents(folder)
+    (folder / "config.json").write_text("{}")
+    again = rdma.start("pull", "--from", server.address, "--out", out, "--json").result()
+    assert (again["transferred_bytes"], again["grpc_payload_bytes"]) == (2, 0)
     assert contents(out) == contents(folder)
 
 

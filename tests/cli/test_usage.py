@@ -38,6 +38,10 @@ def test_help_and_version(dtf):
         ([*PULL, "--via", "send"], "recv-tensor or recv-buf"),
         ([*PULL, "--json=yes"], "takes no value"),
         *[([*PULL, f"--timeout={value}"], "--timeout") for value in ("0", "-1", "nan", "1e9", "5s", "")],
+        (["serve", "--publish", "a", "--publish", "b"], "--publish is given twice"),
+        ([*PULL, "--out=other"], "--out is given twice"),
+        ([*PULL, "--keep", "--keep"], "--keep is given twice"),
+        ([*PULL, "--keep", "--delete"], "not both"),
         (["status"], "--of SERVER is required"),
     ],
 )

@@ -1,6 +1,7 @@
 """A relay on loopback that can hold a server's replies, to catch a pull in the middle without racing it."""
 
 import contextlib
+import math
 import socket
 import threading
 
@@ -10,9 +11,13 @@ CHUNK_BYTES = 65536
 
 
 class Valve:
-    """Passes `limit` bytes from the server, and the rest once it is opened."""
+    """Passes `limit` bytes from the server, and the rest once it is opened.
 
-    def __init__(self, server_address, limit):
+    `damage` is a pair: the first time that the server sends the one string of bytes, the other arrives.
+    """
+
+    def __init__(self, server_address, limit=math.inf, damage=None):
+        self.damage = damage
         self.server_address = server_address
         self.limit = limit
         self.holding = threading.Event()
@@ -49,6 +54,8 @@ class Valve:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while chunk := source.recv(CHUNK_BYTES):
+                if limited and self.damage and self.damage[0] in chunk:
+                    chunk, self.damage = chunk.replace(*self.damage, 1), None
                 if limited:
                     self.limit -= len(chunk)
                     if self.limit < 0:
