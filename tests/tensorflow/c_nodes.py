@@ -133,6 +133,30 @@ class RecvArgs(ctypes.Structure):
     )
 
 
+class OpenArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint32),
+        ("source", ctypes.c_char_p),
+        ("model", ctypes.c_char_p),
+        ("min_version", ctypes.c_uint64),
+        ("published_only", ctypes.c_bool),
+        ("timeout_ms", ctypes.c_uint64),
+        ("reconnect_ms", ctypes.c_uint64),
+        ("keep_going", ctypes.c_void_p),
+        ("context", ctypes.c_void_p),
+    )
+
+
+class Part(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("data", ctypes.c_void_p),
+        ("size", ctypes.c_size_t),
+        ("is_range", ctypes.c_bool),
+        ("offset", ctypes.c_uint64),
+    )
+
+
 class DtfError(Exception):
     def __init__(self, error):
         super().__init__(error.message.decode())
@@ -176,5 +200,29 @@ class Receiver:
         self.call("dtf_recv_buf", self.node, self.args(name, **options), room, ctypes.c_size_t(size))
         return room.raw
 
+    def model(self, min_version=0):
+        return contextlib.closing(ModelReader(self, min_version))
+
     def close(self):
         self.library.dtf_node_destroy(self.node)
+
+
+class ModelReader:
+    """A hold on a version of what the receiver's source publishes. It waits for one that is new enough."""
+
+    def __init__(self, receiver, min_version):
+        self.receiver, self.reader = receiver, ctypes.c_void_p()
+        args = OpenArgs(ctypes.sizeof(OpenArgs), receiver.source.encode(), None, min_version)
+        args.timeout_ms = PATIENCE_SECONDS * 1000
+        receiver.call("dtf_model_open", receiver.node, ctypes.byref(args), ctypes.byref(self.reader))
+        receiver.library.dtf_model_version.restype = ctypes.c_uint64
+        self.version = receiver.library.dtf_model_version(self.reader)
+
+    def read(self, name, size):
+        room = ctypes.create_string_buffer(size)
+        part = Part(name.encode(), ctypes.addressof(room), size)
+        self.receiver.call("dtf_model_fetch", self.reader, ctypes.byref(part), ctypes.c_size_t(1))
+        return room.raw
+
+    def close(self):
+        self.receiver.library.dtf_model_close(self.reader)

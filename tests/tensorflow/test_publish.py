@@ -170,20 +170,51 @@ class TestOneJob:
         finally:
             job.call("mixed.stop_training")
 
-    def test_an_abandoned_pull_does_not_hide_later_values(self, job, receiver):
+    def test_the_version_grows_with_each_change_and_the_statistics_show_it(self, job, config, tmp_path):
+        def pull():
+            result = ask_dtf(config, "pull", "--from", "worker:0", "--out", tmp_path / "out")
+            return result["version"], result["transferred_bytes"], sorted(read_safetensors(tmp_path / "out"))
+
         job.call("mixed.publish_bytes", "w", b"old")
-        receiver.tensor("__dtf__/manifest", published_only=True, length=1, step=7)
-        for name in ("w", "added"):
-            job.call("mixed.publish_bytes", name, b"new")
-        assert receiver.tensor("w", published_only=True, length=3, step=7)[2] == b"old"
-        assert receiver.tensor("w", published_only=True, length=3)[2] == b"new"
-        assert receiver.tensor("w", published_only=True, step=7)[2] == b"new"
-        assert receiver.tensor("added", published_only=True, length=3, step=7)[2] == b"new"
+        first = pull()[0]
+        assert pull() == (first, 0, ["w"])
+        job.call("mixed.publish_bytes", "w", b"new")
+        second, moved, _ = pull()
+        assert second > first and moved == 3 and (tmp_path / "out").read_bytes().endswith(b"new")
+        job.call("mixed.publish_bytes", "added", b"x")
+        job.call("mixed.unpublish", "w")
+        third, _, names = pull()
+        assert third > second and names == ["added"]
+        for stats in (job.call("node.stats"), ask_dtf(config, "status", "--of", "worker:0")):
+            (newest,) = (model for model in stats["models"] if model["newest"])
+            assert (newest["version"], newest["tensors"], newest["bytes"]) == (third, 1, 1)
+
+    def test_a_reader_keeps_its_version_and_hides_no_later_one(self, job, receiver):
+        job.call("mixed.publish_bytes", "w", b"old")
+        with receiver.model() as old:
+            for name in ("w", "added"):
+                job.call("mixed.publish_bytes", name, b"new")
+            with receiver.model() as new:
+                assert new.version > old.version
+                assert (old.read("w", 3), new.read("w", 3), new.read("added", 3)) == (b"old", b"new", b"new")
+            assert receiver.tensor("w")[2] == b"new"
+
+    def test_a_reader_waits_for_a_newer_version(self, job, receiver):
+        def read_after(version):
+            with receiver.model(version + 1) as newer:
+                return newer.read("w", 3)
+
+        job.call("mixed.publish_bytes", "w", b"old")
+        with receiver.model() as old, ThreadPoolExecutor(1) as pool:
+            waiting = pool.submit(read_after, old.version)
+            assert old.read("w", 3) == b"old"
+            job.call("mixed.publish_bytes", "w", b"new")
+            assert waiting.result() == b"new"
 
     def test_a_pull_says_why_there_is_no_file(self, job, config, tmp_path):
         pull = "pull", "--from", "worker:0", "--out", tmp_path / "out"
         status, _, message = run_dtf(config, *pull)
-        assert status == 1 and "dtf.tensorflow.publish" in message
+        assert status == 1 and "publishes no model" in message
         job.call("mixed.publish_zeros", "wide", "complex128")
         status, _, message = run_dtf(config, *pull)
         assert status == 1 and 'complex128 tensor "wide"' in message

@@ -10,13 +10,27 @@ import failures
 import graphs
 import mixed
 import node
+import saving
 import sessions
 import steps
 import tensors
 import training
 from results import describe_error
 
-MODULES = (collectives, contexts, eager, failures, graphs, mixed, node, sessions, steps, tensors, training)
+MODULES = (
+    collectives,
+    contexts,
+    eager,
+    failures,
+    graphs,
+    mixed,
+    node,
+    saving,
+    sessions,
+    steps,
+    tensors,
+    training,
+)
 BY_NAME = {module.__name__: module for module in MODULES}
 
 
