@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from checkpoints import MIB, same_bytes, same_contents, write_folder, write_model
+from checkpoints import MIB, point, same_bytes, same_contents, write_folder, write_model
 from harness import SHM
 from steps import Steps
 from waiting import PATIENCE_SECONDS, wait_until
@@ -59,6 +59,18 @@ def test_more_files_than_descriptors_at_both_ends(dtf, source, out):
     write_folder(source, {"rank0/part0": b"new"})
     assert dtf.pull(server.address, out, "--json", config=SHM, prefix=few).result()["transferred_bytes"] == 3
     assert same_contents(out, source)
+
+
+def test_a_file_that_is_not_kept_open_cannot_become_a_link_during_a_pull(dtf, source, tmp_path, out):
+    # The server keeps only the largest few open, and the pull asks for the last only when it is nearly done.
+    write_folder(source, {f"large{i}": bytes(2 * MIB) for i in range(16)} | {"small": b"public"})
+    key = write_folder(tmp_path, {"key": b"secret"}) / "key"
+    os.utime(key, ns=(0, (source / "small").stat().st_mtime_ns))
+    server = dtf.serve(source, prefix=["prlimit", "--nofile=64"])
+    steps = Steps(dtf.pull, server.address, out).until("mkdir")
+    point(source / "small", key)
+    steps.finish().fails("small", "changed")
+    assert os.listdir(out.parent) == []
 
 
 def test_a_server_holds_under_300_bytes_for_a_tensor_besides_its_name(dtf, source):
