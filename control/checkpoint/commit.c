@@ -54,8 +54,8 @@ static bool is_as_compared(const struct target *target, const struct tree_entry 
 }
 
 /* Also tells whether anything is to be added or removed. */
-static dtf_code check_kept(const struct destination *destination, const struct holdings *now,
-                           bool *has_changes, dtf_error *error)
+static dtf_code check_kept(struct destination *destination, const struct holdings *now, bool *has_changes,
+                           dtf_error *error)
 {
     const struct layout *layout = destination->layout;
     *has_changes = false;
@@ -66,9 +66,7 @@ static dtf_code check_kept(const struct destination *destination, const struct h
         if (target->is_folder || target->action != TARGET_KEEP)
             *has_changes |= !target->is_folder || !entry;
         else if (!is_as_compared(target, holdings_find(&destination->planned, layout, target), entry))
-            return error_set(error, DTF_FAILED_PRECONDITION,
-                             "write %.300s: %.300s was changed meanwhile; pull again",
-                             destination->args->path, target->path);
+            return destination_fail_changed(destination, target->path, error);
     }
     for (size_t i = 1; i < now->tree.count; i++)
         *has_changes |= now->fates[i] == ENTRY_DELETED;

@@ -30,6 +30,23 @@ dtf_code destination_fail(const struct destination *destination, const char *ver
                      is_inside ? "/" : "", is_inside ? path : "", remedy_for(errno));
 }
 
+dtf_code destination_fail_changed(struct destination *destination, const char *path, dtf_error *error)
+{
+    destination->was_changed = true;
+    return error_set(error, DTF_FAILED_PRECONDITION, "write %.300s: %.300s was changed meanwhile; pull again",
+                     destination->args->path, path);
+}
+
+bool destination_was_overtaken(const struct destination *destination)
+{
+    const struct tree *planned = &destination->planned.tree;
+    struct stat now;
+    return destination->was_changed ||
+           (planned->count > 0 &&
+            fstatat(destination->parent, destination->name, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+            !status_same_file(&planned->entries[0].status, &now));
+}
+
 static dtf_code refuse(const struct destination *destination, const char *why, dtf_error *error)
 {
     return error_set(error, DTF_FAILED_PRECONDITION, "write %.300s: %s", destination->args->path, why);

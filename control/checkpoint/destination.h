@@ -31,7 +31,8 @@ struct destination {
     char resolved[PATH_MAX];
     const char *name; /* Within the parent. */
     mode_t umask;
-    bool in_place; /* The folder itself can't be replaced. */
+    bool in_place;    /* The folder itself can't be replaced. */
+    bool was_changed; /* A file that the plan counts on was. */
     struct holdings planned;
 };
 
@@ -58,6 +59,12 @@ void holdings_free(struct holdings *holdings);
 /* Reports errno, for that path within the destination, or with NULL for all of it. */
 dtf_code destination_fail(const struct destination *destination, const char *verb, const char *path,
                           dtf_error *error);
+
+/* For such a file. */
+dtf_code destination_fail_changed(struct destination *destination, const char *path, dtf_error *error);
+
+/* Whether somebody else, such as another pull, has outdated the plan. */
+bool destination_was_overtaken(const struct destination *destination);
 
 void destination_close(struct destination *destination);
 

@@ -14,6 +14,15 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#define MAX_ATTEMPTS 16
+
+/* Why a pull that has failed may succeed if it starts again. */
+enum setback {
+    SETBACK_NONE,
+    SETBACK_STALE,    /* The server found its version to be outdated. */
+    SETBACK_OVERTAKEN /* The destination has changed, most likely by another pull's success. */
+};
+
 struct pull {
     const dtf_checkpoint_pull_args *args;
     const dtf_model_open_args *source;
@@ -267,9 +276,7 @@ static dtf_code copy_block(struct pull *pull, const struct target *target, const
     size_t size = (size_t)manifest_block_size(item, index);
     if (!open_old(pull, target) || read_at(pull->old.fd, offset, room, size) != size ||
         !reader_has_noted(pull->reader, item, index, digest_of(room, size)))
-        return error_set(error, DTF_FAILED_PRECONDITION,
-                         "write %.300s: %.300s was changed meanwhile; pull again", pull->args->path,
-                         target->path);
+        return destination_fail_changed(&pull->destination, target->path, error);
     return check_wanted(pull, error) == DTF_OK ? store(pull, offset, room, size, error) : error->code;
 }
 
@@ -303,8 +310,7 @@ static void report_left_out(const struct pull *pull)
             pull->args->on_path(pull->args->context, DTF_PATH_LEFT_OUT, layout->targets[i].path);
 }
 
-/* `is_stale` tells that the server found its version to be outdated, so that another try gets a new one. */
-static dtf_code run(dtf_node *node, struct pull *pull, bool *is_stale, dtf_error *error)
+static dtf_code run(dtf_node *node, struct pull *pull, enum setback *setback, dtf_error *error)
 {
     const dtf_checkpoint_pull_args *args = pull->args;
     left_out_find_secrets(&pull->rules, config_credentials(parts_of(node)->config));
@@ -316,7 +322,8 @@ static dtf_code run(dtf_node *node, struct pull *pull, bool *is_stale, dtf_error
         (code = destination_plan(&pull->destination, &pull->layout, &pull->rules, error)) != DTF_OK)
         return code;
     code = receive(pull, error);
-    *is_stale = code == DTF_ABORTED && !fetcher_lost_version(reader_fetcher(pull->reader));
+    if (code == DTF_ABORTED && !fetcher_lost_version(reader_fetcher(pull->reader)))
+        *setback = SETBACK_STALE;
     /* The rest needs no server, and may take long. */
     reader_let_go(pull->reader);
     if (code != DTF_OK || (code = copy_files(pull, error)) != DTF_OK ||
@@ -328,7 +335,7 @@ static dtf_code run(dtf_node *node, struct pull *pull, bool *is_stale, dtf_error
 }
 
 static dtf_code attempt(dtf_node *node, const dtf_checkpoint_pull_args *args,
-                        const dtf_model_open_args *source, dtf_checkpoint_info *info, bool *is_stale,
+                        const dtf_model_open_args *source, dtf_checkpoint_info *info, enum setback *setback,
                         dtf_error *error)
 {
     struct pull *pull = calloc(1, sizeof *pull);
@@ -337,7 +344,9 @@ static dtf_code attempt(dtf_node *node, const dtf_checkpoint_pull_args *args,
     pull->args = args;
     pull->source = source;
     pull->staging = (struct staging){.destination = &pull->destination, .temporary = TEMPORARY_NONE};
-    dtf_code code = run(node, pull, is_stale, error);
+    dtf_code code = run(node, pull, setback, error);
+    if (code == DTF_FAILED_PRECONDITION && destination_was_overtaken(&pull->destination))
+        *setback = SETBACK_OVERTAKEN;
     if (code == DTF_OK && info)
         sized_write(info, &pull->info, sizeof pull->info);
     staging_discard(&pull->staging);
@@ -363,11 +372,14 @@ dtf_code dtf_checkpoint_pull(dtf_node *node, const dtf_checkpoint_pull_args *the
     dtf_code code = reader_read_args("pull", args.source, &source, error);
     if (code != DTF_OK)
         return code;
-    bool is_stale = false;
     dtf_error cause;
-    code = attempt(node, &args, &source, info, &is_stale, &cause);
-    if (is_stale)
-        code = attempt(node, &args, &source, info, &is_stale, &cause);
+    for (int attempts = 1;; attempts++) {
+        enum setback setback = SETBACK_NONE;
+        code = attempt(node, &args, &source, info, &setback, &cause);
+        /* A source that is stale twice is still being written. */
+        if (setback == SETBACK_NONE || attempts >= (setback == SETBACK_STALE ? 2 : MAX_ATTEMPTS))
+            break;
+    }
     if (code != DTF_OK)
         error_format(error, code, "pull from %s: %s", source.from, cause.message);
     return code;

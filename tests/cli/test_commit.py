@@ -9,7 +9,6 @@ import pytest
 from checkpoints import contents, files_in, identities, same_bytes, write_folder
 from harness import UNPRIVILEGED, after_mounting
 from steps import Steps
-from waiting import PATIENCE_SECONDS
 
 STAYING = {"same": b"same", ".git/HEAD": b"mine"}
 OLD = STAYING | {"config": b"old", "sub/weights": b"old", "gone/weights": b"old"}
@@ -170,10 +169,7 @@ def test_several_pulls_into_one_folder_leave_one_copy(pull, out, exists):
         shutil.rmtree(out)
     pullers = [pull("--delete") for _ in range(4)]
     for puller in pullers:
-        # One that is overtaken while it looks at the folder may fail.
-        message = puller.communicate(timeout=PATIENCE_SECONDS)[1]
-        assert puller.returncode == 0 or (puller.returncode == 1 and str(out) in message), message
-    assert any(puller.returncode == 0 for puller in pullers)
+        puller.succeeds()
     assert files_in(out) == (NEW if exists else SERVED) and os.listdir(out.parent) == [out.name]
 
 

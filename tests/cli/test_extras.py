@@ -91,6 +91,6 @@ def test_a_file_that_is_replaced_under_the_pull_is_not_taken_for_right(pull, sou
     pull().succeeds()
     write_folder(source, {"new": b"new"})
     steps = Steps(pull).until("mkdir")
-    (write_folder(out, {"next": b"same"}) / "next").rename(out / "same")
-    steps.finish().fails("same was changed meanwhile")
-    assert contents(out) == {"same": b"same"}
+    (write_folder(out, {"next": b"else"}) / "next").rename(out / "same")
+    steps.finish().succeeds()
+    assert contents(out) == contents(source)
