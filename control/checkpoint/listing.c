@@ -45,8 +45,7 @@ static dtf_code follow(const struct survey *survey, struct tree_entry *entry, dt
     snprintf(link, sizeof link, "%s/%s", survey->root, entry->path);
     if (!realpath(link, target) || lstat(target, &entry->status) != 0)
         return error_set(error, DTF_FAILED_PRECONDITION,
-                         "%.400s is a broken link (%m); mend it, or leave it out with --exclude",
-                         entry->path);
+                         "%.400s is a broken link (%m); fix it, or leave it out with --exclude", entry->path);
     if (survey->follow_links || left_out_is_secret(survey->rules, &entry->status))
         return DTF_OK;
     bool is_inside = path_is_within(target, survey->root);

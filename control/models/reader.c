@@ -79,15 +79,17 @@ dtf_code reader_open(dtf_node *node, const dtf_model_open_args *args, bool by_re
 dtf_code reader_read_args(const char *action, const dtf_model_open_args *theirs, dtf_model_open_args *args,
                           dtf_error *error)
 {
-    if (fork_is_child)
-        return fork_refuse(action, error);
+    sized_read(args, sizeof *args, theirs);
+    if (!fork_is_child && args->from)
+        return DTF_OK;
+    if (fork_is_child) {
+        fork_refuse(action, error);
+        return DTF_FAILED_PRECONDITION;
+    }
     if (sized_is_unset(theirs))
         return refuse_unsized(action, "args that name the source", error);
-    sized_read(args, sizeof *args, theirs);
-    if (!args->from)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "%s: the args that name the source, or their `from`, are NULL", action);
-    return DTF_OK;
+    return error_set(error, DTF_INVALID_ARGUMENT,
+                     "%s: the args that name the source, or their `from`, are NULL", action);
 }
 
 dtf_code dtf_model_open(dtf_node *node, const dtf_model_open_args *theirs, dtf_model_reader **reader,
