@@ -184,19 +184,19 @@ static void the_coordinators_shutdown_waits_until_the_others_know(void **state)
 {
     struct hand *crew = *state;
     crew_start(crew, 2, 0, 0, NULL);
-    struct errand *errand = errand_start(crew, CONNECT, "");
+    struct blocked_call *blocked_call = blocked_call_start(crew, CONNECT, "");
     Dtf__ConnectRequest connect = connect_request("worker:0-1", 1);
     assert_ok(CALL("Connect", connect));
-    assert_ok(errand_finish(errand, &error));
+    assert_ok(blocked_call_finish(blocked_call, &error));
 
     Dtf__CoordinationRequest request = request_in(last.session, 1);
     uint64_t latest = clock_now() + SHUTDOWN_LINGER_MS * NS_PER_MS;
-    errand = errand_start(crew, SHUTDOWN, "");
+    blocked_call = blocked_call_start(crew, SHUTDOWN, "");
     assert_ok(CALL("Shutdown", request));
     sleep_ms(100);
-    assert_true(!has_ended(&errand->outcome) || clock_now() >= latest);
+    assert_true(!has_ended(&blocked_call->outcome) || clock_now() >= latest);
     assert_ok(CALL("Leave", request));
-    assert_ok(errand_finish(errand, &error));
+    assert_ok(blocked_call_finish(blocked_call, &error));
 }
 
 static void a_thousand_members_connect_pass_a_barrier_and_shut_down(void **state)

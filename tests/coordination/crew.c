@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MAX_ERRANDS 128
+#define MAX_BLOCKED_CALLS 128
 #define INTERVAL_MS 200
 
-static struct errand errands[MAX_ERRANDS];
-static size_t errand_count;
+static struct blocked_call blocked_calls[MAX_BLOCKED_CALLS];
+static size_t blocked_call_count;
 
 static void on_failure(void *context, const dtf_error *error, bool reported)
 {
@@ -49,13 +49,13 @@ void crew_start(struct hand *crew, unsigned size, unsigned first, unsigned last,
     }
 }
 
-static void all_do(struct hand *crew, unsigned first, unsigned last, enum errand_kind kind)
+static void all_do(struct hand *crew, unsigned first, unsigned last, enum blocked_call_kind kind)
 {
-    struct errand *started[CREW_MAX_SIZE];
+    struct blocked_call *started[CREW_MAX_SIZE];
     for (unsigned i = first; i <= last; i++)
-        started[i] = errand_start(&crew[i], kind, "");
+        started[i] = blocked_call_start(&crew[i], kind, "");
     for (unsigned i = first; i <= last; i++)
-        assert_ok(errand_finish(started[i], &error));
+        assert_ok(blocked_call_finish(started[i], &error));
 }
 
 void crew_connect(struct hand *crew, unsigned first, unsigned last)
@@ -71,7 +71,7 @@ void crew_shut_down(struct hand *crew, unsigned first, unsigned last)
 int crew_setup(void **state)
 {
     *state = calloc(CREW_MAX_SIZE, sizeof(struct hand));
-    errand_count = 0;
+    blocked_call_count = 0;
     return *state ? 0 : -1;
 }
 
@@ -81,35 +81,37 @@ int crew_teardown(void **state)
     team_teardown(state);
     for (size_t i = CREW_MAX_SIZE; i-- > 0;)
         dtf_node_destroy(crew[i].node);
-    for (size_t i = 0; i < errand_count; i++) {
-        pthread_join(errands[i].thread, NULL);
-        free(errands[i].result);
+    for (size_t i = 0; i < blocked_call_count; i++) {
+        pthread_join(blocked_calls[i].thread, NULL);
+        free(blocked_calls[i].result);
     }
     free(crew);
     return 0;
 }
 
-static dtf_code perform(struct errand *errand, dtf_error *error)
+static dtf_code perform(struct blocked_call *blocked_call, dtf_error *error)
 {
-    switch (errand->kind) {
+    switch (blocked_call->kind) {
     case CONNECT:
-        return dtf_member_connect(errand->member, error);
+        return dtf_member_connect(blocked_call->member, error);
     case TOPOLOGY:
-        return dtf_member_topology(errand->member, NULL, 0, 0, (dtf_topology **)&errand->result, error);
+        return dtf_member_topology(blocked_call->member, NULL, 0, 0, (dtf_topology **)&blocked_call->result,
+                                   error);
     case GET:
-        return dtf_member_get(errand->member, errand->name, 0, &errand->result, &errand->size, error);
+        return dtf_member_get(blocked_call->member, blocked_call->name, 0, &blocked_call->result,
+                              &blocked_call->size, error);
     case BARRIER:
-        return dtf_member_barrier(errand->member, errand->name, 0, error);
+        return dtf_member_barrier(blocked_call->member, blocked_call->name, 0, error);
     default:
-        return dtf_member_shutdown(errand->member, error);
+        return dtf_member_shutdown(blocked_call->member, error);
     }
 }
 
-static void *run_errand(void *argument)
+static void *run_blocked_call(void *argument)
 {
-    struct errand *errand = argument;
+    struct blocked_call *blocked_call = argument;
     dtf_error error;
-    on_done(&errand->outcome, perform(errand, &error) == DTF_OK ? NULL : &error);
+    on_done(&blocked_call->outcome, perform(blocked_call, &error) == DTF_OK ? NULL : &error);
     return NULL;
 }
 
@@ -123,19 +125,20 @@ void await_calls_above(dtf_node *node, int64_t count)
     assert_eventually(call_count(node) > count);
 }
 
-struct errand *errand_start(const struct hand *hand, enum errand_kind kind, const char *name)
+struct blocked_call *blocked_call_start(const struct hand *hand, enum blocked_call_kind kind,
+                                        const char *name)
 {
-    assert_true(errand_count < MAX_ERRANDS);
-    struct errand *errand = &errands[errand_count++];
-    *errand = (struct errand){.member = hand->member, .kind = kind};
-    snprintf(errand->name, sizeof errand->name, "%s", name);
+    assert_true(blocked_call_count < MAX_BLOCKED_CALLS);
+    struct blocked_call *blocked_call = &blocked_calls[blocked_call_count++];
+    *blocked_call = (struct blocked_call){.member = hand->member, .kind = kind};
+    snprintf(blocked_call->name, sizeof blocked_call->name, "%s", name);
     int64_t before = call_count(hand->node);
-    assert_int_equal(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
-    assert_eventually(call_count(hand->node) != before || has_ended(&errand->outcome));
-    return errand;
+    assert_int_equal(pthread_create(&blocked_call->thread, NULL, run_blocked_call, blocked_call), 0);
+    assert_eventually(call_count(hand->node) != before || has_ended(&blocked_call->outcome));
+    return blocked_call;
 }
 
-dtf_code errand_finish(struct errand *errand, dtf_error *error)
+dtf_code blocked_call_finish(struct blocked_call *blocked_call, dtf_error *error)
 {
-    return await(&errand->outcome, error);
+    return await(&blocked_call->outcome, error);
 }

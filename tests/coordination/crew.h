@@ -36,7 +36,7 @@ int crew_setup(void **state);
 int crew_teardown(void **state);
 #define crew_test(test) cmocka_unit_test_setup_teardown(test, crew_setup, crew_teardown)
 
-enum errand_kind {
+enum blocked_call_kind {
     CONNECT,
     TOPOLOGY,
     GET,
@@ -44,10 +44,10 @@ enum errand_kind {
     SHUTDOWN
 };
 
-struct errand {
+struct blocked_call {
     pthread_t thread;
     dtf_member *member;
-    enum errand_kind kind;
+    enum blocked_call_kind kind;
     char name[32];
     void *result; /* A value or a topology, for the test to free. */
     size_t size;
@@ -55,10 +55,11 @@ struct errand {
 };
 
 /* Returns once the call has left the hand's node. It has no timeout but the member's own. */
-struct errand *errand_start(const struct hand *hand, enum errand_kind kind, const char *name);
+struct blocked_call *blocked_call_start(const struct hand *hand, enum blocked_call_kind kind,
+                                        const char *name);
 
-/* Waits for it. The errand lasts until the test's teardown. */
-dtf_code errand_finish(struct errand *errand, dtf_error *error);
+/* Waits for it. The call lasts until the test's teardown. */
+dtf_code blocked_call_finish(struct blocked_call *blocked_call, dtf_error *error);
 
 /* Blocks until the node has made or served more gRPC calls than `count`. Heartbeats are not among them. */
 void await_calls_above(dtf_node *node, int64_t count);

@@ -193,11 +193,11 @@ static void assert_blocked_calls_fail(struct hand *crew, const struct child *chi
     static const int64_t length = 1;
     const char *name = victim == 0 ? "worker:0" : "worker:2";
     struct hand *other = &crew[victim == 0 ? 2 : 0];
-    struct errand *errands[4];
-    errands[0] = errand_start(other, GET, "never");
-    errands[1] = errand_start(&crew[1], GET, "never");
-    errands[2] = errand_start(&crew[1], BARRIER, "never");
-    errands[3] = errand_start(&crew[1], TOPOLOGY, "");
+    struct blocked_call *blocked_calls[4];
+    blocked_calls[0] = blocked_call_start(other, GET, "never");
+    blocked_calls[1] = blocked_call_start(&crew[1], GET, "never");
+    blocked_calls[2] = blocked_call_start(&crew[1], BARRIER, "never");
+    blocked_calls[3] = blocked_call_start(&crew[1], TOPOLOGY, "");
     static struct outcome transfers[2];
     memset(transfers, 0, sizeof transfers);
     dtf_tensor tensor = byte_tensor("x", &length);
@@ -207,8 +207,8 @@ static void assert_blocked_calls_fail(struct hand *crew, const struct child *chi
                                     &error));
     team_signal(child->pid, signal);
 
-    for (size_t i = 0; i < COUNT_OF(errands); i++)
-        assert_fails(errand_finish(errands[i], &error), DTF_UNAVAILABLE, name);
+    for (size_t i = 0; i < COUNT_OF(blocked_calls); i++)
+        assert_fails(blocked_call_finish(blocked_calls[i], &error), DTF_UNAVAILABLE, name);
     const struct hand *survivors[] = {&crew[1], other};
     for (size_t i = 0; i < COUNT_OF(survivors); i++) {
         assert_int_equal(survivors[i]->failure.calls, 1);
@@ -373,9 +373,9 @@ static void a_death_fails_a_shutdown(void **state)
 {
     struct hand *crew = *state;
     struct child child = start_with(crew, "victim", 2);
-    struct errand *shutdown = errand_start(&crew[1], SHUTDOWN, "");
+    struct blocked_call *shutdown = blocked_call_start(&crew[1], SHUTDOWN, "");
     team_reap(&child, SIGKILL);
-    assert_fails(errand_finish(shutdown, &error), DTF_UNAVAILABLE, "worker:2");
+    assert_fails(blocked_call_finish(shutdown, &error), DTF_UNAVAILABLE, "worker:2");
     assert_false(has_ended(&crew[1].failure));
 }
 
@@ -383,9 +383,9 @@ static void the_coordinators_death_fails_a_shutdown(void **state)
 {
     struct hand *crew = *state;
     struct child child = start_with(crew, "unmissed", 0);
-    struct errand *shutdown = errand_start(&crew[1], SHUTDOWN, "");
+    struct blocked_call *shutdown = blocked_call_start(&crew[1], SHUTDOWN, "");
     team_reap(&child, SIGKILL);
-    assert_fails(errand_finish(shutdown, &error), DTF_UNAVAILABLE, "worker:0");
+    assert_fails(blocked_call_finish(shutdown, &error), DTF_UNAVAILABLE, "worker:0");
 }
 
 static void heartbeats_that_a_member_misses_during_shutdown_are_harmless(void **state)
@@ -400,10 +400,10 @@ static void heartbeats_that_a_member_misses_during_shutdown_are_harmless(void **
     await_calls_above(crew[0].node, 6);
     team_signal(child.pid, SIGSTOP);
     outlast_the_heartbeats();
-    struct errand *last = errand_start(&crew[0], SHUTDOWN, "");
+    struct blocked_call *last = blocked_call_start(&crew[0], SHUTDOWN, "");
     assert_ok(dtf_member_shutdown(crew[1].member, &error));
     assert_int_equal(team_reap(&child, SIGCONT), 0);
-    assert_ok(errand_finish(last, &error));
+    assert_ok(blocked_call_finish(last, &error));
 }
 
 static void heartbeats_that_the_coordinator_misses_during_shutdown_are_harmless(void **state)
@@ -413,12 +413,12 @@ static void heartbeats_that_the_coordinator_misses_during_shutdown_are_harmless(
     crew_start(crew, SIZE, 1, 1, ALERT);
     crew_start(crew, SIZE, 2, 2, NULL);
     crew_connect(crew, 1, 2);
-    struct errand *early = errand_start(&crew[1], SHUTDOWN, "");
+    struct blocked_call *early = blocked_call_start(&crew[1], SHUTDOWN, "");
     team_signal(child.pid, SIGSTOP);
     outlast_the_heartbeats();
     kill(child.pid, SIGCONT);
     assert_ok(dtf_member_shutdown(crew[2].member, &error));
-    assert_ok(errand_finish(early, &error));
+    assert_ok(blocked_call_finish(early, &error));
     assert_int_equal(team_reap(&child, 0), 128 + SIGKILL);
 }
 

@@ -19,7 +19,8 @@ static void connect_waits_for_all_and_gives_one_session(void **state)
 {
     struct hand *crew = *state;
     crew_start(crew, 3, 0, 2, NULL);
-    struct errand *early[] = {errand_start(&crew[0], CONNECT, ""), errand_start(&crew[1], CONNECT, "")};
+    struct blocked_call *early[] = {blocked_call_start(&crew[0], CONNECT, ""),
+                                    blocked_call_start(&crew[1], CONNECT, "")};
     /* Shows that two of three are not enough. */
     sleep_ms(SHORT_MS);
     assert_int_equal(dtf_member_state(crew[1].member), DTF_MEMBER_NOT_CONNECTED);
@@ -27,7 +28,7 @@ static void connect_waits_for_all_and_gives_one_session(void **state)
     assert_ok(dtf_member_connect(crew[2].member, &error));
     assert_int_not_equal(dtf_member_session(crew[2].member), 0);
     for (unsigned i = 0; i < 2; i++) {
-        assert_ok(errand_finish(early[i], &error));
+        assert_ok(blocked_call_finish(early[i], &error));
         assert_int_equal(dtf_member_session(crew[i].member), dtf_member_session(crew[2].member));
     }
 }
@@ -38,12 +39,12 @@ static void connect_waits_for_a_coordinator_that_is_not_up(void **state)
     crew_start(crew, 2, 1, 1, OPTIONS(.connect_timeout_ms = SHORT_MS));
     assert_fails(dtf_member_connect(crew[1].member, &error), DTF_DEADLINE_EXCEEDED, "worker:0");
     hand_enlist(&crew[1], NULL);
-    struct errand *early = errand_start(&crew[1], CONNECT, "");
+    struct blocked_call *early = blocked_call_start(&crew[1], CONNECT, "");
     /* The coordinator's late start is the stimulus. */
     sleep_ms(SHORT_MS);
     crew_start(crew, 2, 0, 0, NULL);
     assert_ok(dtf_member_connect(crew[0].member, &error));
-    assert_ok(errand_finish(early, &error));
+    assert_ok(blocked_call_finish(early, &error));
 }
 
 static void a_connect_that_times_out_names_who_is_missing(void **state)
@@ -65,7 +66,7 @@ static void the_coordinator_can_be_any_task(void **state)
     crew_connect(crew, 0, 1);
     /* A coordinator can tell only a member whose call it holds, and the Watch may still be on its way. */
     int64_t served = call_count(crew[1].node);
-    errand_start(&crew[0], GET, "never");
+    blocked_call_start(&crew[0], GET, "never");
     await_calls_above(crew[1].node, served);
     dtf_node_stop(crew[1].node);
     assert_fails(await(&crew[0].failure, &error), DTF_UNAVAILABLE, "the coordinator worker:1 has stopped");
@@ -101,10 +102,13 @@ static void members_that_disagree_on_who_takes_part_both_fail(void **state)
     struct hand *crew = *state;
     crew_start(crew, 3, 0, 0, NULL);
     crew_start(crew, 2, 1, 1, NULL);
-    struct errand *errands[] = {errand_start(&crew[0], CONNECT, ""), errand_start(&crew[1], CONNECT, "")};
+    struct blocked_call *blocked_calls[] = {blocked_call_start(&crew[0], CONNECT, ""),
+                                            blocked_call_start(&crew[1], CONNECT, "")};
     for (unsigned i = 0; i < 2; i++) {
-        assert_fails(errand_finish(errands[i], &error), DTF_INVALID_ARGUMENT, "worker:0 says worker:0-2");
-        assert_fails(errand_finish(errands[i], &error), DTF_INVALID_ARGUMENT, "worker:1 says worker:0-1");
+        assert_fails(blocked_call_finish(blocked_calls[i], &error), DTF_INVALID_ARGUMENT,
+                     "worker:0 says worker:0-2");
+        assert_fails(blocked_call_finish(blocked_calls[i], &error), DTF_INVALID_ARGUMENT,
+                     "worker:1 says worker:0-1");
     }
 }
 
@@ -139,9 +143,9 @@ static void one_that_comes_first_does_not_get_the_seat_of_the_real_task(void **s
     start_double(&crew[2]);
     assert_fails(dtf_member_connect(crew[2].member, &error), DTF_ALREADY_EXISTS,
                  "another process is worker:1");
-    struct errand *real = errand_start(&crew[1], CONNECT, "");
+    struct blocked_call *real = blocked_call_start(&crew[1], CONNECT, "");
     assert_ok(dtf_member_connect(crew[0].member, &error));
-    assert_ok(errand_finish(real, &error));
+    assert_ok(blocked_call_finish(real, &error));
 }
 
 /* With nobody at the task's address, the first to come is believed. */
@@ -151,13 +155,14 @@ static void of_two_that_wait_as_one_task_one_is_refused(void **state)
     crew_start(crew, 2, 0, 0, NULL);
     start_double(&crew[1]);
     start_double(&crew[2]);
-    struct errand *rivals[] = {errand_start(&crew[1], CONNECT, ""), errand_start(&crew[2], CONNECT, "")};
+    struct blocked_call *rivals[] = {blocked_call_start(&crew[1], CONNECT, ""),
+                                     blocked_call_start(&crew[2], CONNECT, "")};
     assert_eventually(has_ended(&rivals[0]->outcome) || has_ended(&rivals[1]->outcome));
     bool first_lost = has_ended(&rivals[0]->outcome);
-    assert_fails(errand_finish(rivals[!first_lost], &error), DTF_ALREADY_EXISTS,
+    assert_fails(blocked_call_finish(rivals[!first_lost], &error), DTF_ALREADY_EXISTS,
                  "worker:1 has connected twice");
     assert_ok(dtf_member_connect(crew[0].member, &error));
-    assert_ok(errand_finish(rivals[first_lost], &error));
+    assert_ok(blocked_call_finish(rivals[first_lost], &error));
 }
 
 static void assert_device(const dtf_topology *topology, uint32_t id, const char *task, const char *name,
@@ -180,10 +185,11 @@ static void all_get_the_topology_with_global_ids(void **state)
                  DTF_DEADLINE_EXCEEDED, "waiting for worker:0, worker:1, worker:3");
     assert_fails(dtf_member_topology(crew[2].member, cards, 1, 0, &mine, &error), DTF_INVALID_ARGUMENT,
                  "worker:2 has given other devices");
-    struct errand *others[] = {errand_start(&crew[3], TOPOLOGY, ""), errand_start(&crew[0], TOPOLOGY, "")};
+    struct blocked_call *others[] = {blocked_call_start(&crew[3], TOPOLOGY, ""),
+                                     blocked_call_start(&crew[0], TOPOLOGY, "")};
     assert_ok(dtf_member_topology(crew[1].member, cards, 2, 0, &mine, &error));
-    assert_ok(errand_finish(others[0], &error));
-    assert_ok(errand_finish(others[1], &error));
+    assert_ok(blocked_call_finish(others[0], &error));
+    assert_ok(blocked_call_finish(others[1], &error));
     const dtf_topology *all[] = {mine, others[0]->result, others[1]->result};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         assert_int_equal(all[i]->device_count, 4);
@@ -209,13 +215,14 @@ static void assert_value(dtf_member *member, const char *key, const void *expect
 static void a_get_blocks_until_the_key_is_set(void **state)
 {
     struct hand *crew = connected(state, 3);
-    struct errand *gets[] = {errand_start(&crew[1], GET, "key"), errand_start(&crew[0], GET, "key")};
+    struct blocked_call *gets[] = {blocked_call_start(&crew[1], GET, "key"),
+                                   blocked_call_start(&crew[0], GET, "key")};
     assert_ok(dtf_member_set(crew[2].member, "other", "", 0, &error));
     assert_value(crew[1].member, "other", "", 0);
     assert_false(has_ended(&gets[0]->outcome));
     assert_ok(dtf_member_set(crew[2].member, "key", "a\0\xff", 3, &error));
     for (size_t i = 0; i < COUNT_OF(gets); i++) {
-        assert_ok(errand_finish(gets[i], &error));
+        assert_ok(blocked_call_finish(gets[i], &error));
         assert_int_equal(gets[i]->size, 3);
         assert_memory_equal(gets[i]->result, "a\0\xff", 3);
     }
@@ -290,24 +297,26 @@ static void a_barrier_holds_all_each_time_it_is_used(void **state)
 static void a_barrier_that_times_out_names_who_is_missing(void **state)
 {
     struct hand *crew = connected(state, 3);
-    struct errand *elsewhere = errand_start(&crew[2], BARRIER, "other");
+    struct blocked_call *elsewhere = blocked_call_start(&crew[2], BARRIER, "other");
     int64_t served = call_count(crew[0].node);
-    struct errand *patient = errand_start(&crew[1], BARRIER, "b");
+    struct blocked_call *patient = blocked_call_start(&crew[1], BARRIER, "b");
     await_calls_above(crew[0].node, served);
     /* Whichever of two arrivals is second is refused, so the other is known to wait. */
-    struct errand *twice = errand_start(&crew[1], BARRIER, "b");
+    struct blocked_call *twice = blocked_call_start(&crew[1], BARRIER, "b");
     assert_eventually(has_ended(&patient->outcome) || has_ended(&twice->outcome));
     bool swapped = has_ended(&patient->outcome);
-    assert_fails(errand_finish(swapped ? patient : twice, &error), DTF_FAILED_PRECONDITION, "already waits");
+    assert_fails(blocked_call_finish(swapped ? patient : twice, &error), DTF_FAILED_PRECONDITION,
+                 "already waits");
     assert_fails(dtf_member_barrier(crew[0].member, "b", SHORT_MS, &error), DTF_DEADLINE_EXCEEDED,
                  "waiting for worker:2");
-    assert_fails(errand_finish(swapped ? twice : patient, &error), DTF_DEADLINE_EXCEEDED,
+    assert_fails(blocked_call_finish(swapped ? twice : patient, &error), DTF_DEADLINE_EXCEEDED,
                  "waiting for worker:2");
 
-    struct errand *again[] = {errand_start(&crew[1], BARRIER, "b"), errand_start(&crew[2], BARRIER, "b")};
+    struct blocked_call *again[] = {blocked_call_start(&crew[1], BARRIER, "b"),
+                                    blocked_call_start(&crew[2], BARRIER, "b")};
     assert_ok(dtf_member_barrier(crew[0].member, "b", 0, &error));
-    assert_ok(errand_finish(again[0], &error));
-    assert_ok(errand_finish(again[1], &error));
+    assert_ok(blocked_call_finish(again[0], &error));
+    assert_ok(blocked_call_finish(again[1], &error));
     assert_false(has_ended(&elsewhere->outcome));
 }
 
@@ -332,13 +341,13 @@ static void a_call_in_the_wrong_state_is_refused(void **state)
     assert_int_equal(dtf_member_state(member), DTF_MEMBER_CONNECTED);
     assert_fails(dtf_member_connect(member, &error), DTF_FAILED_PRECONDITION, "already connected");
 
-    struct errand *get = errand_start(&crew[1], GET, "never");
-    struct errand *shutdown = errand_start(&crew[1], SHUTDOWN, "");
+    struct blocked_call *get = blocked_call_start(&crew[1], GET, "never");
+    struct blocked_call *shutdown = blocked_call_start(&crew[1], SHUTDOWN, "");
     assert_int_equal(dtf_member_state(member), DTF_MEMBER_SHUTTING_DOWN);
     assert_not_usable(member, "shutting down");
     assert_ok(dtf_member_shutdown(crew[0].member, &error));
-    assert_ok(errand_finish(shutdown, &error));
-    assert_fails(errand_finish(get, &error), DTF_CANCELLED, "the session has shut down");
+    assert_ok(blocked_call_finish(shutdown, &error));
+    assert_fails(blocked_call_finish(get, &error), DTF_CANCELLED, "the session has shut down");
 
     assert_int_equal(dtf_member_state(member), DTF_MEMBER_CLOSED);
     assert_not_usable(member, "closed");
@@ -375,17 +384,17 @@ static void by_option_destroying_a_member_shuts_down(void **state)
     struct hand *crew = *state;
     crew_start(crew, 2, 0, 1, OPTIONS(.shutdown_on_destroy = true));
     crew_connect(crew, 0, 1);
-    struct errand *shutdown = errand_start(&crew[0], SHUTDOWN, "");
+    struct blocked_call *shutdown = blocked_call_start(&crew[0], SHUTDOWN, "");
     dtf_member_destroy(crew[1].member);
-    assert_ok(errand_finish(shutdown, &error));
+    assert_ok(blocked_call_finish(shutdown, &error));
 }
 
 static void otherwise_it_leaves_and_fails_the_others(void **state)
 {
     struct hand *crew = connected(state, 2);
-    struct errand *own = errand_start(&crew[1], GET, "never");
+    struct blocked_call *own = blocked_call_start(&crew[1], GET, "never");
     dtf_member_destroy(crew[1].member);
-    assert_fails(errand_finish(own, &error), DTF_CANCELLED, "destroyed");
+    assert_fails(blocked_call_finish(own, &error), DTF_CANCELLED, "destroyed");
     assert_fails(await(&crew[0].failure, &error), DTF_ABORTED, "worker:1 left without shutting down");
     assert_true(crew[0].reported);
     assert_not_usable(crew[0].member, "worker:1 left");
@@ -396,16 +405,17 @@ static void otherwise_it_leaves_and_fails_the_others(void **state)
 static void stopping_or_destroying_a_node_ends_its_blocked_calls(void **state)
 {
     struct hand *crew = connected(state, 3);
-    struct errand *blocked[] = {errand_start(&crew[1], GET, "never"), errand_start(&crew[1], BARRIER, "b"),
-                                errand_start(&crew[1], TOPOLOGY, ""), errand_start(&crew[2], GET, "never"),
-                                errand_start(&crew[2], SHUTDOWN, "")};
+    struct blocked_call *blocked[] = {
+        blocked_call_start(&crew[1], GET, "never"), blocked_call_start(&crew[1], BARRIER, "b"),
+        blocked_call_start(&crew[1], TOPOLOGY, ""), blocked_call_start(&crew[2], GET, "never"),
+        blocked_call_start(&crew[2], SHUTDOWN, "")};
     dtf_node_stop(crew[1].node);
     assert_int_equal(dtf_member_state(crew[1].member), DTF_MEMBER_CLOSED);
     dtf_member_destroy(crew[1].member);
     dtf_node_destroy(crew[2].node);
     crew[2].node = NULL;
     for (size_t i = 0; i < COUNT_OF(blocked); i++)
-        assert_fails(errand_finish(blocked[i], &error), DTF_CANCELLED, "this node has stopped");
+        assert_fails(blocked_call_finish(blocked[i], &error), DTF_CANCELLED, "this node has stopped");
     assert_false(has_ended(&crew[1].failure) || has_ended(&crew[2].failure));
 }
 
@@ -413,12 +423,13 @@ static void a_blocked_connect_ends_with_its_member_or_node(void **state)
 {
     struct hand *crew = *state;
     crew_start(crew, 3, 1, 2, NULL);
-    struct errand *connects[] = {errand_start(&crew[1], CONNECT, ""), errand_start(&crew[2], CONNECT, "")};
+    struct blocked_call *connects[] = {blocked_call_start(&crew[1], CONNECT, ""),
+                                       blocked_call_start(&crew[2], CONNECT, "")};
     assert_fails(dtf_member_connect(crew[1].member, &error), DTF_FAILED_PRECONDITION, "already connecting");
     dtf_member_destroy(crew[1].member);
     dtf_node_stop(crew[2].node);
-    assert_fails(errand_finish(connects[0], &error), DTF_CANCELLED, "destroyed");
-    assert_fails(errand_finish(connects[1], &error), DTF_CANCELLED, "stopped");
+    assert_fails(blocked_call_finish(connects[0], &error), DTF_CANCELLED, "destroyed");
+    assert_fails(blocked_call_finish(connects[1], &error), DTF_CANCELLED, "stopped");
 }
 
 static void a_task_that_leaves_the_cluster_fails_the_session(void **state)
@@ -471,17 +482,17 @@ static void a_full_store_refuses_a_set_and_goes_on(void **state)
 static void a_member_waits_at_a_limited_number_of_barriers(void **state)
 {
     struct hand *crew = connected(state, 2);
-    struct errand *waits[DTF_MAX_BARRIERS];
+    struct blocked_call *waits[DTF_MAX_BARRIERS];
     for (unsigned i = 0; i < DTF_MAX_BARRIERS; i++) {
         char name[16];
         snprintf(name, sizeof name, "%u", i);
-        waits[i] = errand_start(&crew[1], BARRIER, name);
+        waits[i] = blocked_call_start(&crew[1], BARRIER, name);
     }
     assert_fails(dtf_member_barrier(crew[1].member, "more", 0, &error), DTF_RESOURCE_EXHAUSTED,
                  "32 barriers");
     for (unsigned i = 0; i < DTF_MAX_BARRIERS; i++) {
         assert_ok(dtf_member_barrier(crew[0].member, waits[i]->name, 0, &error));
-        assert_ok(errand_finish(waits[i], &error));
+        assert_ok(blocked_call_finish(waits[i], &error));
     }
 }
 
