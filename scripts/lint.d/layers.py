@@ -19,6 +19,15 @@ SOURCES = (".c", ".cc", ".h")
 NOT_THE_PRODUCT = ("tests", "examples")
 # These are programs of our users' kind, so they get only what a user gets, and base/.
 ON_THE_PUBLIC_HEADERS = ("cli/", "perf/")
+# Headers that only some of the folders above them may include. A host reaches a plugin through its ABI alone.
+RESERVED = {
+    "verbs/": ("verbs/", "plugin/rdma/"),
+    "plugin/": ("plugin/",),
+    "plugin/rdma/": ("plugin/rdma/",),
+    "plugin/shm/": ("plugin/shm/",),
+    "host/router/": ("host/router/",),
+}
+NOT_RESERVED = ("host/router/router.h", "host/router/probe.h")
 
 
 def read_levels(root: Path) -> dict[str, int]:
@@ -61,6 +70,9 @@ def check_include(file: str, header: str, levels: dict[str, int]) -> str | None:
         if ours in ON_THE_PUBLIC_HEADERS and theirs not in ("base/", "include/"):
             return f"{file} includes {header}, but {ours} may use only base/ and the public headers"
         break
+    for folder, users in RESERVED.items():
+        if header.startswith(folder) and header not in NOT_RESERVED and not file.startswith(users):
+            return f"{file} includes {header}, which is only for {' and '.join(users)}"
     return None
 
 

@@ -39,7 +39,11 @@ def test_the_tree_passes(tree):
         ("control/transfer/grpc/new.c", "control/tensorflow/services.h", "upwards from control/transfer/"),
         ("control/rpc/new.c", "control/config/config.h", "sideways from control/rpc/ to control/config/"),
         ("control/collective/new.c", "control/transfer/receive.h", "reaches control/transfer/state.h"),
-        ("control/models/new.c", "control/part.h", "lacks a row for control/models/"),
+        ("control/memory/new.c", "verbs/memory.h", "only for verbs/ and plugin/rdma/"),
+        ("host/new.c", "plugin/transfer/link.h", "only for plugin/"),
+        ("plugin/shm/new.c", "plugin/rdma/lane.h", "only for plugin/rdma/"),
+        ("control/node/new.c", "host/router/sessions.h", "only for host/router/"),
+        ("control/gadgets/new.c", "control/part.h", "lacks a row for control/gadgets/"),
     ],
 )
 def test_a_wrong_include_is_named(tree, file, header, fault):
