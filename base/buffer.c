@@ -54,7 +54,7 @@ dtf_code buffer_check_mapping(const dtf_buffer *region, dtf_error *error)
     (void)fclose(maps);
     if (at >= end)
         return DTF_OK;
-    return error_set(error, DTF_INVALID_ARGUMENT, "register memory: address %#" PRIxPTR " %s", at,
+    return error_set(error, DTF_INVALID_ARGUMENT, "address %#" PRIxPTR " %s", at,
                      fault ? fault : "is not mapped");
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/pool.h"
 
+#include <dtf/buffer.h>
 #include <dtf/callback.h>
 #include <dtf/node.h>
 
@@ -54,9 +55,13 @@ struct part {
 
     /* `task` has died or left the cluster: what waits for it fails with `cause`. Does not block. */
     void (*lose_task)(void *state, const char *task, const dtf_error *cause);
+
+    /* Fails, with the cause only, if an operation of its own uses the region for any of `access`. */
+    dtf_code (*check_unused)(void *state, const dtf_buffer *region, uint32_t access, dtf_error *error);
 };
 
-/* Runs every part's lose_task. Any thread, under no lock. */
+/* These run that member of every part. Any thread, under no lock of a part's. */
+dtf_code node_check_unused(dtf_node *node, const dtf_buffer *region, uint32_t access, dtf_error *error);
 void node_lose_task(dtf_node *node, const char *task, const dtf_error *cause);
 
 /* A dtf_operation is the id of an item in a pool, and its kind in bits that the id leaves clear. */

@@ -116,4 +116,7 @@ void groups_stop(struct collectives *part);
 void groups_drain(struct collectives *part);
 void groups_free(struct collectives *part);
 
+/* For struct part. It takes the lock itself. */
+dtf_code instances_check_unused(void *state, const dtf_buffer *region, uint32_t access, dtf_error *error);
+
 #endif

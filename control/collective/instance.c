@@ -295,6 +295,26 @@ void collective_cancel(struct collectives *part, uint64_t id)
     pthread_mutex_unlock(&part->lock);
 }
 
+dtf_code instances_check_unused(void *state, const dtf_buffer *region, uint32_t access, dtf_error *error)
+{
+    struct collectives *part = state;
+    bool is_used = false;
+    pthread_mutex_lock(&part->lock);
+    const dtf_group *group;
+    const struct instance *instance;
+    LIST_FOREACH(group, &part->groups, link) {
+        STAILQ_FOREACH(instance, &group->queue, link) {
+            const struct order *order = &instance->order;
+            is_used |= ranges_overlap(order->output, order->bytes, region->data, region->size) ||
+                       ((access & DTF_ACCESS_SEND) &&
+                        ranges_overlap(order->input, order->bytes, region->data, region->size));
+        }
+    }
+    pthread_mutex_unlock(&part->lock);
+    return is_used ? error_set(error, DTF_FAILED_PRECONDITION, "a collective uses it; wait for that")
+                   : DTF_OK;
+}
+
 /* With the lock held. */
 static dtf_code enqueue(dtf_group *group, const struct order *order, dtf_operation *operation,
                         dtf_error *error)

@@ -84,4 +84,5 @@ const struct part collectives_part = {.methods = methods,
                                       .stop = stop,
                                       .drain = drain,
                                       .destroy = destroy,
-                                      .lose_task = lose_task};
+                                      .lose_task = lose_task,
+                                      .check_unused = instances_check_unused};

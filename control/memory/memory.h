@@ -11,11 +11,7 @@ struct arena *memory_arena(const struct memory *memory);
 
 /* A caller's own regions. The first two block. Errors give the cause only. */
 dtf_code memory_register(struct memory *memory, const dtf_buffer *region, dtf_error *error);
-/* `check_unused` gets the region that starts at `data`, and may refuse. */
-dtf_code memory_unregister(struct memory *memory, void *data,
-                           dtf_code (*check_unused)(void *context, const dtf_buffer *region,
-                                                    dtf_error *error),
-                           void *context, dtf_error *error);
+dtf_code memory_unregister(struct memory *memory, void *data, dtf_error *error);
 /* Fails if any of those bytes were registered for sending alone. Under any lock of a later part. */
 dtf_code memory_check_receivable(struct memory *memory, void *data, uint64_t size, dtf_error *error);
 

@@ -26,6 +26,7 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
     size_t transports;
     config_transports(parts->config, &transports);
     memory->has_transports = transports > 0;
+    memory->node = parts->node;
     memory->router = parts->router;
     memory->disk_threads = parts->disk_threads;
     pthread_mutex_init(&memory->regions_changing, NULL);

@@ -43,8 +43,13 @@ static dtf_code add(struct memory *memory, const dtf_buffer *wanted, dtf_error *
                 ((region->access & DTF_ACCESS_RECEIVE) || tsearch(region, &memory->send_only, compare));
     memory->has_send_only = memory->send_only != NULL;
     pthread_mutex_unlock(&memory->lock);
-    dtf_code code =
-        kept ? router_register_memory(memory->router, region, NULL, error) : error_no_memory(error);
+    dtf_code code = kept ? DTF_OK : error_no_memory(error);
+    /* New receives are refused by now, but a peer may have the right to write an earlier one's buffer. */
+    if (code == DTF_OK && !(region->access & DTF_ACCESS_RECEIVE))
+        code = node_check_unused(memory->node, region, DTF_ACCESS_RECEIVE, error);
+    if (code == DTF_OK)
+        code = memory->has_transports ? router_register_memory(memory->router, region, NULL, error)
+                                      : buffer_check_mapping(region, error);
     if (code != DTF_OK)
         forget(memory, region);
     return code;
@@ -58,16 +63,14 @@ dtf_code memory_register(struct memory *memory, const dtf_buffer *region, dtf_er
     return code;
 }
 
-dtf_code memory_unregister(struct memory *memory, void *data,
-                           dtf_code (*check_unused)(void *context, const dtf_buffer *region,
-                                                    dtf_error *error),
-                           void *context, dtf_error *error)
+dtf_code memory_unregister(struct memory *memory, void *data, dtf_error *error)
 {
     pthread_mutex_lock(&memory->regions_changing);
     dtf_buffer **found = tfind(&(dtf_buffer){.data = data, .size = 1}, &memory->regions, compare);
     dtf_buffer *region = found && (*found)->data == data ? *found : NULL;
-    dtf_code code = region ? check_unused(context, region, error)
-                           : error_set(error, DTF_NOT_FOUND, "no registered region starts there");
+    dtf_code code = region
+                        ? node_check_unused(memory->node, region, DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE, error)
+                        : error_set(error, DTF_NOT_FOUND, "no registered region starts there");
     if (code == DTF_OK) {
         router_unregister_memory(memory->router, data);
         forget(memory, region);

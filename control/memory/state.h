@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 struct memory {
+    dtf_node *node;
     struct router *router;
     struct disk_threads *disk_threads;
     bool has_transports;

@@ -297,6 +297,16 @@ void node_lose_task(dtf_node *node, const char *task, const dtf_error *cause)
             list[i].part->lose_task(state_of(node, i), task, cause);
 }
 
+/* From the top, since a collective starts sends and receives of its own. */
+dtf_code node_check_unused(dtf_node *node, const dtf_buffer *region, uint32_t access, dtf_error *error)
+{
+    dtf_code code = DTF_OK;
+    for (size_t i = COUNT_OF(list); code == DTF_OK && i-- > 0;)
+        if (list[i].part->check_unused)
+            code = list[i].part->check_unused(state_of(node, i), region, access, error);
+    return code;
+}
+
 const char *dtf_node_address(const dtf_node *node)
 {
     return node->self.address;

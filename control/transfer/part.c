@@ -20,9 +20,10 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
     pthread_mutex_init(&transfer->lock, NULL);
     pthread_cond_init(&transfer->drained, NULL);
     scheduler_init(&transfer->scheduler, &transfer->lock);
-    struct table *tables[] = {&transfer->peers,    &transfer->offers,       &transfer->waiters,
-                              &transfer->watchers, &transfer->publications, &transfer->steps,
-                              &transfer->sessions, &transfer->deliveries,   &transfer->chunk_streams};
+    struct table *tables[] = {&transfer->peers,        &transfer->offers,       &transfer->waiters,
+                              &transfer->watchers,     &transfer->publications, &transfer->withdrawn,
+                              &transfer->steps,        &transfer->sessions,     &transfer->deliveries,
+                              &transfer->chunk_streams};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         table_init(tables[i]);
     TAILQ_INIT(&transfer->aborted);
@@ -114,4 +115,5 @@ const struct part transfer_part = {.methods = stream_methods,
                                    .stop = stop,
                                    .drain = drain,
                                    .destroy = destroy,
-                                   .lose_task = lose_task};
+                                   .lose_task = lose_task,
+                                   .check_unused = transfer_check_unused};

@@ -118,9 +118,11 @@ dtf_code dtf_unpublish(dtf_node *node, const char *text, dtf_error *error)
     struct publication *publication = rendezvous_publication(transfer, name);
     if (publication) {
         table_remove(&transfer->publications, &publication->link);
+        table_append(&transfer->withdrawn, &publication->link);
         publication->withdrawn = true;
         while (publication->readers > 0)
             pthread_cond_wait(&transfer->drained, &transfer->lock);
+        table_remove(&transfer->withdrawn, &publication->link);
     }
     pthread_mutex_unlock(&transfer->lock);
     if (!publication)
@@ -137,4 +139,5 @@ void publications_free(struct transfer *transfer)
         free_publication(publication);
     }
     table_free(&transfer->publications);
+    table_free(&transfer->withdrawn);
 }

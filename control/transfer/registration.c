@@ -1,4 +1,4 @@
-/* The calls by which a program registers memory of its own. Only this part knows whether it is in use. */
+/* The calls by which a program registers memory of its own. */
 #include "base/fork.h"
 #include "base/sized.h"
 #include "control/memory/memory.h"
@@ -32,6 +32,11 @@ dtf_code dtf_register_memory(dtf_node *node, const dtf_buffer *theirs, dtf_error
     sized_read(&region, sizeof region, theirs);
     region.struct_size = sizeof region;
     dtf_code code = check_region(&region, error);
+    struct transfer *transfer = parts_of(node)->transfer;
+    pthread_mutex_lock(&transfer->lock);
+    if (code == DTF_OK && transfer->stopped)
+        code = error_set(error, DTF_FAILED_PRECONDITION, "this node has stopped");
+    pthread_mutex_unlock(&transfer->lock);
     if (code == DTF_OK)
         code = memory_register(parts_of(node)->memory, &region, error);
     if (code != DTF_OK)
@@ -39,30 +44,44 @@ dtf_code dtf_register_memory(dtf_node *node, const dtf_buffer *theirs, dtf_error
     return code;
 }
 
-static const dtf_bytes *publications_find_user(const struct transfer *transfer, const dtf_buffer *region)
+/* On a node that has stopped, only those count that are still being read. */
+static const dtf_bytes *publications_find_user(const struct table *publications, bool stopped,
+                                               const dtf_buffer *region)
 {
-    TABLE_FOR_EACH(struct publication, publication, &transfer->publications, link)
-        if (source_overlaps(&publication->source, region))
+    TABLE_FOR_EACH(struct publication, publication, publications, link)
+        if ((!stopped || publication->readers > 0) && source_overlaps(&publication->source, region))
             return &publication->source.name;
     return NULL;
 }
 
-static dtf_code check_unused(void *context, const dtf_buffer *region, dtf_error *error)
+/* With the lock held. */
+static const char *find_use(struct transfer *transfer, const dtf_buffer *region, uint32_t access,
+                            const dtf_bytes **name)
 {
-    struct transfer *transfer = context;
+    if ((*name = receives_find_user(transfer, region)))
+        return "being received into it; wait for the receive";
+    if (!(access & DTF_ACCESS_SEND))
+        return NULL;
+    if ((*name = sends_find_user(transfer, region)))
+        return "being sent from it; wait for the send";
+    if ((*name = publications_find_user(&transfer->publications, transfer->stopped, region)))
+        return "published from it; unpublish it first";
+    if ((*name = publications_find_user(&transfer->withdrawn, true, region)))
+        return "still being read from it; wait until dtf_unpublish returns";
+    return NULL;
+}
+
+dtf_code transfer_check_unused(void *state, const dtf_buffer *region, uint32_t access, dtf_error *error)
+{
+    struct transfer *transfer = state;
     pthread_mutex_lock(&transfer->lock);
     const dtf_bytes *name;
-    const char *use = (name = sends_find_user(transfer, region)) ? "being sent from it; wait for the send"
-                      : (name = receives_find_user(transfer, region))
-                          ? "being received into it; wait for the receive"
-                      : !transfer->stopped && (name = publications_find_user(transfer, region))
-                          ? "published from it; unpublish it first"
-                          : NULL;
+    const char *use = find_use(transfer, region, access, &name);
     if (use)
         error_format(error, DTF_FAILED_PRECONDITION, "\"%.*s\" is %s", NAME_ARGS(*name), use);
     pthread_mutex_unlock(&transfer->lock);
     char tensor[MAX_NAME_IN_MESSAGE + 1];
-    if (!use && catalog_uses(transfer->catalog, region, tensor, sizeof tensor))
+    if (!use && (access & DTF_ACCESS_SEND) && catalog_uses(transfer->catalog, region, tensor, sizeof tensor))
         return error_set(error, DTF_FAILED_PRECONDITION,
                          "\"%s\" of a model is in it; retire that version first", tensor);
     return use ? DTF_FAILED_PRECONDITION : DTF_OK;
@@ -74,8 +93,7 @@ dtf_code dtf_unregister_memory(dtf_node *node, void *data, dtf_error *error)
         return fork_refuse("unregister memory", error);
     if (!node)
         return error_set(error, DTF_INVALID_ARGUMENT, "unregister memory: the node is NULL");
-    const struct parts *parts = parts_of(node);
-    dtf_code code = memory_unregister(parts->memory, data, check_unused, parts->transfer, error);
+    dtf_code code = memory_unregister(parts_of(node)->memory, data, error);
     if (code != DTF_OK)
         error_prefix(error, "unregister the memory at %p", data);
     return code;

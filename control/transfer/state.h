@@ -43,6 +43,7 @@ struct transfer {
     struct table waiters;  /* Requests that wait for a send, */
     struct table watchers; /* and by name alone, for a publication. */
     struct table publications;
+    struct table withdrawn;  /* Those that dtf_unpublish is waiting for. */
     struct catalog *catalog; /* Has its own lock. */
     bool has_models;
     struct request_ids request_ids;
@@ -76,6 +77,9 @@ static inline dtf_code transfer_check_serving(const struct transfer *transfer, d
         return error_set(error, DTF_FAILED_PRECONDITION, "this node does not listen, so it can only receive");
     return DTF_OK;
 }
+
+/* For struct part. */
+dtf_code transfer_check_unused(void *state, const dtf_buffer *region, uint32_t access, dtf_error *error);
 
 /* On a node that has stopped. */
 void publications_free(struct transfer *transfer);

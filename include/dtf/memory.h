@@ -29,8 +29,8 @@ DTF_EXPORT void dtf_free(dtf_node *node, void *memory);
 DTF_EXPORT dtf_code dtf_register_memory(dtf_node *node, const dtf_buffer *region, dtf_error *error);
 
 /* `data` is the region's start. The memory must stay mapped until this succeeds, or the node has stopped: a
- * card keeps the old pages. Fails with DTF_FAILED_PRECONDITION while a send, a receive, a publication or a
- * version uses the region; don't start one meanwhile. Blocks. */
+ * card keeps the old pages. Fails with DTF_FAILED_PRECONDITION while a send, a receive, a collective, a
+ * publication or a version uses the region; don't start one meanwhile. Blocks. */
 DTF_EXPORT dtf_code dtf_unregister_memory(dtf_node *node, void *data, dtf_error *error);
 
 typedef struct dtf_file dtf_file;

@@ -70,15 +70,13 @@ static dtf_code insert(struct regions *regions, const dtf_buffer *buffer, dtf_er
     size_t at = search(regions, buffer->data);
     if (at < regions->count && regions->sorted[at].start < region.end)
         return error_set(error, DTF_ALREADY_EXISTS,
-                         "register memory: it overlaps the registered region from %#" PRIxPTR
-                         " to %#" PRIxPTR,
+                         "it overlaps the registered region from %#" PRIxPTR " to %#" PRIxPTR,
                          regions->sorted[at].start, regions->sorted[at].end);
     if (regions->count == MAX_REGIONS)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: the limit is %d regions",
-                         MAX_REGIONS);
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the limit is %d regions", MAX_REGIONS);
     struct region *sorted = reallocarray(regions->sorted, regions->count + 1, sizeof *sorted);
     if (!sorted)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
+        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     memmove(sorted + at + 1, sorted + at, (regions->count++ - at) * sizeof *sorted);
     sorted[at] = region;
     regions->sorted = sorted;
@@ -94,12 +92,11 @@ static void erase(struct regions *regions, size_t at)
 static dtf_code check_region(const dtf_buffer *buffer, dtf_error *error)
 {
     if (!buffer->data || buffer->size == 0 || buffer->size > UINTPTR_MAX - (uintptr_t)buffer->data)
-        return error_set(error, DTF_INVALID_ARGUMENT,
-                         "register memory: %" PRIu64 " bytes at %p is not a valid range", buffer->size,
-                         buffer->data);
+        return error_set(error, DTF_INVALID_ARGUMENT, "%" PRIu64 " bytes at %p is not a valid range",
+                         buffer->size, buffer->data);
     if (buffer->access == 0 || buffer->access > (DTF_ACCESS_SEND | DTF_ACCESS_RECEIVE))
         return error_set(error, DTF_INVALID_ARGUMENT,
-                         "register memory: access must be DTF_ACCESS_SEND, DTF_ACCESS_RECEIVE or both");
+                         "access must be DTF_ACCESS_SEND, DTF_ACCESS_RECEIVE or both");
     return buffer_check(buffer, buffer->access, error);
 }
 
@@ -115,7 +112,7 @@ dtf_code regions_add(struct regions *regions, const dtf_buffer *buffer, dtf_erro
         return code;
     struct link_memory *memory = malloc(sizeof *memory);
     code = memory ? link_register(regions->link, buffer, false, memory, error)
-                  : error_set(error, DTF_RESOURCE_EXHAUSTED, "register memory: out of memory");
+                  : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
     pthread_mutex_lock(&regions->lock);
     size_t at = search(regions, buffer->data);
     if (code == DTF_OK) {

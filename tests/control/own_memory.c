@@ -1,6 +1,7 @@
 /* Memory that the caller registers, over the transport that the argument names. */
 #include "tests/control/team.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -126,6 +127,104 @@ static void a_region_that_is_in_use_stays_registered(void **state)
     assert_ok(dtf_unregister_memory(pair->worker, memory, &error));
 }
 
+static void a_pending_receive_keeps_its_buffer_from_being_only_for_sending(void **state)
+{
+    struct pair *pair = *state;
+    static char memory[100];
+    struct outcome outcome = {0};
+    assert_ok(dtf_recv_buf_async(pair->worker, FROM("ps:0", .name = "x"), memory, 1, on_done, &outcome,
+                                 &outcome.operation, &error));
+    assert_fails(dtf_register_memory(pair->worker, REGION(memory, sizeof memory, DTF_ACCESS_SEND), &error),
+                 DTF_FAILED_PRECONDITION, "\"x\" is being received");
+    dtf_cancel(pair->worker, outcome.operation);
+    assert_int_equal(await(&outcome, NULL), DTF_CANCELLED);
+    assert_ok(dtf_register_memory(pair->worker, REGION(memory, sizeof memory, DTF_ACCESS_SEND), &error));
+}
+
+struct members {
+    dtf_node *nodes[2];
+    dtf_group *groups[2];
+};
+
+static dtf_code join(unsigned index, void *context, dtf_error *error)
+{
+    struct members *members = context;
+    return dtf_group_create(members->nodes[index], NULL, &members->groups[index], error);
+}
+
+static void a_collective_that_waits_keeps_its_region_registered(void **state)
+{
+    (void)state;
+    static int32_t memory[2][4];
+    static const int64_t four = 4;
+    struct members members = {.nodes = {team_node(2, 0, NULL), team_node(2, 1, NULL)}};
+    team_run(2, join, &members);
+    dtf_tensor tensor = {sizeof tensor, DTF_INT32, 1, false, &four, memory[0], sizeof memory[0]};
+    assert_ok(dtf_register_memory(members.nodes[0], REGION(memory[0], sizeof memory[0], BOTH), &error));
+    struct outcome outcome = {0};
+    assert_ok(dtf_all_reduce_async(members.groups[0], NULL, &tensor, on_done, &outcome, NULL, &error));
+    assert_fails(dtf_unregister_memory(members.nodes[0], memory[0], &error), DTF_FAILED_PRECONDITION,
+                 "a collective");
+    tensor.data = memory[1];
+    assert_ok(dtf_all_reduce(members.groups[1], NULL, &tensor, &error));
+    assert_ok(await(&outcome, &error));
+    assert_ok(dtf_unregister_memory(members.nodes[0], memory[0], &error));
+    dtf_node_destroy(members.nodes[1]);
+    dtf_node_destroy(members.nodes[0]);
+}
+
+/* A plugin keeps the order of requests, so the second's reply shows that the first has arrived. */
+static dtf_code read_twice(unsigned index, dtf_error *error)
+{
+    dtf_node *node = team_node(2, index, NULL);
+    struct outcome outcome = {0};
+    char byte;
+    if (dtf_recv_buf(node, FROM("worker:0", .name = "ready"), &byte, 1, error) != DTF_OK ||
+        dtf_recv_tensor_async(node, FROM("worker:0", .name = "x"), on_tensor, &outcome, NULL, error) !=
+            DTF_OK ||
+        dtf_recv_buf(node, FROM("worker:0", .name = "ready"), &byte, 1, error) != DTF_OK)
+        return error->code;
+    team_report_ready();
+    dtf_code code = await(&outcome, error);
+    dtf_node_destroy(node);
+    return code;
+}
+
+static void *unpublish(void *node)
+{
+    dtf_unpublish(node, "x", NULL);
+    return NULL;
+}
+
+static bool is_refused_for(dtf_node *node, void *data, const char *cause)
+{
+    dtf_error error;
+    assert_int_equal(dtf_unregister_memory(node, data, &error), DTF_FAILED_PRECONDITION);
+    return strstr(error.message, cause) != NULL;
+}
+
+static void a_withdrawn_publication_keeps_its_region_until_it_is_read(void **state)
+{
+    (void)state;
+    static const int64_t one = 1, length = SIZE;
+    dtf_node *node = team_node(2, 0, NULL);
+    dtf_tensor ready = byte_tensor("!", &one), tensor = byte_tensor(filled(SIZE, 3), &length);
+    assert_ok(dtf_publish(node, "ready", &ready, &error));
+    struct child child = team_spawn("reader", 1);
+    team_await_ready(&child);
+    team_signal(child.pid, SIGSTOP);
+    assert_ok(dtf_register_memory(node, REGION(tensor.data, SIZE, DTF_ACCESS_SEND), &error));
+    assert_ok(dtf_publish(node, "x", &tensor, &error));
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, unpublish, node), 0);
+    assert_eventually(is_refused_for(node, tensor.data, "still being read"));
+    assert_int_equal(team_reap(&child, SIGCONT), 0);
+    pthread_join(thread, NULL);
+    assert_ok(dtf_unregister_memory(node, tensor.data, &error));
+    dtf_node_destroy(node);
+    free(tensor.data);
+}
+
 static void a_bad_region_is_refused_by_name(void **state)
 {
     dtf_node *node = ((struct pair *)*state)->worker;
@@ -147,12 +246,17 @@ static void a_bad_region_is_refused_by_name(void **state)
     assert_fails(dtf_register_memory(node, &region, &error), DTF_UNIMPLEMENTED, "only host memory");
     assert_fails(dtf_unregister_memory(node, memory + 11, &error), DTF_NOT_FOUND, "no registered region");
     assert_fails(dtf_unregister_memory(node, own, &error), DTF_NOT_FOUND, "no registered region");
+    assert_fails(dtf_register_memory(node, REGION("constant", 8, BOTH), &error), DTF_INVALID_ARGUMENT,
+                 "read-only");
     assert_ok(dtf_register_memory(node, REGION(memory, 10, DTF_ACCESS_SEND), &error));
+    dtf_node_stop(node);
+    assert_fails(dtf_register_memory(node, REGION(memory + 50, 10, BOTH), &error), DTF_FAILED_PRECONDITION,
+                 "stopped");
 }
 
 int main(int argc, char **argv)
 {
-    team_main(argc, argv, NULL, 0);
+    team_main(argc, argv, &(struct role){"reader", read_twice}, 1);
     over_a_plugin = argc > 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_fetch_between_parts_of_regions_is_one_round_trip_with_no_copy,
@@ -161,6 +265,12 @@ int main(int argc, char **argv)
         cmocka_unit_test(nothing_is_received_into_memory_that_is_only_for_sending),
         cmocka_unit_test_setup_teardown(a_region_that_is_in_use_stays_registered, pair_setup, pair_teardown),
         cmocka_unit_test_setup_teardown(a_bad_region_is_refused_by_name, pair_setup, pair_teardown),
+        cmocka_unit_test_setup_teardown(a_pending_receive_keeps_its_buffer_from_being_only_for_sending,
+                                        pair_setup, pair_teardown),
+        cmocka_unit_test(a_collective_that_waits_keeps_its_region_registered),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest of_plugins[] = {
+        team_test(a_withdrawn_publication_keeps_its_region_until_it_is_read)};
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    return failures + (over_a_plugin ? cmocka_run_group_tests(of_plugins, NULL, NULL) : 0);
 }
