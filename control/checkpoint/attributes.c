@@ -10,7 +10,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define MAX_ACCESS_LIST_SIZE 8192
+#define MAX_ATTRIBUTE_SIZE 8192
 
 /* umask() can only be read by setting it, which other threads would feel. */
 mode_t attributes_umask(void)
@@ -40,9 +40,9 @@ bool attributes_match(const struct target *target, const struct stat *old, mode_
            (!target->has_mtime || time_in_ns(old->st_mtim) == target->mtime_ns);
 }
 
-static bool copy_access_list(int from, int to, const char *name)
+static bool copy_attribute(int from, int to, const char *name)
 {
-    char list[MAX_ACCESS_LIST_SIZE];
+    char list[MAX_ATTRIBUTE_SIZE];
     ssize_t size = fgetxattr(from, name, list, sizeof list);
     if (size >= 0)
         return fsetxattr(to, name, list, (size_t)size, 0) == 0;
@@ -50,11 +50,23 @@ static bool copy_access_list(int from, int to, const char *name)
     return errno == EOPNOTSUPP || (errno == ENODATA && (fremovexattr(to, name) == 0 || errno == ENODATA));
 }
 
+/* A folder that stays is made anew for an exchange, which should not show. */
+static void copy_user_attributes(int from, int to)
+{
+    char names[MAX_ATTRIBUTE_SIZE];
+    ssize_t size = flistxattr(from, names, sizeof names);
+    for (const char *name = names; size > 0 && name < names + size; name += strlen(name) + 1)
+        if (strncmp(name, "user.", strlen("user.")) == 0)
+            copy_attribute(from, to, name);
+}
+
 bool attributes_inherit(int fd, int folder, const char *path, const struct stat *old, mode_t *mode)
 {
     int from = openat(folder, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    bool has_lists = from >= 0 && copy_access_list(from, fd, "system.posix_acl_access") &&
-                     (!S_ISDIR(old->st_mode) || copy_access_list(from, fd, "system.posix_acl_default"));
+    bool has_lists = from >= 0 && copy_attribute(from, fd, "system.posix_acl_access") &&
+                     (!S_ISDIR(old->st_mode) || copy_attribute(from, fd, "system.posix_acl_default"));
+    if (from >= 0 && S_ISDIR(old->st_mode))
+        copy_user_attributes(from, fd);
     if (from >= 0)
         close(from);
     struct stat now;

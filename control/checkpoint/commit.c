@@ -53,23 +53,44 @@ static bool is_as_compared(const struct target *target, const struct tree_entry 
             time_in_ns(now->status.st_mtim) == target->mtime_ns);
 }
 
-/* Also tells whether anything is to be added or removed. */
-static dtf_code check_kept(struct destination *destination, const struct holdings *now, bool *has_changes,
+/* Fails if another pull seems to have been here since the plan, whose files this one would mix with its own.
+ * Also tells whether anything is to be added or removed. */
+static dtf_code check_plan(struct destination *destination, const struct holdings *now, bool *has_changes,
                            dtf_error *error)
 {
     const struct layout *layout = destination->layout;
     *has_changes = false;
     for (const struct target *target = layout->targets; target < layout->targets + layout->count; target++) {
+        const struct tree_entry *before = holdings_find(&destination->planned, layout, target);
         const struct tree_entry *entry = holdings_find(now, layout, target);
         if (target->left_out)
             continue;
-        if (target->is_folder || target->action != TARGET_KEEP)
-            *has_changes |= !target->is_folder || !entry;
-        else if (!is_as_compared(target, holdings_find(&destination->planned, layout, target), entry))
+        bool is_kept = !target->is_folder && target->action == TARGET_KEEP;
+        bool is_same = before && entry ? status_same_file(&before->status, &entry->status) : before == entry;
+        if (is_kept ? !is_as_compared(target, before, entry) : !is_same && layout->targets[0].is_folder)
             return destination_fail_changed(destination, target->path, error);
+        *has_changes |= target->is_folder ? !entry : !is_kept;
     }
     for (size_t i = 1; i < now->tree.count; i++)
         *has_changes |= now->fates[i] == ENTRY_DELETED;
+    return DTF_OK;
+}
+
+/* A folder that is updated in place keeps its inode, so another pull's files can't be told from somebody's
+ * own. The first would spoil the copy, and the second may not be deleted. */
+static dtf_code check_latecomers(const struct destination *destination, const struct holdings *now,
+                                 dtf_error *error)
+{
+    for (size_t i = 1;
+         destination->in_place && destination->args->extras == DTF_EXTRAS_DELETE && i < now->tree.count;
+         i++) {
+        const struct tree_entry *entry = &now->tree.entries[i];
+        if (now->fates[i] == ENTRY_STAYS && !entry->left_out && !S_ISDIR(entry->status.st_mode))
+            return error_set(error, DTF_ALREADY_EXISTS,
+                             "%.300s has appeared in %.300s during the pull; nothing was changed. Pull again "
+                             "to delete it, or add --exclude",
+                             entry->path, destination->args->path);
+    }
     return DTF_OK;
 }
 
@@ -98,37 +119,44 @@ static dtf_code rename_into_place(struct staging *staging, const struct holdings
         commit_finish_folders(destination, temporary->fd, now);
     if (!temporary_name(temporary, destination->name) ||
         renameat(temporary->base, temporary->name, destination->parent, destination->name) != 0)
-        return errno == ENOTEMPTY || errno == EEXIST ? DTF_ALREADY_EXISTS
-                                                     : destination_fail(destination, "replace", NULL, error);
+        return errno == ENOTEMPTY || errno == EEXIST
+                   ? destination_fail_changed(staging->destination, ".", error)
+                   : destination_fail(destination, "replace", NULL, error);
     temporary->name[0] = '\0';
     return DTF_OK;
 }
 
-/* DTF_ALREADY_EXISTS without a message: the folder has appeared just now. */
-static dtf_code install(struct staging *staging, const struct holdings *now, dtf_error *error)
+static dtf_code look(struct destination *destination, struct holdings *now, bool *has_changes,
+                     dtf_error *error)
 {
-    const struct destination *destination = staging->destination;
-    bool is_folder = destination->layout->targets[0].is_folder;
+    holdings_free(now);
+    /* An exchange has to link all that is in the folders that stay, so it must be able to list them. */
+    dtf_code code = destination_review(destination, !destination->in_place, now, error);
+    if (code == DTF_FAILED_PRECONDITION && !destination->in_place) {
+        destination->in_place = true;
+        return look(destination, now, has_changes, error);
+    }
+    if (code == DTF_OK && (code = check_plan(destination, now, has_changes, error)) == DTF_OK)
+        code = check_latecomers(destination, now, error);
+    return code;
+}
+
+static dtf_code install(struct staging *staging, struct holdings *now, dtf_error *error)
+{
+    struct destination *destination = staging->destination;
+    bool is_folder = destination->layout->targets[0].is_folder,
+         has_looked_for_exchange = !destination->in_place;
     if (is_folder && staging_make_folders(staging, error) != DTF_OK)
         return error->code;
     if (!is_folder || now->folder < 0)
         return rename_into_place(staging, now, error);
     if (!destination->in_place && commit_by_exchange(staging, now))
         return DTF_OK;
+    destination->in_place = true;
+    bool has_changes;
+    if (has_looked_for_exchange && look(destination, now, &has_changes, error) != DTF_OK)
+        return error->code;
     return commit_in_place(staging, now, error);
-}
-
-static dtf_code review(struct destination *destination, struct holdings *now, dtf_error *error)
-{
-    /* An exchange has to link all that is in the folders that stay, so it must be able to list them. */
-    if (!destination->in_place) {
-        dtf_code code = destination_review(destination, true, now, error);
-        if (code != DTF_FAILED_PRECONDITION)
-            return code;
-        holdings_free(now);
-        destination->in_place = true;
-    }
-    return destination_review(destination, false, now, error);
 }
 
 static void finish(struct staging *staging, const struct holdings *now, bool has_changes)
@@ -189,36 +217,20 @@ static dtf_code lock_folder(const struct destination *destination, int *fd, dtf_
     return DTF_OK;
 }
 
-static dtf_code try_to_commit(struct staging *staging, bool *was_overtaken, dtf_error *error)
+dtf_code commit(struct staging *staging, dtf_error *error)
 {
     int lock;
     dtf_code code = lock_folder(staging->destination, &lock, error);
     if (code != DTF_OK)
         return code;
-    struct holdings now;
+    struct holdings now = {.folder = -1};
     bool has_changes = false;
-    code = review(staging->destination, &now, error);
-    if (code == DTF_OK && (code = check_kept(staging->destination, &now, &has_changes, error)) == DTF_OK &&
-        has_changes) {
+    if ((code = look(staging->destination, &now, &has_changes, error)) == DTF_OK && has_changes)
         code = install(staging, &now, error);
-        *was_overtaken = code == DTF_ALREADY_EXISTS;
-    }
     if (code == DTF_OK)
         finish(staging, &now, has_changes);
     holdings_free(&now);
     if (lock >= 0)
         close(lock);
     return code;
-}
-
-dtf_code commit(struct staging *staging, dtf_error *error)
-{
-    bool was_overtaken = false;
-    dtf_code code = try_to_commit(staging, &was_overtaken, error);
-    if (was_overtaken) {
-        was_overtaken = false;
-        code = try_to_commit(staging, &was_overtaken, error);
-    }
-    errno = EEXIST;
-    return was_overtaken ? destination_fail(staging->destination, "replace", NULL, error) : code;
 }

@@ -116,7 +116,8 @@ static dtf_code visit(void *context, struct tree_entry *entry, dtf_error *error)
     const struct destination *destination = context;
     const struct target *target = layout_find(destination->layout, entry->path);
     entry->left_out = (target && target->left_out) || left_out_has_path(destination->rules, entry->path) ||
-                      left_out_is_secret(destination->rules, &entry->status);
+                      left_out_is_secret(destination->rules, &entry->status) ||
+                      (!target && destination->args->extras == DTF_EXTRAS_KEEP);
     return DTF_OK;
 }
 

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 static bool is_carried_over(const struct layout *layout, const struct holdings *now, size_t index)
@@ -61,15 +62,33 @@ static void make_folders_above(int staged, const struct tree *tree, const struct
     mkdirat(staged, folder->path, (folder->status.st_mode & ACCESSPERMS) | S_IRWXU);
 }
 
-/* Moves to the new folder what others have made in the old one since it was listed. False if some is left. */
+/* Whether the staged folder still has the link that was made to `listed`, or with NULL nothing at that path.
+ */
+static bool is_as_linked(int staged, const char *path, const struct tree_entry *listed)
+{
+    struct stat status;
+    if (fstatat(staged, path, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        return true;
+    return listed && status_same_file(&listed->status, &status);
+}
+
+/* Repeats in the new folder what others have done in the old one since it was listed, unless they have done
+ * more since the exchange. False if a file of theirs is left behind. */
 static bool rescue_latecomers(const struct layout *layout, int staged, const struct holdings *now)
 {
     struct tree old = {0};
     bool is_complete = tree_read(now->folder, &(struct tree_rules){0}, &old, NULL) == DTF_OK;
+    for (size_t i = 1; is_complete && i < now->tree.count; i++) {
+        const struct tree_entry *listed = &now->tree.entries[i];
+        if (now->fates[i] == ENTRY_STAYS && !tree_find(&old, listed->path) &&
+            is_as_linked(staged, listed->path, listed))
+            unlinkat(staged, listed->path, 0);
+    }
     for (size_t i = 1; i < old.count; i++) {
         const struct tree_entry *entry = &old.entries[i], *listed = tree_find(&now->tree, entry->path);
         const struct target *target = layout_find(layout, entry->path);
-        if ((listed && status_same_file(&listed->status, &entry->status)) || (target && !target->left_out))
+        if ((listed && status_same_file(&listed->status, &entry->status)) || (target && !target->left_out) ||
+            !is_as_linked(staged, entry->path, listed))
             continue;
         make_folders_above(staged, &old, entry);
         struct stat status;
@@ -81,6 +100,22 @@ static bool rescue_latecomers(const struct layout *layout, int staged, const str
     return is_complete;
 }
 
+/* Linking and flushing take a while. A folder in which others work meanwhile is better left where it is. */
+static bool is_quiet(const struct holdings *now)
+{
+    struct tree again = {0};
+    bool is_same = tree_read(now->folder, &(struct tree_rules){0}, &again, NULL) == DTF_OK &&
+                   again.count == now->tree.count;
+    for (size_t i = 0; is_same && i < again.count; i++) {
+        const struct tree_entry *listed = &now->tree.entries[i];
+        is_same = strcmp(listed->path, again.entries[i].path) == 0 &&
+                  (S_ISDIR(listed->status.st_mode) ? status_same_contents : status_same_file)(
+                      &listed->status, &again.entries[i].status);
+    }
+    tree_free(&again);
+    return is_same;
+}
+
 bool commit_by_exchange(struct staging *staging, const struct holdings *now)
 {
     const struct destination *destination = staging->destination;
@@ -88,8 +123,8 @@ bool commit_by_exchange(struct staging *staging, const struct holdings *now)
     if (!link_what_stays(destination->layout, temporary->fd, now))
         return false;
     commit_finish_folders(destination, temporary->fd, now);
-    if (renameat2(temporary->base, temporary->name, destination->parent, destination->name,
-                  RENAME_EXCHANGE) != 0)
+    if (!is_quiet(now) || renameat2(temporary->base, temporary->name, destination->parent, destination->name,
+                                    RENAME_EXCHANGE) != 0)
         return false;
     /* The temporary name is the old folder's now. One that still holds somebody's files loses it, so that no
      * pull clears it. */

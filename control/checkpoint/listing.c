@@ -39,6 +39,19 @@ static void note_change(struct listing *listing, const struct stat *status)
     listing->changed_ms = MAX(listing->changed_ms, (uint64_t)MAX(time_in_ns(status->st_ctim), 0) / NS_PER_MS);
 }
 
+/* Pointing one of them at an older folder is a change too. */
+static void note_links_in(struct listing *listing, const char *path)
+{
+    char above[PATH_MAX];
+    snprintf(above, sizeof above, "%s", path);
+    for (char *end = above + strlen(above); end; end = strrchr(above, '/')) {
+        *end = '\0';
+        struct stat status;
+        if (lstat(above, &status) == 0 && S_ISLNK(status.st_mode))
+            note_change(listing, &status);
+    }
+}
+
 static dtf_code follow(const struct survey *survey, struct tree_entry *entry, dtf_error *error)
 {
     char link[2 * PATH_MAX], target[PATH_MAX];
@@ -60,11 +73,28 @@ static dtf_code follow(const struct survey *survey, struct tree_entry *entry, dt
         entry->path, is_inside ? "to what is left out" : "out of the folder");
 }
 
+/* For an entry below a link to a folder, whose own path may be one that is excluded. */
+static bool is_left_out_where_it_lies(const struct survey *survey, const struct tree_entry *entry)
+{
+    char above[2 * PATH_MAX], real[2 * PATH_MAX];
+    const char *name = path_last_name(entry->path);
+    snprintf(above, sizeof above, "%s/%.*s", survey->root, (int)(name - entry->path), entry->path);
+    if (!realpath(above, real) || !path_is_within(real, survey->root))
+        return false;
+    snprintf(real + strlen(real), PATH_MAX, "/%s", name);
+    const char *within = real + strlen(survey->root);
+    return left_out_has_path(survey->rules, within + (within[0] == '/'));
+}
+
 static dtf_code visit(void *context, struct tree_entry *entry, dtf_error *error)
 {
     struct survey *survey = context;
-    if ((entry->left_out = left_out_has_path(survey->rules, entry->path)))
+    entry->left_out =
+        left_out_has_path(survey->rules, entry->path) ||
+        (entry->is_linked && survey->rules->pattern_count > 0 && is_left_out_where_it_lies(survey, entry));
+    if (entry->left_out)
         return DTF_OK;
+    entry->is_linked |= S_ISLNK(entry->status.st_mode);
     note_change(survey->listing, &entry->status);
     if (S_ISLNK(entry->status.st_mode) && follow(survey, entry, error) != DTF_OK)
         return DTF_FAILED_PRECONDITION;
@@ -82,8 +112,7 @@ dtf_code listing_read(const char *path, const struct left_out *rules, bool follo
     *listing = (struct listing){.root = AT_FDCWD};
     struct survey survey = {.rules = rules, .follow_links = follow_links, .listing = listing};
     struct stat status;
-    if (lstat(path, &status) == 0)
-        note_change(listing, &status);
+    note_links_in(listing, path);
     if (!realpath(path, survey.root) || stat(survey.root, &status) != 0)
         return error_set(error, DTF_FAILED_PRECONDITION, "%m");
     note_change(listing, &status);

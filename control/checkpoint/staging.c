@@ -75,9 +75,26 @@ dtf_code staging_check_room(const struct staging *staging, uint64_t size, dtf_er
     return destination_fail(destination, "reserve space for", NULL, error);
 }
 
+/* A rename can't take a file there. */
+static bool goes_to_another_file_system(const struct destination *destination, const struct target *target)
+{
+    const struct layout *layout = destination->layout;
+    const struct tree_entry *folder = NULL;
+    while (!folder && target != layout->targets) {
+        target = &layout->targets[target->parent];
+        folder = holdings_find(&destination->planned, layout, target);
+    }
+    return folder && folder->status.st_dev != destination->planned.tree.entries[0].status.st_dev;
+}
+
 dtf_code staging_begin(struct staging *staging, const struct target *target, dtf_error *error)
 {
     const struct destination *destination = staging->destination;
+    if (goes_to_another_file_system(destination, target))
+        return error_set(error, DTF_FAILED_PRECONDITION,
+                         "write %.300s: %.300s would go to another file system, which is mounted in there; "
+                         "leave that folder out with --exclude, and pull it by itself",
+                         destination->args->path, target->path);
     if (is_single_file(staging)) {
         temporary_make(&staging->temporary, destination->parent, destination->name, false);
         staging->fd = staging->temporary.fd;

@@ -35,7 +35,8 @@ dtf_code tree_append(struct tree *tree, const char *path, const struct stat *sta
     if (!copy)
         return error_no_memory(error);
     bool left_out = tree->count > 0 && tree->entries[parent].left_out;
-    tree->entries[tree->count++] = (struct tree_entry){copy, *status, parent, left_out};
+    bool is_linked = tree->count > 0 && tree->entries[parent].is_linked;
+    tree->entries[tree->count++] = (struct tree_entry){copy, *status, parent, left_out, is_linked};
     return DTF_OK;
 }
 
@@ -85,7 +86,8 @@ static dtf_code read_folder(struct walk *walk, size_t index, dtf_error *error)
     struct dirent **children;
     int count = scandirat(walk->root, path, &children, is_child, compare_names);
     if (count < 0)
-        return error_set(error, DTF_FAILED_PRECONDITION, "list %.400s: %m", path);
+        return error_set(error, DTF_FAILED_PRECONDITION, "list %.400s: %m%s", path,
+                         errno == EACCES && index > 0 ? "; leave it out with --exclude" : "");
     dtf_code code = DTF_OK;
     for (int i = 0; i < count; i++) {
         if (code == DTF_OK)

@@ -11,8 +11,9 @@
 struct tree_entry {
     char *path;
     struct stat status;
-    size_t parent; /* An index. */
-    bool left_out; /* It is, or a folder above it. */
+    size_t parent;  /* An index. */
+    bool left_out;  /* It is, or a folder above it. */
+    bool is_linked; /* It is a link that was followed, or lies below one. */
 };
 
 /* Entry 0 is the folder itself, ".". The others follow in the order of path_compare. Starts zeroed. */

@@ -19,6 +19,7 @@
 #define MAX_COST_IN_FLIGHT (64 * MIB)
 /* The node's own deadline for connecting comes first by this much, since its error names the cause. */
 #define CONNECT_GRACE_MS 2000
+#define SUSPENDED_MS (CONNECT_GRACE_MS + 1000)
 #define CLOSE_TIMEOUT_MS 1000
 #define WAIT_STEP_MS 100
 #define NAME_SIZE (sizeof MODEL_RESUME + CATALOG_MAX_MODEL_NAME)
@@ -283,6 +284,9 @@ static dtf_code resume(struct fetcher *fetcher, dtf_error *error)
         if (pause_briefly(fetcher, error) != DTF_OK)
             return DTF_CANCELLED;
         uint64_t now = clock_now();
+        /* No attempt outlasts the deadline by so much, unless this process was suspended. */
+        if (fetcher->give_up_at != 0 && now > fetcher->give_up_at + SUSPENDED_MS * NS_PER_MS)
+            fetcher->give_up_at = now + patience_ms * NS_PER_MS;
         if (fetcher->give_up_at != 0 && now >= fetcher->give_up_at)
             return error_set(error, loss.code, "the server did not come back within %g s: %s",
                              (double)patience_ms / 1e3, loss.message);

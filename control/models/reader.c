@@ -134,7 +134,7 @@ uint64_t dtf_model_version(const dtf_model_reader *reader)
 
 size_t dtf_model_count(const dtf_model_reader *reader)
 {
-    return (size_t)reader->manifest.tensors;
+    return reader->manifest.name_count;
 }
 
 dtf_code dtf_model_describe(dtf_model_reader *reader, size_t index, const char **name, dtf_tensor *tensor,
@@ -144,7 +144,7 @@ dtf_code dtf_model_describe(dtf_model_reader *reader, size_t index, const char *
         return error_set(error, DTF_INVALID_ARGUMENT, "describe a tensor: the reader or a result is NULL");
     if (sized_is_unset(tensor))
         return refuse_unsized("describe a tensor", "tensor", error);
-    if (index >= reader->manifest.tensors)
+    if (index >= dtf_model_count(reader))
         return error_set(error, DTF_OUT_OF_RANGE, "describe tensor %zu: the version has %zu", index,
                          dtf_model_count(reader));
     const struct manifest_item *item = &reader->manifest.items[reader->manifest.by_name[index]];

@@ -93,9 +93,14 @@ static dtf_code index_items(struct manifest *manifest, dtf_error *error)
         if (item->kind == MANIFEST_FILE) {
             manifest->files++;
             file = item;
+            for (const char *slash = item->name; (slash = strchr(slash, '/')) && item->depth < UINT8_MAX;
+                 slash++)
+                item->depth++;
         }
-        if (item->kind == MANIFEST_FILE_TENSOR && file)
+        if (item->kind == MANIFEST_FILE_TENSOR && file) {
             item->start = file->start + (uint64_t)item->offset;
+            item->depth = file->depth;
+        }
         if (item->kind != MANIFEST_FILE && item->kind != MANIFEST_TENSOR)
             continue;
         if (manifest_blocks_in(item->size) > MANIFEST_MAX_BLOCKS - manifest->blocks)
@@ -132,6 +137,8 @@ static int compare_names(const void *left, const void *right, void *context)
     const struct manifest_item *items = context;
     uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
     int order = strcmp(items[a].name, items[b].name);
+    if (order == 0)
+        order = items[a].depth - items[b].depth;
     return order != 0 ? order : (a > b) - (a < b);
 }
 
@@ -146,12 +153,21 @@ dtf_code manifest_sort_names(struct manifest *manifest, dtf_error *error)
         if (manifest_is_tensor(&manifest->items[i]))
             manifest->by_name[count++] = i;
     qsort_r(manifest->by_name, count, sizeof *manifest->by_name, compare_names, manifest->items);
+    const char *last = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const struct manifest_item *item = &manifest->items[manifest->by_name[i]];
+        if (last && strcmp(item->name, last) == 0)
+            manifest->twin = item;
+        else
+            manifest->by_name[manifest->name_count++] = manifest->by_name[i];
+        last = item->name;
+    }
     return DTF_OK;
 }
 
 const struct manifest_item *manifest_find(const struct manifest *manifest, dtf_bytes name)
 {
-    size_t low = 0, high = manifest->tensors;
+    size_t low = 0, high = manifest->name_count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
         if (name.size > 0 &&
@@ -161,18 +177,8 @@ const struct manifest_item *manifest_find(const struct manifest *manifest, dtf_b
             high = middle;
     }
     const struct manifest_item *item =
-        low < manifest->tensors ? &manifest->items[manifest->by_name[low]] : NULL;
+        low < manifest->name_count ? &manifest->items[manifest->by_name[low]] : NULL;
     return item && bytes_equal(bytes_of(item->name), name) ? item : NULL;
-}
-
-const struct manifest_item *manifest_find_twin(const struct manifest *manifest)
-{
-    for (size_t i = 1; i < manifest->tensors; i++) {
-        const struct manifest_item *item = &manifest->items[manifest->by_name[i]];
-        if (strcmp(item->name, manifest->items[manifest->by_name[i - 1]].name) == 0)
-            return item;
-    }
-    return NULL;
 }
 
 /* The last stored item that starts at or before both. */

@@ -39,6 +39,7 @@ struct manifest_item {
     uint32_t first_block; /* Of a stored item. */
     uint16_t mode;
     uint8_t kind;
+    uint8_t depth; /* Of a tensor's file: the folders above it. */
 };
 
 /* Starts zeroed. Never changes once it is indexed, apart from manifest_sort_names. */
@@ -51,11 +52,13 @@ struct manifest {
     size_t count;
     uint32_t *stored; /* The indexes of the stored items that aren't empty. */
     size_t stored_count;
-    uint32_t *by_name; /* The indexes of the tensors. */
+    uint32_t *by_name; /* The indexes of the tensors that manifest_find gives. */
+    size_t name_count;
+    const struct manifest_item *twin; /* Some tensor that it doesn't give, or NULL. */
     uint64_t tensors, tensor_bytes, files, stored_bytes, blocks;
 };
 
-/* Appends a record. Ignores `start` and `first_block`. manifest_index reports a failure. */
+/* Appends a record. Ignores `start`, `first_block` and `depth`. manifest_index reports a failure. */
 void manifest_add(struct manifest *manifest, const struct manifest_item *item);
 
 /* Fills the second half from `bytes` and `size`. Trusts nothing, but doesn't look at what paths say, nor
@@ -65,11 +68,8 @@ dtf_code manifest_index(struct manifest *manifest, dtf_error *error);
 /* Prepares manifest_find. Harmless to repeat. */
 dtf_code manifest_sort_names(struct manifest *manifest, dtf_error *error);
 
-/* The first tensor of that name, or NULL. */
+/* The tensor of that name, or NULL. Of several, it is the first of those in the least nested files. */
 const struct manifest_item *manifest_find(const struct manifest *manifest, dtf_bytes name);
-
-/* A tensor whose name an earlier one has too, or NULL. */
-const struct manifest_item *manifest_find_twin(const struct manifest *manifest);
 
 /* The stored item with that byte, or that block, which must exist. */
 const struct manifest_item *manifest_at_byte(const struct manifest *manifest, uint64_t byte);

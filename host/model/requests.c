@@ -293,10 +293,12 @@ static enum outcome review(struct catalog_request *request, const struct model *
     const struct model *model = model_of(request);
     if (request->refreshes == UINT64_MAX)
         return try_to_open(request, model, error);
-    /* Only a refresh that began after it arrived tells what the source holds now. Once it has had one, it
-     * outwaits failures, which are usual while a newer version is being written. */
+    /* Only a refresh that began after it arrived tells what the source holds now. */
     if (!refreshed || model != refreshed || model->refreshes == request->refreshes)
         return OUTCOME_WAIT;
+    /* One that wants a newer version outwaits failures, which are usual while that is being written. */
+    if (request->operation == OPERATION_AWAIT && (uint64_t)request->iteration > model->last_number)
+        failure = NULL;
     request->refreshes = UINT64_MAX;
     return failure ? outcome_of(error_copy(error, failure)) : try_to_open(request, model, error);
 }

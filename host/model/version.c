@@ -47,9 +47,9 @@ static dtf_code prepare(struct version *version, dtf_error *error)
         version->id = hash_bytes(0, (dtf_bytes){manifest->bytes, manifest->size});
         return DTF_OK;
     }
-    const struct manifest_item *twin = manifest_find_twin(manifest);
-    if (twin)
-        return error_set(error, DTF_INVALID_ARGUMENT, "two tensors are named \"%.200s\"", twin->name);
+    if (manifest->twin)
+        return error_set(error, DTF_INVALID_ARGUMENT, "two tensors are named \"%.200s\"",
+                         manifest->twin->name);
     version->id = random_id();
     return DTF_OK;
 }

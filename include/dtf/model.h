@@ -37,7 +37,7 @@ typedef struct dtf_model_publish_args {
 DTF_EXPORT dtf_code dtf_model_publish(dtf_node *node, const dtf_model_publish_args *args, dtf_error *error);
 
 /* Withdraws the model's versions up to `version`, and blocks until they have been released. A reader that
- * makes progress is waited for. One that has died is given up within 10 s, and a silent one after the
+ * makes progress is waited for. One that has died is given up after 10 s, and a silent one after the
  * config's peer timeout. After DTF_DEADLINE_EXCEEDED their data is still in use. `timeout_ms` 0 is none. Not
  * from a callback.
  */

@@ -202,3 +202,12 @@ def test_a_signal_ends_the_wait_for_a_locked_folder(pull, out):
     finally:
         os.close(folder)
     assert identities(out.parent) == before
+
+
+def test_a_folder_in_which_others_are_at_work_is_updated_in_place(pull, out):
+    before = inodes(out, [".", ".git"])
+    steps = Steps(pull, "--delete").until("link")
+    (write_folder(out, {".git/next": b"mine"}) / ".git/next").rename(out / ".git/HEAD")
+    steps.finish().succeeds()
+    assert inodes(out, [".", ".git"]) == before
+    assert_updated(out)

@@ -2,7 +2,7 @@
 
 import pytest
 from checkpoints import contents, files_in, identities, write_folder, write_model, write_sharded
-from harness import DELETING, EXTRA
+from harness import DELETING, EXTRA, UNPRIVILEGED, after_mounting
 from steps import Steps
 
 both_ways = pytest.mark.parametrize("in_place", [False, True])
@@ -57,7 +57,7 @@ def test_a_file_does_not_replace_a_folder_that_holds_what_is_left_out(pull, sour
 
 
 @pytest.mark.parametrize(
-    ("moment", "in_place"), [("mkdir", False), ("mkdir", True), ("exchange", False)], ids=str
+    ("moment", "in_place"), [("mkdir", False), ("mkdir", True), ("link", False), ("exchange", False)], ids=str
 )
 def test_delete_spares_what_appears_during_the_pull(pull, source, out, moment, in_place):
     write_folder(source, {"weights": b"new"})
@@ -69,8 +69,13 @@ def test_delete_spares_what_appears_during_the_pull(pull, source, out, moment, i
     write_folder(out, late)
     for name in ("reused", ".git/HEAD"):
         (write_folder(out, {"next": b"late"}) / "next").rename(out / name)
-    steps.finish().succeeds()
-    assert files_in(out) == {"weights": b"new", "reused": b"late", ".git/HEAD": b"late"} | late
+    spared = {"reused": b"late", ".git/HEAD": b"late"} | late
+    if in_place or moment == "link":
+        steps.finish().fails("late has appeared", "nothing was changed")
+        assert files_in(out) == {"weights": b"old", "listed": b"x", "old/listed": b"x"} | spared
+    else:
+        steps.finish().succeeds()
+        assert files_in(out) == {"weights": b"new"} | spared
     assert [path.name for path in out.parent.iterdir()] == [out.name]
 
 
@@ -94,3 +99,42 @@ def test_a_file_that_is_replaced_under_the_pull_is_not_taken_for_right(pull, sou
     (write_folder(out, {"next": b"else"}) / "next").rename(out / "same")
     steps.finish().succeeds()
     assert contents(out) == contents(source)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_pull_that_another_version_overtakes_does_not_keep_its_files(pull, source, tmp_path, out, exists):
+    write_folder(source, {"model.bin": b"one"})
+    newer = write_folder(tmp_path / "newer", {"model-1.bin": b"two", "model-2.bin": b"two"})
+    if exists:
+        out.mkdir()
+    slow = Steps(pull, "--delete").until("mkdir")
+    pull("--delete", of=newer).succeeds()
+    slow.finish().succeeds()
+    assert contents(out) == contents(newer)
+
+
+def test_what_others_do_around_the_exchange_is_not_undone(pull, source, out):
+    write_folder(source, {"weights": b"new"})
+    write_folder(out, {"weights": b"old", ".git/index": b"1", ".git/index.lock": b"2", ".git/other": b"1"})
+    steps = Steps(pull).until("exchange")
+    (out / ".git/index.lock").rename(out / ".git/index")
+    (write_folder(out, {".git/next": b"2"}) / ".git/next").rename(out / ".git/other")
+    steps.until("rename", ".git/index")
+    (write_folder(out, {".git/next": b"3"}) / ".git/next").rename(out / ".git/other")
+    steps.finish().succeeds()
+    assert files_in(out) == {"weights": b"new", ".git/index": b"2", ".git/other": b"3"}
+
+
+def test_keep_does_not_look_into_a_folder_that_the_source_lacks(pull, source, out):
+    write_folder(source, {"weights": b"new"})
+    (write_folder(out, {"lost+found": None}) / "lost+found").chmod(0)
+    pull(prefix=UNPRIVILEGED).fails("lost+found", "--exclude")
+    pull("--keep", prefix=UNPRIVILEGED).succeeds()
+    assert (out / "weights").read_bytes() == b"new" and (out / "lost+found").is_dir()
+
+
+def test_a_file_for_a_file_system_that_is_mounted_inside_is_refused(pull, source, out):
+    write_folder(source, {"disk/weights": b"new"})
+    write_folder(out, {"disk": None})
+    mounted = after_mounting(f"mount -t tmpfs other {out}/disk")
+    pull(prefix=mounted).fails("disk/weights", "another file system")

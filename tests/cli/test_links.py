@@ -149,3 +149,11 @@ def test_a_linked_folder_in_the_destination_is_never_entered(pull, source, elsew
     puller.succeeds()
     assert puller.listed(DELETING) == ["sub"]
     assert contents(out) == contents(source) and not has_links(out)
+
+
+def test_an_excluded_path_is_not_served_through_a_link_to_its_folder(dtf, source, out):
+    write_folder(source, {"step200/optimizer.pt": b"large", "step200/weights": b"w"})
+    (source / "latest").symlink_to("step200")
+    server = dtf.serve(source, flags=["--exclude", "step*/optimizer.pt"])
+    dtf.pull(server.address, out).succeeds()
+    assert files_in(out) == {"step200/weights": b"w", "latest/weights": b"w"}

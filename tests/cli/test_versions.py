@@ -179,3 +179,11 @@ def test_a_dead_or_stalled_puller_loses_its_version_and_is_told_so_if_it_wakes(d
     wait_until(lambda: [model["readers"] for model in models_of(dtf, server)] == [[]])
     stalled.finish().fails("is gone", "silent")
     assert contents(out.parent) == {}
+
+
+def test_a_link_within_the_path_counts_towards_the_version_after_a_restart(dtf, source):
+    write_folder(source, {"100/model/weights": b"100"})
+    link, folder = source / "latest", source / "100/model"
+    wait_until(lambda: point(link, "100") or link.lstat().st_ctime_ns > folder.stat().st_ctime_ns + 10**7)
+    (model,) = dtf.statistics(dtf.serve(link / "model").address)["models"]
+    assert model["version"] == link.lstat().st_ctime_ns // 10**6

@@ -119,7 +119,8 @@ static void items_are_found_by_name_byte_and_block(void **state)
     assert_ptr_equal(manifest_find(&manifest, bytes_of("")), &items[1]);
     assert_ptr_equal(manifest_find(&manifest, (dtf_bytes){"abc", 1}), &items[2]);
     assert_null(manifest_find(&manifest, bytes_of("abc")));
-    assert_ptr_equal(manifest_find_twin(&manifest), &items[3]);
+    assert_ptr_equal(manifest.twin, &items[3]);
+    assert_int_equal(manifest.name_count, 4);
     assert_ptr_equal(manifest_at_byte(&manifest, 5 * GIB), &items[0]);
     assert_ptr_equal(manifest_at_byte(&manifest, 5 * GIB + 1), &items[2]);
     assert_ptr_equal(manifest_at_block(&manifest, 2560), &items[0]);
@@ -128,11 +129,29 @@ static void items_are_found_by_name_byte_and_block(void **state)
     manifest_free(&manifest);
 }
 
+static void of_twins_the_least_nested_has_the_name(void **state)
+{
+    (void)state;
+    struct manifest manifest = {0};
+    manifest_add(&manifest, &(struct manifest_item){.kind = MANIFEST_FOLDER, .name = "."});
+    const char *const files[] = {"checkpoint-500/model.safetensors", "model.safetensors", "z.safetensors"};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        manifest_add(&manifest, &(struct manifest_item){.kind = MANIFEST_FILE, .name = files[i]});
+        manifest_add(&manifest, &(struct manifest_item){.kind = MANIFEST_FILE_TENSOR, .name = "w"});
+    }
+    assert_int_equal(manifest_index(&manifest, NULL), DTF_OK);
+    assert_int_equal(manifest_sort_names(&manifest, NULL), DTF_OK);
+    assert_int_equal(manifest.name_count, 1);
+    assert_string_equal(manifest_find(&manifest, bytes_of("w"))[-1].name, "model.safetensors");
+    manifest_free(&manifest);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_that_lead_elsewhere_or_collide_are_refused),
         cmocka_unit_test(names_that_are_left_out_are_never_accepted),
+        cmocka_unit_test(of_twins_the_least_nested_has_the_name),
         cmocka_unit_test(records_must_fit_together),
         cmocka_unit_test(items_are_found_by_name_byte_and_block),
     };

@@ -270,6 +270,19 @@ static void a_version_passes_through_a_file(void **state)
     check_whole(old, 1);
     check_whole(new, 2);
 
+    char unfinished[64];
+    snprintf(unfinished, sizeof unfinished, "%s/next.safetensors", folder);
+    close(creat(unfinished, 0600));
+    dtf_model_reader *none;
+    assert_fails(dtf_model_open(pair->worker, OPEN(.model = "file"), &none, &error), DTF_DATA_LOSS,
+                 "truncated");
+    assert_fails(
+        dtf_model_open(pair->worker,
+                       OPEN(.model = "file", .min_version = dtf_model_version(new) + 1, .timeout_ms = 200),
+                       &none, &error),
+        DTF_DEADLINE_EXCEEDED, "did not come");
+    unlink(unfinished);
+
     /* The server sees nothing of this but the bytes, since the time is put back. */
     int fd = open(path, O_RDWR);
     struct stat before;
