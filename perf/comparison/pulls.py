@@ -63,15 +63,26 @@ class Pulls:
         await_server(host, daemon, tcp_port)
         return f"rsync://{RSYNC_USER}@{LOOPBACK.address}:{tcp_port}/model/"
 
+    def _make_room(self, copy: Path) -> None:
+        """Runs just before the clock starts. A virtual machine may return memory that has been free for a
+        moment to its host, and is then slow to use it, which would count against whoever starts later."""
+        if copy == self._first:
+            shutil.rmtree(copy, ignore_errors=True)
+
     def _rsync(self, name: str, copy: Path) -> float:
         command = [*name.split(), "--archive", "--whole-file", "--no-compress", self._module, str(copy)]
+        self._make_room(copy)
         return run_timed(command, os.environ | {"RSYNC_PASSWORD": self._password}).seconds
 
     def _pull(self, name: str, copy: Path) -> float:
         """Every pull has a new server, so that a fresh and a hashed one differ in nothing else."""
+        is_hashed = name in (PULL_HASHED, REPULL_HASHED)
+        if not is_hashed:
+            self._make_room(copy)  # Or the server would hash meanwhile.
         with serving(self._link, self._source) as server:
-            if name in (PULL_HASHED, REPULL_HASHED):
+            if is_hashed:
                 server.await_hashes()
+                self._make_room(copy)
             return server.pull(copy).seconds
 
     def _hash(self) -> float:
@@ -94,6 +105,4 @@ class Pulls:
         is_ours = name in (PULL_FRESH, PULL_HASHED, REPULL_FRESH, REPULL_HASHED)
         seconds = self._pull(name, copy) if is_ours else self._rsync(name, copy)
         verify(self._source, copy)
-        if copy == self._first:
-            shutil.rmtree(copy)
         return Reading(work.size / MIB / seconds, transport_of(self._link) if is_ours else "TCP on loopback")
