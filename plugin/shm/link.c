@@ -440,9 +440,10 @@ const char *link_rail_name(const struct link *link, unsigned rail)
 dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
                        struct link_memory *memory, dtf_error *error)
 {
-    (void)link, (void)essential;
+    (void)link;
     *memory = (struct link_memory){0};
-    return buffer_is_in_host_memory(region) ? buffer_check_mapping(region, error) : DTF_OK;
+    /* Essential regions are the protocol's own, and have just been mapped. */
+    return !essential && buffer_is_in_host_memory(region) ? buffer_check_mapping(region, error) : DTF_OK;
 }
 
 void link_unregister(struct link *link, const struct link_memory *memory)
