@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DTF_BUILD", ROOT / "build"))
 SETTINGS = ("TF_CONFIG", "DTF_DEVICES", "DTF_FALLBACK", "DTF_LOG")
 VIAS = ["recv-tensor", "recv-buf"]
+AUTO = {"rpc_layer": "grpc+auto"}
 GRPC = {"rpc_layer": "grpc"}
 SHM = {"rpc_layer": "grpc+shm", "fallback": False}
 # The lines in which the commands list paths begin with these.
@@ -134,6 +135,10 @@ class Dtf:
 
     def serve(self, model, **options):
         return self.start_server(model, **options).ready()
+
+    def serve_without_config(self, model, *flags, host=None, **options):
+        listen = f"{host or self.host}:0"
+        return self.start("serve", "--listen", listen, "--publish", model, *flags, **options).ready()
 
     def pull(self, address, out, *arguments, config=None, **options):
         path = self.config(address, config or self.puller_config)

@@ -7,10 +7,6 @@ from harness import as_nobody
 from places import on_another_host
 
 
-def serve(rdma, model, *flags, **options):
-    return rdma.start("serve", "--listen", f"{rdma.host}:0", "--publish", model, *flags, **options).ready()
-
-
 def transport_of_pull(rdma, server, out, *flags, **options):
     pull = rdma.start("pull", "--from", server.address, "--out", out, "--json", *flags, **options)
     result = pull.result()
@@ -28,7 +24,7 @@ def small(tmp_path):
 
 
 def test_one_host_uses_the_card_only_if_an_end_asks_for_it(rdma, small, tmp_path):
-    auto, named = serve(rdma, small), serve(rdma, small, "--transport", "rdma")
+    auto, named = rdma.serve_without_config(small), rdma.serve_without_config(small, "--transport", "rdma")
     pinned = [rdma.statistics(server.address)["registered_bytes"] for server in (auto, named)]
     assert pinned[0] == pinned[1] > 0
     assert transport_of_pull(rdma, auto, tmp_path / "a") == "shm"
@@ -38,7 +34,7 @@ def test_one_host_uses_the_card_only_if_an_end_asks_for_it(rdma, small, tmp_path
 
 
 def test_another_host_uses_the_card(rdma, small, tmp_path, out):
-    server = serve(rdma, small, prefix=on_another_host(tmp_path, card=True))
+    server = rdma.serve_without_config(small, prefix=on_another_host(tmp_path, card=True))
     assert transport_of_pull(rdma, server, out) == "rdma"
     assert same_bytes(out, small)
     (peer,) = rdma.statistics(server.address)["peers"]
@@ -48,13 +44,13 @@ def test_another_host_uses_the_card(rdma, small, tmp_path, out):
 
 
 def test_another_host_without_a_card_is_a_failure(rdma, small, tmp_path):
-    server = serve(rdma, small, prefix=on_another_host(tmp_path))
+    server = rdma.serve_without_config(small, prefix=on_another_host(tmp_path))
     assert list(errors(diagnose(rdma, peer=server.address))) == ["peer_unusable"]
 
 
 def test_a_lock_limit_that_stops_rdma_leaves_shared_memory(rdma, public_folder):
     limited = {"prefix": as_nobody(64 << 10)}
-    server = serve(rdma, write_model(public_folder / "model", {"t": ("U8", [MIB])}), **limited)
+    server = rdma.serve_without_config(write_model(public_folder / "model", {"t": ("U8", [MIB])}), **limited)
     assert transport_of_pull(rdma, server, public_folder / "copy", **limited) == "shm"
     report = diagnose(rdma, "--transport", "auto", **limited)
     assert report["works"] and list(warnings(report)) == ["locked_memory", "one_host_only"]

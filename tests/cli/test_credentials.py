@@ -36,12 +36,8 @@ def tls(keys, name):
     ]
 
 
-def serve(dtf, model, *flags, **options):
-    return dtf.start("serve", "--listen", "127.0.0.1:0", "--publish", model, *flags, **options).ready()
-
-
 def test_flags_need_no_config(dtf, keys, model, out):
-    address = serve(dtf, model, *token(keys), *tls(keys, "caller")).address
+    address = dtf.serve_without_config(model, *token(keys), *tls(keys, "caller")).address
     flags = [*token(keys), *tls(keys, "node"), "--tls-name", "dtf-cluster"]
     dtf.start("pull", "--from", address, "--out", out, *flags).succeeds()
     assert same_bytes(out, model)
@@ -56,7 +52,7 @@ def test_flags_override_a_config(dtf, keys, model, out):
 
 
 def test_a_refused_pull_says_why_and_writes_nothing(dtf, keys, model, precious):
-    address = serve(dtf, model, *token(keys), *tls(keys, "node")).address
+    address = dtf.serve_without_config(model, *token(keys), *tls(keys, "node")).address
     dtf.pull(address, precious, *tls(keys, "caller"), "--admit", "anyone").fails("wants a token")
     dtf.pull(address, precious, *token(keys)).fails("wants TLS")
     dtf.pull(address, precious, *token(keys), *tls(keys, "stranger")).fails("refused this node's TLS")
@@ -67,12 +63,12 @@ def test_tls_takes_an_unencrypted_transport_only_by_name(dtf, keys, model, out):
     """Where RDMA is tried, an unknown device with fallback off stops the command."""
     flags = tls(keys, "node")
     strict = {"env": {"DTF_DEVICES": "absent", "DTF_FALLBACK": "0"}}
-    address = serve(dtf, model, *flags, **strict).address
+    address = dtf.serve_without_config(model, *flags, **strict).address
     pull = ["pull", "--out", out, "--json", *flags]
     assert dtf.start(*pull, "--from", address, **strict).result()["transport"] == "grpc"
     named = dtf.start(*pull, "--from", address, "--transport", "rdma", **strict)
     assert "rdma" in named.communicate(timeout=PATIENCE_SECONDS)[1] and named.returncode != 0
-    address = serve(dtf, model, *flags, "--transport", "shm").address
+    address = dtf.serve_without_config(model, *flags, "--transport", "shm").address
     assert dtf.start(*pull, "--from", address, "--transport", "shm").result()["transport"] == "shm"
 
 
@@ -87,7 +83,7 @@ def test_bad_credentials_are_status_2(dtf, keys):
 
 
 def test_tls_without_a_certificate_gets_no_byte(dtf, keys, model):
-    host, port = serve(dtf, model, *tls(keys, "node")).address.split(":")
+    host, port = dtf.serve_without_config(model, *tls(keys, "node")).address.split(":")
     context = ssl.create_default_context(cafile=keys / "ca.pem")
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.set_alpn_protocols(["h2"])

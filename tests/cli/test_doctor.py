@@ -5,10 +5,9 @@ import os
 
 import pytest
 from doctor import diagnose, errors, warnings
-from harness import GRPC, SHM, free_address
+from harness import AUTO, GRPC, SHM, free_address
 from places import in_a_container, in_the_next_container, needs_namespaces, on_another_host, without_a_card
 
-AUTO = {"rpc_layer": "grpc+auto"}
 RDMA = {"rpc_layer": "grpc+rdma"}
 HAS_DEVICE = os.path.isdir("/sys/class/infiniband") and bool(os.listdir("/sys/class/infiniband"))
 

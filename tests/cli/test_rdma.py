@@ -32,7 +32,7 @@ def test_several_pullers_at_once_by_both_methods(rdma, model, tmp_path):
 def test_a_folder_with_no_config(rdma, tmp_path, out):
     folder = write_sharded(tmp_path / "source", MIB)
     (folder / "optimizer.pt").write_bytes(os.urandom(2 * MIB + 1))
-    server = rdma.start("serve", "--listen", f"{rdma.host}:0", "--publish", folder).ready()
+    server = rdma.serve_without_config(folder)
     pull = rdma.start("pull", "--from", server.address, "--out", out, "--json", "--transport", "rdma")
     assert pull.result()["transport"] == "rdma"
     assert pull.complaints == ""

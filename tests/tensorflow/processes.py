@@ -7,10 +7,11 @@ import signal
 import socket
 import subprocess
 import threading
-import time
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
+
+import waiting
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -45,10 +46,7 @@ def clean_environment():
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, f"waited in vain until {what}"
-        time.sleep(0.02)
+    waiting.wait_until(condition, what, PATIENCE_SECONDS)
 
 
 class TaskError(Exception):
