@@ -42,10 +42,15 @@ void scheduler_post(struct scheduler *scheduler, struct job *job, void (*run)(st
 bool scheduler_arm(struct scheduler *scheduler, struct timer *timer, uint64_t at,
                    void (*expire)(struct timer *));
 
+static inline bool timer_is_armed(const struct timer *timer)
+{
+    return timer->deadline.position != 0;
+}
+
 /* Harmless for a timer that isn't armed. */
 static inline void scheduler_disarm(struct scheduler *scheduler, struct timer *timer)
 {
-    if (timer->deadline.position != 0)
+    if (timer_is_armed(timer))
         deadlines_remove(&scheduler->timers, &timer->deadline);
 }
 

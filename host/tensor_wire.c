@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/macros.h"
 
+#include <inttypes.h>
+
 #define KEY_HEADER_SIZE 12
 #define KEY_FLAGS (TENSOR_KEY_PUBLISHED_ONLY | TENSOR_KEY_FULL_NAME)
 #define METADATA_FLAGS (TENSOR_METADATA_DEAD | TENSOR_METADATA_PROTO | TENSOR_METADATA_STATUS)
@@ -144,6 +146,15 @@ dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *e
     if (key->length > UINT64_MAX - key->offset)
         return bad_key(error, bytes.size, "its byte range overflows");
     return DTF_OK;
+}
+
+dtf_code tensor_key_check_range(uint64_t offset, uint64_t length, uint64_t size, dtf_error *error)
+{
+    if (offset <= size && length <= size - offset)
+        return DTF_OK;
+    return error_set(error, DTF_OUT_OF_RANGE,
+                     "%" PRIu64 " bytes at offset %" PRIu64 " lie outside the tensor, which has %" PRIu64,
+                     length, offset, size);
 }
 
 size_t tensor_metadata_encode(const struct tensor_metadata *metadata, void *data, size_t capacity)

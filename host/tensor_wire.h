@@ -64,6 +64,9 @@ size_t tensor_key_encode(const struct tensor_key *key, void *data, size_t capaci
 /* The strings point into `bytes`. offset + length does not overflow. Fails with DTF_INVALID_ARGUMENT. */
 dtf_code tensor_key_decode(dtf_bytes bytes, struct tensor_key *key, dtf_error *error);
 
+/* Whether a key's range lies within a tensor of `size` bytes. Fails with DTF_OUT_OF_RANGE. */
+dtf_code tensor_key_check_range(uint64_t offset, uint64_t length, uint64_t size, dtf_error *error);
+
 enum tensor_metadata_flag {
     TENSOR_METADATA_DEAD = 1,
     TENSOR_METADATA_PROTO = 2, /* The payload is a TensorProto's tensor_content. */

@@ -15,11 +15,9 @@ constexpr size_t kMaxWaitingForNames = 1 << 18;
 
 void deliver_range(Published tensor, uint64_t offset, uint64_t length, const Publications::Found &found)
 {
-    uint64_t size = tensor.bytes.size();
-    if (length > 0 && (offset > size || length > size - offset))
-        return found(absl::OutOfRangeError(absl::StrCat(length, " bytes at offset ", offset,
-                                                        " lie outside the tensor, which has ", size)),
-                     {});
+    dtf_error error;
+    if (length > 0 && tensor_key_check_range(offset, length, tensor.bytes.size(), &error) != DTF_OK)
+        return found(status_of(error), {});
     if (length > 0)
         tensor.bytes = tensor.bytes.substr(offset, length);
     found(absl::OkStatus(), std::move(tensor));

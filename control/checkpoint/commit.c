@@ -1,8 +1,8 @@
 #include "control/checkpoint/commit.h"
 
 #include "base/error.h"
-#include "base/sized.h"
 #include "control/checkpoint/attributes.h"
+#include "control/models/fetcher.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +15,7 @@
 #define MAX_FOLDERS_FLUSHED_SINGLY 1024
 #define LOCK_RETRY_MS 10
 
-void commit_finish_folders(const struct destination *destination, int root, const struct holdings *now)
+void commit_finish_folders(const struct destination *destination, int root)
 {
     const struct layout *layout = destination->layout;
     size_t flushed = 0;
@@ -27,7 +27,6 @@ void commit_finish_folders(const struct destination *destination, int root, cons
         if (fd >= 0 && fstat(fd, &status) == 0) {
             /* The plan's entry is from before this pull gave itself the right to write. */
             const struct tree_entry *old = holdings_find(&destination->planned, layout, target);
-            old = old ? old : holdings_find(now, layout, target);
             mode_t mode = attributes_mode(target, old ? &old->status : NULL, destination->umask);
             mode |= status.st_mode & S_ISGID;
             if ((status.st_mode & ALLPERMS) != mode || time_in_ns(status.st_mtim) != target->mtime_ns) {
@@ -111,12 +110,12 @@ static void finish_kept_files(const struct destination *destination, int root, c
     }
 }
 
-static dtf_code rename_into_place(struct staging *staging, const struct holdings *now, dtf_error *error)
+static dtf_code rename_into_place(struct staging *staging, dtf_error *error)
 {
     const struct destination *destination = staging->destination;
     struct temporary *temporary = &staging->temporary;
     if (destination->layout->targets[0].is_folder)
-        commit_finish_folders(destination, temporary->fd, now);
+        commit_finish_folders(destination, temporary->fd);
     if (!temporary_name(temporary, destination->name) ||
         renameat(temporary->base, temporary->name, destination->parent, destination->name) != 0)
         return errno == ENOTEMPTY || errno == EEXIST
@@ -149,7 +148,7 @@ static dtf_code install(struct staging *staging, struct holdings *now, dtf_error
     if (is_folder && staging_make_folders(staging, error) != DTF_OK)
         return error->code;
     if (!is_folder || now->folder < 0)
-        return rename_into_place(staging, now, error);
+        return rename_into_place(staging, error);
     if (!destination->in_place && commit_by_exchange(staging, now))
         return DTF_OK;
     destination->in_place = true;
@@ -176,7 +175,7 @@ static void finish(struct staging *staging, const struct holdings *now, bool has
     int root = is_folder ? openat(destination->parent, destination->name, FOLDER_FLAGS) : -1;
     finish_kept_files(destination, is_folder ? root : destination->parent, now);
     if (root >= 0) {
-        commit_finish_folders(destination, root, now);
+        commit_finish_folders(destination, root);
         close(root);
     }
     if (lock >= 0)
@@ -202,16 +201,15 @@ static bool try_to_lock(const struct destination *destination, int *fd)
 /* Pulls into one folder commit in turn, or they could mix their versions. */
 static dtf_code lock_folder(const struct destination *destination, int *fd, dtf_error *error)
 {
-    dtf_model_open_args source;
-    sized_read(&source, sizeof source, destination->args->source);
+    const dtf_model_open_args *source = destination->args->source;
     for (uint64_t waited_ms = 0; !try_to_lock(destination, fd); waited_ms += LOCK_RETRY_MS) {
-        if (source.keep_going && !source.keep_going(source.context))
-            return error_set(error, DTF_CANCELLED, "cancelled");
-        if (source.timeout_ms > 0 && waited_ms >= source.timeout_ms)
+        if (fetcher_check_wanted(source, error) != DTF_OK)
+            return DTF_CANCELLED;
+        if (source->timeout_ms > 0 && waited_ms >= source->timeout_ms)
             return error_set(error, DTF_DEADLINE_EXCEEDED,
                              "write %.300s: another process has kept the folder locked for %g s; nothing was "
                              "changed",
-                             destination->args->path, (double)source.timeout_ms / 1e3);
+                             destination->args->path, (double)source->timeout_ms / 1e3);
         poll(NULL, 0, LOCK_RETRY_MS);
     }
     return DTF_OK;

@@ -12,8 +12,7 @@ dtf_code commit(struct staging *staging, dtf_error *error);
 bool commit_by_exchange(struct staging *staging, const struct holdings *now);
 dtf_code commit_in_place(struct staging *staging, const struct holdings *now, dtf_error *error);
 
-/* Gives the source's folders within `root` their modes and times, and flushes them. `now` is what they
- * replace. */
-void commit_finish_folders(const struct destination *destination, int root, const struct holdings *now);
+/* Gives the source's folders within `root` their modes and times, and flushes them. */
+void commit_finish_folders(const struct destination *destination, int root);
 
 #endif

@@ -278,6 +278,14 @@ const struct tree_entry *holdings_find(const struct holdings *holdings, const st
     return entry && S_ISDIR(entry->status.st_mode) == target->is_folder ? entry : NULL;
 }
 
+bool holdings_is_carried_over(const struct holdings *holdings, const struct layout *layout, size_t index)
+{
+    if (holdings->fates[index] != ENTRY_SHARED)
+        return holdings->fates[index] == ENTRY_STAYS;
+    const struct target *target = layout_find(layout, holdings->tree.entries[index].path);
+    return !target->is_folder && target->action == TARGET_KEEP;
+}
+
 void holdings_free(struct holdings *holdings)
 {
     if (holdings->folder >= 0)

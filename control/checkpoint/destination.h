@@ -8,8 +8,6 @@
 
 #include <limits.h>
 
-#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-
 enum entry_fate {
     ENTRY_SHARED, /* The source has a file there too, or a folder where this is one. */
     ENTRY_STAYS,  /* It is left out, or holds what is, or is to be kept. */
@@ -53,6 +51,9 @@ dtf_code destination_review(const struct destination *destination, bool whole, s
 /* What has the target's place and its kind, or NULL. */
 const struct tree_entry *holdings_find(const struct holdings *holdings, const struct layout *layout,
                                        const struct target *target);
+
+/* Whether that entry of a folder is part of the copy as it is. */
+bool holdings_is_carried_over(const struct holdings *holdings, const struct layout *layout, size_t index);
 
 void holdings_free(struct holdings *holdings);
 

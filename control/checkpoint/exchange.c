@@ -8,13 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool is_carried_over(const struct layout *layout, const struct holdings *now, size_t index)
-{
-    const struct target *target = layout_find(layout, now->tree.entries[index].path);
-    return now->fates[index] == ENTRY_STAYS ||
-           (now->fates[index] == ENTRY_SHARED && !target->is_folder && target->action == TARGET_KEEP);
-}
-
 /* For one that stays, after all that is in it has been linked. */
 static bool imitate_folder(int staged, const struct holdings *now, const struct tree_entry *entry)
 {
@@ -40,7 +33,7 @@ static bool link_what_stays(const struct layout *layout, int staged, const struc
         /* A file system that is mounted in there would go away with the old folder. */
         if (is_folder && path_is_mount_point(now->folder, entry->path))
             return false;
-        if (is_carried_over(layout, now, i) &&
+        if (holdings_is_carried_over(now, layout, i) &&
             (is_folder ? mkdirat(staged, entry->path, S_IRWXU)
                        : linkat(now->folder, entry->path, staged, entry->path, 0)) != 0)
             return false;
@@ -122,7 +115,7 @@ bool commit_by_exchange(struct staging *staging, const struct holdings *now)
     struct temporary *temporary = &staging->temporary;
     if (!link_what_stays(destination->layout, temporary->fd, now))
         return false;
-    commit_finish_folders(destination, temporary->fd, now);
+    commit_finish_folders(destination, temporary->fd);
     if (!is_quiet(now) || renameat2(temporary->base, temporary->name, destination->parent, destination->name,
                                     RENAME_EXCHANGE) != 0)
         return false;

@@ -66,9 +66,7 @@ static bool save_old_files(struct update *update, bool weights)
         const struct tree_entry *entry = &now->tree.entries[i];
         if (S_ISDIR(entry->status.st_mode) ||
             is_weights(entry->path, (uint64_t)entry->status.st_size) != weights ||
-            now->fates[i] == ENTRY_STAYS ||
-            (now->fates[i] == ENTRY_SHARED &&
-             layout_find(update->staging->destination->layout, entry->path)->action == TARGET_KEEP))
+            holdings_is_carried_over(now, update->staging->destination->layout, i))
             continue;
         if (!record(update, (struct step){STEP_SAVED, entry->path, 0},
                     renameat(now->folder, entry->path, update->saved.fd, saved_name(update->count).text)))

@@ -24,8 +24,7 @@ enum setback {
 };
 
 struct pull {
-    const dtf_checkpoint_pull_args *args;
-    const dtf_model_open_args *source;
+    const dtf_checkpoint_pull_args *args; /* It and its `source` have all of our fields. */
     struct left_out rules;
     struct destination destination;
     dtf_model_reader *reader;
@@ -45,13 +44,6 @@ static void advance(struct pull *pull, uint64_t bytes)
     pull->info.done_bytes += bytes;
     if (pull->args->on_progress)
         pull->args->on_progress(pull->args->context, &pull->info);
-}
-
-static dtf_code check_wanted(const struct pull *pull, dtf_error *error)
-{
-    if (pull->source->keep_going && !pull->source->keep_going(pull->source->context))
-        return error_set(error, DTF_CANCELLED, "cancelled");
-    return DTF_OK;
 }
 
 static struct target *target_of(const struct pull *pull, const struct manifest_item *item)
@@ -277,7 +269,8 @@ static dtf_code copy_block(struct pull *pull, const struct target *target, const
     if (!open_old(pull, target) || read_at(pull->old.fd, offset, room, size) != size ||
         !reader_has_noted(pull->reader, item, index, digest_of(room, size)))
         return destination_fail_changed(&pull->destination, target->path, error);
-    return check_wanted(pull, error) == DTF_OK ? store(pull, offset, room, size, error) : error->code;
+    return fetcher_check_wanted(pull->args->source, error) == DTF_OK ? store(pull, offset, room, size, error)
+                                                                     : error->code;
 }
 
 static dtf_code copy_file(struct pull *pull, const struct target *target, void *room, dtf_error *error)
@@ -317,7 +310,7 @@ static dtf_code run(dtf_node *node, struct pull *pull, enum setback *setback, dt
     dtf_code code;
     if ((code = destination_open(&pull->destination, args, error)) != DTF_OK ||
         (code = left_out_add_patterns(&pull->rules, args->excludes, args->exclude_count, error)) != DTF_OK ||
-        (code = reader_open(node, pull->source, args->by_recv_tensor, &pull->reader, error)) != DTF_OK ||
+        (code = reader_open(node, args->source, args->by_recv_tensor, &pull->reader, error)) != DTF_OK ||
         (code = layout_make(reader_manifest(pull->reader), &pull->rules, &pull->layout, error)) != DTF_OK ||
         (code = destination_plan(&pull->destination, &pull->layout, &pull->rules, error)) != DTF_OK)
         return code;
@@ -328,21 +321,20 @@ static dtf_code run(dtf_node *node, struct pull *pull, enum setback *setback, dt
     reader_let_go(pull->reader);
     if (code != DTF_OK || (code = copy_files(pull, error)) != DTF_OK ||
         (code = staging_flush(&pull->staging, error)) != DTF_OK ||
-        (code = check_wanted(pull, error)) != DTF_OK || (code = commit(&pull->staging, error)) != DTF_OK)
+        (code = fetcher_check_wanted(pull->args->source, error)) != DTF_OK ||
+        (code = commit(&pull->staging, error)) != DTF_OK)
         return code;
     report_left_out(pull);
     return DTF_OK;
 }
 
-static dtf_code attempt(dtf_node *node, const dtf_checkpoint_pull_args *args,
-                        const dtf_model_open_args *source, dtf_checkpoint_info *info, enum setback *setback,
-                        dtf_error *error)
+static dtf_code attempt(dtf_node *node, const dtf_checkpoint_pull_args *args, dtf_checkpoint_info *info,
+                        enum setback *setback, dtf_error *error)
 {
     struct pull *pull = calloc(1, sizeof *pull);
     if (!pull)
         return error_no_memory(error);
     pull->args = args;
-    pull->source = source;
     pull->staging = (struct staging){.destination = &pull->destination, .temporary = TEMPORARY_NONE};
     dtf_code code = run(node, pull, setback, error);
     if (code == DTF_FAILED_PRECONDITION && destination_was_overtaken(&pull->destination))
@@ -372,10 +364,11 @@ dtf_code dtf_checkpoint_pull(dtf_node *node, const dtf_checkpoint_pull_args *the
     dtf_code code = reader_read_args("pull", args.source, &source, error);
     if (code != DTF_OK)
         return code;
+    args.source = &source;
     dtf_error cause;
     for (int attempts = 1;; attempts++) {
         enum setback setback = SETBACK_NONE;
-        code = attempt(node, &args, &source, info, &setback, &cause);
+        code = attempt(node, &args, info, &setback, &cause);
         /* A source that is stale twice is still being written. */
         if (setback == SETBACK_NONE || attempts >= (setback == SETBACK_STALE ? 2 : MAX_ATTEMPTS))
             break;

@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define METADATA_KEY SAFETENSORS_METADATA_KEY
-
 struct cursor {
     const char *start, *at, *end;
 };
@@ -154,12 +152,13 @@ static dtf_code parse_entry(const char *name, const json_t *value, uint64_t head
 static dtf_code check_metadata(json_t *metadata, dtf_error *error)
 {
     if (!json_is_null(metadata) && !json_is_object(metadata))
-        return error_set(error, DTF_DATA_LOSS, METADATA_KEY " must be an object");
+        return error_set(error, DTF_DATA_LOSS, SAFETENSORS_METADATA_KEY " must be an object");
     const char *key;
     json_t *value;
     json_object_foreach(metadata, key, value) {
         if (!json_is_string(value))
-            return error_set(error, DTF_DATA_LOSS, METADATA_KEY " \"%.200s\" must be a string", key);
+            return error_set(error, DTF_DATA_LOSS, SAFETENSORS_METADATA_KEY " \"%.200s\" must be a string",
+                             key);
     }
     return DTF_OK;
 }
@@ -217,8 +216,8 @@ static dtf_code parse_members(struct cursor *json, uint64_t header_size, struct 
             code = bad_json(json, 0, "a name and ':' expected", error);
         if (code == DTF_OK)
             code = read_value(json, JSON_ALLOW_NUL, &value, error);
-        if (code == DTF_OK && strcmp(json_string_value(key), METADATA_KEY) == 0) {
-            code = has_metadata ? bad_json(json, 0, "duplicate " METADATA_KEY, error)
+        if (code == DTF_OK && strcmp(json_string_value(key), SAFETENSORS_METADATA_KEY) == 0) {
+            code = has_metadata ? bad_json(json, 0, "duplicate " SAFETENSORS_METADATA_KEY, error)
                                 : check_metadata(value, error);
             has_metadata = true;
         } else if (code == DTF_OK) {

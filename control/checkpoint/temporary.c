@@ -4,6 +4,7 @@
 #include "base/names.h"
 #include "base/random.h"
 #include "control/checkpoint/left_out.h"
+#include "control/checkpoint/tree.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -13,7 +14,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define DESCRIPTORS "/proc/self/fd"
 #define RANDOM_DIGITS 16
 #define MAX_ATTEMPTS 8

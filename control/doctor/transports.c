@@ -7,8 +7,7 @@
 
 #define USE_AUTO                                                                                             \
     "export TF_CONFIG=$(jq -c '.rpc_layer = \"grpc+auto\"' <<<\"$TF_CONFIG\")  # at both ends, or the same " \
-    "in "                                                                                                    \
-    "their configs; without one, use --transport auto"
+    "in their configs; without one, use --transport auto"
 
 static bool is_rdma(const struct examination *examination, size_t index)
 {

@@ -146,14 +146,20 @@ static void request(struct piece *piece, uint64_t timeout_ms, bool wait_for_peer
         on_tensor(piece, &error, NULL);
 }
 
+dtf_code fetcher_check_wanted(const dtf_model_open_args *args, dtf_error *error)
+{
+    if (args->keep_going && !args->keep_going(args->context))
+        return error_set(error, DTF_CANCELLED, "cancelled");
+    return DTF_OK;
+}
+
 static dtf_code check_wanted(struct fetcher *fetcher, dtf_error *error)
 {
     uint64_t now = clock_now();
     if (!fetcher->args.keep_going || now - fetcher->asked_at < WAIT_STEP_MS * NS_PER_MS / 2)
         return DTF_OK;
     fetcher->asked_at = now;
-    return fetcher->args.keep_going(fetcher->args.context) ? DTF_OK
-                                                           : error_set(error, DTF_CANCELLED, "cancelled");
+    return fetcher_check_wanted(&fetcher->args, error);
 }
 
 /* With the lock held. True if the step passed with no news. */

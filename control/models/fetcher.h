@@ -32,6 +32,9 @@ struct fetch {
     struct digest digest;
 };
 
+/* Asks the caller's `keep_going`. */
+dtf_code fetcher_check_wanted(const dtf_model_open_args *args, dtf_error *error);
+
 /* Blocks until it has the hold. The strings are copied. */
 dtf_code fetcher_open(dtf_node *node, const dtf_model_open_args *args, bool by_recv_tensor,
                       struct fetcher **fetcher, struct ticket *ticket, dtf_error *error);

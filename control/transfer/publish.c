@@ -42,7 +42,7 @@ static dtf_code add_publication(struct transfer *transfer, struct source source,
     struct publication *publication =
         malloc(sizeof *publication + TENSOR_METADATA_SIZE(tensor->rank) + source.name.size);
     if (!publication)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     char *room = (char *)(publication + 1);
     source.metadata = tensor_describe(tensor, room);
     source.name.data = memcpy(room + source.metadata.size, source.name.data, source.name.size);

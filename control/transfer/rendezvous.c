@@ -6,8 +6,6 @@
 #include "control/transfer/request_ids.h"
 #include "control/transfer/steps.h"
 
-#include <inttypes.h>
-
 _Static_assert(MAX_WAITING_REQUESTS < SERVER_MAX_CALLS, "waiting requests must not take every call");
 
 static const dtf_error node_stopping = {DTF_UNAVAILABLE, "the node is stopping"};
@@ -66,11 +64,8 @@ static dtf_code fill_reply(struct request *request, dtf_error *error)
     request->payload = source->buffer;
     if (request->length > 0) {
         dtf_buffer *payload = &request->payload;
-        if (request->offset > payload->size || request->length > payload->size - request->offset)
-            return error_set(error, DTF_OUT_OF_RANGE,
-                             "%" PRIu64 " bytes at offset %" PRIu64
-                             " lie outside the tensor, which has %" PRIu64,
-                             request->length, request->offset, payload->size);
+        if (tensor_key_check_range(request->offset, request->length, payload->size, error) != DTF_OK)
+            return DTF_OUT_OF_RANGE;
         buffer_narrow(payload, request->offset, request->length);
     }
     return source->file ? file_check(source->file, error) : DTF_OK;

@@ -42,12 +42,18 @@ dtf_code hold_take(struct catalog_request *request, struct edition *edition, dtf
     return DTF_OK;
 }
 
+void hold_end_watch(struct hold *hold, struct request_queue *ended)
+{
+    if (!hold->watch)
+        return;
+    hold->watch->place = PLACE_NONE;
+    TAILQ_INSERT_TAIL(ended, hold->watch, link);
+    hold->watch = NULL;
+}
+
 void hold_end(struct catalog *catalog, struct hold *hold, struct request_queue *ended)
 {
-    if (hold->watch) {
-        hold->watch->place = PLACE_NONE;
-        TAILQ_INSERT_TAIL(ended, hold->watch, link);
-    }
+    hold_end_watch(hold, ended);
     table_remove(&catalog->holds_by_id, &hold->by_id);
     LIST_REMOVE(hold, link);
     edition_drop_hold(hold->edition);

@@ -144,8 +144,6 @@ static int compare_names(const void *left, const void *right, void *context)
 
 dtf_code manifest_sort_names(struct manifest *manifest, dtf_error *error)
 {
-    if (manifest->by_name)
-        return DTF_OK;
     if (!(manifest->by_name = calloc(manifest->tensors + 1, sizeof *manifest->by_name)))
         return error_no_memory(error);
     size_t count = 0;

@@ -65,7 +65,7 @@ void manifest_add(struct manifest *manifest, const struct manifest_item *item);
  * whether a tensor's metadata fits its size. */
 dtf_code manifest_index(struct manifest *manifest, dtf_error *error);
 
-/* Prepares manifest_find. Harmless to repeat. */
+/* Prepares manifest_find. Call it once. */
 dtf_code manifest_sort_names(struct manifest *manifest, dtf_error *error);
 
 /* The tensor of that name, or NULL. Of several, it is the first of those in the least nested files. */

@@ -5,7 +5,6 @@
 #include "host/model/digest.h"
 #include "host/model/state.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,11 +15,7 @@ static dtf_code fit_range(struct catalog_request *request, uint64_t size, dtf_er
         request->offset = 0;
         request->length = size;
     }
-    if (request->offset <= size && request->length <= size - request->offset)
-        return DTF_OK;
-    return error_set(error, DTF_OUT_OF_RANGE,
-                     "%" PRIu64 " bytes at offset %" PRIu64 " lie outside the tensor, which has %" PRIu64,
-                     request->length, request->offset, size);
+    return tensor_key_check_range(request->offset, request->length, size, error);
 }
 
 static dtf_code describe_bytes(struct catalog_request *request, uint64_t size, dtf_error *error)

@@ -156,10 +156,7 @@ static enum outcome serve_hold(struct catalog_request *request, struct request_q
         return outcome_of(error_set(error, DTF_NOT_FOUND, "the node doesn't know this reader"));
     hold->idle_ms = 0;
     if (request->operation == OPERATION_WATCH) {
-        if (hold->watch) {
-            hold->watch->place = PLACE_NONE;
-            TAILQ_INSERT_TAIL(ended, hold->watch, link);
-        }
+        hold_end_watch(hold, ended);
         hold->watch = request;
         request->place = PLACE_WATCH;
         return OUTCOME_WAIT;

@@ -111,7 +111,8 @@ void edition_drop_hold(struct edition *edition);
 struct hold *hold_find(struct catalog *catalog, uint64_t id);
 /* Makes the hold that the request names, or moves it to that edition. */
 dtf_code hold_take(struct catalog_request *request, struct edition *edition, dtf_error *error);
-/* Its watch, if it has one, goes into `ended`. */
+/* In both, its watch, if it has one, goes into `ended`. */
+void hold_end_watch(struct hold *hold, struct request_queue *ended);
 void hold_end(struct catalog *catalog, struct hold *hold, struct request_queue *ended);
 /* Keeps the clock running while there are holds or waiting requests. */
 void holds_start_clock(struct catalog *catalog);

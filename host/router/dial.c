@@ -59,7 +59,7 @@ static void reset(struct dial *dial)
     restart_search(dial);
     scheduler_disarm(route_env(dial->route)->scheduler, &dial->retry);
     dial->retries = dial->crossings = dial->timeouts = 0;
-    dial->retry_armed = dial->unreachable = dial->probing = false;
+    dial->unreachable = dial->probing = false;
     stats_review_silence(dial->route, false);
     if (!dial->uses_grpc)
         dial->probe_delay_ms = 0;
@@ -68,7 +68,6 @@ static void reset(struct dial *dial)
 static void retry_due(struct timer *timer)
 {
     struct dial *dial = CONTAINER_OF(timer, struct dial, retry);
-    dial->retry_armed = false;
     dial->probing = dial->uses_grpc;
     if (dial->probing || fetches_are_waiting(dial->route))
         dial_advance(dial->route);
@@ -78,8 +77,8 @@ static void retry_due(struct timer *timer)
 
 static void arm_retry(struct dial *dial, uint64_t delay_ms)
 {
-    dial->retry_armed = scheduler_arm(route_env(dial->route)->scheduler, &dial->retry,
-                                      clock_now() + delay_ms * NS_PER_MS, retry_due);
+    scheduler_arm(route_env(dial->route)->scheduler, &dial->retry, clock_now() + delay_ms * NS_PER_MS,
+                  retry_due);
 }
 
 /* Without the memory for its timer, the route stays on gRPC. */
@@ -129,7 +128,7 @@ static void retry_later(struct dial *dial)
     if (delay_ms < ROUTER_MAX_RETRY_MS)
         dial->retries++;
     arm_retry(dial, MIN(delay_ms, ROUTER_MAX_RETRY_MS));
-    if (!dial->retry_armed)
+    if (!timer_is_armed(&dial->retry))
         fail(dial, &(dtf_error){DTF_RESOURCE_EXHAUSTED, "out of memory"});
 }
 
@@ -202,7 +201,7 @@ void dial_advance(struct route *route)
     const struct router_env *env = route_env(route);
     struct dial *dial = route_dial(route);
     bool wanted = dial->probing ? !router_is_stopping(env) : fetches_are_waiting(route);
-    if (!wanted || dial->attempt || dial->retry_armed || peer_is_dialling_us(route))
+    if (!wanted || dial->attempt || timer_is_armed(&dial->retry) || peer_is_dialling_us(route))
         return;
     while (dial->next_transport < env->transports->count) {
         struct transport *transport = &env->transports->items[dial->next_transport];

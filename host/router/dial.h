@@ -16,7 +16,6 @@ struct dial {
     dtf_error causes; /* Why the transports before that one did not work. */
     bool transient;   /* One of the causes may go away. */
     struct timer retry;
-    bool retry_armed;
     unsigned retries, crossings;
     unsigned timeouts; /* Handshake calls in a row that timed out. */
     bool unreachable;  /* The last handshake call did not reach the peer. */

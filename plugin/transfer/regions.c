@@ -76,7 +76,7 @@ static dtf_code insert(struct regions *regions, const dtf_buffer *buffer, dtf_er
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the limit is %d regions", MAX_REGIONS);
     struct region *sorted = reallocarray(regions->sorted, regions->count + 1, sizeof *sorted);
     if (!sorted)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+        return error_no_memory(error);
     memmove(sorted + at + 1, sorted + at, (regions->count++ - at) * sizeof *sorted);
     sorted[at] = region;
     regions->sorted = sorted;
@@ -111,8 +111,7 @@ dtf_code regions_add(struct regions *regions, const dtf_buffer *buffer, dtf_erro
     if (code != DTF_OK)
         return code;
     struct link_memory *memory = malloc(sizeof *memory);
-    code = memory ? link_register(regions->link, buffer, false, memory, error)
-                  : error_set(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    code = memory ? link_register(regions->link, buffer, false, memory, error) : error_no_memory(error);
     pthread_mutex_lock(&regions->lock);
     size_t at = search(regions, buffer->data);
     if (code == DTF_OK) {
