@@ -23,13 +23,17 @@ static void print_port(const json_t *port)
     size_t i;
     const json_t *gid;
     json_array_foreach(json_object_get(port, "gids"), i, gid)
-        message_print(stdout, "    GID %-3" PRIu64 " %-10s  %s", COUNT(gid, "index"), TEXT(gid, "type"),
-                      TEXT(gid, "address"));
+        message_print(stdout, "    GID %-3" PRIu64 " %-10s  %s%s", COUNT(gid, "index"), TEXT(gid, "type"),
+                      TEXT(gid, "address"),
+                      json_is_true(json_object_get(gid, "foreign")) ? ", of another network namespace" : "");
     if (json_is_true(json_object_get(port, "chosen")))
         message_print(stdout, "    Chosen: %s. With GID %" PRIu64 ": %s.", TEXT(port, "reason"),
                       COUNT(port, "gid_index"), TEXT(port, "gid_reason"));
     else
-        message_print(stdout, "    Not chosen: %s.", TEXT(port, "reason"));
+        message_print(stdout, "    Not chosen: %s.%s", TEXT(port, "reason"),
+                      json_is_true(json_object_get(port, "standby"))
+                          ? " It is tried if no better one reaches a peer."
+                          : "");
 }
 
 static void print_machine(const json_t *report)

@@ -16,7 +16,7 @@ struct parts {
     const struct identity *self;
     const struct silence_policy *silence;
     struct router *router;
-    struct disk_threads *disk_threads;
+    struct workers *disk_threads;
     struct rpc *rpc;
     struct credentials *credentials;
     struct client *client;

@@ -2,47 +2,8 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <ifaddrs.h>
-#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
-
-static struct in6_addr mapped(struct in_addr ipv4)
-{
-    struct in6_addr address = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
-    memcpy(&address.s6_addr[12], &ipv4, sizeof ipv4);
-    return address;
-}
-
-/* False for another family than IPv4 and IPv6. */
-static bool address_of(const struct sockaddr *socket, struct in6_addr *address)
-{
-    if (socket && socket->sa_family == AF_INET)
-        *address = mapped(((const struct sockaddr_in *)socket)->sin_addr);
-    else if (socket && socket->sa_family == AF_INET6)
-        *address = ((const struct sockaddr_in6 *)socket)->sin6_addr;
-    else
-        return false;
-    return true;
-}
-
-void own_addresses_resolve(const char *host, struct own_addresses *own)
-{
-    own->count = 0;
-    struct addrinfo *found;
-    if (!host || getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
-        return;
-    for (const struct addrinfo *at = found; at && own->count < OWN_MAX_ADDRESSES; at = at->ai_next)
-        own->count += address_of(at->ai_addr, &own->list[own->count]);
-    freeaddrinfo(found);
-}
-
-struct in6_addr gid_address(const union ibv_gid *gid)
-{
-    struct in6_addr address;
-    memcpy(&address, gid->raw, sizeof address);
-    return address;
-}
 
 ssize_t gids_read(struct ibv_context *context, unsigned port_count, struct ibv_gid_entry **gids)
 {
@@ -55,69 +16,42 @@ ssize_t gids_read(struct ibv_context *context, unsigned port_count, struct ibv_g
     return *gids ? ibv_query_gid_table(context, *gids, capacity, 0) : -ENOMEM;
 }
 
-bool gid_is_configured(const struct ibv_gid_entry *entry)
+struct in6_addr gid_address(const union ibv_gid *gid)
 {
-    struct in6_addr address = gid_address(&entry->gid);
-    return entry->gid_type == IBV_GID_TYPE_IB || !IN6_IS_ADDR_LINKLOCAL(&address);
+    struct in6_addr address;
+    memcpy(&address, gid->raw, sizeof address);
+    return address;
 }
 
-bool gid_is_own(const struct ibv_gid_entry *entry, const struct own_addresses *own)
+bool gid_is_ipv4(const union ibv_gid *gid)
 {
-    for (size_t i = 0; entry->gid_type != IBV_GID_TYPE_IB && i < own->count; i++)
-        if (memcmp(entry->gid.raw, &own->list[i], sizeof entry->gid.raw) == 0)
-            return true;
-    return false;
+    struct in6_addr address = gid_address(gid);
+    return IN6_IS_ADDR_V4MAPPED(&address);
 }
 
-static int score(const struct ibv_gid_entry *entry, const struct own_addresses *own)
+bool gid_is_link_local(const union ibv_gid *gid)
 {
-    if (entry->gid_type == IBV_GID_TYPE_IB)
-        return 0;
-    struct in6_addr address = gid_address(&entry->gid);
-    int reach = gid_is_own(entry, own)           ? 3
-                : IN6_IS_ADDR_V4MAPPED(&address) ? 2
-                                                 : !IN6_IS_ADDR_LINKLOCAL(&address);
-    return reach + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 0);
+    struct in6_addr address = gid_address(gid);
+    return gid_is_ipv4(gid) ? gid->raw[12] == 169 && gid->raw[13] == 254 : IN6_IS_ADDR_LINKLOCAL(&address);
 }
 
-const struct ibv_gid_entry *gid_choose(const struct ibv_gid_entry *table, size_t count, unsigned port,
-                                       int index, const struct own_addresses *own)
+uint16_t gid_flid(const union ibv_gid *gid)
 {
-    const struct ibv_gid_entry *best = NULL;
-    for (const struct ibv_gid_entry *entry = table; entry < table + count; entry++)
-        if (entry->port_num == port && (index < 0 || entry->gid_index == (unsigned)index) &&
-            (!best || score(entry, own) > score(best, own)))
-            best = entry;
-    return best;
+    return (uint16_t)(gid->raw[4] << 8 | gid->raw[5]);
 }
 
-unsigned gid_subnet_bits(const struct ibv_gid_entry *entry)
+unsigned gid_preference(const union ibv_gid *gid, unsigned type)
 {
-    if (entry->gid_type == IBV_GID_TYPE_IB)
-        return GID_BITS / 2;
-    struct ifaddrs *list;
-    if (getifaddrs(&list) != 0)
-        return GID_BITS;
-    unsigned host_bits = 0;
-    for (const struct ifaddrs *at = list; at && host_bits == 0; at = at->ifa_next) {
-        struct in6_addr address;
-        struct in6_addr mask;
-        if (!address_of(at->ifa_addr, &address) || memcmp(&address, entry->gid.raw, sizeof address) != 0 ||
-            !address_of(at->ifa_netmask, &mask))
-            continue;
-        while (host_bits < GID_BITS && !(mask.s6_addr[15 - host_bits / 8] >> host_bits % 8 & 1))
-            host_bits++;
-    }
-    freeifaddrs(list);
-    return GID_BITS - host_bits;
+    if (type == IBV_GID_TYPE_IB)
+        return GID_MAX_PREFERENCE;
+    return 4U * !gid_is_link_local(gid) + 2U * (type == IBV_GID_TYPE_ROCE_V2) + gid_is_ipv4(gid);
 }
 
 unsigned gid_common_bits(const union ibv_gid *a, const union ibv_gid *b)
 {
-    unsigned bits = 0;
-    while (bits < GID_BITS && !((a->raw[bits / 8] ^ b->raw[bits / 8]) & 0x80 >> bits % 8))
-        bits++;
-    return bits;
+    uint64_t high = be64toh(a->global.subnet_prefix ^ b->global.subnet_prefix);
+    uint64_t low = be64toh(a->global.interface_id ^ b->global.interface_id);
+    return (unsigned)(high ? __builtin_clzll(high) : low ? 64 + __builtin_clzll(low) : GID_BITS);
 }
 
 const char *gid_type_name(unsigned type)
@@ -125,11 +59,10 @@ const char *gid_type_name(unsigned type)
     return type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : type == IBV_GID_TYPE_ROCE_V1 ? "RoCE v1" : "InfiniBand";
 }
 
-void gid_format(const union ibv_gid *gid, char text[INET6_ADDRSTRLEN])
+struct gid_text gid_format(const union ibv_gid *gid)
 {
-    struct in6_addr address = gid_address(gid);
-    if (IN6_IS_ADDR_V4MAPPED(&address))
-        inet_ntop(AF_INET, &address.s6_addr[12], text, INET6_ADDRSTRLEN);
-    else
-        inet_ntop(AF_INET6, &address, text, INET6_ADDRSTRLEN);
+    struct gid_text result;
+    bool is_ipv4 = gid_is_ipv4(gid);
+    inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &gid->raw[is_ipv4 ? 12 : 0], result.text, sizeof result.text);
+    return result;
 }

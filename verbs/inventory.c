@@ -1,37 +1,24 @@
 #include "verbs/inventory.h"
 
 #include "base/macros.h"
+#include "verbs/sysfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define DEVICES_FOLDER "/sys/class/infiniband/"
-#define VERBS_FOLDER "/sys/class/infiniband_verbs/"
-
-/* The first line of FOLDER/NAME, or an empty text. */
-static void read_attribute(const char *folder, const char *name, char *text, size_t size)
-{
-    char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    if (!file || !fgets(text, (int)size, file))
-        text[0] = '\0';
-    text[strcspn(text, "\n")] = '\0';
-    if (file)
-        (void)fclose(file);
-}
+#define DEVICES_FOLDER SYSFS "/class/infiniband/"
+#define VERBS_FOLDER SYSFS "/class/infiniband_verbs/"
 
 static void find_file(struct inventory_device *device, const glob_t *verbs)
 {
     for (size_t i = 0; i < verbs->gl_pathc; i++) {
         char owner[IBV_SYSFS_NAME_MAX];
-        read_attribute(verbs->gl_pathv[i], "ibdev", owner, sizeof owner);
+        sysfs_read(owner, sizeof owner, "%s/ibdev", verbs->gl_pathv[i]);
         if (strcmp(owner, device->name) == 0)
             (void)snprintf(device->file, sizeof device->file, "/dev/infiniband/%s",
                            basename(verbs->gl_pathv[i]));
@@ -45,8 +32,7 @@ static void find_netdev(const struct inventory_device *device, struct inventory_
         if (gid->port_num == port->number && if_indextoname(gid->ndev_ifindex, port->netdev))
             return;
     char path[sizeof DEVICES_FOLDER "/device/net/*" + IBV_SYSFS_NAME_MAX];
-    (void)snprintf(path, sizeof path, DEVICES_FOLDER "%s", device->name);
-    read_attribute(path, "parent", port->netdev, sizeof port->netdev);
+    sysfs_read(port->netdev, sizeof port->netdev, DEVICES_FOLDER "%s/parent", device->name);
     (void)snprintf(path, sizeof path, DEVICES_FOLDER "%s/device/net/*", device->name);
     glob_t own = {0};
     if (!port->netdev[0] && glob(path, 0, NULL, &own) == 0 && own.gl_pathc == device->port_count)
@@ -123,26 +109,6 @@ struct inventory *inventory_take(void)
     globfree(&verbs);
     globfree(&names);
     return inventory;
-}
-
-bool inventory_has(const char *name)
-{
-    char path[sizeof DEVICES_FOLDER "/node_type" + IBV_SYSFS_NAME_MAX];
-    (void)snprintf(path, sizeof path, DEVICES_FOLDER "%s/node_type", name);
-    return access(path, F_OK) == 0;
-}
-
-int inventory_numa_node(const struct ibv_device *device)
-{
-    char text[16];
-    read_attribute(device->ibdev_path, "device/numa_node", text, sizeof text);
-    return text[0] ? (int)strtol(text, NULL, 10) : -1;
-}
-
-const char *inventory_netdev(const struct inventory_port *port, const struct ibv_gid_entry *gid,
-                             char room[IF_NAMESIZE])
-{
-    return gid && if_indextoname(gid->ndev_ifindex, room) ? room : port->netdev;
 }
 
 void inventory_free(struct inventory *inventory)

@@ -46,14 +46,4 @@ struct inventory {
 struct inventory *inventory_take(void);
 void inventory_free(struct inventory *inventory);
 
-/* Whether the kernel has a device of this name. */
-bool inventory_has(const char *name);
-
-/* Below 0 if unknown. */
-int inventory_numa_node(const struct ibv_device *device);
-
-/* The network device of `gid`, which may be a VLAN's, or without one the port's. */
-const char *inventory_netdev(const struct inventory_port *port, const struct ibv_gid_entry *gid,
-                             char room[IF_NAMESIZE]);
-
 #endif

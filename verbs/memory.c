@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <linux/capability.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -18,8 +19,8 @@
 /* The kernel gives the first user namespace this inode number. */
 #define FIRST_USER_NAMESPACE 0xeffffffdU
 
-/* The limit is the process's, so all ports count against it. */
-static _Atomic uint64_t locked_bytes;
+/* What the process's threads are about to pin. */
+static _Atomic uint64_t promised_bytes;
 
 /* Root in a container's own user namespace has the capability, but is held to the limit all the same. */
 static bool may_pass_limit(void)
@@ -68,6 +69,20 @@ static uint64_t pinned_size(const void *data, size_t size)
     return roundup((uintptr_t)data % page + size, page);
 }
 
+/* The kernel's count, which includes the queues that a card's driver pins, and other libraries' memory. */
+uint64_t memory_pinned(void)
+{
+    static const char label[] = "VmPin:";
+    FILE *status = fopen("/proc/self/status", "re");
+    uint64_t kib = 0;
+    for (char line[128]; status && kib == 0 && fgets(line, sizeof line, status);)
+        if (strncmp(line, label, strlen(label)) == 0)
+            kib = strtoull(line + strlen(label), NULL, 10);
+    if (status)
+        (void)fclose(status);
+    return kib * KIB;
+}
+
 static dtf_code refuse(const struct port *port, size_t size, int number, dtf_error *error)
 {
     char what[48] = "register ";
@@ -93,16 +108,16 @@ dtf_code memory_register(struct registry *registry, void *data, size_t size, uns
                          struct ibv_mr **region, dtf_error *error)
 {
     uint64_t pinned = pinned_size(data, size);
-    uint64_t locked = atomic_fetch_add(&locked_bytes, pinned) + pinned;
-    bool within_share = essential || locked <= memory_lock_limit() / 4 * 3;
+    uint64_t promised = atomic_fetch_add(&promised_bytes, pinned) + pinned;
+    uint64_t limit = essential ? NO_LIMIT : memory_lock_limit();
+    bool within_share = limit == NO_LIMIT || memory_pinned() + promised <= limit / 4 * 3;
     errno = EOVERFLOW;
     *region = within_share && size <= registry->port->device.max_mr_size
                   ? ibv_reg_mr(registry->port->pd, data, size, access)
                   : NULL;
-    if (!*region) {
-        atomic_fetch_sub(&locked_bytes, pinned);
+    atomic_fetch_sub(&promised_bytes, pinned);
+    if (!*region)
         return refuse(registry->port, size, within_share ? errno : EDQUOT, error);
-    }
     atomic_fetch_add(&registry->made, 1);
     atomic_fetch_add(&registry->bytes, size);
     return DTF_OK;
@@ -111,9 +126,7 @@ dtf_code memory_register(struct registry *registry, void *data, size_t size, uns
 void memory_unregister(struct registry *registry, struct ibv_mr *region)
 {
     atomic_fetch_sub(&registry->bytes, region->length);
-    uint64_t pinned = pinned_size(region->addr, region->length);
     ibv_dereg_mr(region);
-    atomic_fetch_sub(&locked_bytes, pinned);
 }
 
 dtf_code memory_allocate(struct registry *registry, size_t size, struct ibv_mr **region, dtf_error *error)

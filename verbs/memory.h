@@ -15,8 +15,10 @@ struct registry {
 
 /* UINT64_MAX if the process has none. */
 uint64_t memory_lock_limit(void);
+/* How much of it is in use. */
+uint64_t memory_pinned(void);
 
-/* `access` has ibv_access_flags. What isn't `essential` is refused once the process has registered three
+/* `access` has ibv_access_flags. What isn't `essential` is refused once the process has pinned three
  * quarters of its limit, so that new peers and the first slices still find room. */
 dtf_code memory_register(struct registry *registry, void *data, size_t size, unsigned access, bool essential,
                          struct ibv_mr **region, dtf_error *error);

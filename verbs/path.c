@@ -1,61 +1,37 @@
 #include "verbs/path.h"
 
-#include "base/error.h"
+#include "base/macros.h"
 
-#include <errno.h>
 #include <string.h>
 
 #define HOP_LIMIT 255
 
-static bool is_ipv4(const union ibv_gid *gid)
+bool path_may_exist(const struct port_gid *a, const struct port_gid *b)
 {
-    struct in6_addr address = gid_address(gid);
-    return IN6_IS_ADDR_V4MAPPED(&address);
+    return a->type == b->type && gid_is_ipv4(&a->gid) == gid_is_ipv4(&b->gid) &&
+           (a->type == IBV_GID_TYPE_IB || gid_is_link_local(&a->gid) == gid_is_link_local(&b->gid));
 }
 
-bool path_may_exist(const struct port_address *a, const struct port_address *b)
+bool path_is_within_subnet(const struct port_gid *a, const struct port_gid *b)
 {
-    return a->gid_type == b->gid_type && is_ipv4(&a->gid) == is_ipv4(&b->gid);
+    /* An InfiniBand prefix ends with the subnet's number. The FLID before it differs from switch to switch.
+     */
+    if (a->type == IBV_GID_TYPE_IB && (gid_flid(&a->gid) || gid_flid(&b->gid)))
+        return memcmp(&a->gid.raw[6], &b->gid.raw[6], 2) == 0;
+    return gid_common_bits(&a->gid, &b->gid) >= MAX(a->subnet_bits, b->subnet_bits);
 }
 
-dtf_code path_check(const struct port *port, const struct port_address *remote, dtf_error *error)
-{
-    if (path_may_exist(&(struct port_address){.gid = port->gid.gid, .gid_type = (uint8_t)port->gid.gid_type},
-                       remote))
-        return DTF_OK;
-    char ours[INET6_ADDRSTRLEN];
-    char theirs[INET6_ADDRSTRLEN];
-    gid_format(&port->gid.gid, ours);
-    gid_format(&remote->gid, theirs);
-    return error_set(
-        error, DTF_FAILED_PRECONDITION,
-        "%s port %u has the %s GID %s, and the other end the %s GID %s; choose GIDs of the same type with "
-        "\"devices\" and \"gid_index\"",
-        port->name, port->number, gid_type_name(port->gid.gid_type), ours, gid_type_name(remote->gid_type),
-        theirs);
-}
-
-struct ibv_ah_attr path_route(const struct port *port, const struct port_address *remote)
+struct ibv_ah_attr path_route(struct path_end ours, struct path_end theirs)
 {
     /* InfiniBand addresses by LID within a subnet. RoCE has only GIDs. */
-    bool by_lid = port->gid.gid_type == IBV_GID_TYPE_IB && !(port->attributes.flags & IBV_QPF_GRH_REQUIRED) &&
-                  port->gid.gid.global.subnet_prefix == remote->gid.global.subnet_prefix;
-    struct ibv_ah_attr route = {.dlid = remote->lid, .is_global = !by_lid, .port_num = port->number};
-    if (!by_lid)
+    bool is_infiniband = ours.gid->type == IBV_GID_TYPE_IB;
+    bool is_local = is_infiniband && path_is_within_subnet(ours.gid, theirs.gid);
+    uint16_t flid = is_infiniband && !is_local ? gid_flid(&theirs.gid->gid) : 0;
+    struct ibv_ah_attr route = {.dlid = flid ? flid : theirs.port->lid,
+                                .is_global = !is_local || ours.port->needs_grh || theirs.port->needs_grh,
+                                .port_num = ours.port->number};
+    if (route.is_global)
         route.grh = (struct ibv_global_route){
-            .dgid = remote->gid, .sgid_index = (uint8_t)port->gid.gid_index, .hop_limit = HOP_LIMIT};
+            .dgid = theirs.gid->gid, .sgid_index = ours.gid->index, .hop_limit = HOP_LIMIT};
     return route;
-}
-
-dtf_code path_resolve(const struct port *port, struct ibv_ah_attr route, dtf_error *error)
-{
-    struct ibv_ah *handle = ibv_create_ah(port->pd, &route);
-    if (handle) {
-        ibv_destroy_ah(handle);
-        return DTF_OK;
-    }
-    const char *cause = strerror(errno);
-    char remote[INET6_ADDRSTRLEN];
-    gid_format(&route.grh.dgid, remote);
-    return error_set(error, DTF_UNAVAILABLE, "find a route to %s: %s", remote, cause);
 }

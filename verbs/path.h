@@ -1,16 +1,8 @@
-/* What one end must know to connect a queue pair, and how it is derived without the connection manager. */
+/* What one end must know to connect a queue pair. */
 #ifndef DTF_VERBS_PATH_H
 #define DTF_VERBS_PATH_H
 
-#include "verbs/port.h"
-
-/* A port, as the other end sees it. */
-struct port_address {
-    union ibv_gid gid;
-    uint8_t gid_type;
-    uint16_t lid;
-    enum ibv_mtu mtu;
-};
+#include "verbs/facts.h"
 
 struct path {
     struct ibv_ah_attr route;
@@ -21,13 +13,16 @@ struct path {
     uint32_t send_psn;
 };
 
-bool path_may_exist(const struct port_address *a, const struct port_address *b);
-/* Fails, naming both ports, where they can't possibly reach each other. */
-dtf_code path_check(const struct port *port, const struct port_address *remote, dtf_error *error);
+/* A port, with one of its GIDs. */
+struct path_end {
+    const struct port_facts *port;
+    const struct port_gid *gid;
+};
 
-struct ibv_ah_attr path_route(const struct port *port, const struct port_address *remote);
-/* Has the kernel find the Ethernet address behind a RoCE route, so that queue_pair_connect need not. Any
- * thread. It blocks for a second if no one answers. */
-dtf_code path_resolve(const struct port *port, struct ibv_ah_attr route, dtf_error *error);
+bool path_may_exist(const struct port_gid *a, const struct port_gid *b);
+bool path_is_within_subnet(const struct port_gid *a, const struct port_gid *b);
+
+/* In service level and traffic class 0. */
+struct ibv_ah_attr path_route(struct path_end ours, struct path_end theirs);
 
 #endif

@@ -1,5 +1,6 @@
 #include "verbs/queue_pair.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 
@@ -7,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WANTED_INLINE 220
+#define DESTROY_RETRY_NS (100 * NS_PER_MS)
+#define MAX_DESTROY_TRIES 10
 #define MAX_UNSIGNALLED 16
 /* Credits keep a receive posted for every message, so these only matter to a peer that ignores them. */
 #define RNR_RETRY_COUNT 6
@@ -29,7 +31,8 @@ struct queue_pair {
     unsigned room;
     unsigned unsignalled;
     bool has_left_reset;
-    bool drained;
+    bool is_stopped;
+    bool is_attached;
 };
 
 static void on_receive(struct cq_member *member, const void *data, size_t size)
@@ -59,20 +62,20 @@ static void on_error(struct cq_member *member, enum ibv_wc_status status)
 }
 
 dtf_code queue_pair_create(struct completion_queues *queues, struct registry *registry,
-                           const struct queue_pair_settings *settings, unsigned window,
+                           const struct queue_pair_settings *settings, struct queue_pair_shape shape,
                            struct queue_pair_events *events, struct queue_pair **created, dtf_error *error)
 {
     struct queue_pair *pair = calloc(1, sizeof *pair);
     if (!pair)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a queue pair: out of memory");
     *pair = (struct queue_pair){
-        {on_receive, on_send, on_error, window}, events, registry, settings, .room = settings->depth};
+        {on_receive, on_send, on_error, shape.window}, events, registry, settings, .room = 0};
     struct ibv_qp_init_attr wanted = {
         .qp_context = pair,
         .qp_type = IBV_QPT_RC,
-        .cap = {.max_send_wr = settings->depth, .max_send_sge = 1, .max_inline_data = WANTED_INLINE},
+        .cap = {.max_send_wr = settings->depth, .max_send_sge = 1, .max_inline_data = shape.inline_size},
     };
-    dtf_code code = memory_allocate(registry, window * settings->message_size, &pair->messages, error);
+    dtf_code code = memory_allocate(registry, shape.window * settings->message_size, &pair->messages, error);
     if (code == DTF_OK)
         code = completion_queues_join(queues, &pair->member, &wanted, &pair->queue, &pair->qp, error);
     if (code != DTF_OK) {
@@ -105,10 +108,6 @@ static int enter_ready_to_receive(struct queue_pair *pair, const struct path *pa
                                      .dest_qp_num = path->remote_qp,
                                      .ah_attr = path->route,
                                      .min_rnr_timer = RNR_TIMER_640_US};
-    if (pair->settings->service_level >= 0)
-        attributes.ah_attr.sl = (uint8_t)pair->settings->service_level;
-    if (pair->settings->traffic_class >= 0)
-        attributes.ah_attr.grh.traffic_class = (uint8_t)pair->settings->traffic_class;
     return ibv_modify_qp(pair->qp, &attributes,
                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                              IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
@@ -126,51 +125,66 @@ static int enter_ready_to_send(struct queue_pair *pair, const struct path *path)
                              IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-dtf_code queue_pair_connect(struct queue_pair *pair, const struct path *path, dtf_error *error)
+int queue_pair_connect(struct queue_pair *pair, const struct path *path)
 {
     int failure = enter_init(pair, path);
     if (!failure)
         failure = enter_ready_to_receive(pair, path);
-    if (!failure)
-        failure = enter_ready_to_send(pair, path);
-    if (!failure)
-        return DTF_OK;
-    const struct port *port = pair->registry->port;
-    char remote[INET6_ADDRSTRLEN];
-    gid_format(&path->route.grh.dgid, remote);
-    return error_set(
-        error, DTF_UNAVAILABLE,
-        "connect a queue pair of %s port %u to %s: %s; check that the fabric has a route between them",
-        port->name, port->number, path->route.is_global ? remote : "its LID", strerror(failure));
+    return failure ? failure : enter_ready_to_send(pair, path);
 }
 
 bool queue_pair_stop(struct queue_pair *pair)
 {
     struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
-    return pair->has_left_reset && ibv_modify_qp(pair->qp, &attributes, IBV_QP_STATE) == 0 && pair->qp->srq &&
-           !pair->drained;
+    pair->is_stopped = !pair->has_left_reset || ibv_modify_qp(pair->qp, &attributes, IBV_QP_STATE) == 0;
+    return pair->has_left_reset && pair->is_stopped && pair->qp->srq;
 }
 
-void queue_pair_mute(struct queue_pair *pair)
+/* The promise that no write lands late rests on this, and a command can fail. One that can't be destroyed is
+ * left behind only in the error state. If that can't be reached either, the driver is about to reset the
+ * card, and then answers EIO. */
+static bool destroy_qp(struct queue_pair *pair)
 {
-    completion_queue_mute(pair->queue, &pair->member);
-}
-
-void queue_pair_release(struct queue_pair *pair)
-{
-    if (pair->qp)
-        ibv_destroy_qp(pair->qp);
-    pair->qp = NULL;
+    for (unsigned tries = 1;; tries++) {
+        int failure = ibv_destroy_qp(pair->qp);
+        if (!failure)
+            return true;
+        if (!pair->is_stopped)
+            queue_pair_stop(pair);
+        if (failure == EIO || (pair->is_stopped && tries >= MAX_DESTROY_TRIES))
+            return false;
+        struct timespec pause = clock_timespec(DESTROY_RETRY_NS);
+        nanosleep(&pause, NULL);
+    }
 }
 
 void queue_pair_destroy(struct queue_pair *pair)
 {
-    queue_pair_release(pair);
+    /* One that is left behind keeps its buffers, and can still be named by an event. */
+    if (pair->qp && !destroy_qp(pair))
+        return;
     if (pair->queue)
         completion_queue_leave(pair->queue, &pair->member, pair->has_left_reset);
     if (pair->messages)
         memory_free(pair->registry, pair->messages);
     free(pair);
+}
+
+void queue_pair_attach(struct queue_pair *pair)
+{
+    pair->is_attached = true;
+    completion_queue_attach(pair->queue, &pair->member, pair->qp);
+}
+
+void queue_pair_detach(struct queue_pair *pair)
+{
+    completion_queue_detach(pair->queue, &pair->member);
+    pair->is_attached = false;
+}
+
+void queue_pair_open(struct queue_pair *pair)
+{
+    pair->room = pair->settings->depth;
 }
 
 uint32_t queue_pair_number(const struct queue_pair *pair)
@@ -212,6 +226,7 @@ dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, 
         send->wr_id |= (uint64_t)pair->unsignalled << REQUESTS_SHIFT | count << WRITES_SHIFT;
         pair->unsignalled = 0;
     }
+    completion_queue_expect(pair->queue);
     struct ibv_send_wr *bad;
     int failure = ibv_post_send(pair->qp, requests, &bad);
     send->sg_list = NULL;
@@ -220,28 +235,57 @@ dtf_code queue_pair_post(struct queue_pair *pair, struct ibv_send_wr *requests, 
     return DTF_OK;
 }
 
-const char *queue_pair_take_event(const struct port *port, bool *gone)
+static void hand_over(struct queue_pair *pair, enum ibv_event_type type)
+{
+    if (!pair->is_attached)
+        return;
+    /* It must not overtake the frames, and the more specific errors, that came before it. */
+    completion_queue_catch_up(pair->queue);
+    /* With a shared receive queue and nothing being sent, this is the only sign of a failure. */
+    bool drained = type == IBV_EVENT_QP_LAST_WQE_REACHED;
+    if (drained)
+        pair->events->on_drained(pair->events);
+    pair->events->on_failed(pair->events, drained ? "the queue pair failed" : ibv_event_type_str(type));
+}
+
+static enum port_event handle_event(const struct port *port, const struct ibv_async_event *event,
+                                    const char **cause)
+{
+    *cause = ibv_event_type_str(event->event_type);
+    switch (event->event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        hand_over(event->element.qp->qp_context, event->event_type);
+        return PORT_EVENT_HANDLED;
+    case IBV_EVENT_DEVICE_FATAL:
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+        return PORT_EVENT_FAILURE;
+    case IBV_EVENT_PORT_ERR:
+        *cause = "the port went down";
+        return event->element.port_num == port->number ? PORT_EVENT_FAILURE : PORT_EVENT_HANDLED;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_SM_CHANGE:
+    case IBV_EVENT_CLIENT_REREGISTER:
+        return event->element.port_num == port->number ? PORT_EVENT_CHANGE : PORT_EVENT_HANDLED;
+    default:
+        return PORT_EVENT_HANDLED;
+    }
+}
+
+enum port_event queue_pair_take_event(const struct port *port, const char **cause)
 {
     struct ibv_async_event event;
-    if (ibv_get_async_event(port->context, &event) != 0) {
-        *gone = errno == EIO;
-        return *gone ? "the device has been removed" : NULL;
-    }
-    enum ibv_event_type type = event.event_type;
-    bool ends_pair = type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
-                     type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
-    struct queue_pair *pair = ends_pair ? event.element.qp->qp_context : NULL;
+    *cause = "the device has been removed";
+    if (ibv_get_async_event(port->context, &event) != 0)
+        return errno == EIO ? PORT_EVENT_GONE : PORT_EVENT_NONE;
+    /* Another thread's ibv_destroy_qp waits for the acknowledgement, so the queue pair lasts until then. */
+    enum port_event outcome = handle_event(port, &event, cause);
     ibv_ack_async_event(&event);
-    if (pair) {
-        /* With a shared receive queue and nothing being sent, this is the only sign of a failure. */
-        bool drained = type == IBV_EVENT_QP_LAST_WQE_REACHED;
-        pair->drained |= drained;
-        if (drained)
-            pair->events->on_drained(pair->events);
-        pair->events->on_failed(pair->events, drained ? "the queue pair failed" : ibv_event_type_str(type));
-    }
-    bool ends_all = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR;
-    if (type == IBV_EVENT_PORT_ERR && event.element.port_num == port->number)
-        return "the port went down";
-    return ends_all ? ibv_event_type_str(type) : NULL;
+    return outcome;
 }

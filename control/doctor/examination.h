@@ -8,7 +8,7 @@
 
 #include <jansson.h>
 
-#define EXAMINATION_MAX_RAILS 8
+#define EXAMINATION_MAX_RAILS 16
 #define EXAMINATION_RDMA "rdma"
 
 struct examination {

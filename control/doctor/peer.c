@@ -117,13 +117,25 @@ static void explain_drops(const char *peer, const struct trial *trial, const cha
             mtu);
 }
 
+/* The plugin's message lists each pairing of addresses that it tried, with one of these causes. */
+static bool loses_packets(const struct trial *trial)
+{
+    return strstr(trial->failure.message, "(packets are lost)") ||
+           !strstr(trial->failure.message, "(no route");
+}
+
 static void explain_silence(const char *peer, const struct trial *trial, const char *netdev,
                             struct fault *fault)
 {
     fault->id = "no_route";
     SAY(fault->problem, "gRPC reaches %s, but no RDMA packet from %s port %u does: %s", peer, trial->device,
         trial->port, trial->failure.message);
-    if (netdev)
+    if (netdev && !loses_packets(trial))
+        SAY(fault->remedy,
+            "ping -I %s PEER_ADDRESS  # the two ports need addresses on one network or VLAN, or a route each "
+            "way",
+            netdev);
+    else if (netdev)
         SAY(fault->remedy,
             "sudo iptables -I INPUT -p udp --dport 4791 -j ACCEPT  # at both ends, if `ping -I %s` reaches "
             "the peer's port; if not, join or route their networks",
@@ -176,8 +188,9 @@ static bool judge_rail(const struct examination *examination, const char *peer, 
         return true;
     if (explain(peer, trial, fault))
         return false;
-    unsigned mtu = find_working_mtu(examination, peer, *trial,
-                                    (unsigned)json_integer_value(json_object_get(port, "mtu")));
+    unsigned failed_mtu =
+        loses_packets(trial) ? (unsigned)json_integer_value(json_object_get(port, "mtu")) : 0;
+    unsigned mtu = find_working_mtu(examination, peer, *trial, failed_mtu);
     /* Once more, or a peer that was busy at first would pass for a small MTU. */
     if (mtu > 0 && trial_fetch(examination, peer, trial) == DTF_OK)
         return true;
@@ -212,21 +225,28 @@ static void try_rail(struct examination *examination, const char *peer, const js
     rails->fault_count += !works;
 }
 
+/* Each chosen port, or the standby ones until one works. */
+static void try_ports(struct examination *examination, const char *peer, bool standby, struct rails *rails)
+{
+    size_t i, j;
+    const json_t *device, *port;
+    json_array_foreach(json_object_get(examination->report, "devices"), i, device)
+        json_array_foreach(json_object_get(device, "ports"), j, port)
+            if (json_is_true(json_object_get(port, standby ? "standby" : "chosen")) &&
+                !(standby && rails->working > 0))
+                try_rail(examination, peer, device, port, rails);
+}
+
 bool examine_peer(struct examination *examination, const char *peer)
 {
     json_t *result = json_pack("{s:o, s:[]}", "task", examination_text(peer), "rails");
     struct rails rails = {.results = json_object_get(result, "rails")};
     bool answers = answers_calls(examination, peer, &rails.faults[0]);
-    if (answers) {
-        size_t i, j;
-        const json_t *device, *port;
-        json_array_foreach(json_object_get(examination->report, "devices"), i, device)
-            json_array_foreach(json_object_get(device, "ports"), j, port)
-                if (examination->starts && json_is_true(json_object_get(port, "chosen")))
-                    try_rail(examination, peer, device, port, &rails);
-    } else {
-        rails.fault_count = 1;
+    if (answers && examination->starts) {
+        try_ports(examination, peer, false, &rails);
+        try_ports(examination, peer, true, &rails);
     }
+    rails.fault_count += !answers;
     for (size_t i = 0; i < rails.fault_count; i++)
         report_fault(examination, rails.working == 0 || rails.faults[i].of_peer, &rails.faults[i]);
     examination_set(examination, examination->report, "peer", result);

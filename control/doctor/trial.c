@@ -127,12 +127,14 @@ static bool has_key(const dtf_option *options, size_t count, const char *key)
 
 dtf_code trial_fetch(const struct examination *examination, const char *peer, struct trial *trial)
 {
+    char device[128];
     char port[16];
     char mtu[16];
+    snprintf(device, sizeof device, "=%s", trial->device);
     snprintf(port, sizeof port, "%u", trial->port);
     snprintf(mtu, sizeof mtu, "%u", trial->mtu);
     dtf_option options[MOST_OVERRIDES + COUNT_OF(examination->options)] = {
-        {"devices", trial->device}, {"port", port}, {"mtu", mtu}};
+        {"devices", device}, {"port", port}, {"mtu", mtu}};
     size_t overrides = trial->mtu ? 3 : 2;
     struct router_transport transport = {examination->rdma.plugin, options, overrides};
     for (size_t i = 0; i < examination->rdma.option_count; i++)

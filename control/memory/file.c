@@ -1,10 +1,10 @@
 #include "control/memory/file.h"
 
 #include "base/available.h"
-#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
+#include "base/workers.h"
 #include "control/memory/state.h"
 #include "host/router/router.h"
 
@@ -111,7 +111,7 @@ dtf_code file_open(struct memory *memory, int fd, const char *name, enum file_pi
     if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
         return error_set(error, DTF_INVALID_ARGUMENT, "open %s: the descriptor is not open for reading",
                          name);
-    dtf_code code = disk_threads_prepare(memory->disk_threads, error);
+    dtf_code code = workers_prepare(memory->disk_threads, error);
     if (code != DTF_OK)
         return code;
     size_t name_size = strlen(name) + 1;

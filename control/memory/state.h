@@ -10,7 +10,7 @@
 struct memory {
     dtf_node *node;
     struct router *router;
-    struct disk_threads *disk_threads;
+    struct workers *disk_threads;
     bool has_transports;
     struct arena *arena;
 

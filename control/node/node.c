@@ -1,9 +1,9 @@
 /* Creates, starts and stops the parts, and knows nothing of their insides. */
-#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/macros.h"
 #include "base/thread.h"
+#include "base/workers.h"
 #include "control/collective/collective.h"
 #include "control/coordination/coordination.h"
 #include "control/memory/memory.h"
@@ -100,7 +100,7 @@ static dtf_code create_parts(dtf_node *node, const dtf_config *config, dtf_error
     parts->config = node->self.config;
     node->silence =
         (struct silence_policy){router_peer_timeout_ms(parts->router), note_silence, parts->router};
-    if (!(parts->disk_threads = disk_threads_create()) ||
+    if (!(parts->disk_threads = workers_for_disks()) ||
         !(parts->client = client_create(parts->rpc, parts->credentials, &node->silence)))
         return error_copy(error, &no_memory);
     introduction_update(&node->self, parts->client);
@@ -231,7 +231,7 @@ static void stop(dtf_node *node)
         if (list[i].part->drain)
             list[i].part->drain(state_of(node, i));
     if (parts->disk_threads)
-        disk_threads_stop(parts->disk_threads);
+        workers_stop(parts->disk_threads);
     credentials_free(parts->credentials);
     if (parts->rpc)
         rpc_destroy(parts->rpc);
@@ -276,7 +276,7 @@ void dtf_node_destroy(dtf_node *node)
             list[i].part->destroy(state_of(node, i));
         free(state_of(node, i));
     }
-    disk_threads_destroy(node->parts.disk_threads);
+    workers_destroy(node->parts.disk_threads);
     router_destroy(node->parts.router);
     if (node->server)
         server_destroy(node->server);

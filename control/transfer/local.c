@@ -1,6 +1,6 @@
 /* A receive from the node itself: a request to its own rendezvous, and a copy. */
-#include "base/disk_threads.h"
 #include "base/macros.h"
+#include "base/workers.h"
 #include "control/transfer/receive.h"
 #include "control/transfer/rendezvous.h"
 
@@ -57,7 +57,7 @@ static void proceed(struct job *job)
 {
     struct receive *receive = CONTAINER_OF(job, struct receive, local.job);
     if (buffer_may_block(&receive->local.request.payload))
-        disk_threads_post(receive->transfer->disk_threads, job, copy_step);
+        workers_post(receive->transfer->disk_threads, job, copy_step);
     else
         copy_step(job);
 }

@@ -1,7 +1,7 @@
 #include "control/transfer/rendezvous.h"
 
-#include "base/disk_threads.h"
 #include "base/macros.h"
+#include "base/workers.h"
 #include "control/rpc/server.h"
 #include "control/transfer/request_ids.h"
 #include "control/transfer/steps.h"
@@ -87,7 +87,7 @@ void rendezvous_answer(struct request *ready)
         if (request->is_of_model)
             catalog_serve(&request->of_model);
         else if (file && file_check_may_block(file))
-            disk_threads_post(request->transfer->disk_threads, &request->answer, answer);
+            workers_post(request->transfer->disk_threads, &request->answer, answer);
         else
             answer(&request->answer);
     }

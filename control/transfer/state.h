@@ -22,7 +22,7 @@ struct transfer {
     struct callers *callers;
     struct memory *memory;
     struct arena *arena;
-    struct disk_threads *disk_threads;
+    struct workers *disk_threads;
 
     /* Guards what follows, and the state of every operation. No callback runs under it. */
     pthread_mutex_t lock;

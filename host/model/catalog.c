@@ -1,9 +1,9 @@
 /* Models and their versions. */
-#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/names.h"
 #include "base/thread.h"
+#include "base/workers.h"
 #include "host/model/state.h"
 
 #include <inttypes.h>
@@ -17,7 +17,7 @@ static const dtf_error stopping = {DTF_UNAVAILABLE, "the node is stopping"};
 struct catalog *catalog_create(uint32_t peer_timeout_ms)
 {
     struct catalog *catalog = calloc(1, sizeof *catalog);
-    if (!catalog || !(catalog->threads = disk_threads_create())) {
+    if (!catalog || !(catalog->threads = workers_for_disks())) {
         free(catalog);
         return NULL;
     }
@@ -35,7 +35,7 @@ dtf_code catalog_prepare(struct catalog *catalog, dtf_error *error)
 {
     if (catalog->stopped)
         return error_copy(error, &stopping);
-    dtf_code code = disk_threads_prepare(catalog->threads, error);
+    dtf_code code = workers_prepare(catalog->threads, error);
     return code == DTF_OK ? scheduler_start(&catalog->scheduler, "dtf-models", error) : code;
 }
 
@@ -61,7 +61,7 @@ void edition_drop(struct edition *edition)
     if (--edition->references > 0)
         return;
     edition->model->catalog->releasing++;
-    disk_threads_post(edition->model->catalog->threads, &edition->job, release);
+    workers_post(edition->model->catalog->threads, &edition->job, release);
 }
 
 /* For the reference of its model, or of a hold. */
@@ -103,7 +103,7 @@ void edition_start_hashing(struct edition *edition)
         return;
     edition->hashing_begun = true;
     edition->references++;
-    disk_threads_post(edition->model->catalog->threads, &edition->job, hash);
+    workers_post(edition->model->catalog->threads, &edition->job, hash);
 }
 
 struct model *model_find(struct catalog *catalog, dtf_bytes name)
@@ -272,7 +272,7 @@ void model_refresh(struct model *model)
 {
     model->refresh_again = true;
     if (!model->refreshing)
-        disk_threads_post(model->catalog->threads, &model->refresh, refresh);
+        workers_post(model->catalog->threads, &model->refresh, refresh);
     model->refreshing = true;
 }
 
@@ -352,7 +352,7 @@ void catalog_drain(struct catalog *catalog)
         pthread_cond_wait(&catalog->released, &catalog->lock);
     pthread_mutex_unlock(&catalog->lock);
     scheduler_stop(&catalog->scheduler);
-    disk_threads_stop(catalog->threads);
+    workers_stop(catalog->threads);
 }
 
 void catalog_destroy(struct catalog *catalog)
@@ -364,7 +364,7 @@ void catalog_destroy(struct catalog *catalog)
             model->source.destroy(model->source.context);
         free(model);
     }
-    disk_threads_destroy(catalog->threads);
+    workers_destroy(catalog->threads);
     scheduler_free(&catalog->scheduler);
     table_free(&catalog->holds_by_id);
     pthread_cond_destroy(&catalog->released);

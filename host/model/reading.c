@@ -1,7 +1,7 @@
 /* Answers the requests for a version's contents. What may wait for a disk goes to a few workers. */
-#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/workers.h"
 #include "host/model/digest.h"
 #include "host/model/state.h"
 
@@ -149,7 +149,7 @@ void reading_start(struct catalog_request *request)
          worker++) {
         if (!worker->busy) {
             *worker = (struct worker){.catalog = catalog, .busy = true};
-            disk_threads_post(catalog->threads, &worker->job, work);
+            workers_post(catalog->threads, &worker->job, work);
             break;
         }
     }

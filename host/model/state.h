@@ -81,7 +81,7 @@ struct catalog {
     pthread_cond_t released;
     bool stopped;
     uint32_t peer_timeout_ms;
-    struct disk_threads *threads;
+    struct workers *threads;
     struct scheduler scheduler;
     struct timer tick;
     struct job tick_job;

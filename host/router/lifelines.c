@@ -8,6 +8,8 @@
 #include <stdlib.h>
 
 #define REOPEN_NS NS_PER_S
+/* Breaks that follow each other more closely are one outage, and no new sign of death. */
+#define OUTAGE_GAP_NS (5 * NS_PER_S)
 
 struct served_call {
     struct job job;
@@ -23,10 +25,22 @@ void lifeline_check(struct session *session)
         session_lose_if_silent(session, "it has stopped or died");
 }
 
+static void note_break(struct session *session)
+{
+    struct lifeline *lifeline = session_lifeline(session);
+    const dtf_plugin_ops *ops = session_spec(session)->ops;
+    bool is_new = lifeline->broke_at == 0 || clock_now() > lifeline->broke_at + OUTAGE_GAP_NS;
+    lifeline->broken = true;
+    lifeline->broke_at = clock_now();
+    if (is_new && session_peer(session) &&
+        ops->struct_size >= offsetof(dtf_plugin_ops, check_peer) + sizeof ops->check_peer && ops->check_peer)
+        ops->check_peer(session_peer(session));
+}
+
 static void call_ended(struct session *session, const dtf_error *error, dtf_bytes answer)
 {
     (void)error, (void)answer;
-    session_lifeline(session)->broken = true;
+    note_break(session);
     open_at(session, clock_now() + REOPEN_NS);
     lifeline_check(session);
 }
@@ -118,7 +132,7 @@ void router_lifeline_broke(struct router *router, void *context)
     struct session *session = find_serving(env, context);
     if (session) {
         lifeline_end(session);
-        session_lifeline(session)->broken = true;
+        note_break(session);
         lifeline_check(session);
     }
     pthread_mutex_unlock(env->lock);

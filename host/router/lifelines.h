@@ -12,6 +12,7 @@
 /* One for each session. All zeros is one without a call. */
 struct lifeline {
     bool broken;
+    uint64_t broke_at;
     struct served_call *served; /* Of an accepted session: the peer's open call, or NULL. */
     /* Of a dialled one: the timer begins the exchange, and the job makes the call. */
     struct session *session;

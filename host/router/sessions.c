@@ -19,7 +19,7 @@ struct session {
     LIST_ENTRY(session) link;
     enum session_state state;
     dtf_peer *peer;
-    uint64_t peer_instance, up_since, silent_ms;
+    uint64_t peer_instance, up_since, silent_ms, logged_reconnects;
     unsigned exchanges;
     dtf_peer_counters counters; /* As last read from the plugin. */
     struct lifeline lifeline;
@@ -250,7 +250,11 @@ static void come_up(struct session *session, const char *path)
     bool opening = session->state == SESSION_OPENING;
     /* Two nodes may each open a session to the other. The second is not reported as a new connection. */
     bool second = opening && find_up(route, session->peer_instance, false);
+    uint64_t reconnects = opening ? 0 : session_counters(session)->reconnects;
+    bool is_wider = !opening && reconnects == session->logged_reconnects;
+    session->logged_reconnects = reconnects;
     const char *verb = second             ? "has another session with"
+                       : is_wider         ? "has more rails to"
                        : sessions->was_up ? "reconnected to"
                                           : "connected to";
     stats_note_session(route, session->spec.ops->name, path);

@@ -123,7 +123,7 @@ typedef struct dtf_plugin_host {
      * set, it is a new session and the host must close it; if not, `peer_context` is not used again. */
     void (*on_answer)(void *peer_context, const dtf_error *error, dtf_bytes answer, dtf_peer *peer);
     /* Traffic has passed both ways. `path` describes the connection for a log. Runs again each time that the
-     * session has moved to a new connection. */
+     * session has moved to a new connection, or has gained rails. */
     void (*on_peer_up)(void *peer_context, const char *path);
     /* The session is over, or never came up. Runs at most once, before its fetches fail with the same error.
      * A peer that closed, died or froze is DTF_UNAVAILABLE. Later fetches fail too. The handle stays valid
@@ -222,6 +222,10 @@ typedef struct dtf_plugin_ops {
      * Gives a JSON object with the "devices" and "findings" of <dtf/diagnose.h>, to be freed with free(), or
      * NULL if memory ran out. `setup->host` is NULL. May block. */
     char *(*survey)(const dtf_plugin_setup *setup);
+
+    /* Optional. The host has a sign that the peer has died. The plugin pings it now, so that on_peer_silent
+     * comes sooner. */
+    void (*check_peer)(dtf_peer *peer);
 } dtf_plugin_ops;
 
 /* The one symbol that a plugin exports. */

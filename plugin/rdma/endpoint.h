@@ -1,45 +1,51 @@
-/* The RDMA link's part of an offer or an answer: one end of a connection. On the wire the fields follow each
- * other in this order, little-endian, with one byte each for the MTU, a flag or a count. A rail that isn't in
- * use has no queue pairs there. */
+/* The RDMA link's part of an offer or an answer. endpoint.c has the order of the fields on the wire, which
+ * are little-endian. */
 #ifndef DTF_RDMA_ENDPOINT_H
 #define DTF_RDMA_ENDPOINT_H
 
-#include "plugin/transfer/wire.h"
-#include "verbs/path.h"
+#include "plugin/rdma/pairing.h"
 
 /* Queue pair and packet sequence numbers have 24 bits. */
 #define ENDPOINT_NUMBER_MASK 0xffffffU
-#define ENDPOINT_MAX_PAIRS (WIRE_MAX_LANES / WIRE_MAX_RAILS)
+#define ENDPOINT_MAX_PAIRS (WIRE_MAX_LANES / WIRE_MAX_BUNDLES)
+/* More of a device's name would not let the largest endpoint fit a record. */
+#define ENDPOINT_MAX_NAME 24
 
-struct endpoint_rail {
-    struct port_address port;
-    uint16_t rate;
-    uint8_t subnet_bits;
-    bool is_own;
-    bool is_active;
-    struct in6_addr cm_address;
-    uint16_t cm_service; /* 0 for a rail that doesn't use librdmacm. */
-    rail_set reached;    /* In an offer: the answering end's rails that this one has reached before, */
-    rail_set missed;     /* and those that it failed to reach. */
-    uint8_t partner;     /* In an answer: the offer's rail that it is paired with. */
-    bool in_use;
+enum bundle_status {
+    BUNDLE_ABSENT, /* In an answer: the end lacks that pairing, would choose another, or has no room. */
+    BUNDLE_READY,
+    BUNDLE_NO_ROUTE /* In an answer only. */
+};
+
+/* One that isn't ready has only its status on the wire. */
+struct endpoint_bundle {
+    uint8_t status;
+    struct pairing pairing;
+    struct in6_addr address; /* On IPoIB, or zeros. */
     struct {
         uint32_t qp_number;
         uint32_t first_psn;
     } pairs[ENDPOINT_MAX_PAIRS];
 };
 
-/* Lane number r * pair_count + p is queue pair p of the offer's rail r. */
+/* Lane number b * pair_count + p is queue pair p of bundle b. */
 struct endpoint {
-    uint8_t pair_count; /* Of each rail. */
-    uint8_t rail_count;
-    struct endpoint_rail rails[WIRE_MAX_RAILS];
+    uint8_t pair_count;
+    /* The offering end doesn't know the other's ports yet. It has one bundle, of whose pairing only its own
+     * rail and the partition count. The answer takes it if those are the best pairing's. */
+    bool is_blind;
+    uint8_t most_rails; /* In an answer: how many it uses for one peer. */
+    uint8_t port_count;
+    struct port_facts ports[WIRE_MAX_RAILS];
+    struct endpoint_bundle bundles[WIRE_MAX_BUNDLES];
 };
 
 void endpoint_write(struct writer *writer, const struct endpoint *endpoint);
 dtf_code endpoint_read(struct reader *reader, struct endpoint *endpoint, dtf_error *error);
 
-/* pairing.c: sets `in_use` and `partner` of the answer's active rails. Returns the number of pairs. */
-unsigned pairing_match(const struct endpoint *offer, struct endpoint *answer);
+static inline struct port_list endpoint_ports(const struct endpoint *endpoint)
+{
+    return (struct port_list){endpoint->ports, endpoint->port_count};
+}
 
 #endif

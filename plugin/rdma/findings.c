@@ -2,6 +2,7 @@
 #include "base/json_write.h"
 #include "base/macros.h"
 #include "plugin/rdma/survey.h"
+#include "verbs/device_list.h"
 #include "verbs/memory.h"
 
 #include <ifaddrs.h>
@@ -47,7 +48,7 @@ static void add_as(struct findings *findings, bool fatal, const char *id, struct
 /* A device's or a port's fault is fatal only if no other port can stand in. */
 static void add(struct findings *findings, const char *id, struct text problem, struct text remedy)
 {
-    add_as(findings, findings->survey->chosen_count == 0, id, problem, remedy);
+    add_as(findings, findings->survey->chosen == 0, id, problem, remedy);
 }
 
 static struct text netdev_for_soft_roce(void)
@@ -117,8 +118,8 @@ static void check_access(struct findings *findings, const struct inventory_devic
 static void check_port(struct findings *findings, const struct inventory_device *device,
                        const struct inventory_port *port)
 {
-    const struct ibv_gid_entry *gid;
-    enum port_verdict verdict = survey_judge(findings->survey, device, port, &gid);
+    const struct port_facts *facts;
+    enum port_verdict verdict = survey_judge(findings->survey, device, port, &facts);
     bool is_roce = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
     struct text name = text("%s port %u", device->name, port->number);
     const char *netdev = port->netdev[0] ? port->netdev : "NETDEV";
@@ -134,7 +135,11 @@ static void check_port(struct findings *findings, const struct inventory_device 
         add(findings, "no_subnet_manager",
             text("%s has a link, but no subnet manager has set it up", name.chars),
             text("sudo systemctl enable --now opensm  # on one host of the fabric"));
-    else if (is_roce && (gid ? !gid_is_configured(gid) : findings->survey->wanted->gid_index < 0))
+    else if (is_roce && verdict == PORT_HAS_NO_GID && device->gid_count > 0 &&
+             findings->survey->wanted->gid_index < 0)
+        add(findings, "no_address", text("%s has addresses only in other network namespaces", name.chars),
+            text("docker run --network host ...  # or give the container a macvlan or VF of that card"));
+    else if (is_roce && facts && !facts_are_configured(facts) && findings->survey->wanted->gid_index < 0)
         add(findings, "no_address",
             text("%s has no IP address, so it reaches at most the ports on its link that have none either",
                  name.chars),
@@ -163,7 +168,7 @@ void findings_write(FILE *out, const struct survey *survey)
     }
     for (const struct inventory_device *device = inventory->devices;
          device < inventory->devices + inventory->count; device++) {
-        if (port_options_allow(survey->wanted, device->name))
+        if (port_options_allow(survey->wanted, device->name, ANY_PORT))
             check_access(&findings, device);
         for (unsigned i = 0; i < device->port_count; i++)
             check_port(&findings, device, &device->ports[i]);

@@ -1,88 +1,62 @@
 #include "plugin/rdma/rail.h"
 
 #include "base/macros.h"
-#include "plugin/rdma/lane.h"
+#include "plugin/rdma/bundle.h"
+#include "plugin/rdma/fabric.h"
 
 #include <stdio.h>
 
-/* Enough batches to empty a completion queue of what a peer sent before it disconnected. */
-#define MAX_CATCH_UP_POLLS 64
-
-bool rail_poll(struct rail *rail)
-{
-    unsigned count = completion_queues_poll(rail->queues);
-    if (count > 0)
-        counter_add(&rail->completions, count);
-    return count > 0;
-}
+/* The descriptor stays readable while there are more. */
+#define MAX_EVENTS 256
 
 static void on_completion_event(struct loop_watch *watch)
 {
     completion_queues_acknowledge(CONTAINER_OF(watch, struct rail, completions_watch)->queues);
 }
 
-/* A failure event must not overtake the frames, and the more specific errors, that came before it. */
-static void catch_up(struct rail *rail)
-{
-    for (int i = 0; i < MAX_CATCH_UP_POLLS && rail_poll(rail); i++)
-        continue;
-}
-
 static void on_device_event(struct loop_watch *watch)
 {
     struct rail *rail = CONTAINER_OF(watch, struct rail, events_watch);
-    catch_up(rail);
-    bool gone = false;
-    const char *fatal = queue_pair_take_event(&rail->port, &gone);
-    if (gone) {
-        loop_unwatch(rail->loop, rail->port.context->async_fd);
-        loop_unwatch(rail->loop, completion_queues_fd(rail->queues));
+    const char *cause;
+    enum port_event event = PORT_EVENT_HANDLED;
+    for (unsigned i = 0; i < MAX_EVENTS && event != PORT_EVENT_NONE && event != PORT_EVENT_GONE; i++) {
+        event = queue_pair_take_event(&rail->port, &cause);
+        if (event >= PORT_EVENT_CHANGE)
+            rails_note_change(rail->link);
+        if (event >= PORT_EVENT_FAILURE) {
+            /* It must not overtake the frames, and the more specific errors, that came before it. */
+            completion_queues_catch_up(rail->queues);
+            completion_queues_retire(rail->queues);
+            bundles_break_all(rail, cause);
+        }
     }
-    if (fatal) {
-        completion_queues_retire(rail->queues);
-        lanes_break_all(rail, fatal);
+    if (event == PORT_EVENT_GONE) {
+        rail->is_gone = true;
+        loop_unwatch(rail->link->loop, rail->port.context->async_fd);
+        loop_unwatch(rail->link->loop, completion_queues_fd(rail->queues));
     }
 }
 
-static void on_cm_event(struct loop_watch *watch)
+dtf_code rail_open(struct rail *rail, dtf_error *error)
 {
-    struct rail *rail = CONTAINER_OF(watch, struct rail, cm_watch);
-    catch_up(rail);
-    cm_take_event(rail->cm);
-}
-
-dtf_code rail_open(struct rail *rail, struct cq_sizes shape, dtf_error *error)
-{
+    struct loop *loop = rail->link->loop;
     (void)snprintf(rail->name, sizeof rail->name, "%s:%u", rail->port.name, rail->port.number);
     rail->registry.port = &rail->port;
     rail->completions_watch.readable = on_completion_event;
     rail->events_watch.readable = on_device_event;
-    rail->cm_watch.readable = on_cm_event;
-    dtf_code code = completion_queues_create(&rail->registry, shape, &rail->queues, error);
+    dtf_code code = completion_queues_create(&rail->registry, rail->link->shape, &rail->queues, error);
+    /* The loop may use the rail as soon as it watches the device's events, so nothing may fail after that. */
     if (code == DTF_OK)
-        code = loop_watch(rail->loop, completion_queues_fd(rail->queues), &rail->completions_watch, error);
+        code = loop_watch(loop, completion_queues_fd(rail->queues), &rail->completions_watch, error);
     if (code == DTF_OK)
-        code = loop_watch(rail->loop, rail->port.context->async_fd, &rail->events_watch, error);
-    return code;
-}
-
-dtf_code rail_listen(struct rail *rail, dtf_error *error)
-{
-    dtf_code code = cm_open(&rail->port, lanes_admit, rail, &rail->cm, error);
+        code = loop_watch(loop, rail->port.context->async_fd, &rail->events_watch, error);
     if (code != DTF_OK)
-        return code;
-    code = loop_watch(rail->loop, cm_fd(rail->cm), &rail->cm_watch, error);
-    if (code != DTF_OK) {
-        cm_close(rail->cm);
-        rail->cm = NULL;
-    }
+        rail_close(rail);
     return code;
 }
 
 void rail_close(struct rail *rail)
 {
-    if (rail->cm)
-        cm_close(rail->cm);
     if (rail->queues)
         completion_queues_destroy(rail->queues);
     port_close(&rail->port);

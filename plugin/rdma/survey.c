@@ -2,7 +2,9 @@
 
 #include "base/json_write.h"
 #include "verbs/memory.h"
+#include "verbs/sysfs.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const char *const verdict_texts[] = {
@@ -10,9 +12,10 @@ static const char *const verdict_texts[] = {
     [PORT_IS_FASTEST] = "no active port is faster",
     [PORT_NOT_REQUESTED] = "the config, or DTF_DEVICES, names another",
     [PORT_NOT_ACTIVE] = "it is not active",
-    [PORT_HAS_NO_GID] = "it has no GID, or not the one that the config names",
+    [PORT_HAS_NO_GID] = "it has no GID in this network namespace, or not the one that the config names",
     [PORT_HAS_NO_ADDRESS] = "it has no IP address, and another port has",
     [PORT_IS_SLOWER] = "another port is faster",
+    [PORT_IS_SECONDARY] = "it is as fast as the ports beside the GPUs, but not one of them",
     [PORT_IS_SURPLUS] = "the option \"rails\", or the locked-memory limit, allows no more ports",
     [PORT_NOT_OPENED] = "it can't be opened with the config's options"};
 
@@ -25,39 +28,39 @@ static const char *const access_texts[] = {[DEVICE_OPENS] = "usable",
                                            [DEVICE_FAILS] = "failing"};
 
 enum port_verdict survey_judge(const struct survey *survey, const struct inventory_device *device,
-                               const struct inventory_port *port, const struct ibv_gid_entry **gid)
+                               const struct inventory_port *port, const struct port_facts **found)
 {
-    const struct port_options *wanted = survey->wanted;
-    *gid = gid_choose(device->gids, device->gid_count, port->number, wanted->gid_index, &survey->own);
-    const struct port *last = NULL;
-    for (unsigned i = 0; i < survey->chosen_count; i++) {
-        last = &survey->chosen[i];
-        if (*gid && last->number == port->number && strcmp(last->name, device->name) == 0)
-            return last->is_own ? PORT_HAS_OWN_ADDRESS : PORT_IS_FASTEST;
-    }
-    if (!port_options_allow(wanted, device->name) || (wanted->port >= 0 && wanted->port != port->number))
+    unsigned at = 0;
+    while (at < survey->port_count &&
+           (survey->ports[at].number != port->number || strcmp(survey->ports[at].name, device->name) != 0))
+        at++;
+    const struct port_facts *facts = *found = at < survey->port_count ? &survey->ports[at] : NULL;
+    const struct port_facts *best = &survey->ports[0];
+    if (facts && survey->chosen >> at & 1)
+        return facts_have_own_address(facts) ? PORT_HAS_OWN_ADDRESS : PORT_IS_FASTEST;
+    if (!port_options_allow(survey->wanted, device->name, port->number))
         return PORT_NOT_REQUESTED;
     if (port->attributes.state != IBV_PORT_ACTIVE)
         return PORT_NOT_ACTIVE;
-    if (!*gid)
+    if (facts && facts->gid_count == 0)
         return PORT_HAS_NO_GID;
-    if (!last)
+    if (!facts || !facts_are_usable(facts))
         return PORT_NOT_OPENED;
-    if (!gid_is_configured(*gid) && gid_is_configured(&last->gid))
+    if (facts_are_configured(facts) != facts_are_configured(best))
         return PORT_HAS_NO_ADDRESS;
-    if (port_rate(&port->attributes) < last->rate)
+    if (facts->rate < best->rate)
         return PORT_IS_SLOWER;
-    return survey->chosen_count == wanted->most ? PORT_IS_SURPLUS : PORT_NOT_OPENED;
+    return facts->is_secondary != best->is_secondary ? PORT_IS_SECONDARY : PORT_IS_SURPLUS;
 }
 
-static const char *reason_for_gid(const struct survey *survey, const struct ibv_gid_entry *gid)
+static const char *reason_for_gid(const struct survey *survey, const struct port_gid *gid)
 {
     if (survey->wanted->gid_index >= 0)
         return "the config names it";
-    if (gid->gid_type == IBV_GID_TYPE_IB)
+    if (gid->type == IBV_GID_TYPE_IB)
         return "it is the port's first";
-    return gid_is_own(gid, &survey->own) ? "it is this node's own address"
-                                         : "RoCE v2 comes before v1, and IPv4 before IPv6 and link-local";
+    return gid->is_own ? "it is this node's own address"
+                       : "RoCE v2 comes before v1, and IPv4 before IPv6 and link-local";
 }
 
 static const char *state_of(const struct ibv_port_attr *attributes)
@@ -68,19 +71,18 @@ static const char *state_of(const struct ibv_port_attr *attributes)
                                                                                      : "down";
 }
 
-static void write_gids(FILE *out, const struct inventory_device *device, unsigned port)
+static void write_gids(FILE *out, const struct survey *survey, const struct inventory_device *device,
+                       unsigned port)
 {
     const char *separator = "";
     (void)fputs(", \"gids\": [", out);
     for (const struct ibv_gid_entry *gid = device->gids; gid < device->gids + device->gid_count; gid++) {
         if (gid->port_num != port)
             continue;
-        char address[INET6_ADDRSTRLEN];
-        gid_format(&gid->gid, address);
         (void)fprintf(out, "%s{\"index\": %u", separator, gid->gid_index);
         json_write_text(out, "type", gid_type_name(gid->gid_type));
-        json_write_text(out, "address", address);
-        (void)fputc('}', out);
+        json_write_text(out, "address", gid_format(&gid->gid).text);
+        (void)fprintf(out, ", \"foreign\": %s}", facts_gid_is_ours(gid, &survey->host) ? "false" : "true");
         separator = ", ";
     }
     (void)fputc(']', out);
@@ -90,23 +92,28 @@ static void write_port(FILE *out, const struct survey *survey, const struct inve
                        const struct inventory_port *port)
 {
     const struct ibv_port_attr *attributes = &port->attributes;
-    const struct ibv_gid_entry *gid;
-    enum port_verdict verdict = survey_judge(survey, device, port, &gid);
-    bool chosen = verdict < PORT_NOT_REQUESTED;
-    (void)fprintf(out, "{\"number\": %u, \"chosen\": %s", port->number, chosen ? "true" : "false");
+    const struct port_facts *facts;
+    enum port_verdict verdict = survey_judge(survey, device, port, &facts);
+    const struct port_gid *gid = facts && facts->gid_count > 0 ? &facts->gids[0] : NULL;
+    bool chosen = verdict < PORT_HAS_NO_ADDRESS;
+    (void)fprintf(out, "{\"number\": %u, \"chosen\": %s, \"standby\": %s", port->number,
+                  chosen ? "true" : "false", !chosen && verdict < PORT_NOT_REQUESTED ? "true" : "false");
     json_write_text(out, "reason", verdict_texts[verdict]);
-    if (chosen) {
-        json_write_count(out, "gid_index", gid->gid_index);
+    if (chosen && gid) {
+        json_write_count(out, "gid_index", gid->index);
         json_write_text(out, "gid_reason", reason_for_gid(survey, gid));
     }
     json_write_text(out, "link_layer",
                     attributes->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
-    char netdev[IF_NAMESIZE];
-    json_write_text(out, "netdev", inventory_netdev(port, gid, netdev));
+    /* That of its GID may be a VLAN's. */
+    char room[IF_NAMESIZE];
+    const char *netdev = gid && if_indextoname(gid->netdev, room) ? room : port->netdev;
+    json_write_text(out, "netdev", netdev);
     json_write_text(out, "state", state_of(attributes));
-    json_write_count(out, "mbit_per_s", UINT64_C(100) * port_rate(attributes));
+    json_write_count(out, "mbit_per_s",
+                     UINT64_C(100) * sysfs_port_rate(SYSFS, device->name, port->number, netdev));
     json_write_count(out, "mtu", mtu_bytes(attributes->active_mtu));
-    write_gids(out, device, port->number);
+    write_gids(out, survey, device, port->number);
     (void)fputc('}', out);
 }
 
@@ -151,14 +158,22 @@ static char *write_survey(const struct survey *survey)
 char *survey_json(const struct port_options *wanted)
 {
     struct survey survey = {.wanted = wanted};
+    struct port *ports = calloc(PORTS_MAX, sizeof *ports);
+    if (!ports)
+        return NULL;
     /* The choice is made as an instance makes it, so that the two can't differ. */
-    ports_open(wanted, survey.chosen, &survey.chosen_count, NULL);
-    own_addresses_resolve(wanted->address, &survey.own);
+    ports_open(wanted, ports, &survey.port_count, NULL);
+    for (unsigned i = 0; i < survey.port_count; i++) {
+        survey.ports[i] = ports[i].facts;
+        port_close(&ports[i]);
+    }
+    free(ports);
+    survey.chosen = facts_select(survey.ports, survey.port_count, wanted->most);
+    host_addresses_read(&wanted->own, &survey.host);
     survey.inventory = inventory_take();
     char *json = survey.inventory ? write_survey(&survey) : NULL;
     if (survey.inventory)
         inventory_free(survey.inventory);
-    for (unsigned i = 0; i < survey.chosen_count; i++)
-        port_close(&survey.chosen[i]);
+    free(survey.host.list);
     return json;
 }

@@ -11,29 +11,33 @@
 enum port_verdict {
     PORT_HAS_OWN_ADDRESS,
     PORT_IS_FASTEST,
-    PORT_NOT_REQUESTED, /* From here on, it is not. */
-    PORT_NOT_ACTIVE,
-    PORT_HAS_NO_GID,
+    /* From here on, it is tried for a peer that those don't reach. */
     PORT_HAS_NO_ADDRESS,
     PORT_IS_SLOWER,
+    PORT_IS_SECONDARY,
     PORT_IS_SURPLUS,
+    /* From here on, it is not used. */
+    PORT_NOT_REQUESTED,
+    PORT_NOT_ACTIVE,
+    PORT_HAS_NO_GID,
     PORT_NOT_OPENED
 };
 
 struct survey {
     const struct port_options *wanted;
     struct inventory *inventory;
-    struct own_addresses own;
-    struct port chosen[PORTS_MAX];
-    unsigned chosen_count;
+    struct host_addresses host;
+    struct port_facts ports[PORTS_MAX]; /* Those that an instance would open, best first. */
+    unsigned port_count;
+    unsigned chosen; /* A bit for each. */
 };
 
 /* The object of dtf_plugin_ops.survey. */
 char *survey_json(const struct port_options *wanted);
 
-/* `gid` becomes the one that the port would use, or NULL. */
+/* `facts` becomes the port's, or NULL if it would not be opened. */
 enum port_verdict survey_judge(const struct survey *survey, const struct inventory_device *device,
-                               const struct inventory_port *port, const struct ibv_gid_entry **gid);
+                               const struct inventory_port *port, const struct port_facts **facts);
 
 /* findings.c: the items of the object's "findings". */
 void findings_write(FILE *out, const struct survey *survey);

@@ -357,6 +357,11 @@ struct link_choice link_choose(struct link_session *session, lane_set working)
     return (struct link_choice){.lanes = working};
 }
 
+void link_keep(struct link_session *session, lane_set lanes)
+{
+    (void)session, (void)lanes;
+}
+
 void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size)
 {
     (void)lanes;
@@ -437,13 +442,14 @@ const char *link_rail_name(const struct link *link, unsigned rail)
     return NULL;
 }
 
-dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
+dtf_code link_register(struct link *link, const dtf_buffer *region, struct link_scope scope,
                        struct link_memory *memory, dtf_error *error)
 {
     (void)link;
-    *memory = (struct link_memory){0};
+    *memory = (struct link_memory){.rails = ALL_RAILS};
     /* Essential regions are the protocol's own, and have just been mapped. */
-    return !essential && buffer_is_in_host_memory(region) ? buffer_check_mapping(region, error) : DTF_OK;
+    return !scope.essential && buffer_is_in_host_memory(region) ? buffer_check_mapping(region, error)
+                                                                : DTF_OK;
 }
 
 void link_unregister(struct link *link, const struct link_memory *memory)

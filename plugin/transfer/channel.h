@@ -31,6 +31,13 @@ struct nearness {
     rail_set theirs;
 };
 
+/* The rails on which a write's source and its target are registered. */
+struct reach {
+    rail_set ours;
+    rail_set theirs;
+    struct nearness near;
+};
+
 /* A write takes the lane of the least cost that has room: a near one, and among equals the least loaded. Its
  * load is its own bytes in flight and its rail's, so that an idle rail comes before another lane of a busy
  * one. */
@@ -40,11 +47,15 @@ static inline size_t channel_lane_cost(struct link_ends ends, struct nearness ne
     return distance * WIRE_MAX_LANES * CHANNEL_MAX_IN_FLIGHT + load;
 }
 
-/* NULL if memory ran out. */
+/* It has no lane yet. NULL if memory ran out. */
 struct channel *channel_create(struct peer_base *peer, struct link_session *session, uint16_t epoch);
 void channel_destroy(struct channel *channel);
 
-/* Leaves only these lanes in use, and makes the first of them the main one. */
+/* Takes the lanes of the link's round, which can carry frames from then on. Returns those that it has memory
+ * for.
+ */
+lane_set channel_add(struct channel *channel);
+/* Lets these of them carry writes, and forgets the others. The first that is ever chosen is the main lane. */
 void channel_choose(struct channel *channel, lane_set lanes);
 /* Stops using these lanes. */
 void channel_drop(struct channel *channel, lane_set lanes);
@@ -75,7 +86,11 @@ uint32_t channel_read_frame(const struct channel *channel);
 /* The most that one write should carry of a payload of this size. */
 uint32_t channel_chunk_size(const struct channel *channel, uint64_t payload_size);
 /* The best lane that is sure to take a channel_write now, or -1. */
-int channel_lane_for_write(struct channel *channel, struct nearness near);
+int channel_lane_for_write(struct channel *channel, struct reach reach);
+/* The first chosen lane of each bundle, and any other that has writes in flight. */
+lane_set channel_vital_lanes(const struct channel *channel);
+/* Our rails that have a lane for writes to one of `theirs`. */
+rail_set channel_rails_to(const struct channel *channel, rail_set theirs);
 struct link_ends channel_lane_ends(const struct channel *channel, unsigned lane);
 /* Queues the write, and behind it its LANDED record. */
 void channel_write(struct channel *channel, unsigned lane, const struct link_write *write,

@@ -1,8 +1,11 @@
-#include "plugin/transfer/connection.h"
+#include "plugin/transfer/connection_private.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/random.h"
+
+/* A chunk of this size counts towards the peer's `bulk_bytes`. */
+#define BULK_CHUNK_SIZE (64 * KIB)
 
 static struct connection *connection_of(struct link_events *events)
 {
@@ -20,7 +23,7 @@ static void enter(struct connection *connection, enum connection_state state)
     connection->owner->on_change(connection);
 }
 
-static void send_control(struct connection *connection, enum control control, lane_set lanes)
+void connection_send_control(struct connection *connection, enum control control, lane_set lanes)
 {
     connection->pending[control] |= lanes;
     connection->has_pending |= lanes;
@@ -40,21 +43,24 @@ static dtf_rail_counters *rail_of(const struct connection *connection, unsigned 
     return &connection->peer->rails[channel_lane_ends(connection->channel, lane).ours];
 }
 
-static rail_set rails_of(const struct connection *connection, lane_set lanes)
-{
-    rail_set rails = 0;
-    FOR_EACH_LANE(lane, lanes)
-        rails |= 1U << channel_lane_ends(connection->channel, lane).ours;
-    return rails;
-}
-
 lane_set connection_siblings(const struct connection *connection, lane_set lanes)
 {
-    rail_set rails = rails_of(connection, lanes);
-    FOR_EACH_LANE(lane, connection_healthy_lanes(connection))
-        if (rails >> channel_lane_ends(connection->channel, lane).ours & 1)
+    unsigned bundles = 0;
+    FOR_EACH_LANE(lane, lanes)
+        bundles |= 1U << channel_lane_ends(connection->channel, lane).bundle;
+    FOR_EACH_LANE(lane, connection_healthy_lanes(connection) | connection->extra)
+        if (bundles >> channel_lane_ends(connection->channel, lane).bundle & 1)
             lanes |= LANE_BIT(lane);
     return lanes;
+}
+
+static void count_chunk(struct connection *connection, uint64_t length)
+{
+    struct peer_base *peer = connection->peer;
+    if (length < BULK_CHUNK_SIZE || peer->bulk_bytes >= CONNECTION_WIDE_BYTES)
+        return;
+    peer->bulk_bytes += MIN(length, CONNECTION_WIDE_BYTES);
+    connection->owner->on_change(connection);
 }
 
 void connection_break(struct connection *connection, lane_set lanes, const dtf_error *cause)
@@ -73,7 +79,7 @@ void connection_break(struct connection *connection, lane_set lanes, const dtf_e
         return;
     counter_add(&rail_of(connection, FIRST_LANE(lanes))->faults, 1);
     if (!connection->offered_by_us)
-        send_control(connection, CONTROL_FAULT, connection->lanes);
+        connection_send_control(connection, CONTROL_FAULT, connection->lanes);
 }
 
 /* A replacement connection that isn't live yet fails alone, without ending the session. */
@@ -89,6 +95,11 @@ static void on_broken(struct link_events *events, unsigned lane, enum link_fault
                       const dtf_error *cause)
 {
     struct connection *connection = connection_of(events);
+    if (connection->extra & LANE_BIT(lane)) {
+        connection->extra &= ~LANE_BIT(lane);
+        channel_drop(connection->channel, LANE_BIT(lane));
+        connection->owner->on_change(connection);
+    }
     if (!(connection->lanes & LANE_BIT(lane)))
         return;
     if (fault == LINK_FATAL) {
@@ -103,34 +114,57 @@ static void on_broken(struct link_events *events, unsigned lane, enum link_fault
 
 static void on_connected(struct link_events *events, unsigned lane)
 {
-    if (connection_of(events)->state == CONNECTION_HELLO)
-        send_control(connection_of(events), CONTROL_HELLO, LANE_BIT(lane));
+    struct connection *connection = connection_of(events);
+    if (connection->state == CONNECTION_HELLO || (connection->extra & LANE_BIT(lane)))
+        connection_send_control(connection, CONTROL_HELLO, LANE_BIT(lane));
+    connection->has_sent_hello = true;
+    connection->owner->on_change(connection);
+}
+
+static void on_news(struct link_events *events)
+{
+    struct connection *connection = connection_of(events);
+    connection->has_news = true;
+    connection->owner->on_change(connection);
+    if (!connection->offered_by_us && connection->state == CONNECTION_LIVE)
+        connection_send_control(connection, CONTROL_NEWS, LANE_BIT(connection->main_lane));
 }
 
 void connection_choose(struct connection *connection, lane_set lanes)
 {
     connection->lanes = lanes;
+    connection->main_lane = FIRST_LANE(lanes);
     connection->broken &= lanes;
+    connection->hello_received &= lanes;
+    for (enum control control = 0; control < CONTROL_COUNT; control++)
+        connection->pending[control] &= lanes;
     connection->damaged = connection->broken != 0;
     channel_choose(connection->channel, lanes);
-    channel_drop(connection->channel, connection->broken);
+    link_keep(connection->session, lanes);
     enter(connection, CONNECTION_CHOSEN);
+}
+
+void connection_use(struct connection *connection, lane_set lanes)
+{
+    FOR_EACH_LANE(lane, lanes)
+        connection->lane_alive_at[lane] = now(connection);
+    connection->peer->rails_in_use = channel_rails_to(connection->channel, ALL_RAILS);
 }
 
 static void go_live(struct connection *connection)
 {
-    FOR_EACH_LANE(lane, connection->lanes)
-        connection->lane_alive_at[lane] = now(connection);
-    connection->peer->rails_in_use = rails_of(connection, connection->lanes);
+    connection_use(connection, connection->lanes);
     enter(connection, CONNECTION_LIVE);
     if (connection->damaged && !connection->offered_by_us)
-        send_control(connection, CONTROL_FAULT, connection->lanes);
-    connection->owner->on_live(connection);
+        connection_send_control(connection, CONTROL_FAULT, connection->lanes);
+    if (connection->has_news)
+        on_news(&connection->events);
+    connection->owner->on_live(connection, false);
 }
 
 void connection_start(struct connection *connection)
 {
-    send_control(connection, CONTROL_START, LANE_BIT(FIRST_LANE(connection->lanes)));
+    connection_send_control(connection, CONTROL_START, LANE_BIT(connection->main_lane));
     if (connection->offered_by_us)
         enter(connection, CONNECTION_STARTING);
     else
@@ -141,11 +175,11 @@ static bool receive_hello(struct connection *connection, unsigned lane, const st
 {
     if (record->type != WIRE_HELLO || !wire_token_matches(connection->handshake.token, record->key))
         return false;
-    if (!connection->hello_received)
+    if (!connection->first_hello_at)
         connection->first_hello_at = now(connection);
     connection->hello_received |= LANE_BIT(lane);
     if (!connection->offered_by_us)
-        send_control(connection, CONTROL_HELLO, LANE_BIT(lane));
+        connection_send_control(connection, CONTROL_HELLO, LANE_BIT(lane));
     connection->owner->on_change(connection);
     return true;
 }
@@ -172,9 +206,11 @@ static bool receive_record(struct connection *connection, unsigned lane, const s
     case WIRE_START:
         return receive_start(connection, lane, record->id);
     case WIRE_PING:
-        send_control(connection, CONTROL_PONG, LANE_BIT(lane));
-        return true;
+        connection_send_control(connection, CONTROL_PONG, LANE_BIT(lane));
+        /* Falls through. */
     case WIRE_PONG:
+        /* The owner moves its timer now, and so isn't woken for nothing. */
+        connection->owner->on_change(connection);
         return true;
     case WIRE_FAULT:
         error_format(&cause, DTF_UNAVAILABLE, "at its end, %.*s", (int)record->payload.size,
@@ -183,11 +219,16 @@ static bool receive_record(struct connection *connection, unsigned lane, const s
         return true;
     case WIRE_LANDED:
         counter_add(&rail_of(connection, lane)->bytes_received, record->length);
+        count_chunk(connection, record->length);
         break;
     case WIRE_HANDSHAKE:
         break;
+    case WIRE_WIDEN:
+    case WIRE_JOIN:
+    case WIRE_NEWS:
+        return lane == connection->main_lane && widening_receive(connection, record);
     default:
-        if (lane != FIRST_LANE(connection->lanes))
+        if (lane != connection->main_lane)
             return false;
     }
     return connection->state == CONNECTION_LIVE && connection->owner->on_record(connection, record);
@@ -197,7 +238,7 @@ static void on_frame(struct link_events *events, unsigned lane, const void *fram
 {
     struct connection *connection = connection_of(events);
     /* The HELLO of a lane that was too slow to be chosen. */
-    if (!(connection->lanes & LANE_BIT(lane)))
+    if (!((connection->lanes | connection->extra) & LANE_BIT(lane)))
         return;
     struct reader reader = reader_of(frame, size);
     bool valid = channel_receive(connection->channel, lane, &reader);
@@ -221,8 +262,10 @@ static void on_sent(struct link_events *events, unsigned lane, unsigned writes)
         loop_note_traffic(connection->peer->engine->loop);
         connection->lane_alive_at[lane] = now(connection);
     }
-    for (; writes > 0 && channel_retire(connection->channel, lane, &chunk); writes--)
+    for (; writes > 0 && channel_retire(connection->channel, lane, &chunk); writes--) {
+        count_chunk(connection, chunk.length);
         connection->owner->on_chunk(connection, &chunk, true);
+    }
     peer_wake(connection->peer);
 }
 
@@ -249,6 +292,8 @@ static void on_closed(struct link_events *events)
         channel_destroy(connection->channel);
     }
     connection->owner->on_closed(connection);
+    connection_close_draft(connection);
+    blob_free(&connection->widen);
     blob_free(&connection->in_band);
     free(connection);
 }
@@ -265,12 +310,12 @@ void connection_send_handshake(struct connection *connection, dtf_bytes handshak
 {
     /* One that can't be sent goes unanswered, like one that is lost. */
     if (handshake.size <= WIRE_MAX_PAYLOAD && blob_set(&connection->in_band, handshake))
-        send_control(connection, CONTROL_HANDSHAKE, connection->lanes);
+        connection_send_control(connection, CONTROL_HANDSHAKE, connection->lanes);
 }
 
-void connection_ping(struct connection *connection, lane_set lanes)
+void connection_ping(struct connection *connection)
 {
-    send_control(connection, CONTROL_PING, lanes);
+    connection_send_control(connection, CONTROL_PING, channel_vital_lanes(connection->channel));
 }
 
 static struct wire_record record_for(const struct connection *connection, enum control control)
@@ -285,6 +330,12 @@ static struct wire_record record_for(const struct connection *connection, enum c
                                     .payload = {padding, sizeof padding}};
     case CONTROL_START:
         return (struct wire_record){.type = WIRE_START, .id = connection->lanes};
+    case CONTROL_JOIN:
+        return (struct wire_record){.type = WIRE_JOIN, .id = connection->joined};
+    case CONTROL_WIDEN:
+        return (struct wire_record){.type = WIRE_WIDEN, .payload = blob_bytes(&connection->widen)};
+    case CONTROL_NEWS:
+        return (struct wire_record){.type = WIRE_NEWS};
     case CONTROL_FAULT:
         return (struct wire_record){.type = WIRE_FAULT, .payload = {fault, strlen(fault)}};
     case CONTROL_HANDSHAKE:
@@ -309,7 +360,7 @@ static bool put_pending(struct connection *connection, unsigned lane)
 
 void connection_put_controls(struct connection *connection)
 {
-    FOR_EACH_LANE(lane, connection->has_pending & connection_healthy_lanes(connection))
+    FOR_EACH_LANE(lane, connection->has_pending & (connection_healthy_lanes(connection) | connection->extra))
         if (put_pending(connection, lane))
             connection->has_pending &= ~LANE_BIT(lane);
 }
@@ -321,69 +372,121 @@ void connection_flush(struct connection *connection, bool report)
         connection_break(connection, connection->lanes, failure);
 }
 
+bool connection_open_draft(struct connection *connection, size_t size)
+{
+    connection->draft_bytes = malloc(size);
+    connection->draft = writer_of(connection->draft_bytes, connection->draft_bytes ? size : 0);
+    return connection->draft_bytes != NULL;
+}
+
+dtf_bytes connection_draft(const struct connection *connection)
+{
+    return (dtf_bytes){connection->draft_bytes,
+                       (size_t)((char *)connection->draft.at - connection->draft_bytes)};
+}
+
+void connection_close_draft(struct connection *connection)
+{
+    free(connection->draft_bytes);
+    connection->draft_bytes = NULL;
+}
+
+static void on_prepared(struct link_events *events, const dtf_error *error)
+{
+    struct connection *connection = connection_of(events);
+    if (connection->state == CONNECTION_LIVE) {
+        widening_on_prepared(connection, error);
+        return;
+    }
+    if (error)
+        connection->fault = *error;
+    enter(connection, CONNECTION_PREPARED);
+}
+
 static struct connection *new_connection(struct peer_base *peer, const struct connection_owner *owner,
                                          const struct wire_handshake *handshake, dtf_error *error)
 {
     struct connection *connection = calloc(1, sizeof *connection);
-    if (!connection) {
+    if (!connection || !connection_open_draft(connection, DTF_PLUGIN_MAX_HANDSHAKE)) {
+        free(connection);
         error_format(error, DTF_RESOURCE_EXHAUSTED, "out of memory");
         return NULL;
     }
     connection->peer = peer;
     connection->owner = owner;
+    connection->state =
+        link_traits(peer->engine->link)->has_rails ? CONNECTION_PREPARING : CONNECTION_PREPARED;
     connection->handshake = *handshake;
     connection->gives_up_at = CLOCK_NEVER;
-    connection->events =
-        (struct link_events){on_connected, on_frame, on_sent, find_sink, on_copied, on_broken, on_closed};
+    connection->events = (struct link_events){on_prepared, on_news,   on_connected, on_frame, on_sent,
+                                              find_sink,   on_copied, on_broken,    on_closed};
     return connection;
+}
+
+static dtf_code hand_out(struct connection *connection, dtf_code code, struct connection **started)
+{
+    if (code == DTF_OK) {
+        *started = connection;
+    } else {
+        connection_close_draft(connection);
+        free(connection);
+    }
+    return code;
 }
 
 static void begin_hello(struct connection *connection)
 {
     connection->channel = channel_create(connection->peer, connection->session, connection->handshake.epoch);
-    connection->lanes = connection->channel ? link_lanes(connection->session) : 0;
-    if (!connection->channel)
+    connection->lanes = connection->channel ? channel_add(connection->channel) : 0;
+    if (connection->lanes != link_lanes(connection->session))
         error_format(&connection->fault, DTF_RESOURCE_EXHAUSTED, "out of memory");
+    else if (!connection->lanes)
+        error_format(&connection->fault, DTF_UNAVAILABLE, "the ports that were offered don't reach this end");
     connection->state = CONNECTION_HELLO;
 }
 
 dtf_code connection_offer(struct peer_base *peer, const struct connection_owner *owner,
                           const struct wire_handshake *handshake, struct link_history *history,
-                          struct writer *offer, struct connection **offered, dtf_error *error)
+                          struct connection **offered, dtf_error *error)
 {
     struct connection *connection = new_connection(peer, owner, handshake, error);
     if (!connection)
         return DTF_RESOURCE_EXHAUSTED;
     connection->offered_by_us = true;
-    wire_write_handshake(offer, handshake);
-    dtf_code code =
-        link_offer(peer->engine->link, &connection->events, history, offer, &connection->session, error);
-    if (code == DTF_OK)
-        *offered = connection;
-    else
-        free(connection);
-    return code;
+    wire_write_handshake(&connection->draft, handshake);
+    dtf_code code = link_offer(peer->engine->link, &connection->events, history, &connection->draft,
+                               &connection->session, error);
+    return hand_out(connection, code, offered);
 }
 
 dtf_code connection_accept(struct peer_base *peer, const struct connection_owner *owner,
                            const struct wire_handshake *handshake, struct reader *offer,
-                           struct writer *answer, struct connection **accepted, dtf_error *error)
+                           struct connection **accepted, dtf_error *error)
 {
     struct connection *connection = new_connection(peer, owner, handshake, error);
     if (!connection)
         return DTF_RESOURCE_EXHAUSTED;
     uint8_t *token = connection->handshake.token;
     dtf_code code = random_fill(token, WIRE_TOKEN_SIZE, error);
-    wire_write_handshake(answer, &connection->handshake);
+    wire_write_handshake(&connection->draft, &connection->handshake);
     if (code == DTF_OK)
-        code = link_accept(peer->engine->link, &connection->events, token, offer, answer,
+        code = link_accept(peer->engine->link, &connection->events, token, offer, &connection->draft,
                            &connection->session, error);
-    if (code != DTF_OK) {
-        free(connection);
-        return code;
-    }
-    begin_hello(connection);
-    *accepted = connection;
+    return hand_out(connection, code, accepted);
+}
+
+dtf_code connection_take_handshake(struct connection *connection, char room[DTF_PLUGIN_MAX_HANDSHAKE],
+                                   dtf_bytes *handshake, dtf_error *error)
+{
+    if (connection->fault.code != DTF_OK)
+        return error_copy(error, &connection->fault);
+    *handshake = connection_draft(connection);
+    handshake->data = memcpy(room, handshake->data, handshake->size);
+    connection_close_draft(connection);
+    if (connection->offered_by_us)
+        connection->state = CONNECTION_OFFERED;
+    else
+        begin_hello(connection);
     return DTF_OK;
 }
 

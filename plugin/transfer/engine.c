@@ -2,7 +2,6 @@
 #include "plugin/transfer/engine.h"
 
 #include "base/clock.h"
-#include "base/disk_threads.h"
 #include "base/error.h"
 #include "base/silence.h"
 #include "base/sized.h"
@@ -20,7 +19,6 @@ static void destroy(dtf_plugin *engine)
 {
     if (engine->loop)
         loop_stop(engine->loop);
-    disk_threads_destroy(engine->disk_threads);
     if (engine->receive_staging)
         staging_destroy(engine->receive_staging);
     if (engine->send_staging)
@@ -56,8 +54,7 @@ static dtf_code assemble(dtf_plugin *engine, const dtf_plugin_setup *setup, dtf_
     if (code != DTF_OK)
         return code;
     engine->regions = regions_create(engine->link);
-    engine->disk_threads = disk_threads_create();
-    if (!engine->regions || !engine->disk_threads)
+    if (!engine->regions)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create the plugin: out of memory");
     engine->registers_in_place = !always_copy && link_traits(engine->link)->registers_in_place;
     code = staging_create(engine, DTF_ACCESS_SEND, &engine->send_staging, error);
@@ -129,6 +126,7 @@ const dtf_plugin_ops *dtf_plugin_v1(void)
         .plugin_counters = plugin_counters,
         .rail_counters = peer_rail_counters,
         .survey = survey,
+        .check_peer = peer_check,
     };
     return &ops;
 }

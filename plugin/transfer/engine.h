@@ -1,4 +1,4 @@
-/* What the sessions of a plugin instance share. Only `accepted` changes after `create`. */
+/* What the sessions of a plugin instance share. Only the last two change after `create`. */
 #ifndef DTF_TRANSFER_ENGINE_H
 #define DTF_TRANSFER_ENGINE_H
 
@@ -9,14 +9,15 @@ struct dtf_plugin {
     struct loop *loop;
     struct link *link;
     struct regions *regions;
-    struct disk_threads *disk_threads;
     struct staging *send_staging;
     struct staging *receive_staging;
     bool registers_in_place;
     uint64_t cancel_grace_ns;
     uint64_t peer_timeout_ns;
-    uint64_t link_timeout_ns;       /* Paces pings, failover and set-up. At most peer_timeout_ns. */
-    LIST_HEAD(, dtf_peer) accepted; /* The loop's. */
+    uint64_t link_timeout_ns; /* Paces pings, failover and set-up. At most peer_timeout_ns. */
+    /* These are the loop's. */
+    LIST_HEAD(, dtf_peer) accepted;
+    uint64_t pinned_bytes; /* Of all peers' pins. */
 };
 
 #endif

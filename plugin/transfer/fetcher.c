@@ -395,7 +395,7 @@ static bool put_request(struct fetch *fetch, struct channel *channel)
     /* Unregistered memory gets slices only once the reply is ready, which may be hours from now. */
     if (record.length > WIRE_SMALL_PAYLOAD && sink_open(&fetch->sink, fetcher->peer, buffer)) {
         record.flags |= WIRE_HAS_TARGET;
-        record.target = sink_target(&fetch->sink);
+        record.target = sink_target(&fetch->sink, fetcher->peer);
     }
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
@@ -412,6 +412,7 @@ static bool put_resumption(struct fetch *fetch, struct channel *channel)
     struct wire_record record = {.type = WIRE_RESUME, .id = fetch->id, .offset = fetch->sink.granted};
     if (!channel_put(channel, &record, URGENCY_DATA))
         return false;
+    sink_resume(&fetch->sink, fetch->fetcher->peer);
     move_to(fetch, granting_queue(fetch));
     return true;
 }
@@ -425,10 +426,12 @@ HOT_PATH void fetcher_put_requests(struct fetcher *fetcher, struct channel *chan
     for (size_t i = 0; i < COUNT_OF(granting); i++) {
         while ((fetch = TAILQ_FIRST(granting[i])) && channel_ready(channel, WIRE_GRANT)) {
             struct wire_record grant = {.type = WIRE_GRANT, .id = fetch->id};
-            if (!sink_grant_next(&fetch->sink, fetcher->peer, &grant))
+            enum sink_progress progress = sink_grant_next(&fetch->sink, fetcher->peer, &grant);
+            if (progress == SINK_BLOCKED)
                 break;
-            channel_put(channel, &grant, URGENCY_DATA);
-            move_to(fetch, sink_is_granted(&fetch->sink) ? NULL : granting[i]);
+            if (progress == SINK_GRANTED)
+                channel_put(channel, &grant, URGENCY_DATA);
+            move_to(fetch, progress == SINK_WAITS || sink_is_granted(&fetch->sink) ? NULL : granting[i]);
         }
     }
     while ((fetch = TAILQ_FIRST(&fetcher->to_request)) && put_request(fetch, channel))
@@ -523,12 +526,20 @@ static void on_ack_timer(struct loop_timer *timer)
     peer_wake(fetcher->peer);
 }
 
+static void resume_granting(void *sink)
+{
+    struct fetch *fetch = CONTAINER_OF(sink, struct fetch, sink);
+    if (fetch->state == FETCH_RECEIVING && !fetch->queue && !sink_is_granted(&fetch->sink))
+        queue_up(fetch, &fetch->fetcher->to_stage);
+}
+
 struct fetcher *fetcher_create(struct peer_base *peer)
 {
     struct fetcher *fetcher = calloc(1, sizeof *fetcher);
     if (!fetcher)
         return NULL;
     fetcher->peer = peer;
+    pin_share_init(&peer->receive_pins, peer->engine, DTF_ACCESS_RECEIVE, resume_granting);
     slots_init(&fetcher->slots, sizeof(struct fetch));
     TAILQ_INIT(&fetcher->to_request);
     TAILQ_INIT(&fetcher->asked);

@@ -3,7 +3,10 @@
  * before it returns.
  *
  * A lane is one reliable, ordered, two-way path for frames and writes: one queue pair, or shm's pair of
- * rings. A rail is one of an end's ports, and each lane joins two. */
+ * rings. A rail is one of an end's ports, and a bundle is the lanes between two rails.
+ *
+ * A session gets its lanes in rounds: link_offer, link_accept, link_finish, link_choose, and last link_keep
+ * at both ends. Only a link that `has_rails` has more than one round. */
 #ifndef DTF_TRANSFER_LINK_H
 #define DTF_TRANSFER_LINK_H
 
@@ -27,15 +30,24 @@ struct link_traits {
     uint32_t max_write;      /* In bytes. */
     bool copies_with_cpu;    /* It copies host memory, and no other kind, with the CPU, and uses find_sink. */
     bool registers_in_place; /* Any memory may be registered for the length of a transfer. */
+    uint64_t most_pinned;    /* For that, at one time. */
+    bool has_rails;          /* Also, link_offer and link_accept then end with on_prepared. */
 };
 
-/* A registration, on each of the link's rails. */
+/* A registration. It must not move. The link may add a rail at any time, and takes away only one that has no
+ * lane. */
 struct link_memory {
-    uint8_t rail_count;
-    rail_set near; /* The rails on its NUMA node. */
-    uint32_t local_keys[WIRE_MAX_RAILS];
-    uint32_t remote_keys[WIRE_MAX_RAILS];
-    void *handles[WIRE_MAX_RAILS];
+    _Atomic rail_set rails; /* ALL_RAILS for a link that needs no keys. */
+    rail_set near;          /* The rails on its NUMA node. */
+    _Atomic uint32_t local_keys[WIRE_MAX_RAILS];
+    _Atomic uint32_t remote_keys[WIRE_MAX_RAILS];
+    void *handle;
+};
+
+struct link_scope {
+    bool
+        essential; /* It may use the reserved part of the locked-memory limit, and is on every lane's rail. */
+    rail_set only; /* One rail, for the length of a transfer. With 0, the link chooses. */
 };
 
 struct link_write {
@@ -52,19 +64,20 @@ struct link_write {
 struct link_ends {
     uint8_t ours;
     uint8_t theirs;
+    uint8_t bundle;
 };
 
-/* What the offering end has learnt from earlier connections to one peer. It starts as zeros. */
+/* What the offering end knows of one peer, from one session to the next. It starts as zeros. */
 struct link_history {
-    rail_set reached[WIRE_MAX_RAILS]; /* For each of our rails, the peer's rails that it reached. */
-    rail_set missed[WIRE_MAX_RAILS];
-    rail_set dialled;
+    bool is_wide;  /* The peer has moved enough to be worth more than one rail. */
+    bool has_news; /* An end's ports have changed. The link clears it. */
+    void *notes;   /* The link's. To be freed with free(). */
 };
 
 struct link_choice {
     lane_set lanes;
-    unsigned rate;    /* Their total, in any unit. */
-    bool may_improve; /* Offer again: later if lanes were chosen, and at once if none were. */
+    unsigned grade;   /* Of the best lane that works. Only lanes of one grade are used together. */
+    bool may_improve; /* Offer again: later if the session has lanes, and at once if it has none. */
 };
 
 enum link_fault {
@@ -75,6 +88,11 @@ enum link_fault {
 
 /* Embedded in a session's owner. After link_close, only on_closed is called. */
 struct link_events {
+    /* The offer or answer has been written, or can't be. DTF_NOT_FOUND: a session that has lanes has nothing
+     * more to try until there is news. */
+    void (*on_prepared)(struct link_events *events, const dtf_error *error);
+    /* This end's ports have changed. */
+    void (*on_news)(struct link_events *events);
     /* The offering end may send on the lane. The answering end may once it has received there. */
     void (*on_connected)(struct link_events *events, unsigned lane);
     /* Its receive is posted again before the turn's work runs. */
@@ -105,13 +123,13 @@ void link_counters(struct link *link, dtf_plugin_counters *counters);
 /* NULL past the last rail. */
 const char *link_rail_name(const struct link *link, unsigned rail);
 
-/* These two on any thread. The region's `access` sets the rights. Part of the locked-memory limit is reserved
- * for `essential` regions. */
-dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
+/* These two block, and are for other threads than the loop's. The region's `access` sets the rights. */
+dtf_code link_register(struct link *link, const dtf_buffer *region, struct link_scope scope,
                        struct link_memory *memory, dtf_error *error);
 void link_unregister(struct link *link, const struct link_memory *memory);
 
-/* The link's part of the handshake. link_offer and link_accept leave nothing behind when they fail. */
+/* The link's part of the handshake. link_offer and link_accept make a session if `*session` is NULL, and
+ * leave nothing behind when they fail. The writer must last until on_prepared, if that follows. */
 dtf_code link_offer(struct link *link, struct link_events *events, struct link_history *history,
                     struct writer *offer, struct link_session **session, dtf_error *error);
 dtf_code link_accept(struct link *link, struct link_events *events, const uint8_t token[WIRE_TOKEN_SIZE],
@@ -122,12 +140,14 @@ dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKE
 /* on_closed follows within a bounded time, whatever the peer does. */
 void link_close(struct link_session *session);
 
-/* Known after link_accept or link_finish. */
+/* Those of this round, which may be none. Known once the answer is written, or after link_finish. */
 lane_set link_lanes(const struct link_session *session);
 struct link_ends link_lane_ends(const struct link_session *session, unsigned lane);
 void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size);
-/* At the offering end, once: picks among the lanes that have been found to work, and adds to the history. */
+/* At the offering end: picks among the lanes that have been found to work, and adds to the history. */
 struct link_choice link_choose(struct link_session *session, lane_set working);
+/* Ends the round. Its other lanes have no more events, and their numbers may be used again. */
+void link_keep(struct link_session *session, lane_set lanes);
 
 /* A lane's frames, of WIRE_FRAME_SIZE bytes each, to be filled and posted in turn. There are `window` of
  * them, which is the same at both ends. */

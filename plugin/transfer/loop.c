@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/thread.h"
+#include "base/workers.h"
 #include "plugin/transfer/contention.h"
 #include "plugin/transfer/poll_policy.h"
 #include "plugin/transfer/work_queue.h"
@@ -22,6 +23,16 @@
 #define MAX_EVENTS 16
 /* A turn that comes this much later than it was due counts as a stall. */
 #define STALL_NS (100 * NS_PER_MS)
+
+static const struct {
+    const char *name;
+    unsigned most;
+} job_threads[LOOP_JOB_KINDS] = {
+    [LOOP_SETUP] = {"dtf-setup", 4},
+    [LOOP_CONNECT] = {"dtf-connect", 32},
+    /* One thread registers about 125 Gbit/s, and unregistering may cost as much again. */
+    [LOOP_PINNING] = {"dtf-pin", 8},
+    [LOOP_DISK] = {"dtf-disk", DISK_MAX_THREADS}};
 
 struct loop {
     /* A stack, newest first. It holds &asleep while the thread sleeps, and whoever replaces that wakes it. */
@@ -48,6 +59,7 @@ struct loop {
     bool waited; /* A turn has found nothing since the last traffic. */
     uint64_t traffic_at;
 
+    struct workers *workers[LOOP_JOB_KINDS];
     pthread_t thread;
     bool started;
     size_t holds;
@@ -81,6 +93,31 @@ static bool run_commands(struct loop *loop)
         command->run(command);
     }
     return true;
+}
+
+static void run_job(struct job *work)
+{
+    struct loop_job *job = CONTAINER_OF(work, struct loop_job, work);
+    job->run(job);
+    loop_submit(job->loop, &job->finished);
+}
+
+static void finish_job(struct loop_command *command)
+{
+    struct loop_job *job = CONTAINER_OF(command, struct loop_job, finished);
+    loop_release(job->loop);
+    job->done(job);
+}
+
+void loop_offload(struct loop *loop, enum loop_job_kind kind, struct loop_job *job)
+{
+    job->loop = loop;
+    job->finished.run = finish_job;
+    loop_hold(loop);
+    if (workers_prepare(loop->workers[kind], NULL) == DTF_OK)
+        workers_post(loop->workers[kind], &job->work, run_job);
+    else
+        run_job(&job->work);
 }
 
 void loop_schedule(struct loop *loop, struct loop_work *work)
@@ -281,8 +318,13 @@ dtf_code loop_create(uint64_t poll_ns, bool polls_on_busy_cores, struct loop **c
     loop->wake_watch.readable = collect_wakes;
     loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     loop->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    bool has_workers = true;
+    for (unsigned kind = 0; kind < LOOP_JOB_KINDS; kind++) {
+        loop->workers[kind] = workers_create(job_threads[kind].name, job_threads[kind].most);
+        has_workers &= loop->workers[kind] != NULL;
+    }
     dtf_code code =
-        loop->epoll_fd < 0 || loop->wake_fd < 0
+        loop->epoll_fd < 0 || loop->wake_fd < 0 || !has_workers
             ? error_set(error, DTF_RESOURCE_EXHAUSTED, "create the progress loop: %s", strerror(errno))
             : loop_watch(loop, loop->wake_fd, &loop->wake_watch, error);
     if (code != DTF_OK) {
@@ -312,6 +354,8 @@ void loop_stop(struct loop *loop)
 
 void loop_destroy(struct loop *loop)
 {
+    for (unsigned kind = 0; kind < LOOP_JOB_KINDS; kind++)
+        workers_destroy(loop->workers[kind]);
     if (loop->epoll_fd >= 0)
         close(loop->epoll_fd);
     if (loop->wake_fd >= 0)

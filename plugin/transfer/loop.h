@@ -1,10 +1,11 @@
 /* The progress thread. It owns all protocol state, so that needs no lock: other threads hand it commands.
- * Once the loop has started, only loop_submit and loop_stop may be called from another thread. The structs
- * here are embedded in their owners; set the function and leave the rest zero. */
+ * Once the loop has started, only loop_submit, loop_watch and loop_stop may be called from another thread.
+ * The structs here are embedded in their owners; set the function and leave the rest zero. */
 #ifndef DTF_TRANSFER_LOOP_H
 #define DTF_TRANSFER_LOOP_H
 
 #include "base/deadlines.h"
+#include "base/job.h"
 
 #include <dtf/error.h>
 
@@ -15,6 +16,24 @@ struct loop;
 struct loop_command {
     void (*run)(struct loop_command *command);
     struct loop_command *next;
+};
+
+/* Work that blocks. `run` runs on another thread, and then `done` on the loop's. */
+struct loop_job {
+    void (*run)(struct loop_job *job);
+    void (*done)(struct loop_job *job);
+    struct loop *loop;
+    struct job work;
+    struct loop_command finished;
+};
+
+/* Each kind has threads of its own, so that none waits for another kind. */
+enum loop_job_kind {
+    LOOP_SETUP,   /* Making queue pairs. */
+    LOOP_CONNECT, /* Connecting and destroying them, which may wait for the network. */
+    LOOP_PINNING, /* Registering memory for a transfer. */
+    LOOP_DISK,
+    LOOP_JOB_KINDS
 };
 
 /* Work for the end of a turn, so that all that the turn made ready shares frames and doorbells. */
@@ -54,6 +73,11 @@ void loop_release(struct loop *loop);
 
 /* Any thread; lock-free. Commands run in the order of these calls. */
 void loop_submit(struct loop *loop, struct loop_command *command);
+
+/* Holds the loop until `done` has run, which is never within this call. If no thread can be started, `run`
+ * is.
+ */
+void loop_offload(struct loop *loop, enum loop_job_kind kind, struct loop_job *job);
 
 void loop_schedule(struct loop *loop, struct loop_work *work);
 void loop_unschedule(struct loop *loop, struct loop_work *work);

@@ -17,11 +17,13 @@ void peer_free(dtf_peer *peer)
         replier_destroy(peer->replier);
     blob_free(&peer->handshake_bytes);
     blob_free(&peer->in_band);
+    free(peer->history.notes);
     free(peer);
 }
 
 void peer_drop_candidate(dtf_peer *peer)
 {
+    peer_refuse(peer, &(dtf_error){DTF_UNAVAILABLE, "the offer was given up"});
     if (peer->candidate)
         connection_close(peer->candidate);
     peer->candidate = NULL;
@@ -41,6 +43,7 @@ OUT_OF_LINE void peer_fail(struct peer_base *base, const dtf_error *cause)
     dtf_peer *peer = CONTAINER_OF(base, dtf_peer, base);
     if (peer->state >= PEER_DRAINING)
         return;
+    peer_refuse(peer, cause);
     if (!peer->closed) {
         counter_add(&base->counters.losses, peer->state == PEER_UP && !peer->bye_received);
         error_format(&peer->cause, cause->code, "%s %s over %s%s%s%s: %s",
@@ -62,11 +65,15 @@ static const dtf_buffer *find_sink(struct connection *connection, uint64_t id, u
     return fetcher_find_sink(peer_of(connection)->fetcher, id, offset, length);
 }
 
-static void on_live(struct connection *connection)
+static void on_live(struct connection *connection, bool again)
 {
     dtf_peer *peer = peer_of(connection);
-    counter_add(&peer->base.counters.reconnects, peer->state == PEER_UP);
-    peer_note_live(peer);
+    if (peer->state > PEER_UP)
+        return;
+    if (!again) {
+        counter_add(&peer->base.counters.reconnects, peer->state == PEER_UP);
+        peer_note_live(peer);
+    }
     peer->state = PEER_UP;
     link_describe(connection->session, connection->lanes, peer->path, sizeof peer->path);
     host_of(peer)->on_peer_up(peer->base.host_context, peer->path);
@@ -107,8 +114,8 @@ static bool has_sent_bye(const dtf_peer *peer)
     const struct connection *live = live_connection(peer);
     if (!live || !connection_healthy_lanes(live) || loop_now(loop_of(peer)) >= peer->leave_by)
         return true;
-    return peer->bye_put && link_room(live->session, FIRST_LANE(live->lanes)) ==
-                                link_traits(peer->base.engine->link)->queue_depth;
+    return peer->bye_put &&
+           link_room(live->session, live->main_lane) == link_traits(peer->base.engine->link)->queue_depth;
 }
 
 static void finish_close(dtf_peer *peer)
@@ -121,7 +128,8 @@ static void finish_close(dtf_peer *peer)
         LIST_REMOVE(peer, entry);
     dtf_peer_counters totals = {.struct_size = sizeof totals};
     peer_counters(peer, &totals);
-    host_of(peer)->on_peer_closed(peer->base.host_context, &totals);
+    if (!peer->is_unannounced)
+        host_of(peer)->on_peer_closed(peer->base.host_context, &totals);
     peer_free(peer);
     loop_release(loop);
 }
@@ -177,6 +185,19 @@ static void run_close(struct loop_command *command)
     set_timer(peer, peer->leave_by);
 }
 
+static void run_check(struct loop_command *command)
+{
+    dtf_peer *peer = CONTAINER_OF(command, dtf_peer, check);
+    atomic_store(&peer->check_submitted, false);
+    peer_note_doubt(peer);
+}
+
+void peer_check(dtf_peer *peer)
+{
+    if (!atomic_exchange(&peer->check_submitted, true))
+        loop_submit(loop_of(peer), &peer->check);
+}
+
 dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context)
 {
     dtf_peer *peer = calloc(1, sizeof *peer);
@@ -192,6 +213,7 @@ dtf_peer *peer_new(dtf_plugin *engine, const char *name, void *context)
                                     .receive_share.wake = &peer->base.pump};
     peer->review.run = review;
     peer->timer.fire = on_timer;
+    peer->check.run = run_check;
     peer->close.run = run_close;
     peer->fetcher = fetcher_create(&peer->base);
     peer->replier = replier_create(&peer->base);

@@ -11,6 +11,7 @@ dtf_code peer_accept(dtf_plugin *engine, const char *name, void *context, dtf_by
 void peer_finish(dtf_peer *peer, const dtf_error *failure, dtf_bytes answer);
 void peer_close(dtf_peer *peer, const dtf_error *why);
 dtf_code peer_fetch(dtf_peer *peer, const dtf_fetch *fetch, uint64_t *id, dtf_error *error);
+void peer_check(dtf_peer *peer);
 void peer_cancel(dtf_peer *peer, uint64_t id);
 void peer_counters(dtf_peer *peer, dtf_peer_counters *counters);
 int peer_rail_counters(dtf_peer *peer, uint32_t rail, dtf_rail_counters *counters);

@@ -3,7 +3,7 @@
 #define DTF_TRANSFER_PEER_BASE_H
 
 #include "plugin/transfer/counter.h"
-#include "plugin/transfer/staging.h"
+#include "plugin/transfer/pins.h"
 
 struct peer_base {
     dtf_plugin *engine;
@@ -16,6 +16,8 @@ struct peer_base {
     /* Closes only the connection, after which no write lands. The session reconnects. */
     void (*reset)(struct peer_base *peer, const dtf_error *cause);
     struct staging_user receive_share;
+    struct pin_share receive_pins;
+    uint64_t bulk_bytes; /* In large chunks, both ways. */
     /* The loop writes these, and any thread reads them. */
     dtf_peer_counters counters;
     dtf_rail_counters rails[WIRE_MAX_RAILS];

@@ -9,6 +9,8 @@
 #include "plugin/transfer/peer.h"
 #include "plugin/transfer/replier.h"
 
+#include <stdatomic.h>
+
 #define MAX_NAME 256
 #define MAX_PATH 256
 
@@ -25,15 +27,16 @@ struct recovery {
     uint64_t wake_at;
     uint64_t heard_at; /* 0 while an opening offer waits for its answer. */
     uint64_t pinged_at;
-    dtf_error fault; /* Why it has no connection. */
-    bool hung_up;    /* The peer disconnected, and has answered no offer since. */
-    bool is_silent;  /* As the host was last told. */
+    uint64_t doubted_at; /* When the host last asked for a check. */
+    dtf_error fault;     /* Why it has no connection. */
+    bool hung_up;        /* The peer disconnected, and has answered no offer since. */
+    bool is_silent;      /* As the host was last told. */
 
     /* The offering end's. */
     uint64_t offer_at;
     uint64_t probe_at;
     uint64_t probe_delay;
-    unsigned best_rate;
+    bool wants_better; /* A probe has found rails of a higher grade, which take a new connection. */
 };
 
 struct dtf_peer {
@@ -42,6 +45,9 @@ struct dtf_peer {
     char path[MAX_PATH];
     enum peer_state state;
     bool offered_by_us;
+    bool is_unannounced; /* It was accepted, and the host has not been given it. */
+    bool owes_answer;    /* To the host, for the candidate. */
+    void *answer_context;
     LIST_ENTRY(dtf_peer) entry;      /* In the engine's list, if it was accepted. */
     struct wire_handshake handshake; /* The latest epoch, and the first token. */
     struct link_history history;
@@ -66,6 +72,8 @@ struct dtf_peer {
     struct loop_command finish;
     struct blob handshake_bytes;
     dtf_error handshake_failure;
+    struct loop_command check;
+    atomic_bool check_submitted;
     struct loop_command close;
     dtf_error close_reason;
     bool closed;
@@ -104,8 +112,13 @@ void peer_drop_candidate(dtf_peer *peer);
 
 /* peer_setup.c */
 
-/* Makes a candidate, and sends its offer over the live connection if there is one, else through the host. */
+/* Makes a candidate. */
 dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error);
+/* Sends a prepared candidate's offer over the live connection if there is one, else through the host. An
+ * answer goes the way that its offer came. */
+void peer_send_handshake(dtf_peer *peer);
+/* If the host waits for an answer, it gets this error instead. */
+void peer_refuse(dtf_peer *peer, const dtf_error *error);
 void peer_take_in_band(dtf_peer *peer);
 
 /* peer_frames.c */
@@ -119,6 +132,7 @@ void peer_send_frames(dtf_peer *peer);
 /* Does whatever the state of its connections and the time call for. Returns when it must run again. */
 uint64_t peer_recover(dtf_peer *peer);
 void peer_note_live(dtf_peer *peer);
+void peer_note_doubt(dtf_peer *peer);
 /* Closes the current connection. */
 void peer_reset(struct peer_base *base, const dtf_error *cause);
 /* An offer could not be made, or was not answered as it should have been. */

@@ -12,9 +12,9 @@ static void take_candidate(dtf_peer *peer, struct connection *candidate)
 
 static void describe_first_path(dtf_peer *peer)
 {
-    struct link_session *session = peer->candidate->session;
-    if (peer->state == PEER_OPENING)
-        link_describe(session, link_lanes(session), peer->path, sizeof peer->path);
+    const struct connection *candidate = peer->candidate;
+    if (peer->state == PEER_OPENING && candidate->lanes)
+        link_describe(candidate->session, candidate->lanes, peer->path, sizeof peer->path);
 }
 
 dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error)
@@ -23,27 +23,62 @@ dtf_code peer_make_offer(dtf_peer *peer, dtf_error *error)
     dtf_code code = DTF_OK;
     if (peer->state == PEER_OPENING) {
         *handshake = (struct wire_handshake){0};
+        peer->path[0] = '\0';
         code = random_fill(&handshake->session, sizeof handshake->session, error);
     } else {
         handshake->epoch = handshake->epoch % UINT16_MAX + 1;
     }
-    char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
-    struct writer writer = writer_of(bytes, sizeof bytes);
     struct connection *candidate;
     if (code == DTF_OK)
-        code = connection_offer(&peer->base, &peer_as_owner, handshake, &peer->history, &writer, &candidate,
-                                error);
-    if (code != DTF_OK)
-        return code;
-    take_candidate(peer, candidate);
+        code = connection_offer(&peer->base, &peer_as_owner, handshake, &peer->history, &candidate, error);
+    if (code == DTF_OK)
+        take_candidate(peer, candidate);
+    return code;
+}
+
+static void give_answer(dtf_peer *peer, const dtf_error *error, dtf_bytes answer)
+{
+    bool is_new = peer->is_unannounced && !error;
+    peer->owes_answer = false;
+    peer->is_unannounced &= !is_new;
+    /* No host will close it. */
+    peer->closed |= peer->is_unannounced;
+    host_of(peer)->on_answer(peer->answer_context, error, answer, is_new ? peer : NULL);
+}
+
+void peer_refuse(dtf_peer *peer, const dtf_error *error)
+{
+    if (peer->owes_answer)
+        give_answer(peer, error, (dtf_bytes){0});
+}
+
+void peer_send_handshake(dtf_peer *peer)
+{
+    struct connection *candidate = peer->candidate;
+    if (!candidate || candidate->state != CONNECTION_PREPARED)
+        return;
+    char room[DTF_PLUGIN_MAX_HANDSHAKE];
+    dtf_bytes handshake;
+    dtf_error error;
+    if (connection_take_handshake(candidate, room, &handshake, &error) != DTF_OK) {
+        peer_refuse(peer, &error);
+        peer_offer_failed(peer, &error);
+        /* "The port is down" is a better cause than the failure of its queue pair. */
+        if (peer->offered_by_us)
+            peer->recovery.fault = error;
+        return;
+    }
+    describe_first_path(peer);
     /* In band if possible: the host's own route to the peer may use the rail that failed. */
-    dtf_bytes offer = {bytes, sizeof bytes - writer.left};
-    candidate->offered_in_band = live_connection(peer) != NULL;
+    candidate->offered_in_band = live_connection(peer) && !peer->owes_answer;
     if (candidate->offered_in_band)
-        connection_send_handshake(peer->current, offer);
+        connection_send_handshake(peer->current, handshake);
+    else if (peer->owes_answer)
+        give_answer(peer, NULL, handshake);
+    else if (peer->offered_by_us)
+        host_of(peer)->on_offer(peer->base.host_context, handshake);
     else
-        host_of(peer)->on_offer(peer->base.host_context, offer);
-    return DTF_OK;
+        peer_drop_candidate(peer);
 }
 
 static void run_connect(struct loop_command *command)
@@ -59,57 +94,58 @@ static bool is_of_session(const dtf_peer *peer, const struct wire_handshake *off
            wire_token_matches(peer->handshake.token, (dtf_bytes){offer->token, WIRE_TOKEN_SIZE});
 }
 
-static dtf_code answer_offer(dtf_peer *peer, const struct wire_handshake *theirs, struct reader *offer,
-                             struct writer *answer, dtf_error *error)
+static dtf_code take_offer(dtf_peer *peer, const struct wire_handshake *theirs, struct reader *offer,
+                           dtf_error *error)
 {
     if (peer->state == PEER_UP && (int16_t)(theirs->epoch - peer->handshake.epoch) <= 0)
         return error_set(error, DTF_UNAVAILABLE, "a newer offer has replaced this one");
     peer->handshake.epoch = theirs->epoch;
     peer_drop_candidate(peer);
     struct connection *candidate;
-    dtf_code code = connection_accept(&peer->base, &peer_as_owner, theirs, offer, answer, &candidate, error);
-    if (code != DTF_OK)
-        return code;
-    take_candidate(peer, candidate);
-    describe_first_path(peer);
-    return DTF_OK;
+    dtf_code code = connection_accept(&peer->base, &peer_as_owner, theirs, offer, &candidate, error);
+    if (code == DTF_OK)
+        take_candidate(peer, candidate);
+    return code;
 }
 
-static dtf_code answer_later_offer(dtf_plugin *engine, const struct wire_handshake *theirs,
-                                   struct reader *offer, struct writer *answer, dtf_error *error)
+static dtf_code find_session(dtf_plugin *engine, const struct wire_handshake *offer, dtf_peer **peer,
+                             dtf_error *error)
 {
-    dtf_peer *peer;
-    LIST_FOREACH(peer, &engine->accepted, entry)
-        if (is_of_session(peer, theirs))
-            return answer_offer(peer, theirs, offer, answer, error);
+    LIST_FOREACH(*peer, &engine->accepted, entry)
+        if (is_of_session(*peer, offer))
+            return DTF_OK;
     return error_set(error, DTF_ABORTED, "it has restarted, or has given the session up");
 }
 
+/* `carrier` becomes the session if the offer is a first one. */
 static void run_accept(struct loop_command *command)
 {
-    dtf_peer *peer = CONTAINER_OF(command, dtf_peer, begin);
-    dtf_plugin *engine = peer->base.engine;
-    dtf_bytes given = blob_bytes(&peer->handshake_bytes);
+    dtf_peer *carrier = CONTAINER_OF(command, dtf_peer, begin);
+    dtf_plugin *engine = carrier->base.engine;
+    dtf_bytes given = blob_bytes(&carrier->handshake_bytes);
     struct reader offer = reader_of(given.data, given.size);
-    char bytes[DTF_PLUGIN_MAX_HANDSHAKE];
-    struct writer answer = writer_of(bytes, sizeof bytes);
     struct wire_handshake theirs;
+    dtf_peer *peer = carrier;
     dtf_error error;
     dtf_code code = wire_read_handshake(&offer, &theirs, &error);
+    if (code == DTF_OK && theirs.epoch != 0)
+        code = find_session(engine, &theirs, &peer, &error);
     if (code == DTF_OK)
-        code = theirs.epoch == 0 ? answer_offer(peer, &theirs, &offer, &answer, &error)
-                                 : answer_later_offer(engine, &theirs, &offer, &answer, &error);
-    bool is_new = peer->candidate != NULL;
-    if (is_new) {
-        peer->handshake = peer->candidate->handshake;
-        LIST_INSERT_HEAD(&engine->accepted, peer, entry);
-        loop_hold(engine->loop);
+        code = take_offer(peer, &theirs, &offer, &error);
+    if (code == DTF_OK) {
+        peer->owes_answer = true;
+        peer->answer_context = carrier->base.host_context;
+    } else {
+        engine->host.on_answer(carrier->base.host_context, &error, (dtf_bytes){0}, NULL);
     }
-    engine->host.on_answer(peer->base.host_context, code == DTF_OK ? NULL : &error,
-                           (dtf_bytes){bytes, code == DTF_OK ? sizeof bytes - answer.left : 0},
-                           is_new ? peer : NULL);
-    if (!is_new)
-        peer_free(peer);
+    if (!carrier->candidate) {
+        peer_free(carrier);
+        return;
+    }
+    carrier->is_unannounced = true;
+    carrier->handshake = carrier->candidate->handshake;
+    LIST_INSERT_HEAD(&engine->accepted, carrier, entry);
+    loop_hold(engine->loop);
 }
 
 static bool awaits_answer(const dtf_peer *peer, bool in_band)
@@ -134,6 +170,7 @@ static void take_answer(dtf_peer *peer, const struct wire_handshake *theirs, str
     }
     if (peer->state == PEER_OPENING)
         peer->handshake = *theirs;
+    peer->candidate->gives_up_at = CLOCK_NEVER;
     describe_first_path(peer);
 }
 
@@ -163,13 +200,10 @@ void peer_take_in_band(dtf_peer *peer)
     peer->in_band.size = 0;
     if (!live_connection(peer) || wire_read_handshake(&reader, &theirs, NULL) != DTF_OK)
         return;
-    char bytes[WIRE_MAX_PAYLOAD];
-    struct writer answer = writer_of(bytes, sizeof bytes);
     if (awaits_answer(peer, true) && is_to_our_offer(peer, &theirs))
         take_answer(peer, &theirs, &reader);
-    else if (!peer->offered_by_us && theirs.epoch != 0 && is_of_session(peer, &theirs) &&
-             answer_offer(peer, &theirs, &reader, &answer, NULL) == DTF_OK)
-        connection_send_handshake(peer->current, (dtf_bytes){bytes, sizeof bytes - answer.left});
+    else if (!peer->offered_by_us && theirs.epoch != 0 && is_of_session(peer, &theirs))
+        take_offer(peer, &theirs, &reader, NULL);
 }
 
 dtf_code peer_connect(dtf_plugin *engine, const char *name, void *context, dtf_peer **created,

@@ -21,9 +21,9 @@ enum wire_field {
     (2 + 8 * (!!((fields)&FIELD_ID) + !!((fields)&FIELD_OFFSET) + !!((fields)&FIELD_LENGTH)) +               \
      !!((fields)&FIELD_TARGET) + !!((fields)&FIELD_CODE) +                                                   \
      2 * (!!((fields)&FIELD_KEY) + !!((fields)&FIELD_METADATA) + !!((fields)&FIELD_PAYLOAD)))
-#define WIRE_KEYS_SIZE(count) ((count) ? 9 + 4 * (size_t)(count) : 0)
+#define WIRE_KEYS_SIZE(count) ((count) ? 12 + 4 * (size_t)(count) : 0)
 
-_Static_assert(WIRE_HEADER_SIZE + WIRE_FIXED_SIZE(0xff) + WIRE_KEYS_SIZE(WIRE_MAX_RAILS) +
+_Static_assert(WIRE_HEADER_SIZE + WIRE_FIXED_SIZE(0xff) + WIRE_KEYS_SIZE(WIRE_MAX_BUNDLES) +
                            DTF_PLUGIN_MAX_KEY + DTF_PLUGIN_MAX_METADATA <=
                        WIRE_FRAME_SIZE &&
                    WIRE_MAX_PAYLOAD <= DTF_PLUGIN_MAX_KEY,
@@ -46,13 +46,16 @@ static const uint8_t wire_fields[WIRE_TYPE_END] = {
     [WIRE_START] = FIELD_ID,
     [WIRE_FAULT] = FIELD_PAYLOAD,
     [WIRE_HANDSHAKE] = FIELD_PAYLOAD,
+    [WIRE_WIDEN] = FIELD_PAYLOAD,
+    [WIRE_JOIN] = FIELD_ID,
+    [WIRE_NEWS] = 0,
 };
 
 /* The most that a record takes whose bytes are all empty. */
 ALWAYS_INLINE size_t wire_bare_size(enum wire_type type)
 {
     unsigned fields = wire_fields[type];
-    return WIRE_FIXED_SIZE(fields) + (fields & FIELD_TARGET ? WIRE_KEYS_SIZE(WIRE_MAX_RAILS) : 0);
+    return WIRE_FIXED_SIZE(fields) + (fields & FIELD_TARGET ? WIRE_KEYS_SIZE(WIRE_MAX_BUNDLES) : 0);
 }
 
 ALWAYS_INLINE size_t wire_record_size(const struct wire_record *record)
@@ -75,7 +78,8 @@ ALWAYS_INLINE void wire_store_target(uint8_t **at, const struct wire_target *tar
     store_u8(at, target->key_count);
     if (target->key_count == 0)
         return;
-    store_u8(at, target->near);
+    store_u16(at, target->rails);
+    store_u16(at, target->near);
     store_u64(at, target->address);
     for (unsigned i = 0; i < target->key_count; i++)
         store_u32(at, target->keys[i]);
@@ -130,14 +134,15 @@ ALWAYS_INLINE bool wire_load_target(struct reader *in, uint64_t length, struct w
         target->address = 0;
         return true;
     }
-    if (count > WIRE_MAX_RAILS || WIRE_KEYS_SIZE(count) > in->left)
+    if (count > WIRE_MAX_BUNDLES || WIRE_KEYS_SIZE(count) > in->left)
         return false;
     in->left -= WIRE_KEYS_SIZE(count);
-    target->near = load_u8(&in->at);
+    target->rails = load_u16(&in->at);
+    target->near = load_u16(&in->at);
     target->address = load_u64(&in->at);
     for (unsigned i = 0; i < count; i++)
         target->keys[i] = load_u32(&in->at);
-    return length <= UINT64_MAX - target->address;
+    return length <= UINT64_MAX - target->address && (unsigned)__builtin_popcount(target->rails) == count;
 }
 
 ALWAYS_INLINE bool wire_read_fields(struct reader *reader, unsigned fields, struct wire_record *record)

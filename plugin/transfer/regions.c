@@ -111,7 +111,8 @@ dtf_code regions_add(struct regions *regions, const dtf_buffer *buffer, dtf_erro
     if (code != DTF_OK)
         return code;
     struct link_memory *memory = malloc(sizeof *memory);
-    code = memory ? link_register(regions->link, buffer, false, memory, error) : error_no_memory(error);
+    code = memory ? link_register(regions->link, buffer, (struct link_scope){0}, memory, error)
+                  : error_no_memory(error);
     pthread_mutex_lock(&regions->lock);
     size_t at = search(regions, buffer->data);
     if (code == DTF_OK) {
@@ -137,9 +138,10 @@ void regions_remove(struct regions *regions, void *data)
         unregister(regions, memory);
 }
 
-const struct link_memory *regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access)
+const struct link_memory *regions_find(struct regions *regions, const dtf_buffer *buffer, dtf_access access,
+                                       rail_set rails)
 {
-    static const struct link_memory keyless;
+    static const struct link_memory keyless = {.rails = ALL_RAILS};
     /* Such a link copies with the CPU, which must not touch the mapping of a file. */
     if (link_traits(regions->link)->copies_with_cpu)
         return buffer_is_in_host_memory(buffer) ? &keyless : NULL;
@@ -151,7 +153,7 @@ const struct link_memory *regions_find(struct regions *regions, const dtf_buffer
     if (region && (region->access & access) && region->start <= start && buffer->size <= region->end - start)
         found = region->memory;
     pthread_mutex_unlock(&regions->lock);
-    return found;
+    return found && (found->rails & rails) ? found : NULL;
 }
 
 bool regions_forbid_writes(struct regions *regions, const dtf_buffer *buffer)

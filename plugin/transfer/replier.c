@@ -6,8 +6,8 @@
 #include "base/sized.h"
 #include "plugin/transfer/blob.h"
 #include "plugin/transfer/disk_read.h"
+#include "plugin/transfer/pins.h"
 #include "plugin/transfer/regions.h"
-#include "plugin/transfer/staging.h"
 
 /* Those that the peer has cancelled and the host hasn't answered count too. */
 #define MAX_REQUESTS (2 * WIRE_MAX_SLOTS)
@@ -64,6 +64,7 @@ struct dtf_request {
     unsigned first_grant;
     unsigned grant_count;
     const struct link_memory *memory; /* The source's registration, if it has one. */
+    struct pins *pins;                /* If not. The request is in no queue while it waits for them. */
 
     /* The source's next bytes, if they weren't cached. The request is in no queue while they are read. */
     struct disk_read *read;
@@ -102,6 +103,7 @@ struct replier {
     size_t unneeded_spares; /* The lowest spare_count in this period. */
     struct loop_timer spare_timer;
     struct staging_user staging;
+    struct pin_share pins;
 };
 
 static const dtf_error unacknowledged = {DTF_UNAVAILABLE,
@@ -197,6 +199,8 @@ static void settle(dtf_request *request, const dtf_error *outcome, enum request_
     request->parked = false;
     request->outcome = outcome;
     drop_read(request);
+    if (request->pins)
+        pins_close(&request->pins);
     enter(request, state);
     if (!request->replied)
         replier->peer->engine->host.on_request_cancelled(request->context, outcome);
@@ -210,6 +214,13 @@ OUT_OF_LINE static void set_failure(dtf_request *request, const dtf_error *error
     blob_set(&request->detail, (dtf_bytes){error->message, strnlen(error->message, sizeof error->message)});
 }
 
+/* Whether it is on the connection's rails shows when it is written. */
+static void find_memory(dtf_request *request)
+{
+    request->memory =
+        regions_find(request->replier->peer->engine->regions, &request->source, DTF_ACCESS_SEND, ALL_RAILS);
+}
+
 static void begin_reply(dtf_request *request)
 {
     const dtf_buffer *source = &request->source;
@@ -218,7 +229,7 @@ static void begin_reply(dtf_request *request)
         return;
     }
     if (source->size > WIRE_SMALL_PAYLOAD)
-        request->memory = regions_find(request->replier->peer->engine->regions, source, DTF_ACCESS_SEND);
+        find_memory(request);
     if (!request->expected || (!request->memory && source->size <= WIRE_MAX_PAYLOAD))
         request->granted = request->grant_count = 0;
     enter(request, request->grant_count > 0 ? REQUEST_WRITING : REQUEST_READY);
@@ -353,6 +364,8 @@ OUT_OF_LINE static bool receive_resumption(dtf_request *request, const struct wi
         (!request->failure && record->offset >= request->source.size))
         return false;
     unpark(request, record->offset);
+    if (!request->failure)
+        find_memory(request);
     enter(request, request->failure ? REQUEST_ENDING : REQUEST_WRITING);
     return true;
 }
@@ -424,9 +437,9 @@ static void fail_reading(dtf_request *request, const dtf_error *error)
     peer_wake(request->replier->peer);
 }
 
-static void on_read(struct loop_command *command)
+static void on_read(struct loop_job *job)
 {
-    dtf_request *request = CONTAINER_OF(command, struct disk_read, done)->owner;
+    dtf_request *request = CONTAINER_OF(job, struct disk_read, job)->owner;
     request->reading = false;
     enter(request, request->state);
     /* If it can't be sent now, it must not keep another from reading. */
@@ -550,49 +563,104 @@ static void use_up_grant(dtf_request *request, uint32_t length)
     }
 }
 
-/* Writes the request's next chunk, and sends it to the back of its queue. False if it must wait for a lane or
- * a piece. */
-OUT_OF_LINE static bool write_chunk(dtf_request *request, struct channel *channel)
+static void resume_writing(void *owner)
+{
+    dtf_request *request = owner;
+    if (!request->queue)
+        enter(request, request->state);
+    peer_wake(request->replier->peer);
+}
+
+/* For a source that isn't registered. A piece can be pinned once a grant has said which rails may carry it.
+ */
+static enum pin_verdict find_pin(dtf_request *request, struct channel *channel, uint64_t *length,
+                                 struct piece **piece)
+{
+    if (!request->pins)
+        request->pins = pins_open(&request->replier->pins, &request->source, request);
+    if (!request->pins)
+        return PIN_COPY;
+    uint64_t from = request->written;
+    for (unsigned i = 0; i < request->grant_count; i++) {
+        const struct grant *grant = &request->grants[(request->first_grant + i) % WIRE_MAX_GRANTS];
+        if (!pins_ask(request->pins, from, from + grant->length,
+                      channel_rails_to(channel, wire_target_rails(&grant->target))))
+            break;
+        from += grant->length;
+    }
+    return pins_next(request->pins, request->written, length, piece);
+}
+
+/* `piece` has the bytes, unless the source is registered. */
+static void put_chunk(dtf_request *request, struct channel *channel, unsigned lane, struct piece *piece,
+                      uint32_t length)
 {
     struct replier *replier = request->replier;
-    dtf_plugin *engine = replier->peer->engine;
-    const struct grant *grant = &request->grants[request->first_grant];
-    const struct link_memory *memory = request->memory;
-    int lane =
-        channel_lane_for_write(channel, (struct nearness){memory ? memory->near : 0, grant->target.near});
-    if (lane < 0)
-        return false;
-    uint32_t most =
-        MIN(channel_chunk_size(channel, request->source.size), link_traits(engine->link)->max_write);
-    struct link_write write = {.source =
-                                   buffer_part(&request->source, request->written, MIN(grant->length, most)),
-                               .address = grant->target.address,
-                               .id = request->id,
-                               .offset = request->written};
-    struct piece *piece = NULL;
-    if (!memory) {
-        piece = staging_take(engine->send_staging, &replier->staging, &request->source, request->written,
-                             write.source.size);
-        if (!piece)
-            return false;
-        if (!piece->in_place && !read_source(request, piece->buffer.data, piece->buffer.size)) {
-            staging_give_back(engine->send_staging, &replier->staging, piece);
-            return true;
-        }
-        memory = &piece->memory;
-        write.source = piece->buffer;
-    }
-    uint32_t length = (uint32_t)write.source.size;
-    struct link_ends ends = channel_lane_ends(channel, (unsigned)lane);
-    write.local_key = memory->local_keys[ends.ours];
-    write.remote_key = ends.theirs < grant->target.key_count ? grant->target.keys[ends.theirs] : 0;
-    channel_write(channel, (unsigned)lane, &write, (struct chunk){request, piece, length});
-    loop_note_bulk(engine->loop, length);
-    loop_note_payload(engine->loop, false);
+    const struct wire_target *target = &request->grants[request->first_grant].target;
+    struct link_ends ends = channel_lane_ends(channel, lane);
+    struct link_write write = {
+        .source = piece ? buffer_part(&piece->buffer, request->written - piece->offset, length)
+                        : buffer_part(&request->source, request->written, length),
+        .local_key = (piece ? &piece->memory : request->memory)->local_keys[ends.ours],
+        .remote_key = wire_target_key(target, ends.theirs),
+        .address = target->address,
+        .id = request->id,
+        .offset = request->written};
+    channel_write(channel, lane, &write, (struct chunk){request, piece, length});
+    loop_note_bulk(replier->peer->engine->loop, length);
+    loop_note_payload(replier->peer->engine->loop, false);
     request->chunks++;
     replier->chunks++;
     use_up_grant(request, length);
-    count_sent(request, length, piece && !piece->in_place, request->written + length == request->source.size);
+    bool is_last = request->written + length == request->source.size;
+    if (is_last)
+        pins_close(&request->pins);
+    count_sent(request, length, piece && !piece->in_place, is_last);
+}
+
+static bool write_slice(dtf_request *request, struct channel *channel, unsigned lane, uint64_t length)
+{
+    struct replier *replier = request->replier;
+    struct staging *staging = replier->peer->engine->send_staging;
+    rail_set rail = (rail_set)(1U << channel_lane_ends(channel, lane).ours);
+    struct piece *slice = staging_take(staging, &replier->staging, rail, request->written, length);
+    if (slice && read_source(request, slice->buffer.data, slice->buffer.size))
+        put_chunk(request, channel, lane, slice, (uint32_t)slice->buffer.size);
+    else if (slice)
+        staging_give_back(staging, &replier->staging, slice);
+    return slice != NULL;
+}
+
+/* Writes the request's next chunk, and sends it to the back of its queue. False if it must wait there for a
+ * lane or a slice. */
+OUT_OF_LINE static bool write_chunk(dtf_request *request, struct channel *channel)
+{
+    const struct grant *grant = &request->grants[request->first_grant];
+    uint32_t most = link_traits(request->replier->peer->engine->link)->max_write;
+    uint64_t length = MIN(grant->length, MIN(channel_chunk_size(channel, request->source.size), most));
+    struct piece *piece = NULL;
+    enum pin_verdict verdict = request->memory ? PIN_READY : find_pin(request, channel, &length, &piece);
+    if (verdict == PIN_WAIT) {
+        move_to(request, NULL);
+        return true;
+    }
+    const struct link_memory *memory = piece ? &piece->memory : request->memory;
+    struct reach reach = {.ours = memory ? memory->rails : ALL_RAILS,
+                          .theirs = wire_target_rails(&grant->target),
+                          .near = {memory ? memory->near : 0, grant->target.near}};
+    int lane = channel_lane_for_write(channel, reach);
+    if (lane < 0 && request->memory && !(channel_rails_to(channel, reach.theirs) & reach.ours)) {
+        request->memory = NULL;
+        enter(request, REQUEST_WRITING);
+        return true;
+    }
+    if (lane < 0)
+        return false;
+    if (verdict == PIN_COPY)
+        return write_slice(request, channel, (unsigned)lane, length);
+    if (piece)
+        pins_use(request->pins, request->written + length);
+    put_chunk(request, channel, (unsigned)lane, piece, (uint32_t)length);
     return true;
 }
 
@@ -645,7 +713,9 @@ void replier_retire(struct replier *replier, const struct chunk *chunk, bool sen
 {
     dtf_plugin *engine = replier->peer->engine;
     loop_note_bulk(engine->loop, -(int64_t)chunk->length);
-    if (chunk->piece)
+    if (chunk->piece && chunk->piece->in_place)
+        pin_release(chunk->piece);
+    else if (chunk->piece)
         staging_give_back(engine->send_staging, &replier->staging, chunk->piece);
     replier->chunks--;
     replier->writing_alone = false;
@@ -671,6 +741,7 @@ void replier_suspend(struct replier *replier)
         dtf_request *request = replier->by_slot[slot];
         if (request) {
             request->parked = true;
+            pins_close(&request->pins);
             drop_read(request);
             request->granted = request->grant_count = 0;
             move_to(request, NULL);
@@ -723,6 +794,7 @@ struct replier *replier_create(struct peer_base *peer)
     TAILQ_INIT(&replier->spare);
     replier->spare_timer.fire = end_spare_period;
     replier->staging.wake = &peer->pump;
+    pin_share_init(&replier->pins, peer->engine, DTF_ACCESS_SEND, resume_writing);
     return replier;
 }
 

@@ -12,24 +12,37 @@ static uint64_t scramble(uint64_t offset)
     return bits ^ bits >> 29;
 }
 
+void sink_resume(struct sink *sink, struct peer_base *peer)
+{
+    sink->memory = regions_find(peer->engine->regions, sink->buffer, DTF_ACCESS_RECEIVE, peer->rails_in_use);
+}
+
 bool sink_open(struct sink *sink, struct peer_base *peer, const dtf_buffer *buffer)
 {
-    *sink = (struct sink){.buffer = buffer,
-                          .edges = scramble(0),
-                          .memory = regions_find(peer->engine->regions, buffer, DTF_ACCESS_RECEIVE)};
+    *sink = (struct sink){.buffer = buffer, .edges = scramble(0)};
+    sink_resume(sink, peer);
     return sink->memory != NULL;
+}
+
+static void give_back(struct peer_base *peer, struct piece *piece)
+{
+    if (piece->in_place)
+        pin_release(piece);
+    else
+        staging_give_back(peer->engine->receive_staging, &peer->receive_share, piece);
 }
 
 void sink_rewind(struct sink *sink, struct peer_base *peer)
 {
     dtf_plugin *engine = peer->engine;
     loop_note_bulk(engine->loop, -(int64_t)(sink->granted - sink->landed));
+    pins_close(&sink->pins);
     uint64_t whole = MIN(sink->whole, sink->landed);
     for (struct piece *piece; (piece = SLIST_FIRST(&sink->pieces));) {
         SLIST_REMOVE_HEAD(&sink->pieces, entry);
         /* What has landed in a slice is lost with it. */
         whole = MIN(whole, piece->offset);
-        staging_give_back(engine->receive_staging, &peer->receive_share, piece);
+        give_back(peer, piece);
     }
     sink->granted = sink->landed = sink->final_size = whole;
     sink->whole = sink->mark = sink->furthest = whole;
@@ -52,20 +65,28 @@ static void grant(struct sink *sink, struct peer_base *peer, uint64_t length)
     loop_note_bulk(peer->engine->loop, (int64_t)length);
 }
 
-static void set_target(struct wire_target *target, const dtf_buffer *buffer, uint64_t offset,
-                       const struct link_memory *memory)
-{
-    target->key_count = memory->rail_count;
-    target->near = memory->near;
-    target->address = (uintptr_t)buffer->data + offset;
-    memcpy(target->keys, memory->remote_keys, sizeof target->keys);
-}
-
-struct wire_target sink_target(const struct sink *sink)
+/* It has the keys of other rails than those in use too, which may join while it is being written. */
+static struct wire_target target_at(const struct peer_base *peer, const void *place,
+                                    const struct link_memory *memory)
 {
     struct wire_target target;
-    set_target(&target, sink->buffer, sink->granted, sink->memory);
+    target.key_count = 0;
+    if (link_traits(peer->engine->link)->copies_with_cpu)
+        return target;
+    unsigned rails = memory->rails;
+    while (__builtin_popcount(rails) > WIRE_MAX_BUNDLES)
+        rails &= ~(1U << (31 - __builtin_clz(rails & ~(unsigned)peer->rails_in_use)));
+    target.rails = (rail_set)rails;
+    target.near = memory->near;
+    target.address = (uintptr_t)place;
+    for (; rails; rails &= rails - 1)
+        target.keys[target.key_count++] = memory->remote_keys[__builtin_ctz(rails)];
     return target;
+}
+
+struct wire_target sink_target(const struct sink *sink, const struct peer_base *peer)
+{
+    return target_at(peer, (char *)sink->buffer->data + sink->granted, sink->memory);
 }
 
 void sink_grant_all(struct sink *sink, struct peer_base *peer)
@@ -73,24 +94,47 @@ void sink_grant_all(struct sink *sink, struct peer_base *peer)
     grant(sink, peer, sink->buffer->size);
 }
 
-bool sink_grant_next(struct sink *sink, struct peer_base *peer, struct wire_record *record)
+static enum sink_progress take_piece(struct sink *sink, struct peer_base *peer, struct piece **piece)
+{
+    unsigned granted_pieces = 0;
+    SLIST_FOREACH(*piece, &sink->pieces, entry)
+    granted_pieces++;
+    uint64_t length = sink->buffer->size - sink->granted;
+    if (!sink->pins)
+        sink->pins = pins_open(&peer->receive_pins, sink->buffer, sink);
+    if (sink->pins)
+        pins_ask(sink->pins, sink->granted, sink->buffer->size, peer->rails_in_use);
+    enum pin_verdict verdict = sink->pins ? pins_next(sink->pins, sink->granted, &length, piece) : PIN_COPY;
+    if (verdict == PIN_WAIT)
+        return SINK_WAITS;
+    if (granted_pieces == WIRE_MAX_GRANTS)
+        return SINK_BLOCKED;
+    if (verdict == PIN_READY)
+        pins_use(sink->pins, sink->granted + length);
+    else
+        *piece = staging_take(peer->engine->receive_staging, &peer->receive_share, peer->rails_in_use,
+                              sink->granted, length);
+    return *piece ? SINK_GRANTED : SINK_BLOCKED;
+}
+
+enum sink_progress sink_grant_next(struct sink *sink, struct peer_base *peer, struct wire_record *record)
 {
     record->offset = sink->granted;
     record->length = sink->buffer->size - sink->granted;
     if (sink->memory) {
-        record->target = sink_target(sink);
+        record->target = sink_target(sink, peer);
     } else {
-        struct piece *piece = staging_take(peer->engine->receive_staging, &peer->receive_share, sink->buffer,
-                                           record->offset, record->length);
-        if (!piece)
-            return false;
+        struct piece *piece;
+        enum sink_progress progress = take_piece(sink, peer, &piece);
+        if (progress != SINK_GRANTED)
+            return progress;
         piece->filled = 0;
         SLIST_INSERT_HEAD(&sink->pieces, piece, entry);
         record->length = piece->buffer.size;
-        set_target(&record->target, &piece->buffer, 0, &piece->memory);
+        record->target = target_at(peer, piece->buffer.data, &piece->memory);
     }
     grant(sink, peer, record->length);
-    return true;
+    return SINK_GRANTED;
 }
 
 const dtf_buffer *sink_find(const struct sink *sink, uint64_t offset, uint64_t length)
@@ -114,7 +158,7 @@ static bool fill_piece(struct sink *sink, struct peer_base *peer, uint64_t offse
         counter_add(&peer->counters.copied_bytes, piece->buffer.size);
     }
     SLIST_REMOVE(&sink->pieces, piece, piece, entry);
-    staging_give_back(peer->engine->receive_staging, &peer->receive_share, piece);
+    give_back(peer, piece);
     return true;
 }
 

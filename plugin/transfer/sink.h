@@ -11,6 +11,7 @@ struct sink {
     uint64_t final_size; /* What `landed` will reach: `granted`, unless the peer stopped early. */
     const struct link_memory *memory; /* The buffer's registration. Without, each grant is one of `pieces`. */
     SLIST_HEAD(, piece) pieces;
+    struct pins *pins;
 
     /* Chunks arrive out of order. All before `whole` has landed; before `mark`, `missing` bytes haven't. */
     uint64_t whole;
@@ -28,12 +29,21 @@ void sink_close(struct sink *sink, struct peer_base *peer);
 /* The same, but it revokes only the grants from the first gap on, so that they can be made again. */
 void sink_rewind(struct sink *sink, struct peer_base *peer);
 
+/* After sink_rewind, on the next connection, whose rails may be others. */
+void sink_resume(struct sink *sink, struct peer_base *peer);
+
 /* For a registered buffer. */
-struct wire_target sink_target(const struct sink *sink);
+struct wire_target sink_target(const struct sink *sink, const struct peer_base *peer);
 void sink_grant_all(struct sink *sink, struct peer_base *peer);
 
-/* Grants the next part: fills the record's offset, length and target. False if no piece is free. */
-bool sink_grant_next(struct sink *sink, struct peer_base *peer, struct wire_record *grant);
+enum sink_progress {
+    SINK_GRANTED,
+    SINK_BLOCKED, /* Until a piece of the peer's has landed, or a slice is free. */
+    SINK_WAITS    /* For the `resume` of the peer's `receive_pins`, which gets the sink. */
+};
+
+/* Grants the next part: fills the record's offset, length and target. */
+enum sink_progress sink_grant_next(struct sink *sink, struct peer_base *peer, struct wire_record *grant);
 
 /* The buffer, if it needs no pieces and these bytes of it were granted. Else NULL. */
 const dtf_buffer *sink_find(const struct sink *sink, uint64_t offset, uint64_t length);

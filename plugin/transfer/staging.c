@@ -1,15 +1,16 @@
 #include "plugin/transfer/staging.h"
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/error.h"
-#include "plugin/transfer/regions.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #define FIRST_SLICES 2
 #define MAX_SLICES 64
-#define MAX_IN_PLACE 64
+/* After the locked-memory limit has refused a slice. */
+#define GROWTH_PAUSE_NS (100 * NS_PER_MS)
 /* A user's share is a small part of the pool, so that a peer that has stopped can't hold up the others. */
 #define MAX_HELD WIRE_MAX_GRANTS
 
@@ -18,28 +19,56 @@ struct staging {
     dtf_access access;
     struct piece slices[MAX_SLICES];
     unsigned slice_count;
-    SLIST_HEAD(piece_list, piece) free_slices;
-    struct piece in_place[MAX_IN_PLACE];
-    struct piece_list free_in_place;
+    SLIST_HEAD(, piece) free_slices;
     TAILQ_HEAD(, staging_user) waiting;
+    struct loop_job growth;
+    dtf_code grown;
+    uint64_t may_grow_at; /* CLOCK_NEVER while it grows. */
 };
 
-static dtf_code add_slice(struct staging *staging, dtf_error *error)
+/* Blocks. */
+static dtf_code make_slice(struct staging *staging, dtf_error *error)
 {
     struct piece *slice = &staging->slices[staging->slice_count];
     void *data = mmap(NULL, STAGING_SLICE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "allocate a staging buffer: out of memory");
     buffer_set_host(&slice->buffer, staging->access, data, STAGING_SLICE_SIZE);
-    dtf_code code = link_register(staging->engine->link, &slice->buffer, staging->slice_count < FIRST_SLICES,
-                                  &slice->memory, error);
-    if (code != DTF_OK) {
+    struct link_scope scope = {.essential = staging->slice_count < FIRST_SLICES};
+    dtf_code code = link_register(staging->engine->link, &slice->buffer, scope, &slice->memory, error);
+    if (code != DTF_OK)
         munmap(data, STAGING_SLICE_SIZE);
-        return code;
-    }
-    staging->slice_count++;
+    return code;
+}
+
+static void add_slice(struct staging *staging)
+{
+    struct piece *slice = &staging->slices[staging->slice_count++];
     SLIST_INSERT_HEAD(&staging->free_slices, slice, entry);
-    return DTF_OK;
+}
+
+static void wake_waiting(struct staging *staging)
+{
+    for (struct staging_user *waiter; (waiter = TAILQ_FIRST(&staging->waiting));) {
+        staging_leave(staging, waiter);
+        loop_schedule(staging->engine->loop, waiter->wake);
+    }
+}
+
+static void grow(struct loop_job *job)
+{
+    struct staging *staging = CONTAINER_OF(job, struct staging, growth);
+    staging->grown = make_slice(staging, NULL);
+}
+
+static void on_grown(struct loop_job *job)
+{
+    struct staging *staging = CONTAINER_OF(job, struct staging, growth);
+    staging->may_grow_at = staging->grown == DTF_OK ? 0 : loop_now(staging->engine->loop) + GROWTH_PAUSE_NS;
+    if (staging->grown != DTF_OK)
+        return;
+    add_slice(staging);
+    wake_waiting(staging);
 }
 
 dtf_code staging_create(dtf_plugin *engine, dtf_access access, struct staging **created, dtf_error *error)
@@ -50,16 +79,14 @@ dtf_code staging_create(dtf_plugin *engine, dtf_access access, struct staging **
     staging->engine = engine;
     staging->access = access;
     TAILQ_INIT(&staging->waiting);
-    for (size_t i = 0; engine->registers_in_place && i < MAX_IN_PLACE; i++) {
-        staging->in_place[i].in_place = true;
-        SLIST_INSERT_HEAD(&staging->free_in_place, &staging->in_place[i], entry);
-    }
+    staging->growth = (struct loop_job){.run = grow, .done = on_grown};
     while (staging->slice_count < FIRST_SLICES) {
-        dtf_code code = add_slice(staging, error);
+        dtf_code code = make_slice(staging, error);
         if (code != DTF_OK) {
             staging_destroy(staging);
             return code;
         }
+        add_slice(staging);
     }
     *created = staging;
     return DTF_OK;
@@ -74,64 +101,45 @@ void staging_destroy(struct staging *staging)
     free(staging);
 }
 
-static struct piece *take_in_place(struct staging *staging, const dtf_buffer *payload, uint64_t offset)
+static void wait_for_slice(struct staging *staging, struct staging_user *user)
 {
-    struct piece *piece = SLIST_FIRST(&staging->free_in_place);
-    if (!piece || !buffer_is_in_host_memory(payload))
-        return NULL;
-    piece->buffer = buffer_part(payload, offset, STAGING_IN_PLACE_SIZE);
-    /* A source may allow receiving too, but this transfer needs no remote write access to it. */
-    piece->buffer.access = staging->access;
-    if ((staging->access == DTF_ACCESS_RECEIVE &&
-         regions_forbid_writes(staging->engine->regions, &piece->buffer)) ||
-        link_register(staging->engine->link, &piece->buffer, false, &piece->memory, NULL) != DTF_OK)
-        return NULL;
-    SLIST_REMOVE_HEAD(&staging->free_in_place, entry);
-    return piece;
+    struct loop *loop = staging->engine->loop;
+    if (!user->waiting)
+        TAILQ_INSERT_TAIL(&staging->waiting, user, entry);
+    user->waiting = true;
+    if (staging->slice_count < MAX_SLICES && loop_now(loop) >= staging->may_grow_at) {
+        staging->may_grow_at = CLOCK_NEVER;
+        loop_offload(loop, LOOP_PINNING, &staging->growth);
+    }
 }
 
-static struct piece *take_slice(struct staging *staging, uint64_t wanted)
-{
-    if (SLIST_EMPTY(&staging->free_slices) &&
-        (staging->slice_count == MAX_SLICES || add_slice(staging, NULL) != DTF_OK))
-        return NULL;
-    struct piece *slice = SLIST_FIRST(&staging->free_slices);
-    SLIST_REMOVE_HEAD(&staging->free_slices, entry);
-    slice->buffer.size = MIN(wanted, STAGING_SLICE_SIZE);
-    return slice;
-}
-
-struct piece *staging_take(struct staging *staging, struct staging_user *user, const dtf_buffer *payload,
+struct piece *staging_take(struct staging *staging, struct staging_user *user, rail_set rails,
                            uint64_t offset, uint64_t wanted)
 {
     if (user->held == MAX_HELD)
         return NULL;
-    struct piece *piece = wanted >= STAGING_IN_PLACE_SIZE ? take_in_place(staging, payload, offset) : NULL;
-    if (!piece)
-        piece = take_slice(staging, wanted);
-    if (piece) {
-        piece->offset = offset;
-        user->held++;
-    } else if (!user->waiting) {
-        user->waiting = true;
-        TAILQ_INSERT_TAIL(&staging->waiting, user, entry);
+    struct piece *slice = SLIST_FIRST(&staging->free_slices);
+    while (slice && !(slice->memory.rails & rails))
+        slice = SLIST_NEXT(slice, entry);
+    if (!slice) {
+        wait_for_slice(staging, user);
+        return NULL;
     }
-    return piece;
+    SLIST_REMOVE(&staging->free_slices, slice, piece, entry);
+    slice->buffer.size = MIN(wanted, STAGING_SLICE_SIZE);
+    slice->offset = offset;
+    user->held++;
+    return slice;
 }
 
-void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *piece)
+void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *slice)
 {
-    if (piece->in_place)
-        link_unregister(staging->engine->link, &piece->memory);
-    SLIST_INSERT_HEAD(piece->in_place ? &staging->free_in_place : &staging->free_slices, piece, entry);
+    SLIST_INSERT_HEAD(&staging->free_slices, slice, entry);
     user->held--;
     /* The user goes behind those that were waiting, so that they take turns. */
     staging_leave(staging, user);
     loop_unschedule(staging->engine->loop, user->wake);
-    for (struct staging_user *waiter; (waiter = TAILQ_FIRST(&staging->waiting));) {
-        staging_leave(staging, waiter);
-        loop_schedule(staging->engine->loop, waiter->wake);
-    }
+    wake_waiting(staging);
     loop_schedule(staging->engine->loop, user->wake);
 }
 

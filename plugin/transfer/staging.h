@@ -1,5 +1,4 @@
-/* How memory that isn't registered moves: piece by piece, each either a registered slice that the bytes are
- * copied through, or a registration of its own that lasts as long as the piece.
+/* Registered slices, through which memory that isn't registered is copied.
  *
  * Sending and receiving each have a pool. With one, two peers that had granted each other all their slices
  * would have none left to send from. */
@@ -10,11 +9,10 @@
 #include "plugin/transfer/engine.h"
 
 #define STAGING_SLICE_SIZE (256 * KIB)
-/* From this size on, registering beats copying. Pinning larger pieces would hold up the loop. */
-#define STAGING_IN_PLACE_SIZE MIB
 
 struct staging;
 
+/* A slice, or one of pins.h's pins. */
 struct piece {
     dtf_buffer buffer; /* The slice, or with `in_place` that part of the payload. */
     uint64_t offset;   /* In the payload. */
@@ -37,10 +35,10 @@ struct staging_user {
 dtf_code staging_create(dtf_plugin *engine, dtf_access access, struct staging **staging, dtf_error *error);
 void staging_destroy(struct staging *staging);
 
-/* A piece for the first of the `wanted` bytes at `offset` in `payload`, or NULL if the user must wait. */
-struct piece *staging_take(struct staging *staging, struct staging_user *user, const dtf_buffer *payload,
+/* A slice on one of `rails`, for the first of the `wanted` bytes at `offset`. NULL if the user must wait. */
+struct piece *staging_take(struct staging *staging, struct staging_user *user, rail_set rails,
                            uint64_t offset, uint64_t wanted);
-void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *piece);
+void staging_give_back(struct staging *staging, struct staging_user *user, struct piece *slice);
 /* For a user that goes away. */
 void staging_leave(struct staging *staging, struct staging_user *user);
 

@@ -6,7 +6,9 @@
  * Bytes follow their length (2 bytes). records.h writes and reads them.
  *
  * A fetch is a REQUEST, then an INLINE, or writes that LANDED reports, or an ENDED, and last one ACK or
- * CANCEL. These travel on the connection's first lane, but a LANDED follows its write on that write's lane.
+ * CANCEL. These travel on the connection's main lane, but a LANDED follows its write on that write's lane.
+ *
+ * A live connection gets more lanes by a WIDEN each way, a HELLO each way on every new lane, and a JOIN.
  *
  * On a new connection, each pending fetch is announced again: by its REQUEST if it had no reply yet, else by
  * a RESUME, or by its ACK or CANCEL if the peer may not have read that. */
@@ -18,7 +20,7 @@
 #include <dtf/plugin.h>
 
 #define WIRE_MAGIC 0x00667464 /* "dtf" */
-#define WIRE_VERSION 2
+#define WIRE_VERSION 3
 #define WIRE_TOKEN_SIZE 16
 
 #define WIRE_FRAME_SIZE 8192
@@ -27,10 +29,13 @@
 #define WIRE_MIN_WINDOW 5
 #define WIRE_MAX_WINDOW 14
 #define WIRE_MAX_LANES 64
-#define WIRE_MAX_RAILS 8 /* Each end numbers its own. */
+#define WIRE_MAX_RAILS 16  /* Each end numbers its own. */
+#define WIRE_MAX_BUNDLES 8 /* The rails of one connection. */
 
 typedef uint64_t lane_set;
-typedef uint8_t rail_set;
+typedef uint16_t rail_set;
+
+#define ALL_RAILS ((rail_set)UINT16_MAX)
 
 #define LANE_BIT(lane) ((lane_set)1 << (lane))
 #define FIRST_LANE(set) ((unsigned)__builtin_ctzll(set))
@@ -83,6 +88,9 @@ enum wire_type {
     WIRE_START,     /* id: the offering end's chosen lanes. Echoed once the old connection is closed. */
     WIRE_FAULT,     /* payload: why a lane has failed at the answering end. */
     WIRE_HANDSHAKE, /* payload: the offer of the next connection, or the answer. */
+    WIRE_WIDEN, /* payload: the link's offer of more lanes, or its answer, which is empty if it has none. */
+    WIRE_JOIN,  /* id: those of them that the offering end has chosen. The others are closed. */
+    WIRE_NEWS,  /* The answering end's ports have changed. */
     WIRE_TYPE_END
 };
 
@@ -96,10 +104,22 @@ enum wire_flag {
 /* With no keys, the rest is left out: such a link finds a write's place by its fetch. */
 struct wire_target {
     uint8_t key_count;
-    rail_set near; /* The receiver's rails that are on the memory's NUMA node. */
+    rail_set rails; /* The receiver's rails on which it may be written. */
+    rail_set near;  /* Those that are on the memory's NUMA node. */
     uint64_t address;
-    uint32_t keys[WIRE_MAX_RAILS]; /* By the receiver's rail. */
+    uint32_t keys[WIRE_MAX_BUNDLES]; /* One for each of `rails`, in order. */
 };
+
+static inline rail_set wire_target_rails(const struct wire_target *target)
+{
+    return target->key_count ? target->rails : ALL_RAILS;
+}
+
+/* For one of wire_target_rails. */
+static inline uint32_t wire_target_key(const struct wire_target *target, unsigned rail)
+{
+    return target->key_count ? target->keys[__builtin_popcount(target->rails & ((1U << rail) - 1))] : 0;
+}
 
 struct wire_record {
     uint8_t type;

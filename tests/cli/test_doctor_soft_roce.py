@@ -167,7 +167,7 @@ def test_a_device_that_does_not_exist(dtf):
 
 @pytest.fixture
 def spare_device():
-    """One that no other test uses, since librdmacm does not outlive a flap. It has no address."""
+    """One that has no address."""
     make = "ip link add spare up type veth peer name far && ip link set far up"
     with broken(
         f"{make} && rdma link add rxe9 type rxe netdev spare", "rdma link del rxe9; ip link del spare"
@@ -219,7 +219,7 @@ def spoil_the_probe(pid):
 
 
 def test_ends_that_differ_and_bytes_that_do(rdma):
-    server = rdma.serve(None)
+    server = rdma.serve(None, config=plugin("rxe0", gid_index=1))
     report = diagnose(rdma, peer=server.address, config=plugin("rxe1", gid_index=0))
     assert "fe80::" in only_error(report, "ends_differ")["problem"]
 
@@ -243,6 +243,15 @@ def test_a_rail_without_a_route(rdma):
         ("rxe1", True),
         ("rxe3", False),
     ]
+
+
+def test_a_port_that_is_not_chosen_is_tried_if_the_chosen_ones_fail(rdma, server):
+    cut = "ip neigh flush all && tc qdisc add dev rail0a root netem loss 100%"
+    with broken(cut, "tc qdisc del dev rail0a root"):
+        report = diagnose(rdma, peer=server, config=plugin("rxe1", "rxe3", rails=1, **QUICK))
+    assert report["works"] and port_of(report, "rxe3")["standby"]
+    assert "tried rxe1 port 1, 192.0.2.2 to 192.0.2.1 (" in warnings(report)["no_route"]["problem"]
+    assert [rail["works"] for rail in report["peer"]["rails"]] == [False, True]
 
 
 def test_large_packets_that_are_dropped(rdma, server):

@@ -85,7 +85,7 @@ static void a_death_is_noticed_at_both_ends_though_a_child_survives(void **state
     (void)state;
     struct puppet *ends[PUPPETS];
     for (unsigned i = 0; i < PUPPETS; i++)
-        ends[i] = publisher((struct puppet_spec){.index = i, .without_rdmacm = true});
+        ends[i] = publisher((struct puppet_spec){.index = i});
     assert_ok(puppet_do(ends[0], "receive 1 " READY));
     assert_ok(puppet_do(ends[1], "receive 2 " READY));
     for (unsigned i = 0; i < PUPPETS; i += 2) {

@@ -31,14 +31,9 @@ static void write_transport(struct puppet_spec spec, FILE *out)
 {
     fprintf(out, ", \"fallback\": %s, \"transports\": [{\"plugin\": \"libdtf_%s.so\"",
             spec.fallback ? "true" : "false", transport);
-    if (strcmp(transport, "rdma") == 0) {
+    if (strcmp(transport, "rdma") == 0)
         fprintf(out, ", \"devices\": [\"%s\"]",
                 getenv(spec.index % 2 ? "DTF_TEST_DEVICE_B" : "DTF_TEST_DEVICE_A"));
-        /* Once a link of the guest's has flapped, a first connection by librdmacm can take seconds to give
-         * way to a direct one, which a short timeout does not allow. */
-        if (spec.timeout_ms != 0 || spec.without_rdmacm)
-            fputs(", \"connect\": \"direct\"", out);
-    }
     fputs("}]", out);
 }
 

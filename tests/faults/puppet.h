@@ -19,7 +19,6 @@ struct puppet_spec {
     unsigned timeout_ms; /* peer_timeout_ms; 0 is its default. */
     unsigned lock_kib;   /* If not 0, it runs as an ordinary user with this `ulimit -l`. */
     bool fallback;
-    bool without_rdmacm;
 };
 
 struct puppet {

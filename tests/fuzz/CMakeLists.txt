@@ -8,6 +8,7 @@ dtf_add_c_test(forgeries native SOURCES forgeries.c LIBRARIES sim)
 dtf_add_c_test(resumption native SOURCES resumption.c LIBRARIES sim)
 dtf_add_c_test(session_end native SOURCES session_end.c LIBRARIES sim)
 dtf_add_c_test(repeats native SOURCES repeats.c LIBRARIES sim)
+dtf_add_c_test(widening native SOURCES widening.c LIBRARIES sim)
 dtf_add_c_test(spares native SOURCES spares.c LIBRARIES sim)
 
 add_custom_target(fuzzers)
@@ -31,8 +32,8 @@ endfunction()
 add_fuzzer(session 700 LIBRARIES sim FLAGS -max_len=600 -len_control=0)
 add_fuzzer(frames 700 LIBRARIES sim FLAGS -max_len=600 -len_control=0)
 add_fuzzer(records 100000 LIBRARIES dtf_wire FLAGS -max_len=8192)
-add_fuzzer(handshake 100000 SOURCES host/router/handshake.c plugin/rdma/endpoint.c plugin/rdma/pairing.c
-           LIBRARIES dtf_wire dtf_verbs)
+add_fuzzer(handshake 100000 SOURCES host/router/handshake.c plugin/rdma/endpoint.c plugin/rdma/explain.c
+           plugin/rdma/pairing.c LIBRARIES dtf_wire dtf_verbs)
 add_fuzzer(keys 100000 SOURCES control/peers/device.c host/tensor_wire.c LIBRARIES dtf_proto)
 add_fuzzer(config 50000 LIBRARIES dtf_config dtf_host)
 add_fuzzer(safetensors 50000 LIBRARIES checkpoint_formats)

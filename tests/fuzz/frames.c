@@ -60,7 +60,8 @@ static void alter(struct wire_record *record, const struct lie *lie)
     else if (field == 6)
         record->payload = (dtf_bytes){filler, (record->payload.size + lie->change) % sizeof filler};
     else
-        record->target.key_count = lie->change % (WIRE_MAX_RAILS + 1);
+        record->target.key_count = lie->change % (WIRE_MAX_BUNDLES + 1);
+    record->target.rails = (rail_set)((1U << record->target.key_count) - 1);
 }
 
 static size_t rewrite(uint8_t *frame, size_t size, const struct lie *lie)

@@ -1,6 +1,7 @@
 /* The three layers of a handshake: the host's envelope, the protocol's part, and the RDMA link's. */
 #include "host/router/handshake.h"
 #include "plugin/rdma/endpoint.h"
+#include "plugin/rdma/explain.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_envelope(const uint8_t *data, size_t size)
@@ -36,28 +37,33 @@ static void check_protocol(const uint8_t *data, size_t size)
 static void check_pairing(const uint8_t *data, size_t size)
 {
     struct reader reader = reader_of(data, size);
-    struct endpoint offer;
-    struct endpoint answer;
-    dtf_error error;
-    if (endpoint_read(&reader, &offer, &error) != DTF_OK || endpoint_read(&reader, &answer, &error) != DTF_OK)
+    static struct endpoint ends[SIDES];
+    if (endpoint_read(&reader, &ends[OFFERING], NULL) != DTF_OK ||
+        endpoint_read(&reader, &ends[ANSWERING], NULL) != DTF_OK)
         return;
-    for (unsigned i = 0; i < answer.rail_count; i++)
-        answer.rails[i].in_use = false;
-    unsigned count = pairing_match(&offer, &answer);
-    unsigned partners = 0;
-    for (const struct endpoint_rail *rail = answer.rails; rail < answer.rails + answer.rail_count; rail++) {
-        if (!rail->in_use)
-            continue;
-        require(rail->is_active && rail->partner < offer.rail_count && offer.rails[rail->partner].in_use);
-        require(!(partners >> rail->partner & 1));
-        partners |= 1U << rail->partner;
+    const struct port_list sides[SIDES] = {endpoint_ports(&ends[OFFERING]), endpoint_ports(&ends[ANSWERING])};
+    struct attempts attempts = {0};
+    struct match match;
+    for (unsigned i = 0; i < WIRE_MAX_BUNDLES; i++)
+        if (pairing_find(sides, &ends[OFFERING].bundles[i].pairing, &match))
+            attempts_add(&attempts, &ends[OFFERING].bundles[i].pairing, i % 2 ? NULL : "lost");
+    unsigned choice = read_u8(&reader);
+    struct plan_request request = {.goal = choice % 3, .most = WIRE_MAX_BUNDLES, .has_failed = choice & 4};
+    struct plan plan = pairing_plan(sides, &attempts, &request);
+    for (unsigned i = 0; i < plan.count; i++) {
+        require(plan.pairings[i].rails[OFFERING] < sides[OFFERING].count);
+        for (unsigned j = 0; j < i && !plan.is_search; j++)
+            require(plan.pairings[i].rails[OFFERING] != plan.pairings[j].rails[OFFERING] &&
+                    plan.pairings[i].rails[ANSWERING] != plan.pairings[j].rails[ANSWERING]);
     }
-    require(count == (unsigned)__builtin_popcount(partners));
+    dtf_error error;
+    explain_mismatch(sides[OFFERING], sides[ANSWERING], &error);
+    explain_attempts(sides[OFFERING], &attempts, &error);
     uint8_t copy[WIRE_MAX_PAYLOAD];
     struct writer writer = writer_of(copy, sizeof copy);
-    endpoint_write(&writer, &answer);
+    endpoint_write(&writer, &ends[ANSWERING]);
     reader = reader_of(copy, sizeof copy - writer.left);
-    require(endpoint_read(&reader, &answer, &error) == DTF_OK && reader.left == 0);
+    require(endpoint_read(&reader, &ends[ANSWERING], NULL) == DTF_OK && reader.left == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (!wire_read_record(&reader, &record))
             break;
         require(record.key.size <= DTF_PLUGIN_MAX_KEY && record.metadata.size <= DTF_PLUGIN_MAX_METADATA &&
-                record.payload.size <= WIRE_MAX_PAYLOAD && record.target.key_count <= WIRE_MAX_RAILS);
+                record.payload.size <= WIRE_MAX_PAYLOAD && record.target.key_count <= WIRE_MAX_BUNDLES);
         require(record.length <= UINT64_MAX - record.offset &&
                 record.length <= UINT64_MAX - record.target.address);
         uint8_t copy[WIRE_FRAME_SIZE];

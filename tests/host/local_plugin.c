@@ -446,6 +446,6 @@ const dtf_plugin_ops *dtf_plugin_v1(void)
     static const dtf_plugin_ops ops = {
         sizeof ops,      TRANSPORT_NAME, create, destroy, connect_peer,    accept_peer,       finish,
         close_peer,      fetch,          cancel, reply,   register_memory, unregister_memory, peer_counters,
-        plugin_counters, NULL,           NULL};
+        plugin_counters, NULL,           NULL,   NULL};
     return &ops;
 }

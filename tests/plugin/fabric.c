@@ -1,5 +1,4 @@
-/* The RDMA plugin's choices and options, on the guest's two Soft-RoCE devices. */
-#include "plugin/rdma/endpoint.h"
+/* The RDMA plugin's choices and options, on the guest's Soft-RoCE devices. */
 #include "tests/plugin/guest.h"
 #include "verbs/completion_queues.h"
 
@@ -11,10 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* The kernel updates a GID table some time after the address has changed. */
-#define GIDS(device) " /sys/class/infiniband/" device "/ports/1/gids/?"
-#define OWN_GID "ffff:c000:0201"
 
 /* Floods the session both ways, and checks that the packets crossed between the devices and always found a
  * receive. */
@@ -44,7 +39,7 @@ static void exercise(struct pair *pair)
 
 static void the_port_and_gid_follow_the_nodes_own_address(void **state)
 {
-    /* The dial must be in time though it has to find its neighbour first. */
+    /* librdmacm must be in time though it has to find its neighbour first. */
     shell("ip neigh flush all");
     struct pair *pair = pair_open(state, "devices= rails=1", "devices= rails=1");
     assert_string_equal(pair->ab.path,
@@ -54,58 +49,19 @@ static void the_port_and_gid_follow_the_nodes_own_address(void **state)
     exercise(pair);
 }
 
-static void a_separate_control_network_connects_directly(void **state)
+static void librdmacm_is_optional_and_needs_no_address_of_the_nodes_own(void **state)
 {
-    struct pair *pair = pair_open(state, "address=127.0.0.1", "");
-    assert_contains(pair->ab.path, "GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 2 queue pairs, direct");
+    struct pair *pair = pair_open(state, "address=127.0.0.1 connect=cm", "connect=direct");
+    assert_contains(pair->ab.path, "GID 1, 192.0.2.1 to 192.0.2.2, MTU 4096, 2 queue pairs, cm");
     assert_contains(pair->ba.path, "direct");
-    exercise(pair);
-}
-
-static void dial_another_service(uint8_t *answer, size_t size)
-{
-    struct wire_handshake handshake;
-    struct endpoint endpoint;
-    struct reader reader = reader_of(answer, size);
-    wire_read_handshake(&reader, &handshake, NULL);
-    struct writer writer = writer_of(answer + size - reader.left, reader.left);
-    endpoint_read(&reader, &endpoint, NULL);
-    endpoint.rails[0].cm_service = 9;
-    endpoint_write(&writer, &endpoint);
-}
-
-static void a_failed_dial_falls_back_to_the_direct_way(void **state)
-{
-    struct pair *pair = pair_create(state, "", "");
-    pair->ab.tamper = dial_another_service;
-    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
-    assert_contains(pair->ab.path, "direct");
-    exercise(pair);
-}
-
-static void librdmacm_can_be_insisted_on_and_wants_the_token(void **state)
-{
-    struct pair *pair = pair_create(state, "connect=cm address=", "connect=cm address=");
-    pair->ab.tamper = rig_spoil_token;
-    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
-    assert_contains(pair->ab.down.message, "librdmacm reports RDMA_CM_EVENT_REJECTED");
-    session_close(&pair->ab);
-    session_close(&pair->ba);
-    pair->ab.tamper = NULL;
-    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
-    assert_contains(pair->ab.path, ", cm");
     exercise(pair);
 }
 
 static void several_queue_pairs_share_the_payload(void **state)
 {
-    const char *ways[] = {"queue_pairs=4 connect=cm", "queue_pairs=4 connect=direct"};
-    for (size_t i = 0; i < COUNT_OF(ways); i++) {
-        struct pair *pair = pair_open(state, ways[i], "");
-        assert_contains(pair->ba.path, "4 queue pairs");
-        exercise(pair);
-        pair_teardown(state);
-    }
+    struct pair *pair = pair_open(state, "queue_pairs=4", "");
+    assert_contains(pair->ba.path, "4 queue pairs");
+    exercise(pair);
 }
 
 static void it_works_with_the_smallest_queues_and_no_shared_receives(void **state)
@@ -123,11 +79,11 @@ static int open_sniffer(const char *netdev)
     return sniffer;
 }
 
-static int traffic_class_from_a(int sniffer)
+static int traffic_class_from(int sniffer, const char *address)
 {
     struct iphdr header;
     while (recv(sniffer, &header, sizeof header, 0) == sizeof header)
-        if (header.protocol == IPPROTO_UDP && header.saddr == inet_addr("192.0.2.1"))
+        if (header.protocol == IPPROTO_UDP && header.saddr == inet_addr(address))
             return header.tos;
     return -1;
 }
@@ -137,13 +93,44 @@ static void every_override_is_taken(void **state)
     struct pair *pair =
         pair_open(state, "port=1 gid_index=1 pkey=0xffff mtu=2048 service_level=3 traffic_class=104",
                   "pkey_index=0 timeout=18 retry_count=3");
-    assert_contains(pair->ab.path, "MTU 2048, 2 queue pairs, direct");
+    assert_contains(pair->ab.path, "MTU 2048");
     assert_contains(pair->ba.path, "MTU 2048");
     int sniffer = open_sniffer("rail0b");
     fetch_simply(&pair->ab, 4);
-    assert_int_equal(traffic_class_from_a(sniffer), 104);
+    assert_int_equal(traffic_class_from(sniffer, "192.0.2.1"), 104);
     close(sniffer);
     exercise(pair);
+}
+
+#define CM_SETTINGS "/sys/kernel/config/rdma_cm"
+
+static int restore_classes(void **state)
+{
+    shell("for device in " CM_SETTINGS
+          "/*; do echo 0 >$device/ports/1/default_roce_tos && rmdir $device; done");
+    return guest_teardown(state);
+}
+
+static void expect_class(struct pair *pair, const char *netdev, const char *address, int class)
+{
+    int sniffer = open_sniffer(netdev);
+    fetch_simply(&pair->ba, 2 * MIB);
+    assert_int_equal(traffic_class_from(sniffer, address), class);
+    close(sniffer);
+}
+
+static void each_rail_and_reconnection_runs_in_the_class_that_its_port_is_set_to(void **state)
+{
+    shell("mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config; cd " CM_SETTINGS
+          " && mkdir rxe0 rxe2 && echo 104 >rxe0/ports/1/default_roce_tos && echo 160 "
+          ">rxe2/ports/1/default_roce_tos");
+    struct pair *pair = pair_open(state, GUEST_RAILS_A " address=", GUEST_RAILS_B);
+    guest_widen(pair);
+    expect_class(pair, "rail0b", "192.0.2.1", 104);
+    expect_class(pair, "rail1b", "198.51.100.1", 160);
+    shell("ip link set rail0a down");
+    wait_until(strstr(pair->ab.path, "rxe2 port 1"));
+    expect_class(pair, "rail1b", "198.51.100.1", 160);
 }
 
 static int restore_mtu(void **state)
@@ -156,45 +143,20 @@ static int restore_mtu(void **state)
 static void the_ends_agree_on_the_smaller_mtu(void **state)
 {
     shell("ip link set rail0b mtu 1500");
-    const char *ways[] = {"connect=cm", "connect=direct"};
-    for (size_t i = 0; i < COUNT_OF(ways); i++) {
-        struct pair *pair = pair_open(state, ways[i], "");
-        assert_contains(pair->ab.path, "MTU 1024");
-        assert_contains(pair->ba.path, "MTU 1024");
-        fetch_simply(&pair->ab, 100000);
-        fetch_simply(&pair->ba, 100000);
-        pair_teardown(state);
-    }
-}
-
-static int restore_address(void **state)
-{
-    pair_teardown(state);
-    shell("ip -4 addr flush dev rail0a");
-    shell_until("! grep -qs 0000:ffff:" GIDS("rxe0"));
-    shell("ip addr add 192.0.2.1/24 dev rail0a");
-    shell_until("grep -qs " OWN_GID GIDS("rxe0"));
-    return 0;
-}
-
-static void a_gid_that_moves_in_the_table_is_followed(void **state)
-{
-    struct pair *pair = pair_create(state, "connect=direct", "");
-    shell("ip addr del 192.0.2.1/24 dev rail0a");
-    shell_until("! grep -qs " OWN_GID GIDS("rxe0"));
-    shell("ip addr add 203.0.113.1/32 dev rail0a && ip addr add 192.0.2.1/24 dev rail0a");
-    shell_until("grep -qs " OWN_GID GIDS("rxe0"));
-    session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
-    assert_contains(pair->ab.path, "GID 2, 192.0.2.1");
+    struct pair *pair = pair_open(state, "", "");
+    assert_contains(pair->ab.path, "MTU 1024");
+    assert_contains(pair->ba.path, "MTU 1024");
     fetch_simply(&pair->ab, 100000);
+    fetch_simply(&pair->ba, 100000);
 }
 
 static void gids_of_different_kinds_are_named(void **state)
 {
-    struct pair *pair = pair_create(state, "gid_index=0", "");
+    struct pair *pair = pair_create(state, "gid_index=0", "gid_index=1");
     session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
     assert_int_equal(pair->ab.down.code, DTF_FAILED_PRECONDITION);
-    assert_contains(pair->ab.down.message, "GID 192.0.2.2, and the other end the RoCE v2 GID fe80:");
+    assert_contains(pair->ab.down.message, "rxe1 port 1 (RoCE v2 GID 192.0.2.2, pkey 0xffff), and at the "
+                                           "other end rxe0 port 1 (RoCE v2 GID fe80:");
 }
 
 static void unregistered_memory_leaves_no_registration_behind(void **state)
@@ -205,9 +167,7 @@ static void unregistered_memory_leaves_no_registration_behind(void **state)
     fetch_start(&pair->ab, &fetch);
     fetch_check(&fetch);
     wait_until(pair->b.delivered == 1);
-    /* At most the slices that one peer may hold. */
-    assert_in_range(end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes, before,
-                    before + 4 * MIB);
+    poll_until(end_counters(&pair->a).registered_bytes + end_counters(&pair->b).registered_bytes == before);
 }
 
 static void slices_flow_both_ways_at_once(void **state)
@@ -227,6 +187,8 @@ static void wrong_options_are_refused_with_their_cause(void **state)
     (void)state;
     const char *cases[][2] = {
         {"devices=rxe0,rx1", "unknown RDMA device \"rx1\"; did you mean \"rxe1\"?"},
+        {"devices=rxe0:2", "rxe0 has no port 2"},
+        {"devices=rxe0:one", "are not a list such as"},
         {"port=2", "rxe0 has no port 2"},
         {"gid_index=99", "rxe0 port 1 has no GID 99"},
         {"pkey=0x8001", "has no pkey 0x8001"},
@@ -239,27 +201,6 @@ static void wrong_options_are_refused_with_their_cause(void **state)
         dtf_error error;
         assert_int_equal(end_create(&end, 'A', cases[i][0], &error), DTF_INVALID_ARGUMENT);
         assert_contains(error.message, cases[i][1]);
-    }
-}
-
-static int remove_ipv6_addresses(void **state)
-{
-    pair_teardown(state);
-    shell("ip addr del 2001:db8::1/64 dev rail0a && ip addr del 2001:db8::2/64 dev rail0b");
-    return 0;
-}
-
-static void nodes_with_ipv6_addresses_use_those_gids(void **state)
-{
-    shell("ip addr add 2001:db8::1/64 dev rail0a nodad && ip addr add 2001:db8::2/64 dev rail0b nodad");
-    shell_until("grep -qs ^2001:0db8" GIDS("rxe0") " && grep -qs ^2001:0db8" GIDS("rxe1"));
-    const char *ways[] = {"address=2001:db8::1", "address=2001:db8::1 connect=direct"};
-    for (size_t i = 0; i < COUNT_OF(ways); i++) {
-        struct pair *pair = pair_open(state, ways[i], "address=2001:db8::2");
-        assert_contains(pair->ab.path, "2001:db8::1 to 2001:db8::2");
-        fetch_simply(&pair->ab, MIB);
-        fetch_simply(&pair->ba, MIB);
-        pair_teardown(state);
     }
 }
 
@@ -284,11 +225,13 @@ static void a_fabric_that_drops_packets_or_only_full_ones_is_found_at_set_up(voi
                             "tc qdisc add dev rail0a root tbf rate 1gbit burst 2000 limit 100000"};
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         shell(faults[i]);
-        struct pair *pair = pair_create(state, "connect=direct timeout=14", "");
+        struct pair *pair = pair_create(state, "timeout=14", "");
         session_connect(&pair->ab, &pair->a, &pair->ba, &pair->b);
         assert_false(pair->ab.up);
         assert_contains(pair->ab.down.message, "can't reach b over rdma");
         assert_contains(pair->ab.down.message, "check that the fabric");
+        assert_contains(pair->ab.down.message, "tried rxe0 port 1, 192.0.2.1 to 192.0.2.2 (");
+        assert_contains(pair->ab.down.message, "; rxe0 port 1, fe80:");
         guest_teardown(state);
     }
 }
@@ -320,10 +263,11 @@ static void a_cancel_behind_a_slow_transfer_spares_the_session(void **state)
 static void a_queue_pair_does_not_join_queues_that_have_failed(void **state)
 {
     (void)state;
-    struct port ports[PORTS_MAX];
+    static struct port ports[PORTS_MAX];
     unsigned count;
-    assert_int_equal(ports_open(&(struct port_options){NULL, -1, -1, -1, -1, NULL, 1}, ports, &count, NULL),
-                     DTF_OK);
+    assert_int_equal(
+        ports_open(&(struct port_options){.devices = "rxe0", PORT_OPTIONS_OPEN}, ports, &count, NULL),
+        DTF_OK);
     struct registry registry = {.port = ports};
     struct completion_queues *queues;
     assert_int_equal(completion_queues_create(&registry, (struct cq_sizes){16, 4, KIB, true}, &queues, NULL),
@@ -354,24 +298,22 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         pair_test(the_port_and_gid_follow_the_nodes_own_address),
-        pair_test(a_separate_control_network_connects_directly),
-        pair_test(a_failed_dial_falls_back_to_the_direct_way),
-        pair_test(librdmacm_can_be_insisted_on_and_wants_the_token),
+        pair_test(librdmacm_is_optional_and_needs_no_address_of_the_nodes_own),
         cmocka_unit_test(a_queue_pair_does_not_join_queues_that_have_failed),
         pair_test(several_queue_pairs_share_the_payload),
         pair_test(it_works_with_the_smallest_queues_and_no_shared_receives),
         pair_test(every_override_is_taken),
+        cmocka_unit_test_teardown(each_rail_and_reconnection_runs_in_the_class_that_its_port_is_set_to,
+                                  restore_classes),
         cmocka_unit_test_teardown(the_ends_agree_on_the_smaller_mtu, restore_mtu),
-        cmocka_unit_test_teardown(a_gid_that_moves_in_the_table_is_followed, restore_address),
         pair_test(gids_of_different_kinds_are_named),
         pair_test(unregistered_memory_leaves_no_registration_behind),
         pair_test(slices_flow_both_ways_at_once),
         pair_test(wrong_options_are_refused_with_their_cause),
-        cmocka_unit_test_teardown(nodes_with_ipv6_addresses_use_those_gids, remove_ipv6_addresses),
         guest_test(loss_and_reordering_leave_the_bytes_right),
         guest_test(a_fabric_that_drops_packets_or_only_full_ones_is_found_at_set_up),
         guest_test(heartbeats_get_through_a_transfer_that_outlasts_the_timeout),
         guest_test(a_cancel_behind_a_slow_transfer_spares_the_session),
     };
-    return guest_begin(argc, argv, 1) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
+    return guest_begin(argc, argv, 2) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
 }

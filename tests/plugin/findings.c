@@ -6,7 +6,7 @@
 
 static void expect_error(struct inventory_device device, const char *id, const char *remedy)
 {
-    struct survey survey = {.wanted = &(struct port_options){NULL, -1, -1, -1, -1, NULL, 1},
+    struct survey survey = {.wanted = &(struct port_options){PORT_OPTIONS_OPEN, .most = 1},
                             .inventory = calloc(1, sizeof(struct inventory) + sizeof device)};
     survey.inventory->devices[survey.inventory->count++] = device;
     char text[4096] = "";

@@ -1,8 +1,12 @@
 #include "tests/plugin/guest.h"
 
+#include <linux/capability.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 bool guest_begin(int argc, char **argv, unsigned rails)
 {
@@ -12,12 +16,6 @@ bool guest_begin(int argc, char **argv, unsigned rails)
         return false;
     }
     cmocka_set_test_filter(getenv("DTF_TEST_ONLY"));
-    /* A link that goes down takes its device's management queue pair with it for good, and librdmacm too. */
-    shell(
-        "rdma resource show qp | sed -n 's|^link rxe\\(.\\)/1 .* GSI state ERR.*|\\1|p' | while read -r n; do"
-        " rdma link delete rxe$n && rdma link add rxe$n type rxe netdev rail$((n / 2))$(echo $((n % 2)) | tr "
-        "01 ab);"
-        " done; chmod 666 /dev/infiniband/*");
     return rig_begin(argc, argv);
 }
 
@@ -56,4 +54,21 @@ int guest_teardown(void **state)
 void wait_for_bytes_sent(struct session *session, uint64_t bytes)
 {
     poll_until(session_counters(session).bytes_sent >= bytes);
+}
+
+void guest_widen(struct pair *pair)
+{
+    fetch_simply(&pair->ab, MIB);
+    wait_until(strstr(pair->ab.path, "; also ") && strstr(pair->ba.path, "; also "));
+}
+
+void guest_limit_locked_memory(size_t bytes)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    assert_int_equal(syscall(SYS_capget, &header, sets), 0);
+    sets[0].effective = sets[0].permitted & ~(bytes ? 1U << CAP_IPC_LOCK : 0);
+    assert_int_equal(syscall(SYS_capset, &header, sets), 0);
+    assert_int_equal(
+        setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes ? bytes : RLIM_INFINITY, RLIM_INFINITY}), 0);
 }

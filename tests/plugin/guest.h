@@ -5,8 +5,11 @@
 
 #include "tests/plugin/rig.h"
 
+#define GUEST_RAILS_A "devices=rxe0,rxe2"
+#define GUEST_RAILS_B "devices=rxe1,rxe3"
+
 /* As rig_begin, but also false outside a guest that has this many rails. DTF_TEST_ONLY may hold a pattern
- * for the tests to run. Once a test has taken a link down, later ones can't dial over it. */
+ * for the tests to run. */
 bool guest_begin(int argc, char **argv, unsigned rails);
 
 /* The command must succeed. */
@@ -19,6 +22,12 @@ uint64_t device_counter(const char *device, const char *name);
 /* A cmocka teardown: frees the pair, and brings the links up again with no shaping. */
 int guest_teardown(void **state);
 #define guest_test(function) cmocka_unit_test_teardown(function, guest_teardown)
+
+/* Moves enough for the session to want its second rail, and waits until both ends have it. */
+void guest_widen(struct pair *pair);
+
+/* For the ends that are created from now on, as for an ordinary user. 0 lifts the limit. */
+void guest_limit_locked_memory(size_t bytes);
 
 /* Waits until the session has been sent this many payload bytes, or is about to be. */
 void wait_for_bytes_sent(struct session *session, uint64_t bytes);

@@ -1,8 +1,8 @@
 /* Two rails between two ends, on Soft-RoCE. */
 #include "tests/plugin/guest.h"
 
-#define A "devices=rxe0,rxe2"
-#define B "devices=rxe1,rxe3"
+#define A GUEST_RAILS_A
+#define B GUEST_RAILS_B
 #define SLOW "netem rate 40mbit limit 10000"
 #define SHAPE "tc qdisc add dev rail0b root " SLOW " && tc qdisc add dev rail1b root " SLOW
 #define PACKET 4096
@@ -27,12 +27,11 @@ static void expect_striping(struct pair *pair, enum order_source source, size_t 
     assert_true(device_counter("rxe2", "rcvd_pkts") - second >= size / 4 / PACKET);
 }
 
-/* A rail that is slow to connect joins a moment later. */
 static struct pair *open_shaped_rails(void **state, const char *a_options, const char *b_options)
 {
     shell(SHAPE);
     struct pair *pair = pair_open(state, a_options, b_options);
-    wait_until(strstr(pair->ab.path, "; also "));
+    guest_widen(pair);
     return pair;
 }
 
@@ -59,8 +58,9 @@ static void several_rails_are_the_default_and_one_is_an_option(void **state)
     open_shaped_rails(state, "devices=", "devices=");
     guest_teardown(state);
     struct pair *pair = pair_open(state, A, B " rails=1");
-    assert_null(strstr(pair->ab.path, "also"));
     fetch_simply(&pair->ab, 2 * MIB);
+    fetch_simply(&pair->ab, 8 * MIB);
+    assert_null(strstr(pair->ab.path, "also"));
 }
 
 /* The host carries no offer meanwhile, as if its own network were the rail that fails. */
@@ -72,11 +72,11 @@ static void lose_and_regain(void **state, const char *a_options, const char *fau
     rig_unlock();
     struct fetch fetch = {.order = {.size = 18 * MIB, .offset = 5}, .expect_in = pair->a.registered};
     fetch_start(&pair->ab, &fetch);
-    wait_for_bytes_sent(&pair->ba, 10 * MIB);
+    wait_for_bytes_sent(&pair->ba, 11 * MIB);
     shell(fault);
     fetch_check(&fetch);
-    wait_until(pair->b.delivered == 1 && !strstr(pair->ab.path, "also"));
-    assert_int_equal(pair->b.requested, 1);
+    wait_until(pair->b.delivered == 2 && !strstr(pair->ab.path, "also"));
+    assert_int_equal(pair->b.requested, 2);
     assert_int_equal(rail_of(&pair->ab, 0).in_use + rail_of(&pair->ab, 1).in_use, 1);
     shell(repair);
     wait_until(strstr(pair->ab.path, "also"));
@@ -100,14 +100,15 @@ static void a_rail_that_reaches_no_one_is_left_out_until_it_does(void **state)
 {
     shell("tc qdisc add dev rail1b root netem loss 100% && ip neigh flush dev rail1a");
     struct pair *pair = pair_open(state, A, B);
-    assert_null(strstr(pair->ab.path, "also"));
     fetch_simply(&pair->ab, 2 * MIB);
+    shell_until("! tc -s qdisc show dev rail1b | grep -q 'dropped 0,'");
+    assert_null(strstr(pair->ab.path, "also"));
     shell("tc qdisc change dev rail1b root netem limit 10000");
     wait_until(strstr(pair->ab.path, "also"));
     fetch_simply(&pair->ab, 2 * MIB);
 }
 
-static void a_first_device_that_is_down_is_passed_over(void **state)
+static void a_first_device_that_is_down_is_passed_over_and_joins_once_it_is_up(void **state)
 {
     shell("ip link set rail0a down");
     shell_until("grep -q DOWN /sys/class/infiniband/rxe0/ports/1/state");
@@ -115,6 +116,12 @@ static void a_first_device_that_is_down_is_passed_over(void **state)
     assert_contains(pair->ab.path, "rxe2 port 1");
     assert_contains(pair->ab.path, "198.51.100.1 to 198.51.100.2");
     fetch_simply(&pair->ab, 2 * MIB);
+    shell(SHAPE " && ip link set rail0a up");
+    guest_widen(pair);
+    /* Memory that was registered before reaches the new rail too. */
+    poll_until(end_counters(&pair->a).registered_bytes >= 4 * RIG_MEMORY &&
+               end_counters(&pair->b).registered_bytes >= 4 * RIG_MEMORY);
+    expect_striping(pair, FROM_REGISTERED, 4 * MIB);
 }
 
 int main(int argc, char **argv)
@@ -126,7 +133,7 @@ int main(int argc, char **argv)
         guest_test(the_first_rail_goes_down_and_returns),
         guest_test(the_second_rail_drops_everything_in_silence_and_returns),
         guest_test(a_rail_that_reaches_no_one_is_left_out_until_it_does),
-        guest_test(a_first_device_that_is_down_is_passed_over),
+        guest_test(a_first_device_that_is_down_is_passed_over_and_joins_once_it_is_up),
     };
     return guest_begin(argc, argv, 2) ? cmocka_run_group_tests(tests, NULL, NULL) : TEST_SKIPPED;
 }

@@ -15,8 +15,6 @@
     "tc qdisc change dev rail0a root netem loss 100% && tc qdisc change dev rail0b root netem loss 100%"
 #define RESTORE "tc qdisc change dev rail0a root " FAST " && tc qdisc change dev rail0b root " FAST
 #define PATIENT "peer_timeout_ms=30000"
-/* Spares the wait for librdmacm, which a link that was down has taken with it. */
-#define DIRECT "connect=direct"
 
 /* A fetch of each kind that can be under way, in both directions. */
 struct load {
@@ -73,7 +71,7 @@ static void transfers_outlive_a_broken_queue_pair_and_go_on_where_they_were(void
 {
     static struct load load;
     shell(SHAPE);
-    struct pair *pair = pair_open(state, PATIENT " " DIRECT, PATIENT);
+    struct pair *pair = pair_open(state, PATIENT, PATIENT);
     start_load(pair, &load);
     wait_for_bytes_sent(&pair->ba, 10 * MIB);
     shell(BLACK_OUT);
@@ -106,7 +104,7 @@ static void an_outage_of_the_hosts_network_too_is_waited_out(void **state)
 
 static void a_link_that_stays_down_fails_both_ends_with_the_peer_the_device_and_the_cause(void **state)
 {
-    struct pair *pair = pair_open(state, "peer_timeout_ms=2000 connect=direct", "peer_timeout_ms=2000");
+    struct pair *pair = pair_open(state, "peer_timeout_ms=2000", "peer_timeout_ms=2000");
     struct fetch there = {.order = {.size = MIB, .hold = true}, .expect_in = pair->a.registered};
     struct fetch back = {.order = there.order, .expect_in = pair->b.registered};
     fetch_start(&pair->ab, &there);
@@ -146,7 +144,7 @@ static void no_write_lands_after_the_completion_on_a_delayed_link(void **state)
     const dtf_code codes[] = {DTF_CANCELLED, DTF_DEADLINE_EXCEEDED, DTF_CANCELLED, DTF_ABORTED};
     shell("tc qdisc add dev rail0b root netem delay 100ms limit 10000");
     for (enum ending ending = 0; ending < COUNT_OF(codes); ending++) {
-        struct pair *pair = pair_open(state, ending == BY_RESET ? DIRECT " cancel_grace_ms=1" : DIRECT, "");
+        struct pair *pair = pair_open(state, ending == BY_RESET ? "cancel_grace_ms=1" : "", "");
         struct fetch fetch = {.order.size = 3 * MIB,
                               .expect_in = pair->a.registered,
                               .deadline_ns = ending == BY_DEADLINE ? clock_now() + 80 * NS_PER_MS : 0};
@@ -184,7 +182,7 @@ static void map_again(void *at, size_t size, size_t pattern_offset)
 
 static void memory_mapped_again_at_the_same_address_is_not_stale(void **state)
 {
-    struct pair *pair = pair_open(state, DIRECT, "");
+    struct pair *pair = pair_open(state, "", "");
     pair->b.other = pair->b.plain;
     for (size_t round = 0; round < 4; round++) {
         dtf_buffer source = {sizeof source, .access = DTF_ACCESS_SEND, .data = pair->b.plain,
@@ -210,7 +208,7 @@ static void memory_mapped_again_at_the_same_address_is_not_stale(void **state)
 static void fork_and_system_during_transfers_are_harmless(void **state)
 {
     shell(SHAPE);
-    struct pair *pair = pair_open(state, DIRECT, "");
+    struct pair *pair = pair_open(state, "", "");
     struct fetch direct = {.order.size = 4 * MIB, .expect_in = pair->a.registered};
     struct fetch staged = {.order = {.size = 4 * MIB, .source = FROM_PLAIN}, .expect_in = pair->a.plain};
     fetch_start(&pair->ab, &direct);

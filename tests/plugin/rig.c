@@ -118,6 +118,7 @@ struct letter {
 };
 
 static const dtf_error no_way = {DTF_UNAVAILABLE, "the host can't reach it"};
+static const dtf_error dead = {DTF_ABORTED, "its process has ended"};
 
 static struct attachment *attach(struct session *session)
 {
@@ -154,7 +155,9 @@ static void on_offer(void *context, dtf_bytes offer)
     if (session->tamper_with_offer)
         session->tamper_with_offer(bytes, offer.size);
     session->awaits_answer = true;
-    if (session->cut_off || (session->other && !session->other->end->plugin))
+    if (session->has_died)
+        carry_answer(session, &dead, (dtf_bytes){0});
+    else if (session->cut_off || (session->other && !session->other->end->plugin))
         carry_answer(session, &no_way, (dtf_bytes){0});
     else if (!session->other)
         send(session->socket, offer.data, offer.size, MSG_NOSIGNAL);
@@ -411,7 +414,7 @@ void session_offer(struct session *session)
                      DTF_OK);
 }
 
-void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to)
+void session_start(struct session *offering, struct end *from, struct session *answering, struct end *to)
 {
     *offering = (struct session){.end = from,
                                  .other = answering,
@@ -419,19 +422,29 @@ void session_connect(struct session *offering, struct end *from, struct session 
                                  .tamper = offering->tamper};
     *answering = (struct session){.end = to, .other = offering};
     session_offer(offering);
+}
+
+void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to)
+{
+    session_start(offering, from, answering, to);
     wait_until(offering->up || offering->down.code);
 }
 
-void session_close(struct session *session)
+bool session_start_closing(struct session *session)
 {
     rig_lock();
     dtf_peer *peer = session->peer;
     session->peer = NULL;
     rig_unlock();
-    if (!peer)
-        return;
-    ops->close_peer(peer, &(dtf_error){DTF_ABORTED, "the test is over"});
-    wait_until(session->closed);
+    if (peer)
+        ops->close_peer(peer, &(dtf_error){DTF_ABORTED, "the test is over"});
+    return peer != NULL;
+}
+
+void session_close(struct session *session)
+{
+    if (session_start_closing(session))
+        wait_until(session->closed);
 }
 
 dtf_peer_counters session_counters(struct session *session)
@@ -500,8 +513,11 @@ static void *carry_letters(void *argument)
             carry_answer(session, letter.error.code ? &letter.error : NULL,
                          (dtf_bytes){letter.answer, (size_t)size - sizeof letter.error});
         else if (session->awaits_answer)
-            carry_answer(session, &no_way, (dtf_bytes){0});
-        session->cut_off |= size <= 0;
+            carry_answer(session, &dead, (dtf_bytes){0});
+        session->has_died = size <= 0;
+        if (session->has_died && session->peer && ops->struct_size > offsetof(dtf_plugin_ops, check_peer) &&
+            ops->check_peer)
+            ops->check_peer(session->peer);
         rig_unlock();
     }
     return NULL;

@@ -46,7 +46,8 @@ struct session {
     int socket;
     unsigned offers;
     bool awaits_answer;
-    bool cut_off; /* The host carries no offer. */
+    bool cut_off;  /* The host carries no offer. */
+    bool has_died; /* The other process. */
     bool up;
     unsigned connections;
     unsigned answers;
@@ -122,10 +123,13 @@ dtf_code end_register(struct end *end, void *data, size_t size, dtf_access acces
 /* The two halves of a handshake, for a session whose `end` is set. */
 void session_offer(struct session *session);
 dtf_code session_accept(struct session *session, dtf_bytes offer, dtf_error *error);
-/* Starts the handshake, and waits until the offering end is up or down. */
+/* Starts the handshake. The second also waits until the offering end is up or down. */
+void session_start(struct session *offering, struct end *from, struct session *answering, struct end *to);
 void session_connect(struct session *offering, struct end *from, struct session *answering, struct end *to);
 /* A `tamper` for plugins that speak our transfer protocol. */
 void rig_spoil_token(uint8_t *answer, size_t size);
+/* False if it is not open. */
+bool session_start_closing(struct session *session);
 void session_close(struct session *session);
 dtf_peer_counters session_counters(struct session *session);
 dtf_plugin_counters end_counters(struct end *end);

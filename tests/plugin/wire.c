@@ -11,7 +11,7 @@ static const struct wire_record request = {.type = WIRE_REQUEST,
                                            .flags = WIRE_EXPECTED | WIRE_HAS_TARGET,
                                            .id = 0x0102030405060708,
                                            .length = 10,
-                                           .target = {2, 1, 11, {12, 13}},
+                                           .target = {2, 0x101, 1, 11, {12, 13}},
                                            .key = {"key", 3},
                                            .metadata = {"m", 1}};
 
@@ -36,7 +36,7 @@ static void a_request_has_these_bytes(void **state)
     const char expected[] = "\5\3"
                             "\10\7\6\5\4\3\2\1"
                             "\12\0\0\0\0\0\0\0"
-                            "\2\1\13\0\0\0\0\0\0\0\14\0\0\0\15\0\0\0"
+                            "\2\1\1\1\0\13\0\0\0\0\0\0\0\14\0\0\0\15\0\0\0"
                             "\3\0key\1\0m";
     uint8_t frame[WIRE_FRAME_SIZE] = {0};
     assert_int_equal(encode(&request, frame), sizeof expected - 1);
@@ -46,7 +46,7 @@ static void a_request_has_these_bytes(void **state)
     struct reader reader = reader_of(expected, sizeof expected - 1);
     assert_true(wire_read_record(&reader, &read));
     assert_true(read.id == request.id && read.length == 10 && read.target.address == 11 &&
-                read.target.keys[1] == 13 && read.key.size == 3 && read.metadata.size == 1);
+                wire_target_key(&read.target, 8) == 13 && read.key.size == 3 && read.metadata.size == 1);
     assert_memory_equal(read.key.data, "key", 3);
 }
 
@@ -69,7 +69,8 @@ static void malformed_records_are_refused(void **state)
     assert_false(survives((struct wire_record){.type = WIRE_ENDED, .code = 17}));
     assert_false(survives((struct wire_record){.type = WIRE_LANDED, .offset = UINT64_MAX, .length = 1}));
     assert_false(survives((struct wire_record){
-        .type = WIRE_GRANT, .length = 2, .target = {.key_count = 1, .address = UINT64_MAX}}));
+        .type = WIRE_GRANT, .length = 2, .target = {.key_count = 1, .rails = 1, .address = UINT64_MAX}}));
+    assert_false(survives((struct wire_record){.type = WIRE_GRANT, .target = {.key_count = 1, .rails = 3}}));
     assert_false(
         survives((struct wire_record){.type = WIRE_REQUEST, .key = {zeros, DTF_PLUGIN_MAX_KEY + 1}}));
     assert_false(
@@ -94,10 +95,10 @@ static void the_handshake_and_header_carry_a_version_and_an_epoch(void **state)
     bytes[4] = 7;
     reader = reader_of(bytes, sizeof bytes);
     assert_int_equal(wire_read_handshake(&reader, &read, &error), DTF_FAILED_PRECONDITION);
-    assert_contains(error.message, "wire versions 7 and 2");
+    assert_contains(error.message, "wire versions 7 and 3");
 
     wire_write_header(bytes, (struct wire_header){3, 5});
-    assert_memory_equal(bytes, "\2\0\3\0\5\0\0\0", WIRE_HEADER_SIZE);
+    assert_memory_equal(bytes, "\3\0\3\0\5\0\0\0", WIRE_HEADER_SIZE);
 }
 
 static void credits_keep_a_reserve_and_catch_a_peer_that_cheats(void **state)

@@ -1,7 +1,7 @@
 /* The sender's end of /dtf.Node/Fetch and /dtf.Node/ReadChunks, which node.proto describes. A stream has one
  * chunk in gRPC's hands at a time, so HTTP/2's flow control paces the reading. All but on_reply, and
  * write_inline for a file, runs on the RPC thread. */
-#include "base/disk_threads.h"
+#include "base/workers.h"
 #include "control/peers/callers.h"
 #include "control/rpc/message.h"
 #include "control/transfer/grpc/payloads.h"
@@ -104,7 +104,7 @@ static void on_written(void *context, bool ok)
     if (!ok || delivery->failure)
         finish(delivery, ok ? delivery->failure : &gone);
     else if (has_more && buffer_may_block(&request->payload))
-        disk_threads_post(request->transfer->disk_threads, &delivery->job, write_inline);
+        workers_post(request->transfer->disk_threads, &delivery->job, write_inline);
     else if (has_more)
         write_inline(&delivery->job);
     else if (delivery->has_ticket || request->offer)

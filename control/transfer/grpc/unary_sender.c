@@ -1,6 +1,6 @@
 /* Answers that hold a whole tensor in one message, as TensorFlow's own gRPC expects them. */
-#include "base/disk_threads.h"
 #include "base/macros.h"
+#include "base/workers.h"
 #include "control/peers/device.h"
 #include "control/transfer/grpc/payloads.h"
 #include "control/transfer/grpc/unary_budget.h"
@@ -44,7 +44,7 @@ static void pack_soon(struct answer *answer)
     struct transfer *transfer = unary->request.transfer;
     answer->ticks = 0;
     if (buffer_may_block(&unary->request.payload))
-        disk_threads_post(transfer->disk_threads, &unary->job, pack);
+        workers_post(transfer->disk_threads, &unary->job, pack);
     else
         scheduler_post(&transfer->scheduler, &unary->job, pack);
 }

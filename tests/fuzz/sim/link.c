@@ -16,6 +16,7 @@ char *(*const link_survey)(struct options *options, const char *address) = NULL;
 struct registration {
     LIST_ENTRY(registration) entry;
     uint32_t key;
+    rail_set rails;
     uintptr_t start;
     size_t size;
     unsigned access;
@@ -39,6 +40,7 @@ struct post {
 STAILQ_HEAD(post_queue, post);
 
 struct lane {
+    uint32_t round; /* In which it was made, or 0. It is connected to a lane of the same round. */
     uint8_t *frames;
     struct post_queue outgoing;
     struct post_queue arrived;
@@ -57,7 +59,10 @@ struct link_session {
     struct link_session *other;
     uint32_t serial;
     bool awaits_answer;
+    bool just_prepared;
     bool just_connected;
+    lane_set kept;
+    lane_set on_trial;
     bool is_closing;
     struct loop_timer closing;
     struct lane lanes[SIM_MAX_LANES];
@@ -75,13 +80,24 @@ static void drop_posts(struct post_queue *queue)
     STAILQ_INIT(queue);
 }
 
-static bool is_registered(const struct link *link, uint32_t key, uintptr_t address, size_t size,
-                          unsigned access)
+static lane_set all_lanes(void)
+{
+    return LANE_BIT(sim_fabric.lane_count) - 1;
+}
+
+static uint8_t rail_of(unsigned lane)
+{
+    return sim_fabric.has_one_rail ? 0 : (uint8_t)lane;
+}
+
+static bool is_registered(const struct link *link, unsigned lane, uint32_t key, uintptr_t address,
+                          size_t size, unsigned access)
 {
     const struct registration *at;
     LIST_FOREACH(at, &link->registrations, entry)
         if (at->key == key)
-            return (at->access & access) && size <= at->size && address - at->start <= at->size - size;
+            return (at->access & access) && (at->rails >> rail_of(lane) & 1) && size <= at->size &&
+                   address - at->start <= at->size - size;
     return false;
 }
 
@@ -120,8 +136,14 @@ static bool poll_link(struct loop_poller *poller)
     bool busy = false;
     struct link_session *session;
     LIST_FOREACH(session, &CONTAINER_OF(poller, struct link, poller)->sessions, entry) {
+        static const dtf_error no_more = {DTF_NOT_FOUND, "it has all lanes"};
+        bool prepared = session->just_prepared && !session->is_closing;
+        session->just_prepared = false;
+        if (prepared)
+            session->events->on_prepared(session->events, session->on_trial ? NULL : &no_more);
+        busy |= prepared;
         for (unsigned lane = 0; lane < sim_fabric.lane_count; lane++) {
-            if (session->just_connected && !session->is_closing)
+            if (session->just_connected && !session->is_closing && (session->on_trial & LANE_BIT(lane)))
                 session->events->on_connected(session->events, lane);
             busy |= report(session, lane);
         }
@@ -147,9 +169,9 @@ static bool land(struct link_session *from, unsigned lane, const struct link_wri
         const dtf_buffer *buffer = to->events->find_sink(to->events, write->id, write->offset, length);
         place = buffer ? buffer_part(buffer, write->offset, length).data : NULL;
     } else {
-        require(is_registered(from->link, write->local_key, (uintptr_t)write->source.data, length,
+        require(is_registered(from->link, lane, write->local_key, (uintptr_t)write->source.data, length,
                               DTF_ACCESS_SEND));
-        if (is_registered(to->link, write->remote_key, write->address, length, DTF_ACCESS_RECEIVE))
+        if (is_registered(to->link, lane, write->remote_key, write->address, length, DTF_ACCESS_RECEIVE))
             place = (void *)(uintptr_t)write->address;
     }
     /* Between honest ends, a write has a place for as long as it can come. */
@@ -177,7 +199,8 @@ static bool move_one(struct link_session *session, unsigned index)
     struct post *post = STAILQ_FIRST(&lane->outgoing);
     if (!post || lane->has_failed)
         return false;
-    if (lane->is_cut || !session->other || (!post->frame && !land(session, index, &post->write))) {
+    if (lane->is_cut || !session->other || session->other->lanes[index].round != lane->round ||
+        (!post->frame && !land(session, index, &post->write))) {
         lane->has_failed = true;
         return true;
     }
@@ -196,7 +219,7 @@ bool sim_link_move(struct link *link, lane_set lanes, unsigned most)
     bool moved = false;
     struct link_session *session;
     LIST_FOREACH(session, &link->sessions, entry)
-        FOR_EACH_LANE(lane, lanes & link_lanes(session))
+        FOR_EACH_LANE(lane, lanes & all_lanes())
             for (unsigned i = 0; i < most && move_one(session, lane); i++)
                 moved = true;
     return moved;
@@ -252,13 +275,44 @@ static struct link_session *new_session(struct link *link, struct link_events *e
     return session;
 }
 
+static void renew_lanes(struct link_session *session, lane_set lanes, uint32_t round)
+{
+    FOR_EACH_LANE(index, lanes) {
+        struct lane *lane = &session->lanes[index];
+        drop_posts(&lane->outgoing);
+        drop_posts(&lane->arrived);
+        lane->round = round;
+        lane->posted = lane->moved = lane->moved_writes = 0;
+        lane->is_cut = lane->has_failed = lane->failure_reported = false;
+    }
+}
+
+static void begin_round(struct link_session *session, lane_set lanes, uint32_t round)
+{
+    require(!session->on_trial && !session->is_closing);
+    session->on_trial = lanes & all_lanes() & ~session->kept;
+    session->just_prepared = sim_fabric.traits.has_rails;
+    renew_lanes(session, session->on_trial, round);
+}
+
+void link_keep(struct link_session *session, lane_set lanes)
+{
+    renew_lanes(session, session->on_trial & ~lanes, 0);
+    session->kept |= lanes;
+    session->on_trial = 0;
+}
+
 dtf_code link_offer(struct link *link, struct link_events *events, struct link_history *history,
                     struct writer *offer, struct link_session **session, dtf_error *error)
 {
-    (void)history, (void)error;
-    *session = new_session(link, events);
+    (void)error;
+    if (!*session)
+        *session = new_session(link, events);
     (*session)->awaits_answer = true;
+    begin_round(*session, history->is_wide || !sim_fabric.traits.has_rails ? all_lanes() : 1, ++serials);
     write_u32(offer, (*session)->serial);
+    write_u32(offer, serials);
+    write_u64(offer, (*session)->on_trial);
     return DTF_OK;
 }
 
@@ -266,14 +320,19 @@ dtf_code link_accept(struct link *link, struct link_events *events, const uint8_
                      struct reader *offer, struct writer *answer, struct link_session **session,
                      dtf_error *error)
 {
-    (void)token, (void)answer;
+    (void)token;
     uint32_t serial = read_u32(offer);
+    uint32_t round = read_u32(offer);
+    lane_set lanes = read_u64(offer);
     if (offer->failed)
         return error_set(error, DTF_INVALID_ARGUMENT, "the handshake is malformed");
-    *session = new_session(link, events);
+    if (!*session)
+        *session = new_session(link, events);
+    begin_round(*session, lanes, round);
+    write_u8(answer, 1);
     struct link_session *offered;
     LIST_FOREACH(offered, &links[link == links[0]]->sessions, entry) {
-        if (offered->serial == serial && offered->awaits_answer && !offered->other) {
+        if (offered->serial == serial && offered->awaits_answer && !offered->other && !(*session)->other) {
             offered->other = *session;
             (*session)->other = offered;
         }
@@ -293,15 +352,13 @@ dtf_code link_finish(struct link_session *session, const uint8_t token[WIRE_TOKE
 
 lane_set link_lanes(const struct link_session *session)
 {
-    (void)session;
-    return LANE_BIT(sim_fabric.lane_count) - 1;
+    return session->on_trial;
 }
 
 struct link_ends link_lane_ends(const struct link_session *session, unsigned lane)
 {
     require(link_lanes(session) & LANE_BIT(lane));
-    uint8_t rail = sim_fabric.has_one_rail ? 0 : (uint8_t)lane;
-    return (struct link_ends){rail, rail};
+    return (struct link_ends){rail_of(lane), rail_of(lane), rail_of(lane)};
 }
 
 void link_describe(const struct link_session *session, lane_set lanes, char *text, size_t size)
@@ -311,9 +368,8 @@ void link_describe(const struct link_session *session, lane_set lanes, char *tex
 
 struct link_choice link_choose(struct link_session *session, lane_set working)
 {
-    return (struct link_choice){.lanes = working,
-                                .rate = (unsigned)__builtin_popcountll(working),
-                                .may_improve = working != link_lanes(session)};
+    (void)session;
+    return (struct link_choice){.lanes = working, .may_improve = sim_fabric.traits.has_rails};
 }
 
 void *link_frames(struct link_session *session, unsigned lane, uint32_t *window)
@@ -342,25 +398,25 @@ dtf_code link_post(struct link_session *session, unsigned lane, const struct lin
     return DTF_OK;
 }
 
-dtf_code link_register(struct link *link, const dtf_buffer *region, bool essential,
+dtf_code link_register(struct link *link, const dtf_buffer *region, struct link_scope scope,
                        struct link_memory *memory, dtf_error *error)
 {
-    (void)essential, (void)error;
+    (void)error;
     struct registration *registration = fuzz_alloc(sizeof *registration);
     *registration = (struct registration){
         .key = ++serials, .start = (uintptr_t)region->data, .size = region->size, .access = region->access};
     LIST_INSERT_HEAD(&link->registrations, registration, entry);
-    *memory = (struct link_memory){.handles = {registration}};
-    for (; !sim_fabric.traits.copies_with_cpu && memory->rail_count < sim_fabric.lane_count;
-         memory->rail_count++)
-        memory->local_keys[memory->rail_count] = memory->remote_keys[memory->rail_count] = registration->key;
+    registration->rails = scope.only ? scope.only : (rail_set)all_lanes();
+    *memory = (struct link_memory){.rails = registration->rails, .handle = registration};
+    for (unsigned rail = 0; rail < sim_fabric.lane_count; rail++)
+        memory->local_keys[rail] = memory->remote_keys[rail] = registration->key;
     return DTF_OK;
 }
 
 void link_unregister(struct link *link, const struct link_memory *memory)
 {
     (void)link;
-    struct registration *registration = memory->handles[0];
+    struct registration *registration = memory->handle;
     LIST_REMOVE(registration, entry);
     free(registration);
 }

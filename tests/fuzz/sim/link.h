@@ -9,7 +9,7 @@
 
 /* Set it before the instances are created. */
 extern struct sim_fabric {
-    struct link_traits traits;
+    struct link_traits traits; /* With `has_rails`, a narrow peer gets only the first lane. */
     unsigned lane_count;
     bool has_one_rail; /* If not, each lane has its own. */
     lane_set stalled;  /* Nothing moves on these. */

@@ -63,6 +63,21 @@ void loop_submit(struct loop *loop, struct loop_command *command)
     loop->last_command = &command->next;
 }
 
+static void run_job(struct loop_command *command)
+{
+    struct loop_job *job = CONTAINER_OF(command, struct loop_job, finished);
+    job->run(job);
+    job->done(job);
+}
+
+/* The job takes one turn. */
+void loop_offload(struct loop *loop, enum loop_job_kind kind, struct loop_job *job)
+{
+    (void)kind;
+    job->finished.run = run_job;
+    loop_submit(loop, &job->finished);
+}
+
 void loop_schedule(struct loop *loop, struct loop_work *work)
 {
     work_queue_schedule(&loop->queue, work);

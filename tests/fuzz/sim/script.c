@@ -30,7 +30,9 @@ static void choose_fabric(unsigned bits)
     sim_fabric.traits = (struct link_traits){.queue_depth = bits & 2 ? 16 : 64,
                                              .max_write = bits & 4 ? 100000 : 5000,
                                              .copies_with_cpu = keyless,
-                                             .registers_in_place = !keyless && (bits & 8)};
+                                             .registers_in_place = !keyless && (bits & 8),
+                                             .most_pinned = bits & 64 ? 2 * MIB : GIB,
+                                             .has_rails = !keyless && (bits & 128)};
     sim_fabric.lane_count = 1 + (bits >> 4) % SIM_MAX_LANES;
 }
 

@@ -1,23 +1,25 @@
-#include "base/disk_threads.h"
+#include "base/workers.h"
 
 #include "base/thread.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
 
-struct disk_threads {
+struct workers {
     pthread_mutex_t lock;
     pthread_cond_t work;
     STAILQ_HEAD(, job) jobs;
     size_t unfinished; /* Jobs that wait or run. */
     bool stopping;
+    const char *name;
+    size_t most;
     size_t count;
-    pthread_t items[DISK_MAX_THREADS];
+    pthread_t items[];
 };
 
 static void *run_jobs(void *argument)
 {
-    struct disk_threads *threads = argument;
+    struct workers *threads = argument;
     pthread_mutex_lock(&threads->lock);
     for (;;) {
         struct job *job = STAILQ_FIRST(&threads->jobs);
@@ -38,25 +40,27 @@ static void *run_jobs(void *argument)
 }
 
 /* With the lock held. */
-static dtf_code add_thread(struct disk_threads *threads, dtf_error *error)
+static dtf_code add_thread(struct workers *threads, dtf_error *error)
 {
-    dtf_code code = thread_start(&threads->items[threads->count], "dtf-disk", run_jobs, threads, error);
+    dtf_code code = thread_start(&threads->items[threads->count], threads->name, run_jobs, threads, error);
     threads->count += code == DTF_OK;
     return code;
 }
 
-struct disk_threads *disk_threads_create(void)
+struct workers *workers_create(const char *name, unsigned most)
 {
-    struct disk_threads *threads = calloc(1, sizeof *threads);
+    struct workers *threads = calloc(1, sizeof *threads + most * sizeof(pthread_t));
     if (!threads)
         return NULL;
+    threads->name = name;
+    threads->most = most;
     pthread_mutex_init(&threads->lock, NULL);
     pthread_cond_init(&threads->work, NULL);
     STAILQ_INIT(&threads->jobs);
     return threads;
 }
 
-dtf_code disk_threads_prepare(struct disk_threads *threads, dtf_error *error)
+dtf_code workers_prepare(struct workers *threads, dtf_error *error)
 {
     pthread_mutex_lock(&threads->lock);
     dtf_code code = threads->count > 0 ? DTF_OK : add_thread(threads, error);
@@ -64,18 +68,18 @@ dtf_code disk_threads_prepare(struct disk_threads *threads, dtf_error *error)
     return code;
 }
 
-void disk_threads_post(struct disk_threads *threads, struct job *job, void (*run)(struct job *job))
+void workers_post(struct workers *threads, struct job *job, void (*run)(struct job *job))
 {
     job->run = run;
     pthread_mutex_lock(&threads->lock);
     STAILQ_INSERT_TAIL(&threads->jobs, job, link);
-    if (++threads->unfinished > threads->count && threads->count < DISK_MAX_THREADS)
+    if (++threads->unfinished > threads->count && threads->count < threads->most)
         add_thread(threads, NULL);
     pthread_cond_signal(&threads->work);
     pthread_mutex_unlock(&threads->lock);
 }
 
-void disk_threads_stop(struct disk_threads *threads)
+void workers_stop(struct workers *threads)
 {
     pthread_mutex_lock(&threads->lock);
     threads->stopping = true;
@@ -89,11 +93,11 @@ void disk_threads_stop(struct disk_threads *threads)
     pthread_mutex_unlock(&threads->lock);
 }
 
-void disk_threads_destroy(struct disk_threads *threads)
+void workers_destroy(struct workers *threads)
 {
     if (!threads)
         return;
-    disk_threads_stop(threads);
+    workers_stop(threads);
     pthread_cond_destroy(&threads->work);
     pthread_mutex_destroy(&threads->lock);
     free(threads);

@@ -1,0 +1,102 @@
+#include "verbs/sysfs.h"
+
+#include "base/macros.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DISPLAY_CLASS "0x03"
+#define ACCELERATOR_CLASS "0x12"
+
+void sysfs_read(char *text, size_t size, const char *format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(path, sizeof path, format, arguments);
+    va_end(arguments);
+    FILE *file = fopen(path, "re");
+    if (!file || !fgets(text, (int)size, file))
+        text[0] = '\0';
+    text[strcspn(text, "\n")] = '\0';
+    if (file)
+        (void)fclose(file);
+}
+
+bool sysfs_has_device(const char *device)
+{
+    char type[32];
+    sysfs_read(type, sizeof type, SYSFS "/class/infiniband/%s/node_type", device);
+    return type[0];
+}
+
+unsigned sysfs_port_rate(const char *root, const char *device, unsigned port, const char *netdev)
+{
+    /* As in "2.5 Gb/sec (1X SDR)". strtod would want the locale's decimal point. */
+    char text[64];
+    char *end;
+    sysfs_read(text, sizeof text, "%s/class/infiniband/%s/ports/%u/rate", root, device, port);
+    long rate = 10 * strtol(text, &end, 10);
+    rate += *end == '.' ? strtol(end + 1, NULL, 10) : 0;
+    sysfs_read(text, sizeof text, "%s/class/net/%s/speed", root, netdev);
+    return (unsigned)MIN(MAX(rate, strtol(text, NULL, 10) / 100), UINT16_MAX);
+}
+
+/* `root_port` is a PCI address between two slashes. */
+static bool has_gpu_below(const char *root, const char *root_port)
+{
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/bus/pci/devices/*", root);
+    glob_t functions = {0};
+    (void)glob(path, GLOB_NOSORT, NULL, &functions);
+    bool found = false;
+    for (size_t i = 0; i < functions.gl_pathc && !found; i++) {
+        ssize_t length = readlink(functions.gl_pathv[i], path, sizeof path - 1);
+        path[MAX(length, 0)] = '\0';
+        char class[sizeof DISPLAY_CLASS] = "";
+        if (strstr(path, root_port))
+            sysfs_read(class, sizeof class, "%s/class", functions.gl_pathv[i]);
+        found = strcmp(class, DISPLAY_CLASS) == 0 || strcmp(class, ACCELERATOR_CLASS) == 0;
+    }
+    globfree(&functions);
+    return found;
+}
+
+/* As in "0000:18:00.1". */
+static uint32_t pci_number(const char *address)
+{
+    static const unsigned shifts[] = {16, 8, 3, 0};
+    uint32_t number = 0;
+    char *end;
+    for (size_t i = 0; i < COUNT_OF(shifts) && *address; i++, address = end + (*end != '\0'))
+        number |= (uint32_t)strtoul(address, &end, 16) << shifts[i];
+    return number;
+}
+
+struct card_place sysfs_card_place(const char *root, const char *device)
+{
+    char link[PATH_MAX];
+    char path[PATH_MAX];
+    char node[16];
+    (void)snprintf(link, sizeof link, "%s/class/infiniband/%s/device", root, device);
+    sysfs_read(node, sizeof node, "%s/numa_node", link);
+    struct card_place place = {.numa_node = node[0] ? (int)strtol(node, NULL, 10) : -1};
+    /* As in /sys/devices/pci0000:15/0000:15:01.0/0000:16:00.0/0000:17:00.0/0000:18:00.0. */
+    char *devices = realpath(link, path) ? strstr(path, "/devices/") : NULL;
+    char *bridge = devices ? strstr(devices, "/pci") : NULL;
+    char *root_port = bridge ? strchr(bridge + 1, '/') : NULL;
+    if (!root_port)
+        return place;
+    place.pci = pci_number(basename(path));
+    char *below = strchr(root_port + 1, '/');
+    if (below) {
+        below[1] = '\0';
+        place.is_beside_gpu = has_gpu_below(root, root_port);
+    }
+    return place;
+}
