@@ -14,6 +14,7 @@ enum exit_status serve_run(const struct options *options, dtf_error *error);
 enum exit_status pull_run(const struct options *options, dtf_error *error);
 enum exit_status status_run(const struct options *options, dtf_error *error);
 enum exit_status doctor_run(const struct options *options, dtf_error *error);
+enum exit_status check_run(const struct options *options, dtf_error *error);
 
 /* For a call that answers DTF_INVALID_ARGUMENT when the config or the command line is at fault. */
 static inline enum exit_status exit_status_of(dtf_code code)

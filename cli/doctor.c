@@ -1,4 +1,6 @@
 /* dtf doctor: the library's diagnosis, for people or as JSON. */
+#include "doctor.h"
+
 #include "commands.h"
 #include "message.h"
 #include "setup.h"
@@ -117,7 +119,7 @@ static void print_verdict(const json_t *transports, const json_t *peer)
                       titles[1] && strcmp(titles[1], "RDMA") == 0 ? " RDMA works." : "");
 }
 
-static void print_report(const json_t *report)
+void doctor_print(const json_t *report)
 {
     const json_t *peer = json_object_get(report, "peer");
     const json_t *transports = json_object_get(report, "transports");
@@ -132,8 +134,14 @@ static void print_report(const json_t *report)
                       TEXT(finding, "problem"));
         message_print(stdout, "    %s", TEXT(finding, "remedy"));
     }
+}
+
+static void print_report(const json_t *report)
+{
+    const json_t *transports = json_object_get(report, "transports");
+    doctor_print(report);
     if (works(report))
-        print_verdict(transports, peer);
+        print_verdict(transports, json_object_get(report, "peer"));
     else if (json_array_size(transports) == 1 && is_rdma(json_array_get(transports, 0)) &&
              json_array_size(json_object_get(report, "devices")) == 0)
         puts("\nTasks on one host need no RDMA: the transports auto and shm use shared memory there.");

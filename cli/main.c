@@ -1,4 +1,4 @@
-/* dtf: publishes checkpoints, pulls them, shows a node's statistics, and finds out why RDMA doesn't work. */
+/* dtf: publishes checkpoints, pulls them, shows a node's statistics, and diagnoses and checks RDMA. */
 #include "commands.h"
 #include "message.h"
 #include "units.h"
@@ -44,7 +44,8 @@ static enum exit_status run(const struct options *options, dtf_error *error)
                                                 dtf_error *) = {[COMMAND_SERVE] = serve_run,
                                                                 [COMMAND_PULL] = pull_run,
                                                                 [COMMAND_STATUS] = status_run,
-                                                                [COMMAND_DOCTOR] = doctor_run};
+                                                                [COMMAND_DOCTOR] = doctor_run,
+                                                                [COMMAND_CHECK] = check_run};
     return commands[options->command](options, error);
 }
 

@@ -12,6 +12,7 @@
 #define RECONNECT_MS 10000
 #define STATUS_TIMEOUT_MS 10000
 #define DOCTOR_TIMEOUT_MS 30000
+#define CHECK_TIMEOUT_MS 60000
 
 #define CREDENTIALS_USAGE                                                                                    \
     "[--admit anyone] [--token-file FILE] [--tls-ca FILE --tls-cert FILE --tls-key FILE]"
@@ -20,7 +21,8 @@
 #define PULL (1U << COMMAND_PULL)
 #define STATUS (1U << COMMAND_STATUS)
 #define DOCTOR (1U << COMMAND_DOCTOR)
-#define ALL (SERVE | PULL | STATUS | DOCTOR)
+#define CHECK (1U << COMMAND_CHECK)
+#define ALL (SERVE | PULL | STATUS | DOCTOR | CHECK)
 
 static const struct {
     const char *name;
@@ -41,6 +43,9 @@ static const struct {
                         "Find out whether the transports work here and with a peer, and how to fix them",
                         "[--config FILE] [--task JOB:INDEX] [--peer SERVER] [--transport NAME]\n"
                         "                  [--timeout SECONDS] [--json]"},
+    [COMMAND_CHECK] = {"check", "Test RDMA between two hosts, compare it with perftest, and write a report",
+                       "--listen HOST:PORT | --peer HOST:PORT\n"
+                       "                 [--out FILE] [--config FILE] [--timeout SECONDS]"},
 };
 
 enum flag {
@@ -53,6 +58,10 @@ enum flag {
     OF,
     PEER,
     OUT,
+    CHECK_LISTEN,
+    CHECK_PEER,
+    CHECK_OUT,
+    CHECK_CONFIG,
     DELETE,
     KEEP,
     EXCLUDE,
@@ -78,7 +87,7 @@ static const struct {
     unsigned required;
     const char *help;
 } flags[FLAG_COUNT] = {
-    [CONFIG] = {"--config", "FILE", ALL, 0, "the server config (default: $TF_CONFIG)"},
+    [CONFIG] = {"--config", "FILE", ALL & ~CHECK, 0, "the server config (default: $TF_CONFIG)"},
     [TASK] = {"--task", "JOB:INDEX", SERVE | PULL | DOCTOR, 0, "this node's task, instead of the config's"},
     [LISTEN] = {"--listen", "HOST:PORT", SERVE, 0, "serve here without a config; port 0 picks a free one"},
     [PUBLISH] = {"--publish", "MODEL", SERVE, 0, "any file or folder"},
@@ -87,12 +96,17 @@ static const struct {
     [OF] = {"--of", "SERVER", STATUS, STATUS, "JOB:INDEX, or HOST:PORT, which needs no config"},
     [PEER] = {"--peer", "SERVER", DOCTOR, 0, "try a transfer on each rail from this JOB:INDEX or HOST:PORT"},
     [OUT] = {"--out", "COPY", PULL, PULL, "the file or folder to write"},
+    [CHECK_LISTEN] = {"--listen", "HOST:PORT", CHECK, 0,
+                      "wait here for one check; it uses the next two ports too"},
+    [CHECK_PEER] = {"--peer", "HOST:PORT", CHECK, 0, "run the check with the end that listens there"},
+    [CHECK_OUT] = {"--out", "FILE", CHECK, 0, "write the report here (default: standard output)"},
+    [CHECK_CONFIG] = {"--config", "FILE", CHECK, 0, "take the RDMA options and credentials from this config"},
     [DELETE] = {"--delete", NULL, PULL, 0, "remove the copy's files that the source lacks"},
     [KEEP] = {"--keep", NULL, PULL, 0, "keep them"},
     [EXCLUDE] = {"--exclude", "GLOB", SERVE | PULL, 0, "leave out such names, or paths; may be repeated"},
     [VIA] = {"--via", "METHOD", PULL, 0, "recv-tensor (default) or recv-buf"},
-    [TIMEOUT] = {"--timeout", "SECONDS", PULL | STATUS | DOCTOR, 0,
-                 "give up after so long without progress (pull: 60, status: 10, doctor: 30)"},
+    [TIMEOUT] = {"--timeout", "SECONDS", ALL & ~SERVE, 0,
+                 "give up after so long without progress (pull and check: 60, status: 10, doctor: 30)"},
     [RECONNECT] = {"--reconnect", "SECONDS", PULL, 0,
                    "wait so long for a lost server to come back (default: 10)"},
     [JSON] = {"--json", NULL, PULL | STATUS | DOCTOR, 0, "print the result as one JSON object"},
@@ -105,7 +119,7 @@ static const struct {
     [TLS_CA] = {"--tls-ca", "FILE", ALL, 0, "use TLS, with peers that this CA has signed"},
     [TLS_CERT] = {"--tls-cert", "FILE", ALL, 0, "this node's certificate"},
     [TLS_KEY] = {"--tls-key", "FILE", ALL, 0, "its private key"},
-    [TLS_NAME] = {"--tls-name", "NAME", PULL | STATUS | DOCTOR, 0,
+    [TLS_NAME] = {"--tls-name", "NAME", ALL & ~SERVE, 0,
                   "what the server's certificate names (default: its host)"},
 };
 
@@ -115,7 +129,7 @@ void options_print_help(FILE *stream, enum command command)
         fputs("usage: dtf COMMAND [OPTION...]\n       dtf --help | --version\n\n"
               "Move tensors between machines over RDMA.\n\n",
               stream);
-        for (int i = COMMAND_SERVE; i <= COMMAND_DOCTOR; i++)
+        for (int i = COMMAND_SERVE; i <= COMMAND_CHECK; i++)
             fprintf(stream, "  %-7s %s\n", commands[i].name, commands[i].summary);
         fputs("\nOne transfer needs no config:\n"
               "  dtf serve --listen 192.0.2.1:2222 --publish model.safetensors\n"
@@ -212,6 +226,9 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     if ((values[TLS_CA] || values[TLS_CERT] || values[TLS_KEY] || values[TLS_NAME]) &&
         !(values[TLS_CA] && values[TLS_CERT] && values[TLS_KEY]))
         return FAIL(error, DTF_INVALID_ARGUMENT, "TLS needs all of --tls-ca, --tls-cert and --tls-key");
+    if (options->command == COMMAND_CHECK && !values[CHECK_LISTEN] == !values[CHECK_PEER])
+        return FAIL(error, DTF_INVALID_ARGUMENT,
+                    "give --listen HOST:PORT on one host, and --peer HOST:PORT on the other");
     if (values[JSON] && values[PROMETHEUS])
         return FAIL(error, DTF_INVALID_ARGUMENT, "give --json or --prometheus, not both");
     if (values[DELETE] && values[KEEP])
@@ -233,6 +250,12 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     options->publish = values[PUBLISH];
     options->peer = values[FROM] ? values[FROM] : values[OF] ? values[OF] : values[PEER];
     options->out = values[OUT];
+    if (options->command == COMMAND_CHECK) {
+        options->listen = values[CHECK_LISTEN];
+        options->peer = values[CHECK_PEER];
+        options->out = values[CHECK_OUT];
+        options->config = values[CHECK_CONFIG];
+    }
     options->follow_links = values[FOLLOW_LINKS] != NULL;
     options->extras = values[DELETE] ? DTF_EXTRAS_DELETE : values[KEEP] ? DTF_EXTRAS_KEEP : DTF_EXTRAS_REFUSE;
     options->json = values[JSON] != NULL;
@@ -243,7 +266,8 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
                     values[VIA]);
     static const int timeouts_ms[] = {[COMMAND_PULL] = PULL_TIMEOUT_MS,
                                       [COMMAND_STATUS] = STATUS_TIMEOUT_MS,
-                                      [COMMAND_DOCTOR] = DOCTOR_TIMEOUT_MS};
+                                      [COMMAND_DOCTOR] = DOCTOR_TIMEOUT_MS,
+                                      [COMMAND_CHECK] = CHECK_TIMEOUT_MS};
     options->timeout_ms = timeouts_ms[options->command];
     options->reconnect_ms = RECONNECT_MS;
     if (values[RECONNECT] && parse_seconds(RECONNECT, values[RECONNECT], 0, &options->reconnect_ms, error))
@@ -258,18 +282,19 @@ dtf_code options_parse(int argc, const char *const *argv, struct options *option
     *options = (struct options){0};
     if (argc < 2)
         return FAIL(error, DTF_INVALID_ARGUMENT,
-                    "name a command: serve, pull, status or doctor; see `dtf --help`");
+                    "name a command: serve, pull, status, doctor or check; see `dtf --help`");
     options->help = is_help(argv[1]) || strcmp(argv[1], "help") == 0;
     options->version = strcmp(argv[1], "--version") == 0;
     if (options->help || options->version)
         return DTF_OK;
-    for (enum command command = COMMAND_SERVE; command <= COMMAND_DOCTOR; command++) {
+    for (enum command command = COMMAND_SERVE; command <= COMMAND_CHECK; command++) {
         if (strcmp(argv[1], commands[command].name) == 0)
             options->command = command;
     }
     if (options->command == COMMAND_NONE)
         return FAIL(error, DTF_INVALID_ARGUMENT,
-                    "unknown command " QUOTED ": there are serve, pull, status and doctor; see `dtf --help`",
+                    "unknown command " QUOTED
+                    ": there are serve, pull, status, doctor and check; see `dtf --help`",
                     argv[1]);
 
     const char *values[FLAG_COUNT] = {0};

@@ -16,7 +16,8 @@ enum command {
     COMMAND_SERVE,
     COMMAND_PULL,
     COMMAND_STATUS,
-    COMMAND_DOCTOR
+    COMMAND_DOCTOR,
+    COMMAND_CHECK
 };
 
 /* The strings point into argv, and are NULL where the option was not given. */

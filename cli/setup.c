@@ -2,32 +2,29 @@
 
 #include "message.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define LISTEN_JOB "server"
 #define FIRST_UNPRIVILEGED_PORT 1024
-#define MAX_PORT 65535
 
-/* The number after the last colon, or -1 if `text` is not NAME:NUMBER with a number that a port can be. */
-static long port_of(const char *text)
+long setup_port(const char *text)
 {
     const char *colon = strrchr(text, ':');
     if (!colon || colon == text || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
         return -1;
     long port = strtol(colon + 1, NULL, 10);
-    return port <= MAX_PORT ? port : -1;
+    return port <= UINT16_MAX ? port : -1;
 }
 
 /* "ps:0" and "node7:2222" have the same form. Taking the first for a host would wait out the timeout. */
 static bool looks_like_task(const char *peer)
 {
-    return port_of(peer) < FIRST_UNPRIVILEGED_PORT && !strpbrk(peer, ".[") &&
+    return setup_port(peer) < FIRST_UNPRIVILEGED_PORT && !strpbrk(peer, ".[") &&
            strncmp(peer, "localhost:", strlen("localhost:")) != 0;
 }
 
-static dtf_code parse_json(json_t *root, dtf_config **config, dtf_error *error)
+dtf_code setup_parse(json_t *root, dtf_config **config, dtf_error *error)
 {
     char *text = json_dumps(root, 0);
     json_decref(root);
@@ -59,16 +56,16 @@ static json_t *rpc_layer(const struct options *options)
 static dtf_code config_for_listening(const struct options *options, dtf_config **config, dtf_error *error)
 {
     const char *address = options->listen;
-    if (port_of(address) < 0)
+    if (setup_port(address) < 0)
         return FAIL(error, DTF_INVALID_ARGUMENT, "--listen takes HOST:PORT, not " QUOTED, address);
-    return parse_json(json_pack("{s:o, s:{s:[s]}, s:{s:s, s:i}}", "rpc_layer", rpc_layer(options), "cluster",
-                                LISTEN_JOB, address, "task", "type", LISTEN_JOB, "index", 0),
-                      config, error);
+    return setup_parse(json_pack("{s:o, s:{s:[s]}, s:{s:s, s:i}}", "rpc_layer", rpc_layer(options), "cluster",
+                                 LISTEN_JOB, address, "task", "type", LISTEN_JOB, "index", 0),
+                       config, error);
 }
 
 static dtf_code load_config(const struct options *options, dtf_config **config, dtf_error *error)
 {
-    if (options->peer && port_of(options->peer) < 0)
+    if (options->peer && setup_port(options->peer) < 0)
         return FAIL(error, DTF_INVALID_ARGUMENT, "the server must be JOB:INDEX or HOST:PORT, not " QUOTED,
                     options->peer);
     if (options->listen)
@@ -90,7 +87,16 @@ static dtf_code load_config(const struct options *options, dtf_config **config, 
         return FAIL(error, DTF_INVALID_ARGUMENT,
                     "the task %s needs a cluster; give --config FILE or set TF_CONFIG, or use only HOST:PORT",
                     options->task ? options->task : options->peer);
-    return parse_json(json_pack("{s:o}", "rpc_layer", rpc_layer(options)), config, error);
+    return setup_parse(json_pack("{s:o}", "rpc_layer", rpc_layer(options)), config, error);
+}
+
+dtf_code setup_credentials(const struct options *options, dtf_config *config, dtf_error *error)
+{
+    if (options->admit_anyone)
+        dtf_config_admit_anyone(config);
+    if (options->token_file && dtf_config_set_token_file(config, options->token_file, error))
+        return error->code;
+    return options->tls.ca ? dtf_config_set_tls(config, &options->tls, error) : DTF_OK;
 }
 
 dtf_code setup_config(const struct options *options, dtf_config **config, dtf_error *error)
@@ -99,12 +105,8 @@ dtf_code setup_config(const struct options *options, dtf_config **config, dtf_er
     dtf_code code = load_config(options, config, error);
     if (code == DTF_OK && options->task)
         code = dtf_config_set_task(*config, options->task, error);
-    if (code == DTF_OK && options->admit_anyone)
-        dtf_config_admit_anyone(*config);
-    if (code == DTF_OK && options->token_file)
-        code = dtf_config_set_token_file(*config, options->token_file, error);
-    if (code == DTF_OK && options->tls.ca)
-        code = dtf_config_set_tls(*config, &options->tls, error);
+    if (code == DTF_OK)
+        code = setup_credentials(options, *config, error);
     if (code == DTF_OK)
         return DTF_OK;
     dtf_config_free(*config);

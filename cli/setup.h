@@ -6,6 +6,17 @@
 
 #include <dtf/node.h>
 
+#include <jansson.h>
+
+/* The number after the last colon, or -1 if `text` is not NAME:NUMBER with a number that a port can be. */
+long setup_port(const char *text);
+
+/* Releases `root`, which may be NULL because it could not be built. */
+dtf_code setup_parse(json_t *root, dtf_config **config, dtf_error *error);
+
+/* Applies --admit, --token-file and --tls-*. */
+dtf_code setup_credentials(const struct options *options, dtf_config *config, dtf_error *error);
+
 /* The config that the flags and the environment describe. Fails with DTF_INVALID_ARGUMENT. */
 dtf_code setup_config(const struct options *options, dtf_config **config, dtf_error *error);
 

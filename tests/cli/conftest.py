@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "doctor", "steps")
+pytest.register_assert_rewrite("harness", "check", "doctor", "steps")
 
 import checkpoints  # noqa: E402
 import harness  # noqa: E402

@@ -1,0 +1,50 @@
+"""dtf check between two devices, as an ordinary user under the usual locked-memory limit."""
+
+import os
+import re
+import shutil
+
+from check import listen, report_of, section
+from harness import BUILD, as_nobody
+
+USER = as_nobody(8 << 20)
+
+
+def run_check(rdma, listener_prefix=()):
+    devices = [{"DTF_DEVICES": os.environ[f"DTF_TEST_DEVICE_{end}"]} for end in "AB"]
+    listener, address = listen(rdma, env=devices[0], prefix=[*USER, *listener_prefix])
+    return listener, rdma.start("check", "--peer", address, env=devices[1], prefix=USER)
+
+
+def results(report):
+    return re.findall(r"^(pass|FAIL|not run) ", section(report, "Checks"), re.MULTILINE)
+
+
+def test_every_check_passes_and_is_compared_with_perftest(rdma, public_folder):
+    listener, caller = run_check(rdma)
+    report = report_of(caller, 0)
+    print(report)
+    assert report.splitlines()[1:] == report_of(listener, 0).splitlines()[1:]
+    assert "\nResult: pass\n" in report and results(report) == ["pass"] * 11
+    assert re.search(r"listener +rxe0 port 1.*\n.*\ncaller +rxe1 port 1", section(report, "Path"))
+    assert "ulimit -l: 8192\n" in section(report, "The caller") and os.environ["DTF_TOKEN"] not in report
+
+    comparison = section(report, "Comparison")
+    assert "dtf used 1 rail;" in comparison
+    assert len(re.findall(r"^(bandwidth|round trip) +[\d.]+ \w+ +[\d.]+ ", comparison, re.MULTILINE)) == 4
+    # Under emulation, a run of perftest sometimes gives no figure.
+    rows = re.findall(r"([\d.]+) MiB/s +([\d.]+) MiB/s +([\d.]+)  ib_", comparison)
+    assert rows
+    for ours, theirs, ratio in (map(float, row) for row in rows):
+        assert (ours - 0.05) / (theirs + 0.05) - 0.005 <= ratio
+        assert (ratio - 0.005) * (theirs - 0.05) <= ours + 0.05
+
+
+def test_a_wrong_byte_fails_one_check_and_a_missing_perftest_is_skipped(rdma, public_folder):
+    library = shutil.copy(BUILD / "tests" / "bin" / "libwrong_byte.so", public_folder)
+    listener, caller = run_check(rdma, ["env", f"LD_PRELOAD={library}", f"PATH={public_folder}"])
+    report = report_of(caller, 1)
+    report_of(listener, 1)
+    assert results(report) == ["pass", "FAIL", *["pass"] * 9], report
+    assert "at the listener: registered to registered memory: byte 4096 of 4097 is" in report.splitlines()[1]
+    assert re.search("Skipped perftest: at the listener.*apt install perftest", report)
