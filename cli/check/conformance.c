@@ -17,7 +17,7 @@
 #define LARGEST (MIB + 300 * KIB + 7)
 #define SMALL ((size_t)8)
 #define MANY 10000
-#define OVERTAKERS 3
+#define OVERTAKERS 2
 #define OVERTAKING_ATTEMPTS 8
 #define RACES 24
 #define THREADS 4

@@ -54,18 +54,34 @@ static struct line read_line(const char *folder, const char *name, const char *k
     return line;
 }
 
+static void add_card(json_t *facts, const char *folder)
+{
+    static const struct {
+        const char *label, *file, *key;
+    } fields[] = {{"driver", "device/uevent", "DRIVER"},
+                  {"version", "device/driver/module/version", ""},
+                  {"firmware", "fw_ver", ""},
+                  {"PCI ID", "device/uevent", "PCI_ID"},
+                  {"board", "board_id", ""},
+                  {"NUMA node", "device/numa_node", ""},
+                  {"software device on", "parent", ""}};
+    char text[COUNT_OF(fields) * (sizeof(struct line) + 32)] = "-";
+    size_t used = 0;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        struct line value = read_line(folder, fields[i].file, fields[i].key);
+        if (strcmp(value.text, "-") != 0)
+            used += (size_t)snprintf(text + used, sizeof text - used, "%s%s %s", used ? ", " : "",
+                                     fields[i].label, value.text);
+    }
+    add(facts, strrchr(folder, '/') + 1, "%s", text);
+}
+
 static void add_cards(json_t *facts)
 {
     glob_t found = {0};
     glob("/sys/class/infiniband/*", 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *card = found.gl_pathv[i];
-        add(facts, strrchr(card, '/') + 1, "driver %s %s, firmware %s, PCI ID %s, board %s, NUMA node %s",
-            read_line(card, "device/uevent", "DRIVER").text,
-            read_line(card, "device/driver/module/version", "").text, read_line(card, "fw_ver", "").text,
-            read_line(card, "device/uevent", "PCI_ID").text, read_line(card, "board_id", "").text,
-            read_line(card, "device/numa_node", "").text);
-    }
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        add_card(facts, found.gl_pathv[i]);
     globfree(&found);
 }
 

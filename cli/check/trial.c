@@ -192,8 +192,7 @@ json_t *trial_run(struct subject *subject,
     pthread_mutex_init(&trial->lock, NULL);
     pthread_cond_init(&trial->changed, NULL);
     json_t *result = json_object();
-    if (run)
-        run(trial, result, argument);
+    run(trial, result, argument);
     for (size_t i = 0; i < trial->started; i++) {
         wait_for(&trial->transfers[i]);
         free(trial->transfers[i].message);

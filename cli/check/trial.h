@@ -52,7 +52,7 @@ struct trial {
     struct transfer transfers[TRIAL_MAX_TRANSFERS];
 };
 
-/* Both ends call this together. Runs `run`, which may be NULL, waits for its transfers, and swaps the
+/* Both ends call this together. Runs `run`, waits for its transfers, and swaps the
  * outcomes. `run` may add to `result`, which is this end's. */
 json_t *trial_run(struct subject *subject,
                   void (*run)(struct trial *trial, json_t *result, const void *argument),

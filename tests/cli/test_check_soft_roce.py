@@ -3,17 +3,18 @@
 import os
 import re
 import shutil
+import subprocess
 
 from check import listen, report_of, section
-from harness import BUILD, as_nobody
+from harness import BUILD, as_nobody, rdma_config
 
 USER = as_nobody(8 << 20)
 
 
-def run_check(rdma, listener_prefix=()):
+def run_check(rdma, *flags, listener_prefix=()):
     devices = [{"DTF_DEVICES": os.environ[f"DTF_TEST_DEVICE_{end}"]} for end in "AB"]
-    listener, address = listen(rdma, env=devices[0], prefix=[*USER, *listener_prefix])
-    return listener, rdma.start("check", "--peer", address, env=devices[1], prefix=USER)
+    listener, address = listen(rdma, *flags, env=devices[0], prefix=[*USER, *listener_prefix])
+    return listener, rdma.start("check", "--peer", address, *flags, env=devices[1], prefix=USER)
 
 
 def results(report):
@@ -29,6 +30,8 @@ def test_every_check_passes_and_is_compared_with_perftest(rdma, public_folder):
     assert re.search(r"listener +rxe0 port 1.*\n.*\ncaller +rxe1 port 1", section(report, "Path"))
     assert "ulimit -l: 8192\n" in section(report, "The caller") and os.environ["DTF_TOKEN"] not in report
 
+    assert "rxe0: software device on rail0a" in section(report, "The listener")
+
     comparison = section(report, "Comparison")
     assert "dtf used 1 rail;" in comparison
     assert len(re.findall(r"^(bandwidth|round trip) +[\d.]+ \w+ +[\d.]+ ", comparison, re.MULTILINE)) == 4
@@ -42,9 +45,23 @@ def test_every_check_passes_and_is_compared_with_perftest(rdma, public_folder):
 
 def test_a_wrong_byte_fails_one_check_and_a_missing_perftest_is_skipped(rdma, public_folder):
     library = shutil.copy(BUILD / "tests" / "bin" / "libwrong_byte.so", public_folder)
-    listener, caller = run_check(rdma, ["env", f"LD_PRELOAD={library}", f"PATH={public_folder}"])
+    listener, caller = run_check(rdma, listener_prefix=["env", f"LD_PRELOAD={library}", f"PATH={public_folder}"])
     report = report_of(caller, 1)
     report_of(listener, 1)
     assert results(report) == ["pass", "FAIL", *["pass"] * 9], report
     assert "at the listener: registered to registered memory: byte 4096 of 4097 is" in report.splitlines()[1]
     assert re.search("Skipped perftest: at the listener.*apt install perftest", report)
+
+
+def test_a_dead_link_gives_a_report_with_both_diagnoses(rdma, public_folder):
+    config = rdma.config("127.0.0.1:1", rdma_config("A", timeout=13, retry_count=2, connect="direct"))
+    subprocess.run("tc qdisc add dev rail0a root netem loss 100%".split(), check=True)
+    try:
+        reports = [report_of(end, 1) for end in run_check(rdma, "--config", config)]
+    finally:
+        subprocess.run("tc qdisc del dev rail0a root".split(), check=True)
+    for report in reports:
+        assert "\nResult: FAIL: RDMA does not connect" in report and results(report) == []
+        assert "rxe0, /dev/infiniband/" in section(report, "The listener")
+        assert "\nA transfer from listener:0\n" in section(report, "The caller")
+        assert "\nerror (" in section(report, "The caller")

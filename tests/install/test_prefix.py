@@ -1,5 +1,7 @@
 """cmake --install into a prefix of the user's, which is then moved."""
 
+import subprocess
+
 import pytest
 from consumers import (
     BUILD,
@@ -42,6 +44,14 @@ def test_the_commands_use_the_prefixs_library_and_plugins(prefix):
     for command in (prefix / "bin").iterdir():
         assert f"=> {prefix}/" in run("ldd", command)
     assert_commands_copy_a_model(prefix)
+
+
+def test_check_needs_nothing_outside_the_prefix(prefix):
+    command = [prefix / "bin" / "dtf", "check", "--listen", "127.0.0.1:0", "--timeout", "0.1"]
+    check = subprocess.run(command, env={"DTF_TOKEN": "token"}, capture_output=True, text=True, timeout=60)
+    assert check.returncode == 1 and "FAIL: wait for `dtf check --peer`" in check.stdout, check.stderr
+    # Only the RDMA plugin's survey gives this line.
+    assert "\nLocked-memory limit: " in check.stdout
 
 
 @pytest.mark.parametrize("build", [build_with_pkg_config, build_with_cmake])
