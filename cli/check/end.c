@@ -44,7 +44,8 @@ static dtf_code find_route(struct end *end, dtf_error *error)
                     gai_strerror(failure));
     /* Most releases of perftest connect only over IPv4. */
     const struct addrinfo *chosen = found;
-    for (const struct addrinfo *each = found; each && chosen->ai_family != AF_INET; each = each->ai_next)
+    for (const struct addrinfo *each = found->ai_next; each && chosen->ai_family != AF_INET;
+         each = each->ai_next)
         if (each->ai_family == AF_INET)
             chosen = each;
     format_ip(chosen->ai_addr, chosen->ai_addrlen, end->listener_ip);

@@ -12,9 +12,11 @@ USER = as_nobody(8 << 20)
 
 
 def run_check(rdma, *flags, listener_prefix=()):
-    devices = [{"DTF_DEVICES": os.environ[f"DTF_TEST_DEVICE_{end}"]} for end in "AB"]
-    listener, address = listen(rdma, *flags, env=devices[0], prefix=[*USER, *listener_prefix])
-    return listener, rdma.start("check", "--peer", address, *flags, env=devices[1], prefix=USER)
+    # perftest takes seconds to fill its buffers under emulation.
+    quick_fill = {"LD_PRELOAD": str(rdma.folder / "lib" / "libdtf_quick_fill.so")}
+    env = [quick_fill | {"DTF_DEVICES": os.environ[f"DTF_TEST_DEVICE_{end}"]} for end in "AB"]
+    listener, address = listen(rdma, *flags, env=env[0], prefix=[*USER, *listener_prefix])
+    return listener, rdma.start("check", "--peer", address, *flags, env=env[1], prefix=USER)
 
 
 def results(report):
@@ -43,23 +45,26 @@ def test_every_check_passes_and_is_compared_with_perftest(rdma, public_folder):
         assert (ratio - 0.005) * (theirs - 0.05) <= ours + 0.05
 
 
-def test_a_wrong_byte_fails_one_check_and_a_missing_perftest_is_skipped(rdma, public_folder):
+def test_wrong_bytes_fail_the_checks_and_a_missing_perftest_is_skipped(rdma, public_folder):
     library = shutil.copy(BUILD / "tests" / "bin" / "libwrong_byte.so", public_folder)
-    listener, caller = run_check(rdma, listener_prefix=["env", f"LD_PRELOAD={library}", f"PATH={public_folder}"])
+    listener, caller = run_check(
+        rdma, listener_prefix=["env", f"LD_PRELOAD={library}", f"PATH={public_folder}"]
+    )
     report = report_of(caller, 1)
     report_of(listener, 1)
-    assert results(report) == ["pass", "FAIL", *["pass"] * 9], report
-    assert "at the listener: registered to registered memory: byte 4096 of 4097 is" in report.splitlines()[1]
+    # Those that pass fill no buffer of their own.
+    assert results(report) == ["pass", "FAIL", "FAIL", "pass", "pass", *["FAIL"] * 5, "pass"], report
+    assert "at the listener: registered to registered memory: byte 0 of 1 is" in report.splitlines()[1]
     assert re.search("Skipped perftest: at the listener.*apt install perftest", report)
 
 
 def test_a_dead_link_gives_a_report_with_both_diagnoses(rdma, public_folder):
     config = rdma.config("127.0.0.1:1", rdma_config("A", timeout=13, retry_count=2, connect="direct"))
-    subprocess.run("tc qdisc add dev rail0a root netem loss 100%".split(), check=True)
+    subprocess.run(["tc", "qdisc", "add", "dev", "rail0a", "root", "netem", "loss", "100%"], check=True)
     try:
         reports = [report_of(end, 1) for end in run_check(rdma, "--config", config)]
     finally:
-        subprocess.run("tc qdisc del dev rail0a root".split(), check=True)
+        subprocess.run(["tc", "qdisc", "del", "dev", "rail0a", "root"], check=True)
     for report in reports:
         assert "\nResult: FAIL: RDMA does not connect" in report and results(report) == []
         assert "rxe0, /dev/infiniband/" in section(report, "The listener")
