@@ -82,7 +82,8 @@ def test_a_sound_machine_is_listed_with_its_choice(dtf):
         "rail1b",
         True,
     )
-    assert {"index": port["gid_index"], "type": "RoCE v2", "address": "198.51.100.2"} in port["gids"]
+    gid = {"index": port["gid_index"], "type": "RoCE v2", "address": "198.51.100.2", "foreign": False}
+    assert gid in port["gids"]
     choices = [(True, "own address"), (True, "faster"), (False, '"rails"'), (False, "names another")]
     for name, (chosen, reason) in zip(["rxe3", "rxe1", "rxe2", "rxe0"], choices, strict=True):
         assert port_of(report, name)["chosen"] == chosen and reason in port_of(report, name)["reason"]
