@@ -2,7 +2,6 @@
 
 #include "base/thread.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
 struct workers {
@@ -77,6 +76,21 @@ void workers_post(struct workers *threads, struct job *job, void (*run)(struct j
         add_thread(threads, NULL);
     pthread_cond_signal(&threads->work);
     pthread_mutex_unlock(&threads->lock);
+}
+
+bool workers_withdraw(struct workers *threads, struct job *job)
+{
+    pthread_mutex_lock(&threads->lock);
+    struct job *waiting;
+    STAILQ_FOREACH(waiting, &threads->jobs, link)
+        if (waiting == job)
+            break;
+    if (waiting) {
+        STAILQ_REMOVE(&threads->jobs, job, job, link);
+        threads->unfinished--;
+    }
+    pthread_mutex_unlock(&threads->lock);
+    return waiting != NULL;
 }
 
 void workers_stop(struct workers *threads)

@@ -7,6 +7,8 @@
 
 #include <dtf/error.h>
 
+#include <stdbool.h>
+
 #define DISK_MAX_THREADS 256
 
 struct workers;
@@ -25,6 +27,9 @@ dtf_code workers_prepare(struct workers *threads, dtf_error *error);
 
 /* After workers_prepare. Any thread, under any lock. */
 void workers_post(struct workers *threads, struct job *job, void (*run)(struct job *job));
+
+/* True if the job had not begun. Then it never does. */
+bool workers_withdraw(struct workers *threads, struct job *job);
 
 /* Blocks until the jobs have run, and ends the threads. */
 void workers_stop(struct workers *threads);

@@ -72,7 +72,7 @@ static int resolve(struct rdma_cm_id *id, const struct cm_question *question, st
     const struct ibv_sa_path_rec *record = id->route.path_rec;
     if (!record)
         return ENODATA;
-    *route = (struct cm_route){record->sl, record->traffic_class, be16toh(record->dlid)};
+    *route = (struct cm_route){record->sl, record->traffic_class, be16toh(record->dlid), record->dgid};
     return 0;
 }
 

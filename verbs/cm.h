@@ -20,7 +20,15 @@ struct cm_route {
     uint8_t service_level;
     uint8_t traffic_class;
     uint16_t lid; /* On InfiniBand: the destination's, or a router's. */
+    union ibv_gid destination;
 };
+
+/* Where a host has several IPoIB interfaces in one subnet, an address may resolve to another of its ports
+ * than the one that has the queue pair. Then `known` is the LID to use. */
+static inline uint16_t cm_route_lid(const struct cm_route *route, const union ibv_gid *gid, uint16_t known)
+{
+    return route->destination.global.interface_id == gid->global.interface_id ? route->lid : known;
+}
 
 dtf_code cm_check(dtf_error *error);
 

@@ -17,7 +17,7 @@
 #define POLL_BATCH 32
 /* Enough batches to empty a queue of what a peer sent before it failed. */
 #define MAX_CATCH_UP_POLLS 64
-/* A queue counts as idle after so many empty polls. */
+/* A queue counts as idle after so many empty polls, or once the loop has slept. */
 #define IDLE_POLLS 1024
 #define MAX_EVENTS 64
 
@@ -298,7 +298,8 @@ static void move_to(struct completion_queue *queue, struct queue_list *list)
 {
     if (queue->list)
         TAILQ_REMOVE(queue->list, queue, turn);
-    queue->queues->listed += (unsigned)((list != NULL) - (queue->list != NULL));
+    if (!list != !queue->list)
+        queue->queues->listed += list ? 1 : (unsigned)-1;
     queue->list = list;
     if (list)
         TAILQ_INSERT_TAIL(list, queue, turn);
@@ -307,7 +308,7 @@ static void move_to(struct completion_queue *queue, struct queue_list *list)
 void completion_queue_expect(struct completion_queue *queue)
 {
     queue->empty_polls = 0;
-    if (queue->list != &queue->queues->busy)
+    if (!queue->list || queue->list == &queue->queues->idle)
         move_to(queue, &queue->queues->busy);
 }
 
@@ -438,8 +439,11 @@ int completion_queues_fd(const struct completion_queues *queues)
 void completion_queues_arm(struct completion_queues *queues)
 {
     struct completion_queue *queue;
-    TAILQ_FOREACH(queue, &queues->busy, turn)
+    TAILQ_FOREACH(queue, &queues->busy, turn) {
         arm(queue);
+        /* On a quiet node, pings would keep every queue from ever reaching that count. */
+        queue->empty_polls = IDLE_POLLS;
+    }
 }
 
 void completion_queues_acknowledge(struct completion_queues *queues)

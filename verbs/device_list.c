@@ -7,6 +7,7 @@
 
 #include <ctype.h>
 #include <infiniband/verbs.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,8 +83,25 @@ bool device_list_allows(const char *list, const char *device, unsigned port)
     return allowed;
 }
 
+/* One list often serves hosts of several kinds, and UCX's has network interfaces too. Any other name that
+ * picks nothing is taken for a mistake. */
+static bool may_be_absent(const struct entry *entry, const char *const *devices, size_t count)
+{
+    size_t stem = strlen(entry->name);
+    while (stem > 0 && isdigit((unsigned char)entry->name[stem - 1]))
+        stem--;
+    bool has_sibling = false;
+    for (size_t i = 0; i < count; i++)
+        has_sibling |=
+            strncmp(devices[i], entry->name, stem) == 0 && isdigit((unsigned char)devices[i][stem]);
+    return has_sibling || if_nametoindex(entry->name) != 0;
+}
+
 dtf_code device_list_check(const char *list, const char *const *devices, size_t count, dtf_error *error)
 {
+    bool allows_any = false;
+    for (size_t i = 0; i < count; i++)
+        allows_any |= device_list_allows(list, devices[i], ANY_PORT);
     for (struct entry entry = {.rest = list}; next_entry(&entry);) {
         if (entry.port < 0 || !entry.name[0])
             return error_set(error, DTF_INVALID_ARGUMENT,
@@ -92,7 +110,6 @@ dtf_code device_list_check(const char *list, const char *const *devices, size_t 
         size_t i = 0;
         while (i < count && !names(&entry, devices[i]))
             i++;
-        /* One list often serves hosts of several kinds, so what it excludes need not exist. */
         if (i < count || entry.excludes)
             continue;
         if (sysfs_has_device(entry.name))
@@ -100,6 +117,8 @@ dtf_code device_list_check(const char *list, const char *const *devices, size_t 
                              "libibverbs can't use %s; check its file in /dev/infiniband, and that its "
                              "provider is installed",
                              entry.name);
+        if (allows_any && may_be_absent(&entry, devices, count))
+            continue;
         return error_set(error, DTF_INVALID_ARGUMENT, "unknown RDMA device \"%s\"; did you mean \"%s\"?",
                          entry.name, suggest_nearest(entry.name, devices, count));
     }

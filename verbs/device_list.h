@@ -16,7 +16,8 @@ bool device_list_allows(const char *list, const char *device, unsigned port);
 /* Whether it names devices to use, and not just ones to exclude. */
 bool device_list_picks(const char *list);
 
-/* Fails for a malformed entry, and for one that picks none of the `names` that libibverbs lists. */
+/* Fails for a malformed entry, and for a name that is likely to be mistaken, given the `names` that
+ * libibverbs lists. */
 dtf_code device_list_check(const char *list, const char *const *names, size_t count, dtf_error *error);
 
 #endif

@@ -15,12 +15,19 @@
 #define FOR_EACH_OF(lane, bundle)                                                                            \
     for (struct lane * (lane) = (bundle)->lanes; (lane) < (bundle)->lanes + (bundle)->lane_count; (lane)++)
 
+static enum loop_job_kind job_kind(const struct bundle *bundle)
+{
+    if (bundle->state != BUNDLE_CONNECTING)
+        return LOOP_CLOSE;
+    return bundle->is_probe ? LOOP_PROBE : LOOP_CONNECT;
+}
+
 static void start_job(struct bundle *bundle, enum bundle_state state, void (*run)(struct loop_job *job),
                       void (*done)(struct loop_job *job))
 {
     bundle->state = state;
     bundle->job = (struct loop_job){.run = run, .done = done};
-    loop_offload(bundle->rail->link->loop, LOOP_CONNECT, &bundle->job);
+    loop_offload(bundle->rail->link->loop, job_kind(bundle), &bundle->job);
 }
 
 static struct bundle *bundle_of(struct loop_job *job)
@@ -107,6 +114,7 @@ static void destroy_lanes(struct loop_job *job)
 static void on_destroyed(struct loop_job *job)
 {
     struct bundle_owner *owner = bundle_of(job)->owner;
+    registrations_review(bundle_of(job)->rail->link->registrations, bundle_of(job)->rail->index);
     free(bundle_of(job));
     owner->on_freed(owner);
 }
@@ -139,7 +147,8 @@ static void on_stopped(struct loop_job *job)
 void bundle_close(struct bundle *bundle)
 {
     bundle->is_closing = true;
-    if (bundle->state != BUNDLE_CONNECTING)
+    if (bundle->state != BUNDLE_CONNECTING ||
+        loop_withdraw(bundle->rail->link->loop, job_kind(bundle), &bundle->job))
         start_job(bundle, BUNDLE_STOPPING, stop_lanes, on_stopped);
 }
 
@@ -150,7 +159,7 @@ static void follow_route(const struct bundle *bundle, struct ibv_ah_attr *attrib
     attributes->grh.traffic_class =
         link->traffic_class >= 0 ? (uint8_t)link->traffic_class : bundle->route.traffic_class;
     if (bundle->has_route && bundle->pairing.gid_type == IBV_GID_TYPE_IB)
-        attributes->dlid = bundle->route.lid;
+        attributes->dlid = cm_route_lid(&bundle->route, &bundle->peer_gid, attributes->dlid);
 }
 
 static void connect_lanes(struct loop_job *job)
@@ -197,6 +206,7 @@ void bundle_connect(struct bundle *bundle, const struct match *match, enum side 
     bundle->pairing = (side == ANSWERING ? ours : theirs)->pairing;
     bundle->score = match->score;
     bundle->gid_index = here.gid->index;
+    bundle->peer_gid = there.gid->gid;
     for (unsigned i = 0; i < bundle->lane_count; i++)
         bundle->lanes[i].path = (struct path){.route = path_route(here, there),
                                               .mtu = MIN(here.port->mtu, there.port->mtu),

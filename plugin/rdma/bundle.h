@@ -44,6 +44,7 @@ struct bundle {
     LIST_ENTRY(bundle) entry;
     struct bundle_owner *owner;
     enum bundle_state state;
+    bool is_probe; /* Its session has others that work. */
     bool is_closing;
     struct loop_job job;
     struct loop_timer drain_timer;
@@ -52,6 +53,7 @@ struct bundle {
     struct pairing pairing;
     uint64_t score;
     uint8_t gid_index;
+    union ibv_gid peer_gid;
     struct cm_question question;
     /* These are the job's until it is settled. */
     struct cm_route route;

@@ -29,7 +29,7 @@ struct rail_table {
     /* The loop's. */
     unsigned announced_changes;
     bool is_refreshing;
-    struct loop_timer timer;
+    struct loop_timer timer, search_timer;
     struct loop_job refresh;
 };
 

@@ -132,6 +132,11 @@ unsigned pairing_grade(uint64_t score)
     return (unsigned)(score >> SCORE_PRIMARY);
 }
 
+bool pairing_is_likely(uint64_t score)
+{
+    return score >> SCORE_LIKELY & 1;
+}
+
 bool pairing_equals(const struct pairing *a, const struct pairing *b)
 {
     return memcmp(a->rails, b->rails, sizeof a->rails) == 0 && a->gid_type == b->gid_type &&
@@ -286,7 +291,10 @@ static void consider(struct planner *planner, struct candidate *candidate)
     const struct attempt *attempt = candidate->attempt = at < attempts->count ? &attempts->list[at] : NULL;
     if (!is_eligible(planner, candidate))
         return;
-    candidate->urgency = SCORE(32, works(candidate)) | SCORE(31, attempt && attempt->has_worked) |
+    /* Or a host with many rails on a fabric that has failed would never try its other fabric. */
+    bool explores = planner->plan.is_search && planner->plan.count >= SEARCH_WIDTH / 2;
+    candidate->urgency = SCORE(32, works(candidate)) |
+                         SCORE(31, !explores && attempt && attempt->has_worked) |
                          SCORE(20, UINT8_MAX - (attempt ? attempt->misses : 0)) |
                          SCORE(16, candidate->match.score >> SCORE_LIKELY) |
                          (UINT16_MAX - (planner->plan.is_search ? likeness(planner, &candidate->match) : 0));

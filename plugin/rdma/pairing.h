@@ -39,6 +39,7 @@ bool pairing_find(const struct port_list sides[SIDES], const struct pairing *pai
 
 /* Pairings of one grade are used together. It is never 0. */
 unsigned pairing_grade(uint64_t score);
+bool pairing_is_likely(uint64_t score);
 
 #define MAX_ATTEMPTS 24
 

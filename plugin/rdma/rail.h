@@ -17,6 +17,7 @@ struct rail {
     struct registry registry;
     struct completion_queues *queues;
     atomic_bool is_gone;
+    _Atomic uint64_t refused_at; /* When it last failed to make queue pairs, or 0. */
 
     /* The rest is the loop's. */
     struct cm_route usual_route; /* The latest that librdmacm found, or zeros. */

@@ -13,6 +13,8 @@
 /* So that reading takes at most a tenth of the time, however slow it is. */
 #define FRESH_FACTOR 10
 #define SEARCH_INTERVAL_NS NS_PER_S
+/* A device that comes back, as when its driver is loaded again, gives no event. */
+#define RETURN_INTERVAL_NS (3 * NS_PER_S)
 /* Events come in bursts too. */
 #define SETTLE_NS (100 * NS_PER_MS)
 
@@ -94,6 +96,19 @@ static void run_refresh(struct loop_job *job)
     pthread_mutex_unlock(&link->rails.lock);
 }
 
+static bool misses_a_device(const struct rail_table *rails)
+{
+    const struct rail *end = rails->list + rails->count;
+    for (const struct rail *rail = rails->list; rail < end; rail++) {
+        const struct rail *same = rail;
+        while (same < end && (same->is_gone || strcmp(same->name, rail->name) != 0))
+            same++;
+        if (same == end)
+            return true;
+    }
+    return false;
+}
+
 static void on_refreshed(struct loop_job *job)
 {
     struct link *link = CONTAINER_OF(job, struct link, rails.refresh);
@@ -105,6 +120,13 @@ static void on_refreshed(struct loop_job *job)
     rails->announced_changes = changes;
     if (rails->is_stale)
         rails_note_change(link);
+    if (misses_a_device(rails))
+        loop_set_timer(link->loop, &rails->search_timer, loop_now(link->loop) + RETURN_INTERVAL_NS);
+}
+
+static void on_search_due(struct loop_timer *timer)
+{
+    rails_note_change(CONTAINER_OF(timer, struct link, rails.search_timer));
 }
 
 static void on_settled(struct loop_timer *timer)
@@ -125,6 +147,7 @@ dtf_code rails_open(struct link *link, dtf_error *error)
 {
     struct rail_table *rails = &link->rails;
     rails->timer.fire = on_settled;
+    rails->search_timer.fire = on_search_due;
     rails->refresh = (struct loop_job){.run = run_refresh, .done = on_refreshed};
     struct port *ports = calloc(PORTS_MAX, sizeof *ports);
     unsigned count = 0;

@@ -161,6 +161,16 @@ void registrations_keep(struct registrations *all, unsigned rail)
         catch_up_if_needed(&all->catch_up);
 }
 
+void registrations_review(struct registrations *all, unsigned rail)
+{
+    pthread_mutex_lock(&all->lock);
+    all->must_catch_up |= (all->kept >> rail & 1) && all->users[rail] == 0 &&
+                          (unsigned)__builtin_popcount(all->kept) > all->affordable;
+    pthread_mutex_unlock(&all->lock);
+    if (!all->is_catching_up)
+        catch_up_if_needed(&all->catch_up);
+}
+
 /* A region's NUMA node is taken to be that of its middle byte. */
 static rail_set rails_near(const struct link *link, const dtf_buffer *region)
 {

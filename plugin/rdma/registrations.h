@@ -21,5 +21,7 @@ void registrations_leave(struct registrations *registrations, unsigned rail);
 /* On the loop. The memory is registered in the background, as far as it fits, and moves in pieces meanwhile.
  */
 void registrations_keep(struct registrations *registrations, unsigned rail);
+/* On the loop, after registrations_leave. */
+void registrations_review(struct registrations *registrations, unsigned rail);
 
 #endif

@@ -16,6 +16,11 @@
  * that is sent again. */
 #define ANSWER_GRACE_NS (250 * NS_PER_MS)
 
+/* A card that can't make queue pairs is passed over for this long. If more than so many can't, the cause is
+ * the host's, as with the limit on locked memory. */
+#define REFUSAL_NS (10 * NS_PER_S)
+#define MAX_REFUSING_RAILS 2
+
 /* The `notes` of a link_history. */
 struct notes {
     bool has_connected;
@@ -79,8 +84,12 @@ static void make_bundle(struct round *round, enum side side, unsigned number, co
     for (unsigned i = 0; i < port->partition_count; i++)
         if ((port->partitions[i].key & PKEY_BASE) == pairing->partition)
             ours->address = port->partitions[i].address;
-    bundle_create(&round->session->link->rails.list[pairing->rails[side]], number,
-                  round->ends[side].pair_count, ours, &round->made[number], &round->failure);
+    struct rail *rail = &round->session->link->rails.list[pairing->rails[side]];
+    if (bundle_create(rail, number, round->ends[side].pair_count, ours, &round->made[number],
+                      &round->failure) == DTF_OK)
+        round->made[number]->is_probe = round->taken != 0;
+    else
+        rail->refused_at = clock_now();
 }
 
 static void forgive_if_any_is_made(struct round *round)
@@ -97,6 +106,33 @@ static int best_rail(const struct endpoint *endpoint)
     return best ? __builtin_ctz(best) : -1;
 }
 
+/* For a round that has made no bundle. Lists the cards that refuse as down, and forgives the failure, if that
+ * leaves another way to try. */
+static bool pass_over_refusals(struct round *round, enum side side)
+{
+    struct endpoint *ours = &round->ends[side];
+    unsigned refusing = 0, hidden = 0;
+    for (unsigned i = 0; i < ours->port_count; i++) {
+        uint64_t refused_at = round->session->link->rails.list[i].refused_at;
+        if (refused_at == 0 || clock_now() - refused_at > REFUSAL_NS)
+            continue;
+        refusing++;
+        hidden += ours->ports[i].is_active;
+        ours->ports[i].is_active = false;
+    }
+    if (round->taken || hidden == 0 || refusing > MAX_REFUSING_RAILS || best_rail(ours) < 0)
+        return false;
+    if (round->ends[!side].port_count > 0) {
+        round->request.most = MAX(round->request.most, 1);
+        struct plan plan = make_plan(round);
+        struct match match;
+        if (plan.count == 0 || !find_match(round, plan.pairings, &match) || !pairing_is_likely(match.score))
+            return false;
+    }
+    round->failure.code = DTF_OK;
+    return true;
+}
+
 static void explain_empty_plan(struct round *round)
 {
     struct port_list ours = endpoint_ports(&round->ends[OFFERING]);
@@ -110,11 +146,9 @@ static void explain_empty_plan(struct round *round)
         error_format(&round->failure, DTF_NOT_FOUND, "there is no other rail to try");
 }
 
-static void prepare_offer(struct loop_job *job)
+static void make_offer(struct round *round)
 {
-    struct round *round = CONTAINER_OF(job, struct round, job);
     struct endpoint *offer = &round->ends[OFFERING];
-    rails_describe(round->session->link, offer);
     int best = best_rail(offer);
     if (best < 0) {
         explain_unusable(endpoint_ports(offer), &round->failure);
@@ -133,6 +167,15 @@ static void prepare_offer(struct loop_job *job)
         if (!(round->taken >> number & 1))
             make_bundle(round, OFFERING, number, &plan.pairings[i++]);
     forgive_if_any_is_made(round);
+}
+
+static void prepare_offer(struct loop_job *job)
+{
+    struct round *round = CONTAINER_OF(job, struct round, job);
+    rails_describe(round->session->link, &round->ends[OFFERING]);
+    do
+        make_offer(round);
+    while (round->failure.code != DTF_OK && !round->is_last && pass_over_refusals(round, OFFERING));
 }
 
 /* Both ends work out the best pairing. False if the blind offer's guess doesn't fit it. */
@@ -173,6 +216,8 @@ static void prepare_answer(struct loop_job *job)
             make_bundle(round, ANSWERING, number, &theirs->pairing);
     }
     forgive_if_any_is_made(round);
+    if (round->failure.code != DTF_OK)
+        pass_over_refusals(round, ANSWERING);
 }
 
 static void write_ours(struct round *round)
@@ -239,6 +284,9 @@ static void on_prepared(struct loop_job *job)
     struct round *round = CONTAINER_OF(job, struct round, job);
     struct link_session *session = round->session;
     round->is_running = false;
+    /* The other sessions may want what this handshake has found. */
+    if (session->link->rails.changes != session->link->rails.announced_changes)
+        rails_note_change(session->link);
     for (unsigned number = 0; number < WIRE_MAX_BUNDLES; number++)
         if (round->made[number])
             session_add(session, number, round->made[number]);
@@ -414,9 +462,10 @@ struct link_choice link_choose(struct link_session *session, lane_set working)
     const struct bundle *best = NULL;
     for (unsigned number = 0; number < WIRE_MAX_BUNDLES; number++) {
         const struct bundle *bundle = round->made[number];
+        if (!bundle)
+            continue;
         bool works = working & session_lanes_of(session, number);
-        if (bundle)
-            attempts_add(&notes->attempts, &bundle->pairing, works ? NULL : cause_of_failure(bundle));
+        attempts_add(&notes->attempts, &bundle->pairing, works ? NULL : cause_of_failure(bundle));
         if (works && (!best || bundle->score > best->score))
             best = bundle;
     }

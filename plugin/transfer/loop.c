@@ -30,6 +30,8 @@ static const struct {
 } job_threads[LOOP_JOB_KINDS] = {
     [LOOP_SETUP] = {"dtf-setup", 4},
     [LOOP_CONNECT] = {"dtf-connect", 32},
+    [LOOP_PROBE] = {"dtf-probe", 16},
+    [LOOP_CLOSE] = {"dtf-close", 8},
     /* One thread registers about 125 Gbit/s, and unregistering may cost as much again. */
     [LOOP_PINNING] = {"dtf-pin", 8},
     [LOOP_DISK] = {"dtf-disk", DISK_MAX_THREADS}};
@@ -118,6 +120,14 @@ void loop_offload(struct loop *loop, enum loop_job_kind kind, struct loop_job *j
         workers_post(loop->workers[kind], &job->work, run_job);
     else
         run_job(&job->work);
+}
+
+bool loop_withdraw(struct loop *loop, enum loop_job_kind kind, struct loop_job *job)
+{
+    if (!workers_withdraw(loop->workers[kind], &job->work))
+        return false;
+    loop_release(loop);
+    return true;
 }
 
 void loop_schedule(struct loop *loop, struct loop_work *work)

@@ -30,7 +30,9 @@ struct loop_job {
 /* Each kind has threads of its own, so that none waits for another kind. */
 enum loop_job_kind {
     LOOP_SETUP,   /* Making queue pairs. */
-    LOOP_CONNECT, /* Connecting and destroying them, which may wait for the network. */
+    LOOP_CONNECT, /* Connecting them, which may wait for the network. */
+    LOOP_PROBE,   /* The same, for a session that works without them. */
+    LOOP_CLOSE,   /* Stopping and destroying them. */
     LOOP_PINNING, /* Registering memory for a transfer. */
     LOOP_DISK,
     LOOP_JOB_KINDS
@@ -78,6 +80,8 @@ void loop_submit(struct loop *loop, struct loop_command *command);
  * is.
  */
 void loop_offload(struct loop *loop, enum loop_job_kind kind, struct loop_job *job);
+/* True if the job had not begun. Then neither of its functions runs. */
+bool loop_withdraw(struct loop *loop, enum loop_job_kind kind, struct loop_job *job);
 
 void loop_schedule(struct loop *loop, struct loop_work *work);
 void loop_unschedule(struct loop *loop, struct loop_work *work);

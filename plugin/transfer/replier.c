@@ -656,7 +656,7 @@ OUT_OF_LINE static bool write_chunk(dtf_request *request, struct channel *channe
     }
     if (lane < 0)
         return false;
-    if (verdict == PIN_COPY)
+    if (!memory)
         return write_slice(request, channel, (unsigned)lane, length);
     if (piece)
         pins_use(request->pins, request->written + length);

@@ -298,6 +298,8 @@ SHIM struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp
     if (has(CARD_SMALL_INLINE) && capacity->max_inline_data > SMALL_INLINE)
         return refuse(EINVAL);
     command(pd->context, "ibv_create_qp");
+    if (card.full_devices >> number_of(pd->context) & 1)
+        return refuse(ENOMEM);
     /* mlx5's entry has 192 bytes of headers, and then a segment or the inline data, in blocks of 64. */
     size_t entry = roundup(192 + roundup(4 + (size_t)capacity->max_inline_data, 16), 64);
     size_t size = power_of_two(capacity->max_send_wr * entry) + 16 * (size_t)capacity->max_recv_wr;

@@ -31,6 +31,7 @@ enum card_trait {
 __attribute__((visibility("default"))) extern struct card {
     atomic_uint traits;
     atomic_uint failing_destroys; /* So many more calls of ibv_destroy_qp fail. */
+    atomic_uint full_devices;     /* A bit for each that has no room for a queue pair. */
 
     atomic_uint commands;
     atomic_uint polls;

@@ -22,7 +22,7 @@ static int teardown(void **state)
     memset(dialled, 0, sizeof dialled);
     memset(accepted, 0, sizeof accepted);
     guest_limit_locked_memory(0);
-    card.traits = 0;
+    card.traits = card.full_devices = 0;
     return 0;
 }
 
@@ -173,6 +173,18 @@ static void no_fetch_ends_while_its_queue_pair_resists_being_destroyed(void **st
     poll_until(card.failing_destroys == 0);
 }
 
+static void a_card_that_makes_no_queue_pair_is_passed_over_at_either_end(void **state)
+{
+    for (unsigned device = 0; device < 2; device++) {
+        card.full_devices = 1U << device;
+        struct pair *pair = pair_open(state, GUEST_RAILS_A, GUEST_RAILS_B);
+        assert_contains(pair->ab.path, "198.51.100.1 to 198.51.100.2");
+        fetch_simply(&pair->ab, 4);
+        if (device == 0)
+            teardown(state);
+    }
+}
+
 static unsigned polls_in_a_turn(struct completion_queues *queues, unsigned count)
 {
     struct {
@@ -189,8 +201,10 @@ static unsigned polls_in_a_turn(struct completion_queues *queues, unsigned count
                          DTF_OK);
         completion_queue_attach(members[i].queue, &members[i].member, members[i].qp);
     }
+    /* As the loop does before it sleeps. */
+    completion_queues_arm(queues);
     unsigned polls = 0;
-    for (int turn = 0; turn < 2000; turn++) {
+    for (int turn = 0; turn < 2; turn++) {
         polls = card.polls;
         completion_queue_expect(members[0].queue);
         completion_queues_poll(queues);
@@ -234,6 +248,7 @@ int main(int argc, char **argv)
         card_test(unregistered_memory_is_registered_once_in_large_pieces_and_never_copied),
         card_test(a_cards_queues_count_against_the_limit_so_that_a_new_peer_still_fits),
         card_test(no_fetch_ends_while_its_queue_pair_resists_being_destroyed),
+        card_test(a_card_that_makes_no_queue_pair_is_passed_over_at_either_end),
         card_test(every_rail_and_reconnection_has_a_tenants_partition_and_address),
         card_test(a_lost_rail_is_probed_alone_and_only_once_its_port_is_active),
         card_test(many_peers_leave_a_rail_that_goes_down_at_once),

@@ -94,6 +94,7 @@ static void device_lists_take_the_forms_of_nccl_and_ucx(void **state)
                                     {"^mlx5_1:2", "yyyy"},
                                     {"mlx5", "yyyy"},
                                     {"mlx5_bond", "---y"},
+                                    {"mlx5_0:1,lo,mlx5_7:1", "y---"},
                                     {"mlx5,^mlx5_10", "yy-y"},
                                     {"=mlx5_1:1,mlx5_10:1", "-yy-"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -103,7 +104,8 @@ static void device_lists_take_the_forms_of_nccl_and_ucx(void **state)
         assert_string_equal(allowed, cases[i][1]);
         assert_int_equal(device_list_check(cases[i][0], names, COUNT_OF(names), NULL), DTF_OK);
     }
-    const char *const wrong[] = {"=mlx5", "mlx5_2", "mlx5_0:", "mlx5_0:0", "mlx5_0:x", "^", ":1"};
+    const char *const wrong[] = {"=mlx5",    "mlx5_2", "lo", "mlx5_0,mlx_1", "mlx5_0:", "mlx5_0:0",
+                                 "mlx5_0:x", "^",      ":1"};
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_int_equal(device_list_check(wrong[i], names, COUNT_OF(names), NULL), DTF_INVALID_ARGUMENT);
 }

@@ -3,6 +3,7 @@
 #include "plugin/rdma/endpoint.h"
 #include "plugin/transfer/channel.h"
 #include "tests/test.h"
+#include "verbs/cm.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -160,6 +161,37 @@ static void a_dgx_finds_a_host_that_is_on_its_storage_fabric_only(void **state)
     expect_rails(&a, &b, 8, "1-0 7-1");
 }
 
+static void a_dgx_whose_compute_fabric_fails_reconnects_over_the_other(void **state)
+{
+    (void)state;
+    struct endpoint a = dgx_h100(1, 0);
+    struct endpoint b = dgx_h100(2, 0);
+    struct attempts attempts = {0};
+    struct plan wide = plan_for(&a, &b, &attempts, &(struct plan_request){.goal = PLAN_WIDEN, .most = 8});
+    assert_int_equal(wide.count, 8);
+    for (unsigned i = 0; i < wide.count; i++) {
+        attempts_add(&attempts, &wide.pairings[i], NULL);
+        attempts_add(&attempts, &wide.pairings[i], "lost");
+    }
+    struct plan plan = plan_for(
+        &a, &b, &attempts, &(struct plan_request){.goal = PLAN_RECONNECT, .most = 8, .has_failed = true});
+    assert_true(pairing_equals(plan.pairings, wide.pairings));
+    bool tries_storage = false;
+    for (unsigned i = 0; i < plan.count; i++)
+        tries_storage |= a.ports[plan.pairings[i].rails[OFFERING]].is_secondary &&
+                         b.ports[plan.pairings[i].rails[ANSWERING]].is_secondary;
+    assert_true(tries_storage);
+}
+
+static void a_route_to_another_port_of_the_peers_host_lends_no_lid(void **state)
+{
+    (void)state;
+    struct endpoint peer = dgx_h100(2, 0);
+    struct cm_route route = {.lid = 7, .destination = peer.ports[0].gids[0].gid};
+    assert_int_equal(cm_route_lid(&route, &peer.ports[0].gids[0].gid, 9), 7);
+    assert_int_equal(cm_route_lid(&route, &peer.ports[3].gids[0].gid, 9), 9);
+}
+
 /* Each rail has a subnet for its untagged address, and one for its VLAN's. */
 static struct endpoint roce_host(unsigned host_number, unsigned rails)
 {
@@ -288,6 +320,8 @@ int main(void)
         cmocka_unit_test(a_dgx_uses_its_compute_ports_and_not_those_for_storage),
         cmocka_unit_test(a_card_that_is_down_or_gone_shifts_no_other_pair),
         cmocka_unit_test(a_dgx_finds_a_host_that_is_on_its_storage_fabric_only),
+        cmocka_unit_test(a_dgx_whose_compute_fabric_fails_reconnects_over_the_other),
+        cmocka_unit_test(a_route_to_another_port_of_the_peers_host_lends_no_lid),
         cmocka_unit_test(roce_rails_pair_within_their_subnets_and_find_their_vlan),
         cmocka_unit_test(routed_rails_pair_by_the_nearest_address_and_beat_a_slow_port_on_one_subnet),
         cmocka_unit_test(two_limited_members_of_a_partition_cannot_talk),
