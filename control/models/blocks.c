@@ -53,7 +53,7 @@ static dtf_code await_hashing(dtf_model_reader *reader, dtf_error *error)
     uint8_t report[MODEL_HASHING_SIZE];
     struct fetch fetch = {.name = MODEL_HASHING, .argument = 1, .size = sizeof report, .into = report};
     for (uint64_t last = UINT64_MAX, stalled_ms = 0;
-         reader->timeout_ms == 0 || stalled_ms < reader->timeout_ms;) {
+         reader->stall_ms == 0 || stalled_ms < reader->stall_ms;) {
         if (fetch_now(reader, &fetch, error) != DTF_OK)
             return error->code;
         const uint8_t *at = report;
@@ -66,7 +66,7 @@ static dtf_code await_hashing(dtf_model_reader *reader, dtf_error *error)
     return error_set(
         error, DTF_DEADLINE_EXCEEDED,
         "timed out after %g s in which the server hashed nothing; check its disk, or raise the timeout",
-        (double)reader->timeout_ms / 1e3);
+        (double)reader->stall_ms / 1e3);
 }
 
 static dtf_code fetch_hashes(dtf_model_reader *reader, dtf_error *error)

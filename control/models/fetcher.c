@@ -22,7 +22,8 @@
 #define SUSPENDED_MS (CONNECT_GRACE_MS + 1000)
 #define CLOSE_TIMEOUT_MS 1000
 #define WAIT_STEP_MS 100
-#define NAME_SIZE (sizeof MODEL_RESUME + CATALOG_MAX_MODEL_NAME)
+#define STEP_SIZE (sizeof MODEL_RESUME + 1 + MODEL_RUN_DIGITS)
+#define NAME_SIZE (STEP_SIZE + 1 + CATALOG_MAX_MODEL_NAME)
 
 _Static_assert(2 * MANIFEST_BLOCK_SIZE <= WINDOW_SIZE, "an empty window must have room for any piece");
 
@@ -192,7 +193,7 @@ static dtf_code await(struct fetcher *fetcher, const struct piece *piece, uint64
                 error, DTF_DEADLINE_EXCEEDED,
                 "timed out after %g s without progress; check the server and the network, or raise "
                 "the timeout",
-                (double)fetcher->args.timeout_ms / 1e3);
+                (double)(piece == &fetcher->control ? fetcher->args.timeout_ms : timeout_ms) / 1e3);
     }
 }
 
@@ -245,7 +246,7 @@ static dtf_code take_hold(struct fetcher *fetcher, const char *step, uint64_t ar
 {
     char name[NAME_SIZE];
     uint8_t bytes[MODEL_TICKET_SIZE];
-    snprintf(name, sizeof name, "%s%s", step, fetcher->args.model);
+    snprintf(name, sizeof name, "%s/%s", step, fetcher->args.model);
     fetcher->control.fetch =
         (struct fetch){.name = name, .argument = (int64_t)argument, .size = sizeof bytes, .into = bytes};
     request(&fetcher->control, timeout_ms, true);
@@ -256,11 +257,12 @@ static dtf_code take_hold(struct fetcher *fetcher, const char *step, uint64_t ar
     if (code != DTF_OK)
         return code;
     const uint8_t *at = bytes;
-    if (load_u64(&at) != MODEL_PROTOCOL)
+    if (load_u32(&at) != MODEL_PROTOCOL)
         return error_set(error, DTF_UNIMPLEMENTED, "run the same release of dtf at both ends");
+    ticket->manifest_size = load_u32(&at);
     ticket->number = load_u64(&at);
     ticket->id = load_u64(&at);
-    ticket->manifest_size = load_u64(&at);
+    ticket->run = load_u64(&at);
     fetcher->has_hold = true;
     keep_watching(fetcher);
     return DTF_OK;
@@ -280,7 +282,7 @@ static dtf_code resume(struct fetcher *fetcher, dtf_error *error)
     const dtf_model_open_args *args = &fetcher->args;
     dtf_error loss = *error;
     uint64_t patience_ms =
-        loss.code == DTF_NOT_FOUND ? MAX(args->reconnect_ms, args->timeout_ms) : args->reconnect_ms;
+        loss.code == DTF_NOT_FOUND ? MAX(args->reconnect_ms, args->stall_ms) : args->reconnect_ms;
     if (loss.code == DTF_UNAVAILABLE && patience_ms == 0)
         return loss.code;
     recall(fetcher);
@@ -313,7 +315,7 @@ static dtf_code resume(struct fetcher *fetcher, dtf_error *error)
 static dtf_code await_resuming(struct fetcher *fetcher, const struct piece *piece, dtf_error *error)
 {
     for (;;) {
-        dtf_code code = await(fetcher, piece, fetcher->args.timeout_ms, error);
+        dtf_code code = await(fetcher, piece, fetcher->args.stall_ms, error);
         if ((code != DTF_UNAVAILABLE && code != DTF_NOT_FOUND) || (code = resume(fetcher, error)) != DTF_OK)
             return code;
         for (uint64_t i = fetcher->retired; i < fetcher->started; i++)
@@ -408,6 +410,17 @@ dtf_code fetcher_finish(struct fetcher *fetcher, dtf_error *error)
     return DTF_OK;
 }
 
+static void name_opening(const dtf_model_open_args *args, char step[STEP_SIZE])
+{
+    const char *verb = args->published_only ? MODEL_OPEN : MODEL_AWAIT;
+    if (args->exact)
+        snprintf(step, STEP_SIZE, "%s%c", verb, MODEL_EXACT);
+    else if (args->run != 0)
+        snprintf(step, STEP_SIZE, "%s%c%0*" PRIx64, verb, MODEL_OTHER_RUN, MODEL_RUN_DIGITS, args->run);
+    else
+        snprintf(step, STEP_SIZE, "%s", verb);
+}
+
 dtf_code fetcher_open(dtf_node *node, const dtf_model_open_args *args, bool by_recv_tensor,
                       struct fetcher **opened, struct ticket *ticket, dtf_error *error)
 {
@@ -431,11 +444,12 @@ dtf_code fetcher_open(dtf_node *node, const dtf_model_open_args *args, bool by_r
     pthread_mutex_init(&fetcher->lock, NULL);
     pthread_cond_init(&fetcher->changed, NULL);
     fetcher->hold = random_id();
-    dtf_code code = take_hold(fetcher, args->published_only ? MODEL_OPEN : MODEL_AWAIT, args->min_version,
-                              args->timeout_ms, &fetcher->ticket, error);
+    char step[STEP_SIZE];
+    name_opening(args, step);
+    dtf_code code = take_hold(fetcher, step, args->min_version, args->timeout_ms, &fetcher->ticket, error);
     if (code == DTF_DEADLINE_EXCEEDED && !args->published_only)
-        error_prefix(error, "version %" PRIu64 " or a newer one did not come within %" PRIu64 " ms",
-                     args->min_version, args->timeout_ms);
+        error_prefix(error, "version %" PRIu64 "%s did not come within %" PRIu64 " ms", args->min_version,
+                     args->exact ? "" : " or a newer one", args->timeout_ms);
     if (code != DTF_OK) {
         fetcher_close(fetcher);
         return code;

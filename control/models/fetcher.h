@@ -12,7 +12,7 @@
 struct fetcher;
 
 struct ticket {
-    uint64_t number, id, manifest_size;
+    uint64_t number, id, run, manifest_size;
 };
 
 /* One request of host/model/wire.h. */

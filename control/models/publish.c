@@ -1,6 +1,7 @@
 /* Versions of tensors in the caller's memory. */
 #include "base/clock.h"
 #include "base/fork.h"
+#include "base/macros.h"
 #include "base/names.h"
 #include "base/sized.h"
 #include "control/transfer/tensor.h"
@@ -10,10 +11,48 @@
 #include <dtf/model.h>
 
 #include <inttypes.h>
+#include <search.h>
 #include <stdlib.h>
 
+/* A smaller tensor costs less to send twice than to look up. */
+#define LEAST_TIED_SIZE (16 * KIB)
+
+struct place {
+    const void *data;
+    size_t size;
+};
+
+/* Finds the tensors that have the same memory. */
+struct ties {
+    struct place *places; /* One for each tensor. */
+    void *tree;
+};
+
+static int compare_places(const void *left, const void *right)
+{
+    const struct place *a = left, *b = right;
+    if (a->data != b->data)
+        return (uintptr_t)a->data < (uintptr_t)b->data ? -1 : 1;
+    return (a->size > b->size) - (a->size < b->size);
+}
+
+/* For a manifest's item. */
+static uint64_t find_tie(struct ties *ties, size_t index, const dtf_tensor *tensor)
+{
+    struct place *place = &ties->places[index];
+    *place = (struct place){tensor->data, tensor->size};
+    struct place **first =
+        tensor->size < LEAST_TIED_SIZE ? NULL : tsearch(place, &ties->tree, compare_places);
+    return first && *first != place ? (uint64_t)(*first - ties->places) + 1 : 0;
+}
+
+static void leave_place(void *place)
+{
+    (void)place;
+}
+
 static dtf_code add_tensor(struct manifest *manifest, const char *name, const dtf_tensor *theirs,
-                           const void **data, dtf_error *error)
+                           struct ties *ties, size_t index, const void **data, dtf_error *error)
 {
     dtf_bytes checked = {0};
     dtf_tensor tensor;
@@ -31,7 +70,8 @@ static dtf_code add_tensor(struct manifest *manifest, const char *name, const dt
     manifest_add(manifest, &(struct manifest_item){.kind = MANIFEST_TENSOR,
                                                    .name = name,
                                                    .metadata = tensor_describe(&tensor, metadata),
-                                                   .size = tensor.size});
+                                                   .size = tensor.size,
+                                                   .tie = find_tie(ties, index, &tensor)});
     *data = tensor.data;
     return DTF_OK;
 }
@@ -46,12 +86,15 @@ static dtf_code create_version(const dtf_model_publish_args *args, struct versio
                                   .release = args->released,
                                   .context = args->context};
     struct manifest manifest = {0};
-    dtf_code code = store.memory ? DTF_OK : error_no_memory(error);
+    struct ties ties = {.places = calloc(args->count ? args->count : 1, sizeof *ties.places)};
+    dtf_code code = store.memory && ties.places ? DTF_OK : error_no_memory(error);
     /* The caller's array has the stride of the caller's header. */
     for (size_t i = 0; code == DTF_OK && i < args->count; i++) {
         const void *tensor = (const char *)args->tensors + i * args->tensors->struct_size;
-        code = add_tensor(&manifest, args->names[i], tensor, &store.memory[i], error);
+        code = add_tensor(&manifest, args->names[i], tensor, &ties, i, &store.memory[i], error);
     }
+    tdestroy(ties.tree, leave_place);
+    free(ties.places);
     if (code == DTF_OK)
         return version_create(&manifest, args->version, &store, version, error);
     manifest_free(&manifest);
@@ -74,7 +117,8 @@ dtf_code dtf_model_publish(dtf_node *node, const dtf_model_publish_args *theirs,
     struct version *version;
     dtf_code code = transfer_check_publishing(transfer, error);
     if (code == DTF_OK && (code = create_version(&args, &version, error)) == DTF_OK &&
-        (code = catalog_publish(transfer_catalog(transfer), model, version, error)) != DTF_OK)
+        (code = catalog_publish(transfer_catalog(transfer), model, version, args.keep_previous, error)) !=
+            DTF_OK)
         version_destroy(version, false);
     if (code == DTF_OK)
         transfer_review_models(transfer);

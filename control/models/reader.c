@@ -1,4 +1,5 @@
 /* Opening a version, and listing it. */
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/sized.h"
 #include "control/models/state.h"
@@ -6,6 +7,9 @@
 #include "host/model/wire.h"
 
 #include <stdlib.h>
+#include <unistd.h>
+
+#define RETRY_PAUSE_MS 100
 
 static dtf_code decode_tensor(const struct manifest_item *item, int64_t dims[DTF_MAX_RANK],
                               dtf_tensor *tensor, dtf_error *error)
@@ -65,7 +69,8 @@ dtf_code reader_open(dtf_node *node, const dtf_model_open_args *args, bool by_re
     if (!reader)
         return error_no_memory(error);
     memcpy(reader->from, args->from, from_size);
-    reader->timeout_ms = args->timeout_ms;
+    reader->stall_ms = args->stall_ms;
+    reader->verify = args->verify;
     dtf_code code = fetcher_open(node, args, by_recv_tensor, &reader->fetcher, &reader->ticket, error);
     if (code == DTF_OK)
         code = fetch_manifest(reader, error);
@@ -80,6 +85,8 @@ dtf_code reader_read_args(const char *action, const dtf_model_open_args *theirs,
                           dtf_error *error)
 {
     sized_read(args, sizeof *args, theirs);
+    if (args->stall_ms == 0)
+        args->stall_ms = args->timeout_ms;
     if (!fork_is_child && args->from)
         return DTF_OK;
     if (fork_is_child) {
@@ -92,6 +99,27 @@ dtf_code reader_read_args(const char *action, const dtf_model_open_args *theirs,
                      "%s: the args that name the source, or their `from`, are NULL", action);
 }
 
+/* Each attempt waits for the node to come up, so only a node that is lost again and again uses up the pauses.
+ */
+static dtf_code open_across_restarts(dtf_node *node, dtf_model_open_args args, dtf_model_reader **reader,
+                                     dtf_error *error)
+{
+    uint64_t deadline = deadline_after(args.timeout_ms);
+    for (uint64_t paused_ms = 0;; paused_ms += RETRY_PAUSE_MS) {
+        dtf_code code = reader_open(node, &args, false, reader, error);
+        if ((code != DTF_UNAVAILABLE && code != DTF_ABORTED) || paused_ms >= args.reconnect_ms)
+            return code;
+        usleep(RETRY_PAUSE_MS * 1000);
+        if (fetcher_check_wanted(&args, error) != DTF_OK)
+            return DTF_CANCELLED;
+        uint64_t now = clock_now();
+        if (deadline != 0 && now >= deadline)
+            return error_set(error, DTF_DEADLINE_EXCEEDED, "timed out: %s", error->message);
+        if (deadline != 0)
+            args.timeout_ms = (deadline - now) / NS_PER_MS + 1;
+    }
+}
+
 dtf_code dtf_model_open(dtf_node *node, const dtf_model_open_args *theirs, dtf_model_reader **reader,
                         dtf_error *error)
 {
@@ -102,7 +130,7 @@ dtf_code dtf_model_open(dtf_node *node, const dtf_model_open_args *theirs, dtf_m
     if (!node || !reader)
         return error_set(error, DTF_INVALID_ARGUMENT, "open a model: the node or the result is NULL");
     dtf_error cause;
-    code = reader_open(node, &args, false, reader, &cause);
+    code = open_across_restarts(node, args, reader, &cause);
     if (code == DTF_OK && (code = manifest_sort_names(&(*reader)->manifest, &cause)) != DTF_OK)
         dtf_model_close(*reader);
     if (code != DTF_OK)
@@ -130,6 +158,11 @@ void reader_let_go(dtf_model_reader *reader)
 uint64_t dtf_model_version(const dtf_model_reader *reader)
 {
     return reader->ticket.number;
+}
+
+uint64_t dtf_model_run(const dtf_model_reader *reader)
+{
+    return reader->ticket.run;
 }
 
 size_t dtf_model_count(const dtf_model_reader *reader)

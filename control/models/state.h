@@ -7,7 +7,8 @@
 struct dtf_model_reader {
     struct fetcher *fetcher;
     struct ticket ticket;
-    uint64_t timeout_ms;
+    uint64_t stall_ms;
+    bool verify;
     struct manifest manifest;
     int64_t dims[DTF_MAX_RANK]; /* For dtf_model_describe. */
 

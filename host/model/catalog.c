@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/names.h"
+#include "base/random.h"
 #include "base/thread.h"
 #include "base/workers.h"
 #include "host/model/state.h"
@@ -21,6 +22,7 @@ struct catalog *catalog_create(uint32_t peer_timeout_ms)
         free(catalog);
         return NULL;
     }
+    catalog->run = random_id();
     catalog->peer_timeout_ms = peer_timeout_ms;
     pthread_mutex_init(&catalog->lock, NULL);
     pthread_cond_init(&catalog->released, NULL);
@@ -67,7 +69,7 @@ void edition_drop(struct edition *edition)
 /* For the reference of its model, or of a hold. */
 static void lose_interest(struct edition *edition)
 {
-    if (edition->holds == 0 && edition->model->newest != edition)
+    if (edition->holds == 0 && !edition_is_offered(edition))
         version_stop_hashing(edition->version);
     edition_drop(edition);
 }
@@ -78,12 +80,18 @@ void edition_drop_hold(struct edition *edition)
     lose_interest(edition);
 }
 
-static void withdraw_newest(struct model *model)
+static void withdraw(struct edition **offered)
 {
-    struct edition *edition = model->newest;
-    model->newest = NULL;
+    struct edition *edition = *offered;
+    *offered = NULL;
     if (edition)
         lose_interest(edition);
+}
+
+static void withdraw_all(struct model *model)
+{
+    withdraw(&model->previous);
+    withdraw(&model->newest);
 }
 
 static void hash(struct job *job)
@@ -137,7 +145,7 @@ static dtf_code model_get(struct catalog *catalog, const char *name, struct mode
     return DTF_OK;
 }
 
-static dtf_code install(struct model *model, struct version *version, dtf_error *error)
+static dtf_code install(struct model *model, struct version *version, bool keep_previous, dtf_error *error)
 {
     uint64_t number = version_number(version);
     if (model->has_number && number <= model->last_number)
@@ -152,8 +160,11 @@ static dtf_code install(struct model *model, struct version *version, dtf_error 
         return error_no_memory(error);
     *edition = (struct edition){.model = model, .version = version, .number = number, .references = 1};
     LIST_INSERT_HEAD(&model->catalog->editions, edition, link);
-    withdraw_newest(model);
+    withdraw(&model->previous);
+    model->previous = model->newest;
     model->newest = edition;
+    if (!keep_previous)
+        withdraw(&model->previous);
     model->has_number = true;
     model->last_number = number;
     /* Every reader of files needs their hashes. Memory is hashed only for one that asks. */
@@ -170,13 +181,14 @@ static dtf_code refuse_sourced(const struct model *model, dtf_error *error)
     return DTF_OK;
 }
 
-dtf_code catalog_publish(struct catalog *catalog, const char *name, struct version *version, dtf_error *error)
+dtf_code catalog_publish(struct catalog *catalog, const char *name, struct version *version,
+                         bool keep_previous, dtf_error *error)
 {
     struct model *model;
     pthread_mutex_lock(&catalog->lock);
     dtf_code code = model_get(catalog, name, &model, error);
     if (code == DTF_OK && (code = refuse_sourced(model, error)) == DTF_OK &&
-        (code = install(model, version, error)) == DTF_OK)
+        (code = install(model, version, keep_previous, error)) == DTF_OK)
         requests_review(catalog, NULL, NULL, false);
     pthread_mutex_unlock(&catalog->lock);
     return code;
@@ -186,7 +198,7 @@ static const struct edition *find_up_to(const struct model *model, uint64_t numb
 {
     const struct edition *edition;
     LIST_FOREACH(edition, &model->catalog->editions, link)
-        if (edition->model == model && edition->number <= number && edition != model->newest)
+        if (edition->model == model && edition->number <= number && !edition_is_offered(edition))
             break;
     return edition;
 }
@@ -215,7 +227,9 @@ dtf_code catalog_retire(struct catalog *catalog, const char *name, uint64_t numb
         /* Versions that are published meanwhile are not waited for. */
         number = MIN(number, model->last_number);
         if (number == model->last_number)
-            withdraw_newest(model);
+            withdraw_all(model);
+        else if (model->previous && model->previous->number <= number)
+            withdraw(&model->previous);
         code = await_release(model, number, deadline_ns, error);
     }
     pthread_mutex_unlock(&catalog->lock);
@@ -239,7 +253,7 @@ static void refresh_once(struct model *model)
     pthread_mutex_lock(&catalog->lock);
     model->poll_at = started + (clock_now() - started) * POLL_SHARE_DIVISOR;
     if (version)
-        code = install(model, version, &error);
+        code = install(model, version, false, &error);
     /* A source that found its last version right, which has been withdrawn since, is asked again. */
     if (code == DTF_OK && !version && model->outdated)
         model->refresh_again = true;
@@ -248,7 +262,7 @@ static void refresh_once(struct model *model)
     if (!version)
         return;
     if (code == DTF_OK && model->outdated)
-        withdraw_newest(model);
+        withdraw_all(model);
     pthread_mutex_unlock(&catalog->lock);
     if (code != DTF_OK)
         version_destroy(version, true);
@@ -285,7 +299,7 @@ dtf_code catalog_add_source(struct catalog *catalog, const char *name, const str
     if (code == DTF_OK && (model->has_number || model->source.refresh))
         code = error_set(error, DTF_ALREADY_EXISTS, "the node has a model of that name already");
     if (code == DTF_OK && first)
-        code = install(model, first, error);
+        code = install(model, first, false, error);
     if (code == DTF_OK) {
         model->source = *source;
         /* Keeps a refresh from running beside the source's callback. */
@@ -309,7 +323,7 @@ void catalog_outdate(struct catalog *catalog, const char *name)
     struct model *model = model_find(catalog, bytes_of(name));
     if (model) {
         model->outdated = true;
-        withdraw_newest(model);
+        withdraw_all(model);
         if (catalog->waiting_count > 0)
             model_refresh(model);
     }
@@ -339,7 +353,7 @@ void catalog_stop(struct catalog *catalog)
         hold_end(catalog, LIST_FIRST(&catalog->holds), &watches);
     struct model *model;
     LIST_FOREACH(model, &catalog->models, link)
-        withdraw_newest(model);
+        withdraw_all(model);
     requests_answer(catalog, &watches, &stopping);
     requests_fail_waiting(catalog, &stopping);
     pthread_mutex_unlock(&catalog->lock);

@@ -1,6 +1,7 @@
 /* The models that a host publishes, and the life of their versions. Only a model's newest version takes new
- * readers. An older one is released once its readers' holds have ended and their transfers are over. A hold
- * ends when its reader closes it, dies, or asks for nothing for the peer timeout.
+ * readers, and on request the one before it. An older one is released once its readers' holds have ended and
+ * their transfers are over. A hold ends when its reader closes it, dies, or asks for nothing for the peer
+ * timeout.
  *
  * Unless its comment says otherwise, a function may be called on any thread and under any lock, and does not
  * block. Callbacks run under no lock of the catalog's. */
@@ -30,9 +31,9 @@ void catalog_drain(struct catalog *catalog);
 void catalog_destroy(struct catalog *catalog);
 
 /* Makes it the model's newest version. Its number must be above the earlier ones'. After a failure it is
- * still the caller's. Under no lock. */
+ * still the caller's. Under no lock. `keep_previous` is as in <dtf/model.h>. */
 dtf_code catalog_publish(struct catalog *catalog, const char *model, struct version *version,
-                         dtf_error *error);
+                         bool keep_previous, dtf_error *error);
 
 /* Withdraws the versions up to `number`, and blocks until they have been released, or until `deadline_ns` if
  * that is not 0. Under no lock. */
@@ -77,6 +78,9 @@ struct catalog_request {
     TAILQ_ENTRY(catalog_request) link;
     void *allocation;
     uint64_t refreshes; /* How many had begun when it arrived; UINT64_MAX once it needs no other. */
+    uint64_t run;       /* With `exact`, the condition in its name. */
+    bool exact;
+    uint8_t model_at; /* Where in its name the model's begins. */
     uint8_t operation, place;
     bool owns_descriptor;
     bool failed; /* While it waited. Then `allocation` is its error. */

@@ -126,7 +126,7 @@ void catalog_write_json(struct catalog *catalog, FILE *out)
     const struct edition *edition;
     LIST_FOREACH(edition, &catalog->editions, link) {
         bool is_newest = edition == edition->model->newest;
-        if (!is_newest && edition->holds == 0)
+        if (!edition_is_offered(edition) && edition->holds == 0)
             continue;
         const struct manifest *manifest = version_manifest(edition->version);
         uint64_t blocks_read;

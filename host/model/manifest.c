@@ -63,7 +63,8 @@ static bool fits_its_place(const struct manifest *manifest, const struct manifes
     unsigned first = manifest->items[0].kind;
     switch (item->kind) {
     case MANIFEST_TENSOR:
-        return first == MANIFEST_TENSOR;
+        return first == MANIFEST_TENSOR && item->tie <= (uint64_t)(item - manifest->items) &&
+               (item->tie == 0 || manifest->items[item->tie - 1].size == item->size);
     case MANIFEST_FILE:
         return first == MANIFEST_FOLDER || item == manifest->items;
     case MANIFEST_FILE_TENSOR:

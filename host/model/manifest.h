@@ -1,6 +1,6 @@
 /* The list of what a version holds. It is a run of little-endian records:
  *
- *   u8 kind, u16 mode, u16 size of the metadata, u32 size of the name, u64 size, i64 mtime or offset,
+ *   u8 kind, u16 mode, u16 size of the metadata, u32 size of the name, u64 size, i64 mtime, offset or tie,
  *   the metadata of host/tensor_wire.h, the name, a NUL
  *
  * A version is tensors in memory, or one file, or a folder whose first record is the folder ".". The bytes of
@@ -34,6 +34,7 @@ struct manifest_item {
     union {
         int64_t mtime_ns; /* Of a file or a folder. */
         int64_t offset;   /* Of a tensor, in its file. */
+        uint64_t tie;     /* Of a tensor in memory: 0, or 1 + the index of an earlier one with its bytes. */
     };
     uint64_t start;       /* The number of its first byte among the stored ones. */
     uint32_t first_block; /* Of a stored item. */

@@ -34,12 +34,33 @@ static bool names_a_model(enum operation operation)
     return operation == OPERATION_OPEN || operation == OPERATION_AWAIT || operation == OPERATION_RESUME;
 }
 
-static enum operation operation_named(dtf_bytes name)
+/* Reads what lies between the step's name, which ends `at` there, and the model's. */
+static bool read_condition(struct catalog_request *request, size_t at)
 {
+    const char *name = request->name.data;
+    size_t size = request->name.size;
+    request->run = 0;
+    request->exact = at < size && name[at] == MODEL_EXACT;
+    if (request->exact) {
+        at++;
+    } else if (size - at > MODEL_RUN_DIGITS && name[at] == MODEL_OTHER_RUN) {
+        char digits[MODEL_RUN_DIGITS + 1] = "";
+        memcpy(digits, name + at + 1, MODEL_RUN_DIGITS);
+        request->run = strtoull(digits, NULL, 16);
+        at += 1 + MODEL_RUN_DIGITS;
+    }
+    request->model_at = (uint8_t)(at + 1);
+    return at < size && name[at] == '/';
+}
+
+static enum operation read_name(struct catalog_request *request)
+{
+    dtf_bytes name = request->name;
     for (enum operation operation = OPERATION_OPEN; operation < COUNT_OF(names); operation++) {
         dtf_bytes fixed = bytes_of(names[operation]);
         size_t size = names_a_model(operation) ? MIN(name.size, fixed.size) : name.size;
-        if (bytes_equal((dtf_bytes){name.data, size}, fixed))
+        if (bytes_equal((dtf_bytes){name.data, size}, fixed) &&
+            (!names_a_model(operation) || read_condition(request, size)))
             return operation;
     }
     return OPERATION_TENSOR;
@@ -47,7 +68,7 @@ static enum operation operation_named(dtf_bytes name)
 
 static struct model *model_of(const struct catalog_request *request)
 {
-    size_t skip = strlen(names[request->operation]);
+    size_t skip = request->model_at;
     return model_find(request->catalog,
                       (dtf_bytes){(const char *)request->name.data + skip, request->name.size - skip});
 }
@@ -66,7 +87,7 @@ bool catalog_claim(struct catalog *catalog, struct catalog_request *request)
     request->owns_descriptor = request->failed = false;
     request->payload.size = 0;
     request->place = PLACE_NONE;
-    request->operation = (uint8_t)operation_named(request->name);
+    request->operation = (uint8_t)read_name(request);
     if (request->operation != OPERATION_TENSOR)
         return true;
     pthread_mutex_lock(&catalog->lock);
@@ -81,19 +102,34 @@ bool catalog_claim(struct catalog *catalog, struct catalog_request *request)
 static dtf_code let_in(struct catalog_request *request, struct edition *edition, dtf_error *error)
 {
     uint8_t *at = request->room;
-    store_u64(&at, MODEL_PROTOCOL);
+    store_u32(&at, MODEL_PROTOCOL);
+    store_u32(&at, (uint32_t)version_manifest(edition->version)->size);
     store_u64(&at, edition->number);
     store_u64(&at, version_id(edition->version));
-    store_u64(&at, version_manifest(edition->version)->size);
+    store_u64(&at, request->catalog->run);
     dtf_code code = reading_reply_with(request, request->room, MODEL_TICKET_SIZE, error);
     return code == DTF_OK ? hold_take(request, edition, error) : code;
+}
+
+static bool will_do(const struct catalog_request *request, const struct edition *edition)
+{
+    uint64_t number = (uint64_t)request->iteration;
+    if (!edition || request->exact)
+        return edition && edition->number == number;
+    return edition->number >= number || (request->run != 0 && request->run != request->catalog->run);
 }
 
 static enum outcome try_to_open(struct catalog_request *request, const struct model *model, dtf_error *error)
 {
     struct edition *newest = model ? model->newest : NULL;
-    if (newest && newest->number >= (uint64_t)request->iteration)
+    if (will_do(request, newest))
         return outcome_of(let_in(request, newest, error));
+    if (model && request->exact && will_do(request, model->previous))
+        return outcome_of(let_in(request, model->previous, error));
+    if (model && request->exact && model->has_number && model->last_number >= (uint64_t)request->iteration)
+        return outcome_of(error_set(error, DTF_NOT_FOUND,
+                                    "version %" PRId64 " is not kept; the last one published is %" PRIu64,
+                                    request->iteration, model->last_number));
     if (request->operation == OPERATION_AWAIT)
         return OUTCOME_WAIT;
     if (newest)
@@ -122,10 +158,12 @@ static dtf_code resume(struct catalog_request *request, dtf_error *error)
 {
     const struct hold *hold = hold_find(request->catalog, request->frame);
     const struct model *model = model_of(request);
-    struct edition *edition = hold ? hold->edition : model ? model->newest : NULL;
-    if (!edition || version_id(edition->version) != (uint64_t)request->iteration)
-        return error_set(error, DTF_NOT_FOUND, "the node no longer has that version");
-    return let_in(request, edition, error);
+    struct edition *candidates[] = {hold ? hold->edition : NULL, model ? model->newest : NULL,
+                                    model ? model->previous : NULL};
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (candidates[i] && version_id(candidates[i]->version) == (uint64_t)request->iteration)
+            return let_in(request, candidates[i], error);
+    return error_set(error, DTF_NOT_FOUND, "the node no longer has that version");
 }
 
 static enum outcome report_hashing(struct catalog_request *request, bool at_once, dtf_error *error)

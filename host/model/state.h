@@ -36,7 +36,7 @@ enum place {
 struct model {
     LIST_ENTRY(model) link;
     struct catalog *catalog;
-    struct edition *newest; /* NULL if it has been withdrawn. */
+    struct edition *newest, *previous; /* Each is NULL if it has been withdrawn. */
     bool has_number;
     uint64_t last_number;
 
@@ -80,6 +80,7 @@ struct catalog {
     pthread_mutex_t lock;
     pthread_cond_t released;
     bool stopped;
+    uint64_t run;
     uint32_t peer_timeout_ms;
     struct workers *threads;
     struct scheduler scheduler;
@@ -98,6 +99,12 @@ struct catalog {
     struct request_queue to_read; /* For a worker. */
     struct worker workers[CATALOG_MAX_WORKERS];
 };
+
+/* Whether it takes new readers. */
+static inline bool edition_is_offered(const struct edition *edition)
+{
+    return edition == edition->model->newest || edition == edition->model->previous;
+}
 
 /* catalog.c */
 dtf_code catalog_prepare(struct catalog *catalog, dtf_error *error);

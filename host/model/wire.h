@@ -4,15 +4,21 @@
 #ifndef DTF_HOST_MODEL_WIRE_H
 #define DTF_HOST_MODEL_WIRE_H
 
-#define MODEL_PROTOCOL 2
+#define MODEL_PROTOCOL 3
 #define MODEL_RESERVED "__dtf__/"
 
-/* These three are followed by the model's name. They make the hold, and give a ticket: u64 MODEL_PROTOCOL,
- * u64 version number, u64 version id, u64 size of the manifest. */
-#define MODEL_OPEN MODEL_RESERVED "open/"     /* The argument is the lowest number that will do. */
-#define MODEL_AWAIT MODEL_RESERVED "await/"   /* The same, but waits for such a version. */
-#define MODEL_RESUME MODEL_RESERVED "resume/" /* The argument is the id of the version. */
+/* These three are followed by at most one condition, a slash and the model's name. They make the hold, and
+ * give a ticket: u32 MODEL_PROTOCOL, u32 size of the manifest, u64 version number, u64 version id, u64 run.
+ */
+#define MODEL_OPEN MODEL_RESERVED "open"     /* The argument is the lowest number that will do. */
+#define MODEL_AWAIT MODEL_RESERVED "await"   /* The same, but waits for such a version. */
+#define MODEL_RESUME MODEL_RESERVED "resume" /* The argument is the id of the version. */
 #define MODEL_TICKET_SIZE 32
+
+/* The conditions. */
+#define MODEL_EXACT '='     /* No higher number will do. */
+#define MODEL_OTHER_RUN '!' /* With a run in hexadecimal: any number of another run will do. */
+#define MODEL_RUN_DIGITS 16
 
 /* Gets no reply while the hold lasts. It is cancelled when the reader dies, which the publisher thus learns.
  */

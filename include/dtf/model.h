@@ -28,6 +28,8 @@ typedef struct dtf_model_publish_args {
      * It may be NULL. */
     void (*released)(void *context);
     void *context;
+    /* The version that was the newest stays for readers that ask for exactly it, until the next publish. */
+    bool keep_previous;
 } dtf_model_publish_args;
 
 /* Makes the tensors the model's newest version, at one instant. The previous one takes no new readers, and is
@@ -62,13 +64,21 @@ typedef struct dtf_model_open_args {
      * DTF_CANCELLED. May be NULL. */
     bool (*keep_going)(void *context);
     void *context;
+    /* The run that `min_version` belongs to, from dtf_model_run, or 0. Any version of another run will do. */
+    uint64_t run;
+    uint64_t stall_ms; /* Unless it is 0, it replaces `timeout_ms` as the longest wait for progress. */
+    bool exact;        /* Only `min_version` itself will do, of any run. If it is gone: DTF_NOT_FOUND. */
+    bool verify;       /* Check tensors in memory against the publisher's hashes too. It costs a copy. */
 } dtf_model_open_args;
 
-/* Takes a hold on the model's newest version, and gets its list of tensors. Blocks. */
+/* Takes a hold on the model's newest version, and gets its list of tensors. Blocks. With `reconnect_ms`, the
+ * wait for a version goes on when the node restarts. */
 DTF_EXPORT dtf_code dtf_model_open(dtf_node *node, const dtf_model_open_args *args, dtf_model_reader **reader,
                                    dtf_error *error);
 
 DTF_EXPORT uint64_t dtf_model_version(const dtf_model_reader *reader);
+/* A random number, never 0, that the publisher draws when it starts. */
+DTF_EXPORT uint64_t dtf_model_run(const dtf_model_reader *reader);
 DTF_EXPORT size_t dtf_model_count(const dtf_model_reader *reader);
 
 /* Describes the tensor at `index`, which is below the count, in the order of their names. Set the tensor's
@@ -88,7 +98,8 @@ typedef struct dtf_model_part {
 /* Fills the parts, all from the reader's version. Any number of times. Blocks, and writes nothing after it
  * has returned. A part that doesn't fit its tensor fails the call before any is written. After any other
  * failure the parts hold a mixture, and the reader can only be closed. DTF_ABORTED means that the version is
- * gone, because the reader was silent for too long or the publisher has restarted. */
+ * gone, because the reader was silent for too long or the publisher has restarted. Parts may share memory, as
+ * tied weights do; if the version gives them different bytes there, that is DTF_FAILED_PRECONDITION. */
 DTF_EXPORT dtf_code dtf_model_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t count,
                                     dtf_error *error);
 

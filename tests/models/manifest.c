@@ -94,6 +94,11 @@ static void records_must_fit_together(void **state)
     assert_int_equal(index_pair(tensor, inside, 0), DTF_DATA_LOSS);
     assert_int_equal(index_pair(file, file, 0), DTF_DATA_LOSS);
     assert_int_equal(index_pair(file, tensor, 0), DTF_DATA_LOSS);
+    struct manifest_item tied = {.kind = MANIFEST_TENSOR, .tie = 1};
+    assert_int_equal(index_pair(tensor, tied, 0), DTF_OK);
+    assert_int_equal(index_pair(tied, tensor, 0), DTF_DATA_LOSS);
+    tied.size = 1;
+    assert_int_equal(index_pair(tensor, tied, 0), DTF_DATA_LOSS);
     inside.offset = 7;
     assert_int_equal(index_pair(file, inside, 0), DTF_DATA_LOSS);
     inside.offset = -1;

@@ -33,7 +33,8 @@ static void on_released(void *context)
     weights->released = true;
 }
 
-static void publish(dtf_node *node, const char *model, uint64_t version, struct weights *weights)
+static void publish_keeping(dtf_node *node, const char *model, uint64_t version, bool keep_previous,
+                            struct weights *weights)
 {
     dtf_tensor tensors[LAYERS];
     weights->released = false;
@@ -41,8 +42,14 @@ static void publish(dtf_node *node, const char *model, uint64_t version, struct 
         weights->layers[i] = filled((size_t)sizes[i] + 1, version);
         tensors[i] = byte_tensor(weights->layers[i], &sizes[i]);
     }
-    dtf_model_publish_args args = {sizeof args, model, version, LAYERS, names, tensors, on_released, weights};
+    dtf_model_publish_args args = {sizeof args, model,       version, LAYERS,       names,
+                                   tensors,     on_released, weights, keep_previous};
     assert_ok(dtf_model_publish(node, &args, &error));
+}
+
+static void publish(dtf_node *node, const char *model, uint64_t version, struct weights *weights)
+{
+    publish_keeping(node, model, version, false, weights);
 }
 
 static dtf_model_reader *opened(dtf_node *node, const dtf_model_open_args *args)
@@ -187,6 +194,97 @@ static void a_reader_waits_for_a_newer_version(void **state)
         DTF_NOT_FOUND, "newest version is 7");
 }
 
+static void any_version_of_another_run_is_newer(void **state)
+{
+    struct pair *pair = *state;
+    static struct weights weights;
+    publish(pair->ps, "a/b", 5, &weights);
+    dtf_model_reader *reader = opened(pair->worker, OPEN(.model = "a/b"));
+    uint64_t run = dtf_model_run(reader);
+    dtf_model_close(reader);
+    assert_fails(dtf_model_open(pair->worker,
+                                OPEN(.model = "a/b", .min_version = 6, .run = run, .published_only = true),
+                                &reader, &error),
+                 DTF_NOT_FOUND, "newest version is 5");
+    reader = opened(pair->worker, OPEN(.model = "a/b", .min_version = 6, .run = run ^ 1));
+    assert_true(dtf_model_version(reader) == 5 && dtf_model_run(reader) == run);
+    dtf_model_close(reader);
+}
+
+static void the_previous_version_is_kept_on_request(void **state)
+{
+    struct pair *pair = *state;
+    static struct weights weights[3];
+    for (uint64_t i = 0; i < 3; i++)
+        publish_keeping(pair->ps, NULL, i, true, &weights[i]);
+    assert_eventually(weights[0].released);
+    dtf_model_reader *reader;
+    assert_fails(dtf_model_open(pair->worker, OPEN(.exact = true), &reader, &error), DTF_NOT_FOUND,
+                 "not kept");
+    reader = opened(pair->worker, OPEN(.min_version = 1, .exact = true, .verify = true));
+    check_whole(reader, 1);
+    dtf_model_close(reader);
+    assert_false(weights[1].released);
+    assert_ok(dtf_model_retire(pair->ps, NULL, 1, PATIENCE_MS, &error));
+    assert_true(weights[1].released && !weights[2].released);
+}
+
+static void verifying_notices_memory_that_has_changed(void **state)
+{
+    struct pair *pair = *state;
+    static struct weights weights;
+    publish(pair->ps, NULL, 1, &weights);
+    dtf_model_reader *reader = opened(pair->worker, OPEN(.verify = true));
+    check_whole(reader, 1);
+    /* The catalog's lock orders this after the publisher's reads. */
+    assert_true(statistics_have(pair->ps, "\"hashed\": true"));
+    weights.layers[0][0]++;
+    char got[100];
+    assert_fails(dtf_model_fetch(reader, &(dtf_model_part){.name = "small", .data = got, .size = sizeof got},
+                                 1, &error),
+                 DTF_ABORTED, "small was changed");
+    dtf_model_close(reader);
+}
+
+static void parts_that_share_memory_must_agree(void **state)
+{
+    struct pair *pair = *state;
+    char *first = filled(LARGE, 1), *equal = filled(LARGE, 1), *other = filled(LARGE, 2),
+         *got = malloc(LARGE);
+    dtf_tensor tensors[] = {byte_tensor(first, &sizes[1]), byte_tensor(first, &sizes[1]),
+                            byte_tensor(equal, &sizes[1]), byte_tensor(other, &sizes[1])};
+    const char *titles[] = {"first", "tied", "equal", "other"};
+    dtf_model_publish_args args = {
+        .struct_size = sizeof args, .count = 4, .names = titles, .tensors = tensors};
+    assert_ok(dtf_model_publish(pair->ps, &args, &error));
+    for (int verify = 0; verify < 2; verify++) {
+        dtf_model_reader *reader = opened(pair->worker, OPEN(.verify = verify));
+        dtf_model_part parts[] = {{.name = "first", .data = got, .size = LARGE},
+                                  {.name = "tied", .data = got, .size = LARGE},
+                                  {"equal", got + 7, LARGE - 7, true, 7}};
+        int64_t before = counter(pair->worker, "ps:0", "bytes_received");
+        assert_ok(dtf_model_fetch(reader, parts, 2, &error));
+        assert_true(counter(pair->worker, "ps:0", "bytes_received") - before < 2 * (int64_t)LARGE);
+
+        memset(got, 0, LARGE);
+        parts[0].is_range = true;
+        parts[0].size = MIB;
+        parts[1] = parts[2];
+        assert_ok(dtf_model_fetch(reader, parts, 2, &error));
+        assert_true(memcmp(got, first, LARGE) == 0);
+
+        parts[1].name = "other";
+        assert_fails(dtf_model_fetch(reader, parts, 2, &error), DTF_FAILED_PRECONDITION,
+                     "\"first\" and \"other\" share memory");
+        dtf_model_close(reader);
+    }
+    dtf_node_stop(pair->ps);
+    free(first);
+    free(equal);
+    free(other);
+    free(got);
+}
+
 static void a_silent_reader_loses_its_hold_and_learns_of_it(void **state)
 {
     (void)state;
@@ -309,6 +407,10 @@ int main(int argc, char **argv)
         TEST(a_version_is_listed_and_fetched_whole_or_in_part),
         TEST(a_reader_keeps_its_version_while_newer_ones_come_and_go),
         TEST(a_reader_waits_for_a_newer_version),
+        TEST(any_version_of_another_run_is_newer),
+        TEST(the_previous_version_is_kept_on_request),
+        TEST(verifying_notices_memory_that_has_changed),
+        TEST(parts_that_share_memory_must_agree),
         cmocka_unit_test(a_silent_reader_loses_its_hold_and_learns_of_it),
         TEST(bad_versions_are_refused),
         TEST(a_version_passes_through_a_file),
