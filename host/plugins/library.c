@@ -14,6 +14,8 @@
 #include <unistd.h>
 
 #define MAX_PROBED_ABI_VERSION 99
+#define NO_RDMA_CORE "this machine lacks libibverbs or librdmacm of rdma-core 35 or later"
+#define INSTALL_RDMA_CORE "sudo apt-get install librdmacm1 ibverbs-providers  # or: dnf install librdmacm"
 /* dtf_plugin_ops may grow. A plugin with the first, shorter version still loads. */
 #define FIRST_OPS_SIZE (offsetof(dtf_plugin_ops, plugin_counters) + sizeof(void (*)(void)))
 
@@ -116,6 +118,32 @@ static dtf_code find_ops(const char *path, struct library *library, dtf_error *e
     return not_a_plugin(path, "it exports no " DTF_PLUGIN_SYMBOL_PREFIX "* symbol", error);
 }
 
+static dtf_code refuse_rdma(const dtf_plugin_setup *setup, dtf_plugin **plugin, dtf_error *error)
+{
+    (void)setup, (void)plugin;
+    return error_set(error, DTF_UNAVAILABLE, NO_RDMA_CORE "; " INSTALL_RDMA_CORE);
+}
+
+static char *survey_without_rdma_core(const dtf_plugin_setup *setup)
+{
+    (void)setup;
+    return strdup("{\"devices\": [], \"findings\": [{\"id\": \"no_rdma_core\", \"severity\": \"error\", "
+                  "\"problem\": \"" NO_RDMA_CORE "\", \"remedy\": \"" INSTALL_RDMA_CORE "\"}]}");
+}
+
+/* A wheel has the plugin, but leaves rdma-core to the system. A host without it is a host without a device.
+ */
+static const dtf_plugin_ops without_rdma_core = {.struct_size = sizeof without_rdma_core,
+                                                 .name = "rdma",
+                                                 .create = refuse_rdma,
+                                                 .survey = survey_without_rdma_core};
+
+static bool lacks_rdma_core(const char *plugin, const char *cause)
+{
+    return strcmp(plugin, "libdtf_rdma.so") == 0 &&
+           (strstr(cause, "libibverbs.so") || strstr(cause, "librdmacm.so"));
+}
+
 dtf_code library_open(const char *plugin, struct library *library, dtf_error *error)
 {
     *library = (struct library){0};
@@ -128,10 +156,15 @@ dtf_code library_open(const char *plugin, struct library *library, dtf_error *er
 
     /* Never unloaded: libibverbs' providers register themselves with it for the life of the process. */
     library->handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    const char *cause = library->handle ? NULL : dlerror();
+    if (cause && lacks_rdma_core(plugin, cause)) {
+        library->ops = &without_rdma_core;
+        return DTF_OK;
+    }
     if (!library->handle)
         return error_set(error, DTF_INVALID_ARGUMENT,
                          "load plugin %s: %s; `ldd` on it shows whether a library that it needs is missing",
-                         path, dlerror());
+                         path, cause);
     code = find_ops(path, library, error);
     if (code != DTF_OK)
         library_close(library);

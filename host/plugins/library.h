@@ -8,7 +8,7 @@
 
 struct library {
     void *handle;
-    const dtf_plugin_ops *ops; /* Complete: no operation is NULL. */
+    const dtf_plugin_ops *ops; /* No operation is NULL, unless `create` always fails. */
 };
 
 /* `plugin` is a path if it has a slash, else a name beside the library that holds this code. Blocks. Fails
