@@ -22,4 +22,15 @@ set_target_properties(dtf_tensorflow PROPERTIES SKIP_BUILD_RPATH ON)
 string(SHA1 tensorflow_digest "${TensorFlow_IDENTITY}")
 target_compile_definitions(dtf_tensorflow PRIVATE DTF_TENSORFLOW_DIGEST=${tensorflow_digest})
 
-include(python/package.cmake)
+set(package ${PROJECT_BINARY_DIR}/python/dtf)
+set_target_properties(dtf_tensorflow PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+add_dependencies(dtf_tensorflow dtf_rdma dtf_shm)
+
+# The record follows the link, so that it never describes an adapter that has yet to be built.
+set(record ${CMAKE_CURRENT_BINARY_DIR}/built_for.json)
+file(CONFIGURE OUTPUT ${record} CONTENT "@TensorFlow_IDENTITY@\n" @ONLY)
+add_custom_command(TARGET dtf_tensorflow POST_BUILD COMMAND ${CMAKE_COMMAND} -E copy ${record} ${package} VERBATIM)
+if(SKBUILD)
+  install(TARGETS dtf_tensorflow LIBRARY DESTINATION dtf COMPONENT wheel)
+  install(FILES ${record} DESTINATION dtf COMPONENT wheel)
+endif()

@@ -5,16 +5,11 @@
 #   TensorFlow_IDENTITY      a JSON object that tells this build from any other
 
 function(tensorflow_query answer)
-  # pip hides the environment's packages from a build through these two variables.
-  set(unhide "")
-  if("$ENV{PYTHONPATH}" MATCHES "pip-build-env")
-    set(unhide --unset=PYTHONPATH --unset=PYTHONNOUSERSITE)
-  endif()
-  execute_process(COMMAND ${CMAKE_COMMAND} -E env ${unhide} TF_CPP_MIN_LOG_LEVEL=2 ${DTF_TENSORFLOW_PYTHON}
+  execute_process(COMMAND ${dtf_unhidden} TF_CPP_MIN_LOG_LEVEL=2 ${DTF_TENSORFLOW_PYTHON}
                           ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/query_tensorflow.py ${answer}
                   RESULT_VARIABLE status OUTPUT_VARIABLE output ERROR_VARIABLE output)
   if(SKBUILD)
-    set(other "set the environment variable DTF_TENSORFLOW_PYTHON to that environment's python")
+    set(other "set the environment variable DTF_TENSORFLOW_PYTHON to that environment's python, or to none to do without the adapter")
   else()
     set(other "give that environment's python as -DDTF_TENSORFLOW_PYTHON=PATH")
   endif()
@@ -39,7 +34,8 @@ find_package_handle_standard_args(
   TensorFlow
   REQUIRED_VARS TensorFlow_FRAMEWORK_LIBRARY TensorFlow_CC_LIBRARY TensorFlow_INCLUDE_DIRS
   VERSION_VAR TensorFlow_VERSION
-  REASON_FAILURE_MESSAGE "Install a recent one: ${DTF_TENSORFLOW_PYTHON} -m pip install --upgrade tensorflow-cpu")
+  REASON_FAILURE_MESSAGE "Install a recent one: ${DTF_TENSORFLOW_PYTHON} -m pip install --upgrade tensorflow-cpu
+Or do without the adapter: DTF_TENSORFLOW_PYTHON=none")
 
 if(TensorFlow_FOUND AND NOT TARGET TensorFlow::TensorFlow)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${TensorFlow_FRAMEWORK_LIBRARY})

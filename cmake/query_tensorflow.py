@@ -12,7 +12,7 @@ from pathlib import Path
 
 NOT_INSTALLED = 3
 # Run by its path: with its folder in sys.path, dtf's tensorflow.py would hide TensorFlow.
-IDENTITY_MODULE = Path(__file__).resolve().parents[1] / "adapter" / "python" / "dtf" / "_identity.py"
+IDENTITY_MODULE = Path(__file__).resolve().parents[1] / "python" / "dtf" / "_identity.py"
 # TensorFlow's headers include these projects' headers by paths that its own flags don't cover.
 BUNDLED_HEADERS = ("external/farmhash_archive/src", "external/grpc/include")
 

@@ -18,6 +18,10 @@ if(NOT HAVE_GRPC_CHANNEL_CREATE)
                       "Ubuntu 24.04 or later, or point CMAKE_PREFIX_PATH at a newer gRPC in a new build folder.")
 endif()
 
+if(DTF_STATIC_GRPC)
+  include(StaticGrpc)
+endif()
+
 add_subdirectory(config)
 add_subdirectory(memory)
 add_subdirectory(proto)

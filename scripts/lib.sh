@@ -66,6 +66,15 @@ can_have_conda() {
     have micromamba || [[ -n ${DTF_CONDA_PYTHON:-} || -f $DTF_CACHE/tensorflow-conda/complete ]]
 }
 
+frameworks_python() {
+    echo "${DTF_FRAMEWORKS_PYTHON:-$DTF_CACHE/frameworks/bin/python}"
+}
+
+# Whether PyTorch and JAX are there, or can be installed.
+can_have_frameworks() {
+    have micromamba || [[ -x $(frameworks_python) ]]
+}
+
 in_guest() {
     [[ -f /guest/job/script ]]
 }

@@ -18,7 +18,7 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 SOURCES = (".c", ".cc", ".h")
 NOT_THE_PRODUCT = ("tests", "examples")
 # These are programs of our users' kind, so they get only what a user gets, and base/.
-ON_THE_PUBLIC_HEADERS = ("cli/", "perf/")
+ON_THE_PUBLIC_HEADERS = ("cli/", "perf/", "python/")
 # Headers that only some of the folders above them may include. A host reaches a plugin through its ABI alone.
 RESERVED = {
     "verbs/": ("verbs/", "plugin/rdma/"),

@@ -8,7 +8,7 @@ import sys
 import pytest
 from environments import ROOT
 
-sys.path.insert(0, str(ROOT / "adapter" / "python"))
+sys.path.insert(0, str(ROOT / "python"))
 
 from dtf._rebuild import UNKNOWN_SOURCE, rebuild_command
 from dtf._stats import merge

@@ -58,8 +58,13 @@ def _import_tensorflow() -> ModuleType:
 def _built_for() -> dict[str, str]:
     try:
         identity: dict[str, str] = json.loads((PACKAGE / RECORD).read_text())
+    except FileNotFoundError as error:
+        raise _needs_rebuild(
+            "this dtf-rdma has no adapter, which is compiled only when dtf is installed from source "
+            "into an environment that has TensorFlow"
+        ) from error
     except (OSError, ValueError) as error:
-        raise _needs_rebuild(f"dtf's adapter is not built, or is damaged: {error}") from error
+        raise _needs_rebuild(f"dtf's adapter is damaged: {error}") from error
     return identity
 
 

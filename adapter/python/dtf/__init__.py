@@ -1,1 +1,0 @@
-"""RDMA and shared memory for TensorFlow's tensors. `import dtf.tensorflow` registers the protocols."""

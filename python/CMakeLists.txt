@@ -1,0 +1,51 @@
+# The package dtf. It can be imported from python/ in the build folder, and pip installs the component `wheel`.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/dtf)
+set(libraries dtf_rdma dtf_shm)
+
+# An interpreter has no sanitizer's runtime.
+if(DTF_PYTHON_API AND NOT DTF_ADAPTER_ONLY AND NOT DTF_SANITIZE)
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+  if(Python_FOUND)
+    file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+    add_library(dtf_python MODULE ${sources})
+    target_link_libraries(dtf_python PRIVATE dtf dtf_base Python::Module)
+    target_compile_definitions(dtf_python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
+    set_target_properties(dtf_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
+                                                LIBRARY_OUTPUT_DIRECTORY ${package})
+    add_dependencies(dtf_python ${libraries})
+  elseif(SKBUILD)
+    dtf_missing("Python's headers" python3-dev python3-devel)
+  endif()
+endif()
+
+if(SKBUILD)
+  set(programs "")
+  if(NOT DTF_ADAPTER_ONLY)
+    set(programs dtf_cli dtf-perf)
+    list(APPEND libraries dtf dtf_python)
+    # A wheel can't hold links, so the file gets the name by which it is loaded.
+    set_target_properties(dtf PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
+    set_target_properties(dtf_python PROPERTIES INSTALL_RPATH $ORIGIN)
+    set_target_properties(${programs} PROPERTIES INSTALL_RPATH $ORIGIN/..)
+    # A gRPC outside the system's folders is found where the build found it.
+    set_target_properties(dtf ${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+  install(TARGETS ${libraries} ${programs} LIBRARY DESTINATION dtf COMPONENT wheel NAMELINK_SKIP
+                                           RUNTIME DESTINATION dtf/bin COMPONENT wheel)
+  add_custom_target(dtf_wheel)
+  add_dependencies(dtf_wheel ${libraries} ${programs})
+  if(DTF_TENSORFLOW_PYTHON)
+    add_dependencies(dtf_wheel dtf_tensorflow)
+  endif()
+elseif(TARGET dtf_python OR DTF_TENSORFLOW_PYTHON)
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB files CONFIGURE_DEPENDS dtf/*.py dtf/py.typed)
+  # The adapter looks for the plugins beside itself.
+  foreach(plugin IN LISTS libraries)
+    list(APPEND files ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/lib${plugin}.so)
+  endforeach()
+  foreach(file IN LISTS files)
+    get_filename_component(name ${file} NAME)
+    file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
+  endforeach()
+endif()

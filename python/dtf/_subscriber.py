@@ -1,0 +1,163 @@
+"""The end that pulls versions of a model."""
+
+from __future__ import annotations
+
+import platform
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, SupportsIndex
+
+from dtf import _arrays, _native
+from dtf._arguments import DEFAULT_TIMEOUT, MAX_INT64, milliseconds, text, whole_number
+from dtf._arrays import Layout
+from dtf._config import Transport
+from dtf._endpoint import Endpoint
+from dtf._errors import DeadlineExceededError, Error, InvalidArgumentError, MismatchError, NotFoundError
+from dtf._version import Version
+
+POLL_CONNECT_MS = 1000
+LEAST_STALL_MS = 5000  # A short wait for a version must not cut its transfer short.
+MOST_DIFFERENCES_SHOWN = 20
+# Before this, registering takes pages out of a forked child, and with them its heap objects in those pages.
+FORK_KEEPS_REGISTERED_PAGES = [int(part) for part in re.findall(r"\d+", platform.release())[:2]] >= [5, 12]
+
+
+@dataclass(frozen=True)
+class Pulled:
+    version: Version
+    tensors: Mapping[str, Any] = field(repr=False)
+    """`into`, or new NumPy arrays."""
+    transport: str
+    """"rdma", "shm" or "grpc"."""
+    bytes: int
+    seconds: float
+    """Without the wait for the version."""
+
+
+class Subscriber(Endpoint):
+    """Reads from the Publisher, `dtf serve` or TensorFlow task at "HOST:PORT", which need not be up yet.
+
+    Other keywords are keys of the config, such as `token_file`, `admit` and `fallback`.
+    """
+
+    def __init__(
+        self, address: str, *, model: str = "", transport: Transport | None = None, **config: Any
+    ) -> None:
+        self._source, self._model = text("address", address), text("model", model)
+        if not re.fullmatch(r".+:\d+", address):
+            raise InvalidArgumentError(f"address is {address!r}, but must be HOST:PORT")
+        self._run = 0
+        super().__init__(config, transport, listening=False)
+
+    def pull(
+        self,
+        into: Mapping[str, Any] | None = None,
+        *,
+        newer_than: SupportsIndex | None = None,
+        version: SupportsIndex | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        verify: bool = False,
+        strict: bool = True,
+    ) -> Pulled:
+        """Gets one whole version: the newest once it is `newer_than` that, or else exactly `version`.
+
+        `into` is written in place. Its names, dtypes and shapes must be the version's, except that with
+        `strict=False` it may lack some. If a pull fails after it has begun to write, the exception's `mixed`
+        is true. `timeout` bounds the wait for the version, and 0 only looks. `verify` checks hashes.
+        """
+        least, run = self._condition(newer_than, version)
+        timeout_ms, waits = milliseconds(timeout), timeout != 0
+        with self._alone("pull", timeout_ms) as node:
+            pull = _Pull(self, into, strict, verify)
+            try:
+                size = _native.pull(
+                    node,
+                    self._source,
+                    self._model,
+                    pull.arrays,
+                    pull.prepare,
+                    least,
+                    run,
+                    version is not None,
+                    waits,
+                    verify,
+                    timeout_ms if waits else POLL_CONNECT_MS,
+                    timeout_ms and max(timeout_ms, LEAST_STALL_MS),
+                )
+            except BaseException as error:
+                if pull.is_writing and into is not None:
+                    _mark_as_mixed(error, pull.version)
+                elif isinstance(error, NotFoundError) and not waits and version is None:
+                    raise DeadlineExceededError(str(error)) from None
+                raise
+            self._run = pull.version.run
+            return Pulled(
+                pull.version, pull.tensors, pull.transport, size, time.perf_counter() - pull.started
+            )
+
+    def _condition(self, newer_than: SupportsIndex | None, version: SupportsIndex | None) -> tuple[int, int]:
+        """The lowest number that will do, and the run for which that holds, or 0."""
+        if newer_than is None:
+            return whole_number("version", 0 if version is None else version), 0
+        if version is not None:
+            raise InvalidArgumentError("give either `newer_than` or `version`")
+        number = whole_number("newer_than", newer_than, least=-MAX_INT64)
+        return max(number + 1, 0), (isinstance(newer_than, Version) and newer_than.run) or self._run
+
+
+class _Pull:
+    """What one pull learns once its version is open."""
+
+    version: Version
+    transport: str
+    started: float
+
+    def __init__(self, subscriber: Subscriber, into: Mapping[str, Any] | None, strict: bool, verify: bool):
+        self._subscriber, self._strict, self._verify = subscriber, strict, verify
+        self.arrays = None if into is None else _arrays.view(into, to_write=True)
+        self.tensors = {} if into is None else into
+        self.is_writing = False
+
+    def prepare(self, number: int, run: int, layouts: dict[str, Layout]) -> tuple[_native.Arrays, bool]:
+        self.version, self.started = Version(number, run), time.perf_counter()
+        self.transport = self._subscriber.stats()["peers"][0]["transport"]
+        if self.arrays is None:
+            self.tensors = {name: _arrays.create(name, layout) for name, layout in layouts.items()}
+            return _arrays.view(self.tensors, to_write=True), False
+        _check_layouts(number, layouts, _native.layouts(self.arrays), self._strict)
+        self.is_writing = True
+        return self.arrays, self.transport == "rdma" and not self._verify and FORK_KEEPS_REGISTERED_PAGES
+
+
+def _check_layouts(version: int, theirs: dict[str, Layout], ours: dict[str, Layout], strict: bool) -> None:
+    if theirs == ours:
+        return
+    names = [name for name in ({**ours, **theirs} if strict else ours) if theirs.get(name) != ours.get(name)]
+    if not names:
+        return
+    lines = [
+        f"  {name}: {_describe(theirs.get(name))} in the version, {_describe(ours.get(name))} in `into`"
+        for name in names[:MOST_DIFFERENCES_SHOWN]
+    ]
+    if len(names) > len(lines):
+        lines.append(f"  and {len(names) - len(lines)} more")
+    error = MismatchError(
+        "\n".join([f"version {version} doesn't fit `into`, so nothing was written:", *lines])
+    )
+    error.names = tuple(names)
+    raise error
+
+
+def _describe(layout: Layout | None) -> str:
+    return f"{layout[0] or 'strings or packed numbers'} {list(layout[1])}" if layout else "missing"
+
+
+def _mark_as_mixed(error: BaseException, version: int) -> None:
+    note = f"the tensors of `into` are now mixed, from version {version} and before; pull again before use"
+    vars(error)["mixed"] = True
+    if isinstance(error, Error | KeyboardInterrupt):
+        error.args = ("; ".join([*map(str, error.args), note]),)
+    else:  # A signal's handler has raised it, and its arguments may mean something.
+        vars(error).setdefault("__notes__", []).append(note)

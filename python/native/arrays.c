@@ -1,0 +1,284 @@
+#include "python/native/arrays.h"
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "python/native/call.h"
+#include "python/native/dtypes.h"
+
+#define CAPSULE "dtf.arrays"
+
+static int64_t element_size(const dtf_tensor *tensor)
+{
+    return dtf_dtype_bits(tensor->dtype) / 8;
+}
+
+static dtf_code read_dlpack(PyObject *capsule, dtf_tensor *tensor, struct elements *elements, bool *writable,
+                            dtf_error *error)
+{
+    uint64_t flags;
+    const struct dlpack_tensor *theirs = dlpack_open(capsule, &flags);
+    if (!theirs)
+        return error_set(error, DTF_INVALID_ARGUMENT, "its __dlpack__ gave no capsule of DLPack 0 or 1");
+    if (theirs->device != DLPACK_CPU && theirs->device != DLPACK_CUDA_PINNED &&
+        theirs->device != DLPACK_ROCM_PINNED)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "it is on a device, and dtf moves host memory only; copy it to the CPU first");
+    if ((tensor->dtype = dtype_of_dlpack(theirs)) == DTF_DTYPE_INVALID)
+        return error_set(error, DTF_INVALID_ARGUMENT,
+                         "dtf lacks its dtype (DLPack's type %u of %u bits); view it as bytes", theirs->type,
+                         theirs->bits);
+    tensor->rank = (uint32_t)theirs->rank;
+    tensor->shape = theirs->shape;
+    *elements = (struct elements){theirs->data ? theirs->data + theirs->offset : NULL, theirs->strides,
+                                  element_size(tensor)};
+    *writable = !(flags & (DLPACK_READ_ONLY | DLPACK_IS_COPY));
+    return DTF_OK;
+}
+
+static dtf_code read_numpy(const struct numpy_array *theirs, const char *dtype, dtf_tensor *tensor,
+                           struct elements *elements, bool *writable, dtf_error *error)
+{
+    if ((tensor->dtype = dtype_named(dtype)) == DTF_DTYPE_INVALID)
+        return error_set(error, DTF_INVALID_ARGUMENT, "dtf lacks its dtype, %s", dtype);
+    tensor->rank = (uint32_t)theirs->rank;
+    tensor->shape = theirs->shape;
+    *elements = (struct elements){theirs->data, theirs->strides, 1};
+    *writable = theirs->flags & NUMPY_WRITEABLE;
+    return DTF_OK;
+}
+
+/* Works out the size, and whether the tensor is dense. */
+static dtf_code measure(dtf_tensor *tensor, struct elements *elements, bool to_write, dtf_error *error)
+{
+    if (tensor->rank > DTF_MAX_RANK)
+        return error_set(error, DTF_INVALID_ARGUMENT, "its rank is above %d", DTF_MAX_RANK);
+    bool is_dense = true, repeats = false;
+    int64_t size = element_size(tensor);
+    for (uint32_t i = tensor->rank; i-- > 0;) {
+        if (elements->strides && tensor->shape[i] > 1) {
+            is_dense &= elements->strides[i] * elements->stride_bytes == size;
+            repeats |= elements->strides[i] == 0;
+        }
+        if (tensor->shape[i] < 0 || __builtin_mul_overflow(size, tensor->shape[i], &size))
+            return error_set(error, DTF_INVALID_ARGUMENT, "its shape is impossible");
+    }
+    if (size > 0 && !elements->first)
+        return error_set(error, DTF_INVALID_ARGUMENT, "it has no memory");
+    if (size > 0 && repeats && to_write)
+        return error_set(error, DTF_INVALID_ARGUMENT, "its elements share memory, so it can't be written");
+    tensor->size = (size_t)size;
+    if (is_dense || size == 0) {
+        tensor->data = elements->first;
+        elements->strides = NULL;
+    }
+    return DTF_OK;
+}
+
+/* `source` is (name, capsule, dtype), where the dtype is None for DLPack. False if it has raised. */
+static bool read_source(struct arrays *arrays, size_t index, PyObject *source, bool to_write)
+{
+    PyObject *capsule;
+    const char *dtype;
+    if (!PyArg_ParseTuple(source, "sOz", &arrays->names[index], &capsule, &dtype))
+        return false;
+    const struct numpy_array *numpy = dtype ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+    if (dtype && !numpy)
+        return false;
+    dtf_tensor *tensor = &arrays->tensors[index];
+    struct elements *elements = &arrays->elements[index];
+    tensor->struct_size = sizeof *tensor;
+    bool writable;
+    dtf_error error;
+    dtf_code code = numpy ? read_numpy(numpy, dtype, tensor, elements, &writable, &error)
+                          : read_dlpack(capsule, tensor, elements, &writable, &error);
+    if (code == DTF_OK && to_write && !writable)
+        code = error_set(&error, DTF_INVALID_ARGUMENT, "it is read-only");
+    if (code == DTF_OK && measure(tensor, elements, to_write, &error) == DTF_OK)
+        return true;
+    error_prefix(&error, "tensor \"%.200s\"", arrays->names[index]);
+    raise_error(&error);
+    return false;
+}
+
+static void destroy(PyObject *capsule)
+{
+    struct arrays *arrays = PyCapsule_GetPointer(capsule, CAPSULE);
+    Py_XDECREF(arrays->sources);
+    free((void *)arrays->names);
+    free(arrays->tensors);
+    free(arrays->elements);
+    free(arrays->staging);
+    free(arrays);
+}
+
+/* A DLPack capsule is kept, not consumed, so its own destructor returns the memory to its library. */
+PyObject *arrays_view(PyObject *module, PyObject *args)
+{
+    (void)module;
+    PyObject *sources;
+    int to_write;
+    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &sources, &to_write))
+        return NULL;
+    struct arrays *arrays = calloc(1, sizeof *arrays);
+    PyObject *capsule = arrays ? PyCapsule_New(arrays, CAPSULE, destroy) : NULL;
+    if (!capsule) {
+        free(arrays);
+        return PyErr_NoMemory();
+    }
+    size_t count = (size_t)PyTuple_Size(sources);
+    *arrays = (struct arrays){.capsule = capsule,
+                              .sources = Py_NewRef(sources),
+                              .count = count,
+                              .names = calloc(count + 1, sizeof *arrays->names),
+                              .tensors = calloc(count + 1, sizeof *arrays->tensors),
+                              .elements = calloc(count + 1, sizeof *arrays->elements)};
+    bool is_whole = arrays->names && arrays->tensors && arrays->elements;
+    if (!is_whole)
+        PyErr_NoMemory();
+    for (size_t i = 0; is_whole && i < count; i++)
+        is_whole = read_source(arrays, i, PyTuple_GetItem(sources, (Py_ssize_t)i), to_write);
+    if (!is_whole)
+        Py_CLEAR(capsule);
+    return capsule;
+}
+
+int arrays_convert(PyObject *capsule, void *arrays)
+{
+    *(struct arrays **)arrays = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, CAPSULE);
+    return capsule == Py_None || *(struct arrays **)arrays;
+}
+
+PyObject *arrays_layouts(PyObject *module, PyObject *args)
+{
+    (void)module;
+    struct arrays *arrays;
+    PyObject *layouts = PyArg_ParseTuple(args, "O&", arrays_convert, &arrays) ? PyDict_New() : NULL;
+    for (size_t i = 0; layouts && i < arrays->count; i++) {
+        PyObject *name = PyTuple_GetItem(PyTuple_GetItem(arrays->sources, (Py_ssize_t)i), 0);
+        PyObject *layout = layout_of(&arrays->tensors[i]);
+        if (!layout || PyDict_SetItem(layouts, name, layout) != 0)
+            Py_CLEAR(layouts);
+        Py_XDECREF(layout);
+    }
+    return layouts;
+}
+
+static int compare_starts(const void *left, const void *right)
+{
+    uintptr_t a = (uintptr_t)((const struct extent *)left)->data,
+              b = (uintptr_t)((const struct extent *)right)->data;
+    return (a > b) - (a < b);
+}
+
+struct extent *arrays_extents(const struct arrays *arrays, size_t *count)
+{
+    struct extent *extents = calloc(arrays->count + 1, sizeof *extents);
+    if (!extents)
+        return NULL;
+    size_t dense = 0;
+    for (size_t i = 0; i < arrays->count; i++)
+        if (!arrays->elements[i].strides && arrays->tensors[i].size > 0)
+            extents[dense++] = (struct extent){arrays->elements[i].first, arrays->tensors[i].size};
+    qsort(extents, dense, sizeof *extents, compare_starts);
+    struct extent *last = extents;
+    for (const struct extent *next = extents + 1; next < extents + dense; next++) {
+        size_t distance = (uintptr_t)next->data - (uintptr_t)last->data;
+        if (distance <= last->size)
+            last->size = MAX(last->size, distance + next->size);
+        else
+            *++last = *next;
+    }
+    *count = dense > 0 ? (size_t)(last - extents) + 1 : 0;
+    return extents;
+}
+
+static int compare_byte(const void *byte, const void *member)
+{
+    const struct extent *extent = member;
+    return (uintptr_t)byte < (uintptr_t)extent->data
+               ? -1
+               : (uintptr_t)byte - (uintptr_t)extent->data >= extent->size;
+}
+
+struct extent *extents_find(struct extent *extents, size_t count, const void *data)
+{
+    return bsearch(data, extents, count, sizeof *extents, compare_byte);
+}
+
+ALWAYS_INLINE void copy_row(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
+                            size_t size)
+{
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, size);
+}
+
+/* With a constant size, the compiler copies an element without a call. */
+static void copy_elements(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
+                          int64_t size)
+{
+    if (to_step == size && from_step == size)
+        memcpy(to, from, (size_t)(count * size));
+    else if (size == sizeof(uint16_t))
+        copy_row(to, to_step, from, from_step, count, sizeof(uint16_t));
+    else if (size == sizeof(uint32_t))
+        copy_row(to, to_step, from, from_step, count, sizeof(uint32_t));
+    else
+        copy_row(to, to_step, from, from_step, count, (size_t)size);
+}
+
+/* Copies the dimensions from `depth` on, and returns where their dense bytes end. */
+static char *copy_strided(const dtf_tensor *tensor, const struct elements *elements, uint32_t depth,
+                          char *strided, char *dense, bool gather)
+{
+    int64_t count = tensor->shape[depth], step = elements->strides[depth] * elements->stride_bytes;
+    if (depth + 1 < tensor->rank) {
+        for (int64_t i = 0; i < count; i++)
+            dense = copy_strided(tensor, elements, depth + 1, strided + i * step, dense, gather);
+        return dense;
+    }
+    int64_t size = element_size(tensor);
+    if (gather)
+        copy_elements(dense, size, strided, step, count, size);
+    else
+        copy_elements(strided, step, dense, size, count, size);
+    return dense + count * size;
+}
+
+void arrays_gather(const struct arrays *arrays, size_t index)
+{
+    const struct elements *elements = &arrays->elements[index];
+    copy_strided(&arrays->tensors[index], elements, 0, elements->first, arrays->tensors[index].data, true);
+}
+
+dtf_code arrays_stage(struct arrays *arrays, bool gather, dtf_error *error)
+{
+    size_t size = 0;
+    bool overflow = false;
+    for (size_t i = 0; i < arrays->count; i++)
+        if (arrays->elements[i].strides)
+            overflow |= __builtin_add_overflow(size, arrays->tensors[i].size, &size);
+    if (overflow || (size > 0 && !(arrays->staging = malloc(size))))
+        return error_set(error, DTF_RESOURCE_EXHAUSTED,
+                         "copy the tensors that are not contiguous: out of memory");
+    char *next = arrays->staging;
+    for (size_t i = 0; next && i < arrays->count; i++) {
+        if (!arrays->elements[i].strides)
+            continue;
+        arrays->tensors[i].data = next;
+        next += arrays->tensors[i].size;
+        if (gather)
+            arrays_gather(arrays, i);
+    }
+    return DTF_OK;
+}
+
+void arrays_unstage(struct arrays *arrays, bool scatter)
+{
+    for (size_t i = 0; scatter && i < arrays->count; i++) {
+        const struct elements *elements = &arrays->elements[i];
+        if (elements->strides)
+            copy_strided(&arrays->tensors[i], elements, 0, elements->first, arrays->tensors[i].data, false);
+    }
+    free(arrays->staging);
+    arrays->staging = NULL;
+}
