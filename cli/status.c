@@ -131,7 +131,7 @@ static void print_model(const json_t *model)
     message_print(stdout, "version %" PRIu64 "%s%s: %" PRIu64 " file%s, %" PRIu64 " tensor%s, %s%s",
                   statistics_count(model, "version"), is_named ? " of " : "", is_named ? name : "", files,
                   files == 1 ? "" : "s", tensors, tensors == 1 ? "" : "s", units_size(bytes).text,
-                  json_is_true(json_object_get(model, "newest")) ? "" : "; withdrawn, but still being read");
+                  json_is_true(json_object_get(model, "newest")) ? "" : "; no longer the newest");
     size_t i;
     const json_t *reader;
     json_array_foreach(json_object_get(model, "readers"), i, reader) {

@@ -89,18 +89,21 @@ _BY_CODE: dict[int, type[Error]] = {
 exiting = threading.Event()
 
 
+def _unless_exiting(error: Error) -> BaseException:
+    """A daemon thread whose node, or whose peer in this process, stops at exit ends without a traceback."""
+    is_daemon = threading.current_thread() is not threading.main_thread()
+    return SystemExit() if exiting.is_set() and is_daemon else error
+
+
 def closed(message: str) -> BaseException:
-    # A daemon thread whose node is closed at exit should end without a traceback.
-    if exiting.is_set() and threading.current_thread() is not threading.main_thread():
-        return SystemExit()
-    return ClosedError(message)
+    return _unless_exiting(ClosedError(message))
 
 
-def from_library(code: int, message: bytes) -> Error:
+def from_library(code: int, message: bytes) -> BaseException:
     """dtf._native calls this and the next."""
     error = _BY_CODE.get(code, Error)(message.decode(errors="replace"))
     error.code = code
-    return error
+    return _unless_exiting(error)
 
 
 def from_closing(_code: int, message: bytes) -> BaseException:

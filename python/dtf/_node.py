@@ -123,9 +123,10 @@ class Node(Endpoint):
         """Forming a group can't be cancelled, so a thread does it, and Ctrl-C ends only the wait for that."""
         with self._alone("form the group", timeout_ms) as node:
             if self._group is None or (self._group.done() and self._group.exception()):
-                self._group = Future()
-                arguments = (self._group, node, timeout_ms)
+                forming: Future[tuple[int, int]] = Future()
+                arguments = (forming, node, timeout_ms)
                 threading.Thread(target=_form_group, args=arguments, name="dtf-group", daemon=True).start()
+                self._group = forming
             group = self._group
         return group.result()
 

@@ -202,7 +202,7 @@ static int compare_byte(const void *byte, const void *member)
 
 struct extent *extents_find(struct extent *extents, size_t count, const void *data)
 {
-    return bsearch(data, extents, count, sizeof *extents, compare_byte);
+    return data && count > 0 ? bsearch(data, extents, count, sizeof *extents, compare_byte) : NULL;
 }
 
 ALWAYS_INLINE void copy_row(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,

@@ -31,7 +31,8 @@ static PyObject *new_capsule(struct node **created)
     struct node *node = *created = calloc(1, sizeof *node);
     if (!node || !(node->capsule = PyCapsule_New(node, CAPSULE, destroy))) {
         free(node);
-        return PyErr_NoMemory();
+        PyErr_NoMemory();
+        return NULL;
     }
     node->pid = getpid();
     if ((node->versions = versions_create()) && (node->pins = pins_create()) &&

@@ -55,7 +55,7 @@ void pins_narrow(struct node *node, struct arrays *arrays)
     size_t count = 0, kept = 0;
     struct extent *wanted = arrays ? arrays_extents(arrays, &count) : NULL;
     for (const struct extent *extent = pins->all; extent < pins->all + pins->count; extent++) {
-        const struct extent *found = wanted ? extents_find(wanted, count, extent->data) : NULL;
+        const struct extent *found = extents_find(wanted, count, extent->data);
         if (found && found->data == extent->data && found->size == extent->size)
             pins->all[kept++] = *extent;
         else
@@ -75,7 +75,7 @@ bool pins_widen(struct node *node, struct arrays *arrays)
     size_t count = 0, kept = 0, room = MAX_PINS - pins->count;
     struct extent *wanted = arrays_extents(arrays, &count);
     for (size_t i = 0; wanted && i < count; i++) {
-        if (pins->count > 0 && extents_find(pins->all, pins->count, wanted[i].data)) {
+        if (extents_find(pins->all, pins->count, wanted[i].data)) {
             wanted[kept++] = wanted[i];
         } else if (wanted[i].size > LARGEST_INLINE && room > 0 && call_goes_on(&call)) {
             pin(node->dtf, &wanted[i]);

@@ -163,7 +163,7 @@ def test_status_shows_each_puller_and_one_finishes_a_version_that_was_replaced(d
     replace_weights(large)
     dtf.pull(server.address, out).succeeds()
     assert contents(out) == {"weights": b"new"}
-    assert "withdrawn, but still being read" in dtf.status(server.address)
+    assert "no longer the newest" in dtf.status(server.address)
     for steps in pulls:
         steps.finish().succeeds()
     assert [(tmp_path / name / "weights").stat().st_size for name in "ab"] == [LARGE, LARGE]
