@@ -17,5 +17,8 @@ target_link_libraries(dtf-scale PRIVATE dtf dtf_base)
 add_executable(dtf-reduce reduce/main.c)
 target_link_libraries(dtf-reduce PRIVATE dtf dtf_base)
 
+add_executable(dtf-model-pull model_pull/main.c)
+target_link_libraries(dtf-model-pull PRIVATE dtf dtf_base)
+
 add_executable(dtf-cost cost/main.c cost/workload.c)
 target_link_libraries(dtf-cost PRIVATE dtf dtf_base PkgConfig::PERF_JANSSON)

@@ -20,11 +20,18 @@ from .hosts import TOKEN, Host
 from .invocation import MEASURE_HERE, exit_status, in_guest, install, positive, run_with_rdma
 from .link import Link, link_from_environment
 from .plot import format_svg
-from .prerequisites import default_ucx, find_program, provide_adapter, provide_model, provide_ucx
+from .prerequisites import (
+    default_ucx,
+    find_program,
+    provide_adapter,
+    provide_model,
+    provide_python_api,
+    provide_ucx,
+)
 from .rails import GUEST_SECOND_DEVICES, with_second_rail
 from .report import format_markdown, format_rows, format_text
 from .results import Result, load, merge, to_json
-from .targets import DEVICE_KINDS, KINDS, NATIVE_KINDS, PULL_KINDS, Target, select_targets
+from .targets import DEVICE_KINDS, KINDS, NATIVE_KINDS, PULL_KINDS, WEIGHTS_KINDS, Target, select_targets
 
 GUEST_SECONDS_PER_ROUND_AND_ROW = 60
 GUEST_START_SECONDS = 120
@@ -56,7 +63,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="compare",
         allow_abbrev=False,
-        description="Interleaves dtf with perftest, UCX, plain gRPC and rsync, and judges each ratio.",
+        description="Interleaves dtf with perftest, UCX, gRPC, rsync and others, and judges each ratio.",
         epilog="It uses the build in $DTF_BUILD (default: build), and without --peer the devices of "
         "scripts/with-rdma. The status is 1 if a row could not be measured.",
     )
@@ -201,6 +208,9 @@ def _provide(arguments: argparse.Namespace, kinds: Sequence[str]) -> list[str]:
         (("tensorflow",), provide_adapter),
         (PULL_KINDS, functools.partial(install, "perf")),
         *(((kind,), functools.partial(provide_model, arguments.model, kind)) for kind in PULL_KINDS),
+        (WEIGHTS_KINDS, provide_python_api),
+        (("weights-shm",), functools.partial(install, "frameworks")),
+        (("weights-rdma",), functools.partial(install, "engines")),
     ]
     ready = list(kinds)
     for needy, provide in needs:

@@ -24,6 +24,8 @@ from .steps.workers import NATIVE_WORK, Workers, find_python, start_beside_grpc
 from .targets import (
     LARGE,
     MESSAGES,
+    MOONCAKE,
+    NIXL,
     PULL_KINDS,
     REDUCE,
     REDUCE_GRPC,
@@ -31,8 +33,11 @@ from .targets import (
     TWO_RAILS,
     UCX,
     UNREGISTERED,
+    WEIGHTS_KINDS,
     Target,
 )
+from .weights.models import GPT2, MANY_SMALL
+from .weights.pairs import Weights
 
 RESNET_SIZES = Path(__file__).with_name("resnet50.sizes")
 PEER_ATTEMPTS = 5
@@ -125,6 +130,29 @@ def _measure_pulls(
         )
 
 
+def _measure_weights(
+    plan: Plan, targets: Sequence[Target], link: Link, where: str, setting: str, raw: DtfPerf | None = None
+) -> list[Result]:
+    model = MANY_SMALL if targets[0].kind == "weights-small" else GPT2
+    # Mooncake listens on every address of its host, and admits anyone.
+    left_out = () if in_guest() else MOONCAKE
+    with contextlib.ExitStack() as cleanup:
+        weights = Weights(cleanup, link, model, plan.run_bytes)
+        work = weights.work
+        targets = [
+            dataclasses.replace(t, size=work.size, peer_modes=[m for m in t.peer_modes if m not in left_out])
+            for t in targets
+        ]
+
+        def trial(name: str) -> Trial:
+            if raw and name == DTF:
+                return _dtf_trial(name, raw, Work(LARGE, max(round(work.size / LARGE), 1)))
+            run = functools.partial(weights.run, name)
+            return _peer_trial(name, work, run) if name in NIXL + MOONCAKE else Trial(name, work, run)
+
+        return _compete(plan, targets, [trial(name) for name in _names(targets)], where, setting)
+
+
 class OverDevices:
     """The rows that need RDMA. Programs that can wait for more work are kept from one group to the next."""
 
@@ -182,6 +210,10 @@ class OverDevices:
         where, first = self._where, targets[0]
         if first.kind in PULL_KINDS:
             return _measure_pulls(self._plan, targets, self._link, where, describe_link(self._link))
+        if first.kind in WEIGHTS_KINDS:
+            return _measure_weights(
+                self._plan, targets, self._link, where, describe_link(self._link), self._dtf
+            )
         with contextlib.ExitStack() as cleanup:
             if first.kind == "rails":
                 trials = self._rails(cleanup)
@@ -212,6 +244,8 @@ class OnThisHost:
         link, setting = Link(LOOPBACK, LOOPBACK), f"Shared memory on {describe_host()}"
         if target.kind in PULL_KINDS:
             return _measure_pulls(plan, targets, link, self.WHERE, setting)
+        if target.kind in WEIGHTS_KINDS:
+            return _measure_weights(plan, targets, link, self.WHERE, setting)
         if target.kind == "tensorflow":
             pairs, version = self._tensorflow
             work = NATIVE_WORK[target.group]

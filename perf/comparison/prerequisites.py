@@ -58,6 +58,18 @@ def provide_model(folder: Path | None, kind: str) -> Path:
     return Path(done.stdout.strip())
 
 
+def python_for(engine: str) -> Path:
+    if engine == "Gloo" and (chosen := os.environ.get("DTF_FRAMEWORKS_PYTHON")):
+        return Path(chosen)
+    return _cache() / {"dtf": "venv", "Gloo": "frameworks"}.get(engine, "engines") / "bin" / "python"
+
+
+def provide_python_api() -> None:
+    install("python")
+    if not list(build_folder().glob("python/dtf/_native.*.so")):
+        raise ComparisonError("the Python API is not built; run `scripts/install-deps pip`, and build again")
+
+
 def provide_adapter() -> None:
     if adapter_build():
         return

@@ -26,6 +26,7 @@ def _cells(result: Result) -> list[str]:
         else ", events"
     )
     goal = "" if target.ratio is None else f"{'≤' if target.at_most else '≥'} {target.ratio:g}"
+    goal = goal if target.limit is None else f"< {target.limit:g} {target.unit}"
     return [
         result.where,
         target.work,

@@ -88,6 +88,8 @@ class Result:
 
     @property
     def verdict(self) -> str | None:
+        if self.target.limit is not None:
+            return MET if self.figure(self.target.ours).median < self.target.limit else MISSED
         if self.target.ratio is None:
             return None
         reached = self.target.ratio / self.ratio if self.target.at_most else self.ratio / self.target.ratio

@@ -36,10 +36,12 @@ DEVICE_KINDS = (
     "busy-rdma",
     "idle-rdma",
     "pull-rdma",
+    "weights-rdma",
 )
-NATIVE_KINDS = ("shm", "busy-shm", "idle-shm", "tensorflow", "pull-shm")
+NATIVE_KINDS = ("shm", "busy-shm", "idle-shm", "tensorflow", "pull-shm", "weights-shm", "weights-small")
 KINDS = DEVICE_KINDS + NATIVE_KINDS
 PULL_KINDS = ("pull-rdma", "pull-shm")
+WEIGHTS_KINDS = ("weights-rdma", "weights-shm", "weights-small")
 
 UNREGISTERED = "dtf-perf --unregistered"
 RESNET = "dtf-perf --mix"
@@ -57,6 +59,12 @@ HASH_ALONE = "XXH3-128 alone"
 RSYNC_FIRST = ("rsync --cc=xxh3", "rsync --cc=xxh3 --inplace", "rsync --cc=xxh64 --inplace")
 RSYNC_UNCHECKED = "rsync --cc=none --inplace"
 RSYNC_UNCHANGED = ("rsync --checksum --cc=xxh3", "rsync --checksum --cc=xxh64")
+WEIGHTS_PULL = "dtf pull"
+WEIGHTS_PUBLISH = "dtf publish"
+WEIGHTS_FROM_C = "dtf-model-pull"
+GLOO = ("Gloo tensors", "Gloo flat")
+NIXL = ("NIXL read", "NIXL write")
+MOONCAKE = ("Mooncake read", "Mooncake write")
 
 BANDWIDTH = "MiB/s"
 MESSAGES = "thousand/s"
@@ -80,6 +88,8 @@ class Target:
     unit: str = BANDWIDTH
     at_most: bool = False
     """The ratio is of times and not of speeds."""
+    limit: float | None = None
+    """For a row without a ratio to reach: what dtf's own figure must stay below."""
 
 
 def _bandwidth(size: int, any_size: bool) -> list[Target]:
@@ -139,6 +149,33 @@ def _pulls(transport: str) -> list[Target]:
     ]
 
 
+def _weights() -> list[Target]:
+    """Their size is the model's, or one small tensor's, which is filled in when they are measured."""
+
+    def pull(kind: str, work: str, against: str, peers: Sequence[str], ratio: float | None) -> Target:
+        return Target(kind, kind, MIB, work, against, WEIGHTS_PULL, peers, ratio, MILLISECONDS)
+
+    def publish(kind: str) -> Target:
+        peers = (WEIGHTS_PULL,)
+        return Target(
+            kind, kind, MIB, "GPT-2, publish", "its pull", WEIGHTS_PUBLISH, peers, None, MILLISECONDS, True
+        )
+
+    rdma, shm, small = WEIGHTS_KINDS
+    each = "Pull of many small tensors in C, each"
+    return [
+        pull(rdma, "GPT-2, pull beside raw transfers", "dtf-perf bw", (DTF,), 0.9),
+        pull(rdma, "GPT-2, pull", "", NIXL + MOONCAKE, 1),
+        publish(rdma),
+        pull(shm, "GPT-2, pull", "", GLOO, 3),
+        pull(shm, "GPT-2, pull beside a broadcast of each tensor", "", GLOO[:1], None),
+        publish(shm),
+        Target(
+            small, small, KIB, each, "Python", WEIGHTS_FROM_C, (WEIGHTS_PULL,), None, MICROSECONDS, limit=3
+        ),
+    ]
+
+
 def select_targets(kinds: Collection[str], sizes: Sequence[int] | None) -> list[Target]:
     """`sizes` replaces those of the rows against ib_send_bw, ib_write_bw and UCX."""
     mib, large = format_size(MIB), format_size(LARGE)
@@ -158,5 +195,6 @@ def select_targets(kinds: Collection[str], sizes: Sequence[int] | None) -> list[
         _tensorflow("RecvTensor", f"TensorFlow, {large} step", 3.5),
         _tensorflow("all-reduce", f"TensorFlow, {large} all-reduce", 4),
         *_pulls("shm"),
+        *_weights(),
     ]
     return [target for target in targets if target.kind in kinds]

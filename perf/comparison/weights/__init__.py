@@ -1,0 +1,1 @@
+"""The rows that hand a model's weights from one running process to another."""
