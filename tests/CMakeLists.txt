@@ -26,6 +26,7 @@ set_property(GLOBAL PROPERTY dtf_unseen_quick_tests ${quick_tests})
 #   models           downloads a real checkpoint and runs scripts/demo on it; runs on the host, on request
 #   tensorflow       needs the adapter and no device; runs on the host, once for each TensorFlow
 #   tensorflow-rdma  needs the adapter and two RDMA devices; runs on real ones, else in the guest
+#   frameworks       needs PyTorch and JAX; runs on the host
 #   package          installs the Python package with pip; runs on the host
 #   install          installs the plain build or compares its ABI; runs on the host
 #   debian           installs the .deb in a clean Debian root; needs root, and runs on request
@@ -93,6 +94,9 @@ if(NOT DTF_ADAPTER_ONLY)
   add_subdirectory(fuzz)
   add_subdirectory(install)
   add_subdirectory(abi)
+  if(TARGET dtf_python)
+    add_subdirectory(python)
+  endif()
   get_property(unseen GLOBAL PROPERTY dtf_unseen_quick_tests)
   if(unseen)
     message(FATAL_ERROR "quick_tests in tests/CMakeLists.txt names tests that don't exist: ${unseen}")

@@ -1,4 +1,4 @@
-"""Runs the manual's Python blocks. It imports TensorFlow once, and forks a process for each section.
+"""Runs the manual's Python blocks. It imports its arguments once, and forks a process for each section.
 
 Each line of standard input is JSON: a section's folder, then its blocks, then null. A block is answered on
 standard output with what it printed and its traceback, and the null with the process's status.
@@ -9,6 +9,7 @@ import importlib
 import io
 import json
 import os
+import sys
 import traceback
 
 # Unbuffered, or one process would read the lines that are meant for another.
@@ -34,7 +35,8 @@ def run_section(folder):
 
 
 if __name__ == "__main__":
-    importlib.import_module("tensorflow")
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
     while line := REQUESTS.readline():
         child = os.fork()
         if child == 0:

@@ -30,8 +30,12 @@ class Section:
         return [block for block in self.blocks if "skip" not in block.marks]
 
     @property
+    def python(self):
+        return "".join(block.text for block in self.live_blocks if block.language == "python")
+
+    @property
     def needs_tensorflow(self):
-        return any(block.language == "python" for block in self.live_blocks)
+        return re.search(r"tensorflow|\btf\.", self.python) is not None
 
 
 class Page:

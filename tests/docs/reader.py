@@ -53,13 +53,13 @@ def _clean_environment():
 class Interpreter:
     """The other end of interpreter.py."""
 
-    def __init__(self, python, adapter_build):
+    def __init__(self, python, build, *modules):
         self.process = subprocess.Popen(
-            [python, "-B", HERE / "interpreter.py"],
+            [python, "-B", HERE / "interpreter.py", *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**_clean_environment(), "PYTHONPATH": f"{adapter_build}/python"},
+            env={**_clean_environment(), "PYTHONPATH": f"{build}/python", "DTF_TOKEN": "of-the-manual"},
             start_new_session=True,
         )
 
@@ -118,7 +118,7 @@ class Reader(contextlib.ExitStack):
     def follow(self, section):
         with contextlib.ExitStack() as self.section:
             self.state = Path(self.section.enter_context(tempfile.TemporaryDirectory()))
-            if section.needs_tensorflow:
+            if section.python:
                 self.interpreter.tell(str(self.folder))
                 self.section.callback(self.interpreter.ask, None)
             for block in section.live_blocks:

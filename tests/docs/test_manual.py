@@ -1,14 +1,16 @@
 """The manual's examples work, and what it names exists."""
 
+import contextlib
 import os
 import re
+import sys
 
 import pytest
 from pages import PAGES, ROOT, Page
 from reader import Interpreter, Reader
-from review import review
+from review import BUILD, review
 
-SOURCE_FOLDERS = ["include", "base", "verbs", "plugin", "control", "adapter", "cli", "perf"]
+SOURCE_FOLDERS = ["include", "base", "verbs", "plugin", "control", "adapter", "cli", "perf", "python"]
 SOURCE_FOLDERS += ["scripts", "cmake", "examples", "tests"]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.path.name)
 
@@ -28,9 +30,15 @@ def names(source):
 
 @pytest.fixture(scope="module")
 def interpreter():
-    interpreter = Interpreter(os.environ["DTF_TENSORFLOW_PYTHON"], os.environ["DTF_BUILD"])
+    interpreter = Interpreter(os.environ["DTF_TENSORFLOW_PYTHON"], os.environ["DTF_BUILD"], "tensorflow")
     yield interpreter
     interpreter.close()
+
+
+@pytest.fixture(scope="module")
+def plain_interpreter():
+    with contextlib.closing(Interpreter(sys.executable, BUILD)) as interpreter:
+        yield interpreter
 
 
 @each_page
@@ -45,8 +53,8 @@ def test_every_block_is_well_formed(page):
 
 
 @each_page
-def test_examples_run(page, tmp_path):
-    with Reader(tmp_path) as reader:
+def test_examples_run(page, plain_interpreter, tmp_path):
+    with Reader(tmp_path, plain_interpreter) as reader:
         for section in page.sections:
             if not section.needs_tensorflow:
                 reader.follow(section)

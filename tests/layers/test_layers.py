@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-COPIED = ["adapter", "base", "cli", "control", "docs", "host", "include", "perf", "plugin", "verbs"]
+COPIED = ["adapter", "base", "cli", "control", "docs", "host", "include", "perf", "plugin", "python", "verbs"]
 
 
 @pytest.fixture

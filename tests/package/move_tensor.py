@@ -1,4 +1,4 @@
-"""Moves a tensor between two processes over grpc+shm, and fails unless it arrives whole and off gRPC."""
+"""Moves a tensor between two TensorFlow tasks over grpc+shm and to a Subscriber, whole and off gRPC."""
 
 import socket
 import subprocess
@@ -36,6 +36,14 @@ def run_task(index, addresses):
     (peer,) = dtf.tensorflow.stats()["peers"]
     assert (peer["transport"], peer["grpc_payload_bytes"]) == ("shm", 0), peer
     assert peer["bytes_received"] >= 8 * ELEMENTS, peer
+
+    with dtf.Subscriber(addresses[0], admit="anyone") as subscriber:
+        have = None
+        for value in (1, 2):
+            dtf.tensorflow.publish_all({"w": tf.fill([ELEMENTS], tf.constant(value, tf.bfloat16))})
+            got = subscriber.pull(newer_than=have)
+            assert got.transport == "shm" and (got.tensors["w"] == value).all(), got
+            have = got.version
     print("moved over shm")
 
 

@@ -7,25 +7,28 @@ from environments import copy_source, make_environment, run
 
 
 @pytest.fixture(scope="module")
-def install(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("prerequisites")
-    python = make_environment(folder / "environment", with_tensorflow=False)
-    source = copy_source(folder / "source")
+def python(tmp_path_factory):
+    return make_environment(tmp_path_factory.mktemp("prerequisites") / "environment", with_tensorflow=False)
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory, python):
+    source = copy_source(tmp_path_factory.mktemp("source"))
 
     def failing_install(**variables):
-        result = run(python, "-m", "pip", "install", source, check=False, **variables)
+        result = run(python, "-m", "pip", "install", "--no-deps", source, check=False, **variables)
         assert result.returncode != 0
         return " ".join(result.stdout.split())
 
     return failing_install
 
 
-def test_no_tensorflow(install):
-    assert "environment/bin/python -m pip install tensorflow-cpu" in install()
+def test_no_tensorflow_where_it_was_said_to_be(install, python):
+    assert "environment/bin/python -m pip install tensorflow-cpu" in install(DTF_TENSORFLOW_PYTHON=python)
 
 
-def test_no_cxx_compiler(install, tmp_path):
-    output = install(CXX=tmp_path / "absent")
+def test_no_cxx_compiler_for_the_adapter(install, python, tmp_path):
+    output = install(CXX=tmp_path / "absent", DTF_TENSORFLOW_PYTHON=python)
     assert "needs a C++ compiler" in output
     assert "apt-get install g++" in output
 

@@ -1,0 +1,17 @@
+# dtf_add_python_test(NAME LABEL FILE COMMAND...)
+function(dtf_add_python_test name label file)
+  dtf_add_test(python_${name} ${label} ${ARGN} -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${file}.py)
+  set_property(TEST python_${name} APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endfunction()
+
+foreach(suite arrays versions failures process node commands)
+  dtf_add_python_test(${suite} native ${suite} ${DTF_PYTHON})
+endforeach()
+dtf_add_python_test(rdma rdma rdma ${PROJECT_SOURCE_DIR}/tests/cli/skip-without-devices ${DTF_PYTHON})
+
+set(frameworks ${CMAKE_CURRENT_SOURCE_DIR}/with-frameworks)
+dtf_add_python_test(torch frameworks torch ${frameworks})
+dtf_add_python_test(jax frameworks jax ${frameworks})
+dtf_add_python_test(gloo_row frameworks gloo_row ${frameworks})
+dtf_add_python_test(distilgpt2 models distilgpt2 ${frameworks})
+set_tests_properties(python_rdma python_distilgpt2 PROPERTIES TIMEOUT 900)
