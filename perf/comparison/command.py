@@ -35,6 +35,7 @@ from .targets import DEVICE_KINDS, KINDS, NATIVE_KINDS, PULL_KINDS, WEIGHTS_KIND
 
 GUEST_SECONDS_PER_ROUND_AND_ROW = 60
 GUEST_START_SECONDS = 120
+GUEST_WEIGHTS_SECONDS_PER_ROUND = 300  # The set-up and the warm-up count as one more.
 DEVICE_RESULTS = "devices.json"
 FILES = {"table.json": to_json, "table.txt": format_text, "table.md": format_markdown, "plot.svg": format_svg}
 
@@ -190,6 +191,8 @@ def _measure_here(arguments: argparse.Namespace, targets: Sequence[Target]) -> i
 def _measure_with_rdma(arguments: argparse.Namespace, targets: Sequence[Target], keep: Keep) -> int:
     kinds = ",".join(dict.fromkeys(target.kind for target in targets))
     seconds = GUEST_START_SECONDS + GUEST_SECONDS_PER_ROUND_AND_ROW * arguments.rounds * len(targets)
+    if any(target.kind in WEIGHTS_KINDS for target in targets):
+        seconds += GUEST_WEIGHTS_SECONDS_PER_ROUND * (arguments.rounds + 1)
     flags = ["--ucx", str(arguments.ucx.absolute()), "--only", kinds]
     if any(target.kind == "pull-rdma" for target in targets):  # The guest can't download it.
         flags += ["--model", str(provide_model(arguments.model, "pull-rdma"))]

@@ -162,6 +162,7 @@ class Mooncake:
     path = "rdma"
 
     def __init__(self, side: Side, sizes: list[int]):
+        os.environ["MC_TRANSFER_TIMEOUT"] = "600"  # Its own 30 s are too few on a busy emulator.
         from mooncake.engine import TransferEngine
 
         self.tensors = _allocate(sizes)
