@@ -236,9 +236,10 @@ static void verifying_notices_memory_that_has_changed(void **state)
     publish(pair->ps, NULL, 1, &weights);
     dtf_model_reader *reader = opened(pair->worker, OPEN(.verify = true));
     check_whole(reader, 1);
-    /* The catalog's lock orders this after the publisher's reads. */
+    /* The catalog's lock orders the change between the publisher's reads, as ThreadSanitizer needs. */
     assert_true(statistics_have(pair->ps, "\"hashed\": true"));
     weights.layers[0][0]++;
+    assert_true(statistics_have(pair->ps, "\"newest\": true"));
     char got[100];
     assert_fails(dtf_model_fetch(reader, &(dtf_model_part){.name = "small", .data = got, .size = sizeof got},
                                  1, &error),
