@@ -9,7 +9,9 @@
 `import dtf.tensorflow` registers dtf's protocols with TensorFlow.
 """
 
+import atexit
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from dtf._errors import (
@@ -47,6 +49,14 @@ __all__ = [
     "UnavailableError",
     "Version",
 ]
+
+
+@atexit.register
+def _stop_all() -> None:
+    """It is registered on import, so that it runs after the program's own handlers."""
+    if endpoints := sys.modules.get("dtf._endpoint"):
+        endpoints.stop_all()
+
 
 if TYPE_CHECKING:
     from dtf._node import Node

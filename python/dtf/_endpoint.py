@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import json
 import os
@@ -80,8 +79,7 @@ class Endpoint:
             self._turn.release()
 
 
-@atexit.register
-def _stop_all() -> None:
+def stop_all() -> None:
     """The nodes must not write to arrays, or read them, while the interpreter frees those."""
     _errors.exiting.set()
     for endpoint in list(_open):

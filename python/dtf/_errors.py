@@ -9,7 +9,7 @@ class Error(Exception):
     code = 2
     """The dtf_code of <dtf/error.h>, which is a gRPC status code."""
     mixed = False
-    """Whether a pull had begun to write to its `into`."""
+    """Whether this pull, or one since the last that filled its `into`, has left tensors half written."""
 
 
 class ClosedError(Error, ValueError):
@@ -52,7 +52,8 @@ class ResourceExhaustedError(Error, MemoryError):
 
 
 class AbortedError(Error, ConnectionAbortedError):
-    """The peer has restarted, has dropped the version, or has left the group."""
+    """The peer has restarted, has dropped the version, or has left the group; or a pull has timed out
+    with its tensors mixed."""
 
     code = 10
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dtf import _arrays, _config, _native
 from dtf._arguments import DEFAULT_TIMEOUT, MAX_INT64, milliseconds, text, whole_number
 from dtf._endpoint import Endpoint
-from dtf._errors import InvalidArgumentError
+from dtf._errors import DeadlineExceededError, InvalidArgumentError
 
 Array = TypeVar("Array")
 
@@ -122,12 +122,16 @@ class Node(Endpoint):
     def _join(self, timeout_ms: int) -> tuple[int, int]:
         """Forming a group can't be cancelled, so a thread does it, and Ctrl-C ends only the wait for that."""
         with self._alone("form the group", timeout_ms) as node:
-            if self._group is None or (self._group.done() and self._group.exception()):
+            is_ours = self._group is None or bool(self._group.done() and self._group.exception())
+            if self._group is None or is_ours:
                 forming: Future[tuple[int, int]] = Future()
                 arguments = (forming, node, timeout_ms)
                 threading.Thread(target=_form_group, args=arguments, name="dtf-group", daemon=True).start()
                 self._group = forming
             group = self._group
+        # An earlier call, which was interrupted, may have begun it with a longer timeout.
+        if not is_ours and not wait([group], min(timeout_ms / 1000, threading.TIMEOUT_MAX) or None).done:
+            raise DeadlineExceededError("form the group: timed out waiting for the other tasks")
         return group.result()
 
 

@@ -55,6 +55,7 @@ class Publisher(Endpoint):
 
         The number must be above the earlier ones, and is by default the next from 1. With `copy=False` the
         tensors are lent instead: leave them unchanged until `retire` has returned for this version.
+        Moving their memory changes them too, as PyTorch's `share_memory_` and `resize_` do.
         The timeout is for the wait for a reader to finish, if all of `max_versions` are in use.
         """
         number = NEXT if version is None else whole_number("version", version)

@@ -14,7 +14,14 @@ from dtf._arguments import DEFAULT_TIMEOUT, MAX_INT64, milliseconds, text, whole
 from dtf._arrays import Layout
 from dtf._config import Transport
 from dtf._endpoint import Endpoint
-from dtf._errors import DeadlineExceededError, Error, InvalidArgumentError, MismatchError, NotFoundError
+from dtf._errors import (
+    AbortedError,
+    DeadlineExceededError,
+    Error,
+    InvalidArgumentError,
+    MismatchError,
+    NotFoundError,
+)
 from dtf._version import Version
 
 POLL_CONNECT_MS = 1000
@@ -49,6 +56,7 @@ class Subscriber(Endpoint):
         if not re.fullmatch(r".+:\d+", address):
             raise InvalidArgumentError(f"address is {address!r}, but must be HOST:PORT")
         self._run = 0
+        self._mixed_with: int | None = None
         super().__init__(config, transport, listening=False)
 
     def pull(
@@ -88,10 +96,18 @@ class Subscriber(Endpoint):
                 )
             except BaseException as error:
                 if pull.is_writing and into is not None:
-                    _mark_as_mixed(error, pull.version)
-                elif isinstance(error, NotFoundError) and not waits and version is None:
+                    self._mixed_with = pull.version
+                is_early = isinstance(error, NotFoundError) and not waits and version is None
+                if into is not None and self._mixed_with is not None:
+                    # A loop that polls takes a timeout to mean that its tensors are as they were.
+                    if is_early or isinstance(error, DeadlineExceededError):
+                        raise _mark_as_mixed(AbortedError(str(error)), self._mixed_with) from None
+                    _mark_as_mixed(error, self._mixed_with)
+                elif is_early:
                     raise DeadlineExceededError(str(error)) from None
                 raise
+            if into is not None:
+                self._mixed_with = None
             self._run = pull.version.run
             return Pulled(
                 pull.version, pull.tensors, pull.transport, size, time.perf_counter() - pull.started
@@ -154,10 +170,11 @@ def _describe(layout: Layout | None) -> str:
     return f"{layout[0] or 'strings or packed numbers'} {list(layout[1])}" if layout else "missing"
 
 
-def _mark_as_mixed(error: BaseException, version: int) -> None:
+def _mark_as_mixed(error: BaseException, version: int) -> BaseException:
     note = f"the tensors of `into` are now mixed, from version {version} and before; pull again before use"
     vars(error)["mixed"] = True
     if isinstance(error, Error | KeyboardInterrupt):
         error.args = ("; ".join([*map(str, error.args), note]),)
     else:  # A signal's handler has raised it, and its arguments may mean something.
         vars(error).setdefault("__notes__", []).append(note)
+    return error

@@ -1,6 +1,8 @@
 #include "python/native/arrays.h"
 
+#include "base/buffer.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/macros.h"
 #include "python/native/call.h"
 #include "python/native/dtypes.h"
@@ -272,13 +274,72 @@ dtf_code arrays_stage(struct arrays *arrays, bool gather, dtf_error *error)
     return DTF_OK;
 }
 
-void arrays_unstage(struct arrays *arrays, bool scatter)
+static int compare_overlap(const void *key, const void *member)
 {
-    for (size_t i = 0; scatter && i < arrays->count; i++) {
+    const struct extent *a = key, *b = member;
+    return ranges_overlap(a->data, a->size, b->data, b->size) ? 0 : compare_starts(a, b);
+}
+
+/* Whether a dense tensor lies among the elements of one that is not. */
+static bool interleaves(const struct arrays *arrays)
+{
+    size_t count = 0;
+    struct extent *dense = arrays_extents(arrays, &count);
+    bool found = !dense;
+    for (size_t i = 0; !found && i < arrays->count; i++) {
+        const struct elements *elements = &arrays->elements[i];
+        const dtf_tensor *tensor = &arrays->tensors[i];
+        struct extent span = {elements->first, (size_t)element_size(tensor)};
+        for (uint32_t d = 0; elements->strides && d < tensor->rank; d++) {
+            int64_t reach = (tensor->shape[d] - 1) * elements->strides[d] * elements->stride_bytes;
+            span.data += MIN(reach, 0);
+            span.size += (size_t)llabs(reach);
+        }
+        found = elements->strides && bsearch(&span, dense, count, sizeof *dense, compare_overlap);
+    }
+    free(dense);
+    return found;
+}
+
+static uint64_t hash_tensor(const dtf_tensor *tensor)
+{
+    return hash_bytes(0, (dtf_bytes){tensor->data, tensor->size});
+}
+
+/* Strides can make elements share memory in too many ways to foresee, so the result is read back. */
+static void scatter_all(const struct arrays *arrays, dtf_error *error)
+{
+    uint64_t *hashes = calloc(arrays->count, sizeof *hashes);
+    if (!hashes) {
+        error_format(error, DTF_RESOURCE_EXHAUSTED,
+                     "copy the tensors that are not contiguous: out of memory");
+        return;
+    }
+    bool checks_all = interleaves(arrays);
+    for (size_t i = 0; i < arrays->count; i++)
+        if (checks_all || arrays->elements[i].strides)
+            hashes[i] = hash_tensor(&arrays->tensors[i]);
+    for (size_t i = 0; i < arrays->count; i++) {
         const struct elements *elements = &arrays->elements[i];
         if (elements->strides)
             copy_strided(&arrays->tensors[i], elements, 0, elements->first, arrays->tensors[i].data, false);
     }
+    for (size_t i = 0; error->code == DTF_OK && i < arrays->count; i++) {
+        if (arrays->elements[i].strides)
+            arrays_gather(arrays, i);
+        if ((checks_all || arrays->elements[i].strides) && hashes[i] != hash_tensor(&arrays->tensors[i]))
+            error_format(error, DTF_FAILED_PRECONDITION,
+                         "elements of \"%.200s\" share memory here with others, but differ from them; give "
+                         "each its own",
+                         arrays->names[i]);
+    }
+    free(hashes);
+}
+
+void arrays_unstage(struct arrays *arrays, bool scatter, dtf_error *error)
+{
+    if (scatter && arrays->staging && error->code == DTF_OK)
+        scatter_all(arrays, error);
     free(arrays->staging);
     arrays->staging = NULL;
 }

@@ -44,8 +44,9 @@ void arrays_gather(const struct arrays *arrays, size_t index);
 
 /* Gives the tensors that are not dense a place, and with `gather` copies their elements there. */
 dtf_code arrays_stage(struct arrays *arrays, bool gather, dtf_error *error);
-/* Frees those places, after copying them to the elements if `scatter` is set. */
-void arrays_unstage(struct arrays *arrays, bool scatter);
+/* Frees those places. With `scatter`, and unless `error` has a failure already, it first copies them to the
+ * elements, and fails if tensors that share memory then differ. */
+void arrays_unstage(struct arrays *arrays, bool scatter, dtf_error *error);
 
 PyObject *arrays_view(PyObject *module, PyObject *args);
 PyObject *arrays_layouts(PyObject *module, PyObject *args);

@@ -71,7 +71,7 @@ static bool await(struct pending *pending, struct call *call, uint64_t patience_
 static PyObject *finish(struct pending *pending, struct call *call, struct arrays *arrays, bool was_written)
 {
     await(pending, call, 0);
-    arrays_unstage(arrays, was_written && call->error.code == DTF_OK);
+    arrays_unstage(arrays, was_written, &call->error);
     return call_end(call) ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -6,8 +6,8 @@
 /* Up to this size, a payload arrives in a message and is copied anyway. */
 #define LARGEST_INLINE (4 * KIB)
 #define MAX_PINS 32768
-/* An allocator gives memory back to the kernel in runs of at least about this size. */
-#define PROBE_STRIDE (64 * KIB)
+/* An allocator may give any single page back to the kernel. None is smaller than this. */
+#define PAGE (4 * KIB)
 
 /* A pin that the node has refused, as past the locked-memory limit, is remembered all the same. */
 struct pins {
@@ -99,25 +99,29 @@ struct probe {
     uint64_t original;
 };
 
-static size_t count_probes(const struct extent *extent)
+static size_t most_probes(const struct extent *extent)
 {
-    return extent->size / PROBE_STRIDE + 2;
+    return extent->size / PAGE + 2;
 }
 
 /* NULL if memory ran out. */
 static struct probe *set_probes(const struct pins *pins, uint64_t mark, size_t *count)
 {
-    *count = 0;
+    size_t most = 1;
     for (size_t i = 0; i < pins->count; i++)
-        *count += count_probes(&pins->all[i]);
-    struct probe *probes = calloc(*count + 1, sizeof *probes), *next = probes;
+        most += most_probes(&pins->all[i]);
+    struct probe *probes = calloc(most, sizeof *probes);
+    *count = 0;
     for (const struct extent *extent = pins->all; probes && extent < pins->all + pins->count; extent++) {
-        /* Evenly spread, from the first word to the last. */
-        size_t gaps = count_probes(extent) - 1, last = extent->size - sizeof mark;
-        for (size_t i = 0; i <= gaps; i++, next++) {
-            next->place = extent->data + (i == gaps ? last : i * (last / gaps));
-            memcpy(&next->original, next->place, sizeof mark);
-            memcpy(next->place, &mark, sizeof mark);
+        /* A page of which the extent has less than a word belongs to its neighbour too, and so stays. */
+        for (size_t at = 0, size; at < extent->size; at += size) {
+            size = MIN(extent->size - at, PAGE - (uintptr_t)(extent->data + at) % PAGE);
+            if (size < sizeof mark)
+                continue;
+            struct probe *probe = &probes[(*count)++];
+            probe->place = extent->data + at;
+            memcpy(&probe->original, probe->place, sizeof mark);
+            memcpy(probe->place, &mark, sizeof mark);
         }
     }
     return probes;

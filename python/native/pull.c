@@ -38,7 +38,7 @@ static size_t fill(dtf_model_reader *reader, struct arrays *arrays, struct call 
             bytes += tensor->size;
         }
         pins_fetch(reader, parts, arrays->count, call);
-        arrays_unstage(arrays, call->error.code == DTF_OK);
+        arrays_unstage(arrays, true, &call->error);
     }
     free(parts);
     return bytes;

@@ -121,6 +121,17 @@ def test_tied_tensors_move_once_and_must_agree(publisher, subscriber):
         subscriber.pull(into=tied)
 
 
+def test_strided_views_may_share_memory_only_where_they_agree(publisher, subscriber):
+    square, into = np.arange(16).reshape(4, 4), np.zeros((4, 4), np.int64)
+    publisher.publish({"a": square, "b": square.T})
+    subscriber.pull(into={"a": into, "b": into.T})
+    np.testing.assert_array_equal(into, square)
+    folded = np.lib.stride_tricks.as_strided(into, (4, 4), (8, 8))
+    for overlapping in ({"a": into, "b": into[::-1]}, {"a": into.T, "b": into.T}, {"a": folded}):
+        with pytest.raises(dtf.Error, match=r"share memory here.*mixed"):
+            subscriber.pull(into=overlapping, strict=False)
+
+
 def test_views_of_one_buffer_are_published_whole(publisher, subscriber):
     flat = np.arange(1000)
     sent = {"end": flat[600:], "all": flat, "middle": flat[100:700], "other": flat.copy()[1:]}

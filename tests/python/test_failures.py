@@ -29,6 +29,22 @@ def test_a_pull_that_fails_half_way_says_that_the_tensors_are_mixed(cleanup, pub
             assert subscriber.pull(into=into).tensors["a"].min() == 2
 
 
+def test_mixed_tensors_are_never_a_mere_timeout_until_a_pull_succeeds(cleanup, publisher):
+    publisher.publish(weights(1, 2 * MIB))
+    valve = cleanup.enter_context(Valve(publisher.address, MIB))
+    with dtf.Subscriber(valve.address, transport="grpc") as subscriber:
+        into = weights(0, 2 * MIB)
+        for timeout in (5, 0):
+            with pytest.raises(dtf.AbortedError, match="now mixed") as caught:
+                subscriber.pull(into=into, timeout=timeout)
+            assert caught.value.mixed
+        valve.opened.set()
+        have = subscriber.pull(into=into).version
+        with pytest.raises(TimeoutError) as caught:
+            subscriber.pull(into=into, newer_than=have, timeout=0)
+        assert not caught.value.mixed
+
+
 def test_ctrl_c_in_the_middle_of_a_pull_says_so_too(cleanup, start, publisher):
     publisher.publish({"w": bytes(8 * MIB)})
     valve = cleanup.enter_context(Valve(publisher.address, MIB))

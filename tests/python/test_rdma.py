@@ -83,7 +83,7 @@ def test_freed_tensors_give_way_to_new_ones(publisher, subscriber):
     assert last() is None
 
 
-@pytest.mark.parametrize("part", [slice(None), slice(SIZE // 4, SIZE // 2)])
+@pytest.mark.parametrize("part", [slice(None), slice(3 * 1024, 4 * 1024)], ids=["all", "one page"])
 def test_a_tensor_whose_pages_were_replaced_is_filled_all_the_same(publisher, subscriber, part):
     into = weights(0, SIZE) | {"a": np.frombuffer(mmap.mmap(-1, 4 * SIZE, mmap.MAP_PRIVATE), np.int32)}
     for step in (7, 8, 9):
