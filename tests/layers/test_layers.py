@@ -41,7 +41,7 @@ def test_the_tree_passes(tree):
         ("control/collective/new.c", "control/transfer/receive.h", "reaches control/transfer/state.h"),
         ("control/memory/new.c", "verbs/memory.h", "only for verbs/ and plugin/rdma/"),
         ("host/new.c", "plugin/transfer/link.h", "only for plugin/"),
-        ("plugin/shm/new.c", "plugin/rdma/lane.h", "only for plugin/rdma/"),
+        ("plugin/shm/new.c", "plugin/rdma/bundle.h", "only for plugin/rdma/"),
         ("control/node/new.c", "host/router/sessions.h", "only for host/router/"),
         ("control/gadgets/new.c", "control/part.h", "lacks a row for control/gadgets/"),
     ],
