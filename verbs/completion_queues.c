@@ -298,8 +298,6 @@ static void move_to(struct completion_queue *queue, struct queue_list *list)
 {
     if (queue->list)
         TAILQ_REMOVE(queue->list, queue, turn);
-    if (!list != !queue->list)
-        queue->queues->listed += list ? 1 : (unsigned)-1;
     queue->list = list;
     if (list)
         TAILQ_INSERT_TAIL(list, queue, turn);
@@ -308,12 +306,13 @@ static void move_to(struct completion_queue *queue, struct queue_list *list)
 void completion_queue_expect(struct completion_queue *queue)
 {
     queue->empty_polls = 0;
-    if (!queue->list || queue->list == &queue->queues->idle)
+    if (queue->list != &queue->queues->busy)
         move_to(queue, &queue->queues->busy);
 }
 
 void completion_queue_attach(struct completion_queue *queue, struct cq_member *member, struct ibv_qp *qp)
 {
+    queue->queues->listed += queue->slot_count == 0;
     queue->slots[queue->slot_count++] = (struct slot){qp->qp_num, member};
     queue->only_qp = qp;
     completion_queue_expect(queue);
@@ -327,8 +326,10 @@ void completion_queue_detach(struct completion_queue *queue, const struct cq_mem
         slot++;
     *slot = queue->slots[--queue->slot_count];
     queue->recent_slot = 0;
-    if (queue->slot_count == 0)
-        move_to(queue, NULL);
+    if (queue->slot_count > 0)
+        return;
+    queue->queues->listed--;
+    move_to(queue, NULL);
 }
 
 static struct cq_member *find_member(struct completion_queue *queue, uint32_t qp_number)
