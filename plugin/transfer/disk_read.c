@@ -19,8 +19,11 @@ dtf_code disk_read_start(dtf_plugin *engine, const dtf_buffer *source, uint64_t 
     struct disk_read *read = malloc(sizeof *read + length);
     if (!read)
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "the sender is out of memory");
-    *read = (struct disk_read){
-        .job = {run, done}, .owner = owner, .source = source, .offset = offset, .length = length};
+    *read = (struct disk_read){.job = {.run = run, .done = done},
+                               .owner = owner,
+                               .source = source,
+                               .offset = offset,
+                               .length = length};
     *started = read;
     loop_offload(engine->loop, LOOP_DISK, &read->job);
     return DTF_OK;

@@ -151,7 +151,7 @@ static void add_pin(struct pins *pins, uint64_t size, rail_set rails)
     if (!pin)
         return;
     *pin = (struct pin){.piece = {.buffer = part, .offset = pins->end, .in_place = true},
-                        .job = {do_register, on_registered},
+                        .job = {.run = do_register, .done = on_registered},
                         .engine = engine,
                         .rail = next_rail(share, rails),
                         .share = share,
