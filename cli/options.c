@@ -35,7 +35,7 @@ static const struct {
     [COMMAND_PULL] =
         {"pull", "Make an exact copy of what a server publishes, or change nothing",
          "[--config FILE] [--task JOB:INDEX] --from SERVER --out COPY [--transport NAME]\n"
-         "                [--delete | --keep] [--exclude GLOB]...\n"
+         "                [--delete | --keep] [--exclude GLOB]... [--relay]\n"
          "                [--via recv-tensor|recv-buf] [--timeout SECONDS] [--reconnect SECONDS] [--json]"},
     [COMMAND_STATUS] = {"status", "Show what a running node has moved, which way, and what it waits for",
                         "[--config FILE] --of SERVER [--timeout SECONDS] [--json | --prometheus]"},
@@ -65,6 +65,7 @@ enum flag {
     DELETE,
     KEEP,
     EXCLUDE,
+    RELAY,
     VIA,
     TIMEOUT,
     RECONNECT,
@@ -104,6 +105,7 @@ static const struct {
     [DELETE] = {"--delete", NULL, PULL, 0, "remove the copy's files that the source lacks"},
     [KEEP] = {"--keep", NULL, PULL, 0, "keep them"},
     [EXCLUDE] = {"--exclude", "GLOB", SERVE | PULL, 0, "leave out such names, or paths; may be repeated"},
+    [RELAY] = {"--relay", NULL, PULL, 0, "share the bytes with the others that pull with --relay"},
     [VIA] = {"--via", "METHOD", PULL, 0, "recv-tensor (default) or recv-buf"},
     [TIMEOUT] = {"--timeout", "SECONDS", ALL & ~SERVE, 0,
                  "give up after so long without progress (pull and check: 60, status: 10, doctor: 30)"},
@@ -258,6 +260,7 @@ static dtf_code interpret(const char *const *values, struct options *options, dt
     }
     options->follow_links = values[FOLLOW_LINKS] != NULL;
     options->extras = values[DELETE] ? DTF_EXTRAS_DELETE : values[KEEP] ? DTF_EXTRAS_KEEP : DTF_EXTRAS_REFUSE;
+    options->relay = values[RELAY] != NULL;
     options->json = values[JSON] != NULL;
     options->prometheus = values[PROMETHEUS] != NULL;
     options->recv_buf = values[VIA] && strcmp(values[VIA], "recv-buf") == 0;

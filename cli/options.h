@@ -39,6 +39,7 @@ struct options {
     bool admit_anyone;
     const char *token_file;
     dtf_tls_options tls;
+    bool relay;
     bool recv_buf;
     bool json;
     bool prometheus;

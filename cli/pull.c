@@ -75,6 +75,8 @@ static void print_json(const struct pull *pull, const dtf_checkpoint_info *info,
     json_write_count(stdout, "files", info->files);
     json_write_count(stdout, "file_bytes", info->file_bytes);
     json_write_count(stdout, "transferred_bytes", info->transferred_bytes);
+    if (pull->options->relay)
+        json_write_count(stdout, "relayed_bytes", info->relayed_bytes);
     printf(", \"left_out\": [%s], \"seconds\": %.6g", pull->left_out_text, info->seconds);
     json_write_text(stdout, "transport", statistics_text(peer, "transport"));
     json_write_count(stdout, "grpc_payload_bytes", statistics_count(peer, "grpc_payload_bytes"));
@@ -109,7 +111,8 @@ static dtf_code run(dtf_node *node, struct pull *pull, dtf_error *error)
                                   .timeout_ms = (uint64_t)options->timeout_ms,
                                   .reconnect_ms = (uint64_t)MIN(options->reconnect_ms, options->timeout_ms),
                                   .keep_going = keep_going,
-                                  .context = pull};
+                                  .context = pull,
+                                  .relay = options->relay};
     dtf_checkpoint_pull_args args = {.struct_size = sizeof args,
                                      .source = &source,
                                      .path = options->out,

@@ -121,6 +121,7 @@ dtf_code setup_node(const struct options *options, dtf_node **node, dtf_error *e
     if (code)
         return code;
     dtf_config_set_listening(config, options->command == COMMAND_SERVE);
+    dtf_config_set_relaying(config, options->relay);
     if (options->command == COMMAND_STATUS)
         dtf_config_clear_transports(config);
     code = dtf_node_create(config, node, error);

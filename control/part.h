@@ -29,6 +29,7 @@ struct parts {
     struct eager *eager;
     struct coordination *coordination;
     struct collectives *collectives;
+    struct plans *plans;
 };
 
 /* How a public function, or a served method, finds its part. The struct is the node's first member. */

@@ -67,6 +67,10 @@ static dtf_code write_entries(FILE *out, const struct manifest *manifest, uint64
 
 static dtf_code lay_out_tensors(const struct manifest *manifest, struct layout *layout, dtf_error *error)
 {
+    if (manifest->shard)
+        return error_set(error, DTF_FAILED_PRECONDITION,
+                         "it has only a shard of \"%.200s\"; read it with a subscriber to all of the ranks",
+                         manifest->shard->name);
     layout->offsets = calloc(manifest->count + 1, sizeof *layout->offsets);
     FILE *out = layout->offsets ? open_memstream(&layout->header, &layout->header_size) : NULL;
     if (!out)

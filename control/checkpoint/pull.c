@@ -19,6 +19,7 @@
 /* Why a pull that has failed may succeed if it starts again. */
 enum setback {
     SETBACK_NONE,
+    SETBACK_MISLED,   /* A relay may have given wrong bytes. */
     SETBACK_STALE,    /* The server found its version to be outdated. */
     SETBACK_OVERTAKEN /* The destination has changed, most likely by another pull's success. */
 };
@@ -67,17 +68,25 @@ static dtf_code begin_file(struct pull *pull, const struct target *target, dtf_e
     return code == DTF_OK ? store(pull, 0, pull->layout.header, pull->layout.header_size, error) : code;
 }
 
-static dtf_code on_block(const struct fetch *fetch, const void *data, dtf_error *error)
+static dtf_code on_bytes(void *context, const struct manifest_item *item, uint64_t offset, const void *data,
+                         size_t size, dtf_error *error)
 {
-    struct pull *pull = fetch->context;
-    const struct manifest_item *item = fetch->item;
+    struct pull *pull = context;
     if (!pull->staging.target && begin_file(pull, target_of(pull, item), error) != DTF_OK)
         return error->code;
-    reader_note(pull->reader, item, fetch->index, fetch->digest);
-    pull->info.transferred_bytes += fetch->size;
-    uint64_t offset =
-        layout_offset(&pull->layout, pull->staging.target, item) + fetch->index * MANIFEST_BLOCK_SIZE;
-    return store(pull, offset, data, fetch->size, error);
+    pull->info.transferred_bytes += size;
+    pull->info.relayed_bytes = reader_relayed_bytes(pull->reader);
+    return store(pull, layout_offset(&pull->layout, pull->staging.target, item) + offset, data, size, error);
+}
+
+static bool read_back(void *context, uint64_t start, void *room, size_t size)
+{
+    const struct pull *pull = context;
+    const struct manifest_item *item = manifest_at_byte(reader_manifest(pull->reader), start);
+    const struct target *target = target_of(pull, item);
+    return target && size <= item->start + item->size - start &&
+           staging_read(&pull->staging, target,
+                        layout_offset(&pull->layout, target, item) + start - item->start, room, size);
 }
 
 static bool is_to_transfer(const struct target *target)
@@ -85,13 +94,11 @@ static bool is_to_transfer(const struct target *target)
     return target_is_file(target) && target->action == TARGET_TRANSFER && !target->is_staged;
 }
 
-static dtf_code request_file(struct pull *pull, const struct target *target, dtf_error *error)
+static void want_file(struct pull *pull, const struct target *target)
 {
     for (const struct manifest_item *item = target->items; item < target->items + target->item_count; item++)
         for (uint64_t index = 0; index < manifest_blocks_in(item->size); index++)
-            if (reader_add_block(pull->reader, item, index, on_block, pull, error) != DTF_OK)
-                return error->code;
-    return DTF_OK;
+            reader_want(pull->reader, item, index);
 }
 
 static dtf_code transfer_files(struct pull *pull, dtf_error *error)
@@ -103,9 +110,9 @@ static dtf_code transfer_files(struct pull *pull, dtf_error *error)
     dtf_code code = staging_check_room(&pull->staging, size, error);
     for (struct target *target = first; code == DTF_OK && target < end; target++)
         if (is_to_transfer(target))
-            code = request_file(pull, target, error);
+            want_file(pull, target);
     if (code == DTF_OK)
-        code = fetcher_finish(reader_fetcher(pull->reader), error);
+        code = reader_fetch_wanted(pull->reader, &(struct block_sink){on_bytes, read_back, pull}, error);
     for (struct target *target = first; code == DTF_OK && target < end; target++) {
         if (is_to_transfer(target) && target->size == pull->layout.header_size)
             code = begin_file(pull, target, error);
@@ -317,6 +324,8 @@ static dtf_code run(dtf_node *node, struct pull *pull, enum setback *setback, dt
     code = receive(pull, error);
     if (code == DTF_ABORTED && !fetcher_lost_version(reader_fetcher(pull->reader)))
         *setback = SETBACK_STALE;
+    if (reader_was_misled(pull->reader))
+        *setback = SETBACK_MISLED;
     /* The rest needs no server, and may take long. */
     reader_let_go(pull->reader);
     if (code != DTF_OK || (code = copy_files(pull, error)) != DTF_OK ||
@@ -364,11 +373,14 @@ dtf_code dtf_checkpoint_pull(dtf_node *node, const dtf_checkpoint_pull_args *the
     dtf_code code = reader_read_args("pull", args.source, &source, error);
     if (code != DTF_OK)
         return code;
+    if (source.publisher_count > 1)
+        return error_set(error, DTF_INVALID_ARGUMENT, "pull: a copy in files is of one publisher");
     args.source = &source;
     dtf_error cause;
     for (int attempts = 1;; attempts++) {
         enum setback setback = SETBACK_NONE;
         code = attempt(node, &args, info, &setback, &cause);
+        source.relay &= setback != SETBACK_MISLED;
         /* A source that is stale twice is still being written. */
         if (setback == SETBACK_NONE || attempts >= (setback == SETBACK_STALE ? 2 : MAX_ATTEMPTS))
             break;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/read_at.h"
 #include "control/checkpoint/attributes.h"
 
 #include <errno.h>
@@ -132,6 +133,19 @@ dtf_code staging_write(struct staging *staging, uint64_t offset, const void *dat
         done += (size_t)count;
     }
     return DTF_OK;
+}
+
+bool staging_read(const struct staging *staging, const struct target *target, uint64_t offset, void *room,
+                  size_t size)
+{
+    if (is_single_file(staging))
+        return read_at(staging->temporary.fd, offset, room, size) == size;
+    int fd = openat(staging->temporary.fd, target->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool has_read = read_at(fd, offset, room, size) == size;
+    close(fd);
+    return has_read;
 }
 
 dtf_code staging_end(struct staging *staging, dtf_error *error)

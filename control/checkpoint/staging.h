@@ -33,4 +33,8 @@ dtf_code staging_flush(const struct staging *staging, dtf_error *error);
 /* Removes what is left. */
 void staging_discard(struct staging *staging);
 
+/* Reads bytes that have been written. Any thread, until the commit. */
+bool staging_read(const struct staging *staging, const struct target *target, uint64_t offset, void *room,
+                  size_t size);
+
 #endif

@@ -68,7 +68,7 @@ static bool make_named(struct temporary *temporary, const char *destination, boo
     char name[TEMPORARY_NAME_SIZE];
     if (!choose_name(name, destination) || (is_folder && mkdirat(temporary->base, name, S_IRWXU) != 0))
         return false;
-    int fd = openat(temporary->base, name, is_folder ? FOLDER_FLAGS : O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC,
+    int fd = openat(temporary->base, name, is_folder ? FOLDER_FLAGS : O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC,
                     S_IRUSR | S_IWUSR);
     struct stat status;
     if (fd >= 0 && (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
@@ -89,7 +89,7 @@ bool temporary_make(struct temporary *temporary, int base, const char *destinati
 {
     *temporary = (struct temporary){.base = base, .fd = -1};
     if (!is_folder && access(DESCRIPTORS, X_OK) == 0)
-        temporary->fd = openat(base, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR);
+        temporary->fd = openat(base, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (temporary->fd >= 0)
         flock(temporary->fd, LOCK_EX | LOCK_NB);
     for (int attempt = 0; temporary->fd < 0 && attempt < MAX_ATTEMPTS; attempt++)

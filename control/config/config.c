@@ -15,6 +15,11 @@ void dtf_config_set_listening(dtf_config *config, bool listening)
     config->listening = listening;
 }
 
+void dtf_config_set_relaying(dtf_config *config, bool relaying)
+{
+    config->relaying = relaying;
+}
+
 void dtf_config_clear_transports(dtf_config *config)
 {
     config->transport_count = 0;
@@ -33,6 +38,7 @@ dtf_code config_copy(const dtf_config *config, dtf_config **copied, dtf_error *e
         return code;
     }
     copy->listening = config->listening;
+    copy->relaying = config->relaying;
     copy->transport_count = config->transport_count;
     *copied = copy;
     return DTF_OK;
@@ -67,6 +73,11 @@ const struct config_task *config_self(const dtf_config *config)
 bool config_listening(const dtf_config *config)
 {
     return config->listening && (!config->self || config->self->address);
+}
+
+bool config_relaying(const dtf_config *config)
+{
+    return config->relaying;
 }
 
 const char *config_listen_host(const dtf_config *config)

@@ -45,6 +45,7 @@ const struct config_task *config_find_task(const dtf_config *config, const char 
 const struct config_task *config_self(const dtf_config *config);
 
 bool config_listening(const dtf_config *config);
+bool config_relaying(const dtf_config *config);
 
 /* The host to bind, without brackets: the "listen" key, else the host of this node's task, else NULL. */
 const char *config_listen_host(const dtf_config *config);

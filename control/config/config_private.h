@@ -29,7 +29,7 @@ struct dtf_config {
     const struct config_task *self;
     const struct config_task *coordinator;
 
-    bool listening;
+    bool listening, relaying;
     const char *listen_host;
     struct router_transport transports[ROUTER_MAX_TRANSPORTS];
     size_t transport_count;

@@ -16,6 +16,7 @@
 
 #define MAX_PIECES_IN_FLIGHT 256
 #define WINDOW_SIZE (16 * MIB) /* For the pieces that go to the fetcher's own memory. */
+#define LEAST_WINDOW_SIZE (2 * MIB)
 #define MAX_COST_IN_FLIGHT (64 * MIB)
 /* The node's own deadline for connecting comes first by this much, since its error names the cause. */
 #define CONNECT_GRACE_MS 2000
@@ -25,7 +26,7 @@
 #define STEP_SIZE (sizeof MODEL_RESUME + 1 + MODEL_RUN_DIGITS)
 #define NAME_SIZE (STEP_SIZE + 1 + CATALOG_MAX_MODEL_NAME)
 
-_Static_assert(2 * MANIFEST_BLOCK_SIZE <= WINDOW_SIZE, "an empty window must have room for any piece");
+_Static_assert(4 * MANIFEST_BLOCK_SIZE < WINDOW_SIZE, "an empty window must have room for any piece");
 
 enum piece_state {
     PIECE_ARRIVED,
@@ -57,6 +58,8 @@ struct fetcher {
     uint64_t started, retired; /* Counts of pieces. Those between the two are in flight. */
     struct piece pieces[MAX_PIECES_IN_FLIGHT];
     struct piece control; /* Opens, resumes and closes. */
+    char control_name[NAME_SIZE];
+    uint8_t control_reply[MODEL_TICKET_SIZE];
     struct piece watch;
     uint64_t asked_at;   /* When `keep_going` last ran. */
     uint64_t give_up_at; /* 0 unless the publisher was lost and no piece has arrived since. */
@@ -241,22 +244,25 @@ static void keep_watching(struct fetcher *fetcher)
         request(&fetcher->watch, 0, false);
 }
 
-static dtf_code take_hold(struct fetcher *fetcher, const char *step, uint64_t argument, uint64_t timeout_ms,
-                          struct ticket *ticket, dtf_error *error)
+static void ask_for_hold(struct fetcher *fetcher, const char *step, uint64_t argument, uint64_t timeout_ms)
 {
-    char name[NAME_SIZE];
-    uint8_t bytes[MODEL_TICKET_SIZE];
-    snprintf(name, sizeof name, "%s/%s", step, fetcher->args.model);
-    fetcher->control.fetch =
-        (struct fetch){.name = name, .argument = (int64_t)argument, .size = sizeof bytes, .into = bytes};
+    snprintf(fetcher->control_name, sizeof fetcher->control_name, "%s/%s", step, fetcher->args.model);
+    fetcher->control.fetch = (struct fetch){.name = fetcher->control_name,
+                                            .argument = (int64_t)argument,
+                                            .size = sizeof fetcher->control_reply,
+                                            .into = fetcher->control_reply};
     request(&fetcher->control, timeout_ms, true);
+}
+
+static dtf_code take_hold(struct fetcher *fetcher, uint64_t timeout_ms, struct ticket *ticket,
+                          dtf_error *error)
+{
     dtf_code code = await(fetcher, &fetcher->control, timeout_ms ? timeout_ms + CONNECT_GRACE_MS : 0, error);
-    if (code != DTF_OK)
+    if (code != DTF_OK) {
         recall(fetcher);
-    fetcher->control.fetch = (struct fetch){0};
-    if (code != DTF_OK)
         return code;
-    const uint8_t *at = bytes;
+    }
+    const uint8_t *at = fetcher->control_reply;
     if (load_u32(&at) != MODEL_PROTOCOL)
         return error_set(error, DTF_UNIMPLEMENTED, "run the same release of dtf at both ends");
     ticket->manifest_size = load_u32(&at);
@@ -300,7 +306,8 @@ static dtf_code resume(struct fetcher *fetcher, dtf_error *error)
                              (double)patience_ms / 1e3, loss.message);
         uint64_t left_ms = fetcher->give_up_at ? (fetcher->give_up_at - now) / NS_PER_MS + 1 : 0;
         struct ticket ticket;
-        dtf_code code = take_hold(fetcher, MODEL_RESUME, fetcher->ticket.id, left_ms, &ticket, error);
+        ask_for_hold(fetcher, MODEL_RESUME, fetcher->ticket.id, left_ms);
+        dtf_code code = take_hold(fetcher, left_ms, &ticket, error);
         fetcher->lost_version = code == DTF_NOT_FOUND;
         if (fetcher->lost_version)
             return error_set(error, DTF_ABORTED,
@@ -357,11 +364,16 @@ bool fetcher_lost_version(const struct fetcher *fetcher)
     return fetcher->lost_version;
 }
 
+uint64_t fetcher_largest_piece(const struct fetcher *fetcher)
+{
+    return fetcher->window.capacity / 3;
+}
+
 static dtf_code add(struct fetcher *fetcher, const struct fetch *fetch, dtf_error *error)
 {
     dtf_code code = DTF_OK;
     if (!fetch->into && !fetcher->by_recv_tensor && !fetcher->ring)
-        code = dtf_alloc(fetcher->node, WINDOW_SIZE, (void **)&fetcher->ring, error);
+        code = dtf_alloc(fetcher->node, (size_t)fetcher->window.capacity, (void **)&fetcher->ring, error);
     struct window_place place;
     while (code == DTF_OK && (fetcher->started - fetcher->retired == MAX_PIECES_IN_FLIGHT ||
                               fetcher->cost_in_flight >= MAX_COST_IN_FLIGHT ||
@@ -410,6 +422,12 @@ dtf_code fetcher_finish(struct fetcher *fetcher, dtf_error *error)
     return DTF_OK;
 }
 
+dtf_code fetcher_get(struct fetcher *fetcher, const struct fetch *fetch, dtf_error *error)
+{
+    dtf_code code = fetcher_add(fetcher, fetch, error);
+    return code == DTF_OK ? fetcher_finish(fetcher, error) : code;
+}
+
 static void name_opening(const dtf_model_open_args *args, char step[STEP_SIZE])
 {
     const char *verb = args->published_only ? MODEL_OPEN : MODEL_AWAIT;
@@ -421,8 +439,8 @@ static void name_opening(const dtf_model_open_args *args, char step[STEP_SIZE])
         snprintf(step, STEP_SIZE, "%s", verb);
 }
 
-dtf_code fetcher_open(dtf_node *node, const dtf_model_open_args *args, bool by_recv_tensor,
-                      struct fetcher **opened, struct ticket *ticket, dtf_error *error)
+dtf_code fetcher_ask(dtf_node *node, const dtf_model_open_args *args, bool by_recv_tensor, size_t peers,
+                     struct fetcher **asking, dtf_error *error)
 {
     const char *model = args->model ? args->model : "";
     if (strlen(model) > CATALOG_MAX_MODEL_NAME)
@@ -438,7 +456,7 @@ dtf_code fetcher_open(dtf_node *node, const dtf_model_open_args *args, bool by_r
     fetcher->args.from = fetcher->strings;
     fetcher->args.model = next;
     fetcher->by_recv_tensor = by_recv_tensor;
-    fetcher->window.capacity = WINDOW_SIZE;
+    fetcher->window.capacity = MAX(WINDOW_SIZE / LEAST_WINDOW_SIZE / peers, 1) * LEAST_WINDOW_SIZE;
     fetcher->control.fetcher = fetcher;
     fetcher->watch = (struct piece){.fetcher = fetcher, .fetch.name = MODEL_WATCH};
     pthread_mutex_init(&fetcher->lock, NULL);
@@ -446,17 +464,33 @@ dtf_code fetcher_open(dtf_node *node, const dtf_model_open_args *args, bool by_r
     fetcher->hold = random_id();
     char step[STEP_SIZE];
     name_opening(args, step);
-    dtf_code code = take_hold(fetcher, step, args->min_version, args->timeout_ms, &fetcher->ticket, error);
+    ask_for_hold(fetcher, step, args->min_version, args->timeout_ms);
+    *asking = fetcher;
+    return DTF_OK;
+}
+
+bool fetcher_is_answered(struct fetcher *fetcher, bool wait)
+{
+    pthread_mutex_lock(&fetcher->lock);
+    if (wait && fetcher->control.state == PIECE_IN_FLIGHT)
+        wait_a_step(fetcher);
+    pthread_mutex_unlock(&fetcher->lock);
+    return state_of(&fetcher->control) != PIECE_IN_FLIGHT;
+}
+
+dtf_code fetcher_await_hold(struct fetcher *fetcher, dtf_error *error)
+{
+    const dtf_model_open_args *args = &fetcher->args;
+    dtf_code code = take_hold(fetcher, args->timeout_ms, &fetcher->ticket, error);
     if (code == DTF_DEADLINE_EXCEEDED && !args->published_only)
         error_prefix(error, "version %" PRIu64 "%s did not come within %" PRIu64 " ms", args->min_version,
                      args->exact ? "" : " or a newer one", args->timeout_ms);
-    if (code != DTF_OK) {
-        fetcher_close(fetcher);
-        return code;
-    }
-    *ticket = fetcher->ticket;
-    *opened = fetcher;
-    return DTF_OK;
+    return code;
+}
+
+const struct ticket *fetcher_ticket(const struct fetcher *fetcher)
+{
+    return &fetcher->ticket;
 }
 
 void fetcher_close(struct fetcher *fetcher)
@@ -466,7 +500,8 @@ void fetcher_close(struct fetcher *fetcher)
     recall(fetcher);
     /* A publisher that doesn't hear this ends the hold a little later, for lack of its watch. */
     dtf_code why = fetcher->broken.code;
-    if (fetcher->has_hold && why != DTF_UNAVAILABLE && why != DTF_DEADLINE_EXCEEDED) {
+    bool has_hold = fetcher->has_hold || fetcher->control.state == PIECE_ARRIVED;
+    if (has_hold && why != DTF_UNAVAILABLE && why != DTF_DEADLINE_EXCEEDED) {
         fetcher->control.fetch = (struct fetch){.name = MODEL_CLOSE};
         request(&fetcher->control, CLOSE_TIMEOUT_MS, false);
         pthread_mutex_lock(&fetcher->lock);

@@ -20,7 +20,7 @@ struct fetch {
     const char *name;
     int64_t argument;
     uint64_t offset;
-    uint64_t size; /* Above 0, and at most MANIFEST_BLOCK_SIZE. */
+    uint64_t size; /* Above 0, and at most a block and a hash. */
     void *into;    /* NULL for memory of the fetcher's, which is valid during `arrived`. */
     uint64_t cost; /* The bytes that the publisher reads for it, where that is more than `size`. */
     dtf_code (*arrived)(const struct fetch *fetch, const void *data, dtf_error *error); /* May be NULL. */
@@ -35,9 +35,20 @@ struct fetch {
 /* Asks the caller's `keep_going`. */
 dtf_code fetcher_check_wanted(const dtf_model_open_args *args, dtf_error *error);
 
-/* Blocks until it has the hold. The strings are copied. */
-dtf_code fetcher_open(dtf_node *node, const dtf_model_open_args *args, bool by_recv_tensor,
-                      struct fetcher **fetcher, struct ticket *ticket, dtf_error *error);
+/* Asks for the hold. The strings are copied. `peers` fetchers each take less memory than one alone. */
+dtf_code fetcher_ask(dtf_node *node, const dtf_model_open_args *args, bool by_recv_tensor, size_t peers,
+                     struct fetcher **fetcher, dtf_error *error);
+
+/* Whether the next function would not block. With `wait`, this one may, for a moment. */
+bool fetcher_is_answered(struct fetcher *fetcher, bool wait);
+
+/* Call it once. Blocks until it has the hold. After a failure the fetcher can only be closed. */
+dtf_code fetcher_await_hold(struct fetcher *fetcher, dtf_error *error);
+
+const struct ticket *fetcher_ticket(const struct fetcher *fetcher);
+
+/* Of a piece that goes to the fetcher's memory. Over 512 KiB, and for one alone over a block. */
+uint64_t fetcher_largest_piece(const struct fetcher *fetcher);
 
 /* Blocks only while there is no room for the request. Once this or the next has failed, nothing is in flight,
  * and every later call fails in the same way. */
@@ -45,6 +56,9 @@ dtf_code fetcher_add(struct fetcher *fetcher, const struct fetch *fetch, dtf_err
 
 /* Blocks until everything that was added has been handed over. */
 dtf_code fetcher_finish(struct fetcher *fetcher, dtf_error *error);
+
+/* Both of those. */
+dtf_code fetcher_get(struct fetcher *fetcher, const struct fetch *fetch, dtf_error *error);
 
 /* Receives `size` bytes from `offset` on, of any size, straight into `data`. */
 dtf_code fetcher_add_range(struct fetcher *fetcher, const char *name, uint64_t offset, void *data,

@@ -1,15 +1,18 @@
 /* Fetching tensors into the caller's memory. Those that the publisher has in memory go straight there, unless
- * they are to be verified. Those in files may change unnoticed, so they come in whole blocks, whose hashes
- * are checked. Where parts share memory, one is written, and the others are then compared with it. */
+ * they are to be verified or relayed. Those in files may change unnoticed, so they come in whole blocks,
+ * whose hashes are checked. Where parts share memory, one is written, and the others are then compared with
+ * it. */
 #include "base/error.h"
-#include "base/fork.h"
 #include "base/macros.h"
 #include "base/names.h"
 #include "control/models/state.h"
 #include "host/model/wire.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+
+#define MAX_KEPT_BYTES (64 * MIB)
 
 /* A part, by the numbers of its stored bytes. */
 struct span {
@@ -19,11 +22,21 @@ struct span {
     const char *written_by; /* For one that is compared: the part that has filled its memory. */
 };
 
+/* A copy, for a relay, of a piece that the parts don't hold all of, as with the header of a file. */
+struct kept {
+    struct kept *next;
+    uint64_t start;
+    size_t size;
+    char bytes[];
+};
+
 struct spans {
     dtf_model_reader *reader;
     struct span *all; /* By their start, while they come in blocks. */
     size_t count;
     size_t first_open; /* Those before it are complete. */
+    struct kept *_Atomic kept;
+    size_t kept_bytes;
 };
 
 static dtf_code locate(const struct manifest *manifest, const dtf_model_part *part, struct span *span,
@@ -43,9 +56,7 @@ static dtf_code locate(const struct manifest *manifest, const dtf_model_part *pa
         return error_set(error, DTF_OUT_OF_RANGE,
                          "%zu bytes at offset %" PRIu64 " lie outside \"%.200s\", which has %" PRIu64,
                          part->size, part->offset, part->name, item->size);
-    if (item->kind == MANIFEST_TENSOR && item->tie != 0)
-        item = &manifest->items[item->tie - 1];
-    uint64_t start = item->start + part->offset;
+    uint64_t start = manifest_untie(manifest, item)->start + part->offset;
     *span = (struct span){.start = start, .end = start + part->size, .data = part->data, .name = part->name};
     return DTF_OK;
 }
@@ -80,35 +91,94 @@ static void split_overlaps(struct spans *written, struct spans *compared)
     }
 }
 
+dtf_code reader_fail_untied(const char *name, const char *other, dtf_error *error)
+{
+    return error_set(
+        error, DTF_FAILED_PRECONDITION,
+        "\"%.200s\" and \"%.200s\" share memory here, but differ in the version; give each its own", name,
+        other);
+}
+
 /* Takes what the span has of a piece. */
-static dtf_code deliver(const struct span *span, const struct fetch *fetch, const char *data,
+static dtf_code deliver(const struct span *span, uint64_t start, const char *data, size_t size,
                         dtf_error *error)
 {
-    uint64_t from = MAX(span->start, fetch->offset), to = MIN(span->end, fetch->offset + fetch->size);
+    uint64_t from = MAX(span->start, start), to = MIN(span->end, start + size);
     if (from >= to)
         return DTF_OK;
     char *ours = span->data + (from - span->start);
-    const char *theirs = data + (from - fetch->offset);
+    const char *theirs = data + (from - start);
     if (!span->written_by)
         memcpy(ours, theirs, (size_t)(to - from));
     else if (memcmp(ours, theirs, (size_t)(to - from)) != 0)
-        return error_set(
-            error, DTF_FAILED_PRECONDITION,
-            "\"%.200s\" and \"%.200s\" share memory here, but differ in the version; give each its own",
-            span->written_by, span->name);
+        return reader_fail_untied(span->written_by, span->name, error);
     return DTF_OK;
 }
 
-static dtf_code scatter(const struct fetch *fetch, const void *data, dtf_error *error)
+/* The last that starts at or before the byte, if it has that. */
+static const struct span *span_at(const struct spans *spans, uint64_t byte)
 {
-    struct spans *spans = fetch->context;
-    uint64_t start = fetch->offset, end = start + fetch->size;
-    reader_note(spans->reader, fetch->item, fetch->index, fetch->digest);
+    size_t low = 0, high = spans->count;
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        *(spans->all[middle].start <= byte ? &low : &high) = middle;
+    }
+    const struct span *span = &spans->all[low];
+    return span->start <= byte && byte < span->end ? span : NULL;
+}
+
+/* Whether the spans hold all of those bytes. Copies them to `room`, unless that is NULL. */
+static bool gather(const struct spans *spans, uint64_t start, char *room, size_t size)
+{
+    for (uint64_t at = start, end = start + size; at < end;) {
+        const struct span *span = span_at(spans, at);
+        if (!span)
+            return false;
+        uint64_t to = MIN(span->end, end);
+        if (room)
+            memcpy(room + (at - start), span->data + (at - span->start), (size_t)(to - at));
+        at = to;
+    }
+    return true;
+}
+
+static bool read_back(void *context, uint64_t start, void *room, size_t size)
+{
+    struct spans *spans = context;
+    if (gather(spans, start, room, size))
+        return true;
+    const struct kept *kept = spans->kept;
+    while (kept && (kept->start != start || kept->size != size))
+        kept = kept->next;
+    if (kept)
+        memcpy(room, kept->bytes, size);
+    return kept != NULL;
+}
+
+/* A follower gets what isn't kept from elsewhere. */
+static void keep(struct spans *spans, uint64_t start, const void *data, size_t size)
+{
+    struct kept *kept = spans->kept_bytes < MAX_KEPT_BYTES ? malloc(sizeof *kept + size) : NULL;
+    if (!kept)
+        return;
+    *kept = (struct kept){spans->kept, start, size};
+    memcpy(kept->bytes, data, size);
+    spans->kept = kept;
+    spans->kept_bytes += size;
+}
+
+static dtf_code scatter(void *context, const struct manifest_item *item, uint64_t offset, const void *data,
+                        size_t size, dtf_error *error)
+{
+    struct spans *spans = context;
+    uint64_t start = item->start + offset, end = start + size;
+    if (spans->reader->args.relay && !gather(spans, start, NULL, size))
+        keep(spans, start, data, size);
     while (spans->first_open < spans->count && spans->all[spans->first_open].end <= start)
         spans->first_open++;
     dtf_code code = DTF_OK;
     for (size_t i = spans->first_open; code == DTF_OK && i < spans->count && spans->all[i].start < end; i++)
-        code = deliver(&spans->all[i], fetch, data, error);
+        code = deliver(&spans->all[i], start, data, size, error);
     return code;
 }
 
@@ -120,23 +190,26 @@ static int compare_starts(const void *left, const void *right)
 
 static dtf_code fetch_in_blocks(struct spans *spans, dtf_error *error)
 {
+    dtf_model_reader *reader = spans->reader;
     qsort(spans->all, spans->count, sizeof *spans->all, compare_starts);
-    uint64_t asked_to = 0;
     for (const struct span *span = spans->all; span < spans->all + spans->count; span++) {
-        for (uint64_t at = MAX(span->start, asked_to); at < span->end; at = asked_to) {
-            const struct manifest_item *file = manifest_at_byte(&spans->reader->manifest, at);
-            uint64_t index = (at - file->start) / MANIFEST_BLOCK_SIZE;
-            if (reader_add_block(spans->reader, file, index, scatter, spans, error) != DTF_OK)
-                return error->code;
-            asked_to = file->start + index * MANIFEST_BLOCK_SIZE + manifest_block_size(file, index);
-        }
+        const struct manifest_item *item = manifest_at_byte(reader_manifest(reader), span->start);
+        for (uint64_t index = (span->start - item->start) / MANIFEST_BLOCK_SIZE;
+             item->start + index * MANIFEST_BLOCK_SIZE < span->end; index++)
+            reader_want(reader, item, index);
     }
-    return reader_confirm(spans->reader, error);
+    spans->first_open = 0;
+    dtf_code code = reader_fetch_wanted(reader, &(struct block_sink){scatter, read_back, spans}, error);
+    for (struct kept *kept; (kept = spans->kept); free(kept))
+        spans->kept = kept->next;
+    if (code != DTF_OK || (code = reader_confirm(reader, error)) == DTF_OK || !reader_was_misled(reader))
+        return code;
+    return fetch_in_blocks(spans, error);
 }
 
 static dtf_code on_piece(const struct fetch *fetch, const void *data, dtf_error *error)
 {
-    return deliver(fetch->context, fetch, data, error);
+    return deliver(fetch->context, fetch->offset, data, (size_t)fetch->size, error);
 }
 
 static dtf_code add_span(struct fetcher *fetcher, struct span *span, dtf_error *error)
@@ -159,39 +232,40 @@ static dtf_code add_span(struct fetcher *fetcher, struct span *span, dtf_error *
 static dtf_code fetch_spans(struct spans *spans, dtf_error *error)
 {
     const dtf_model_reader *reader = spans->reader;
-    if (reader->manifest.files > 0 || reader->verify)
+    size_t count = 0;
+    for (size_t i = 0; i < spans->count; i++)
+        if (spans->all[i].start < spans->all[i].end)
+            spans->all[count++] = spans->all[i];
+    spans->count = count;
+    if (reader_manifest(reader)->files > 0 || reader->args.verify || reader->args.relay)
         return fetch_in_blocks(spans, error);
     for (struct span *span = spans->all; span < spans->all + spans->count; span++)
-        if (add_span(reader->fetcher, span, error) != DTF_OK)
+        if (add_span(reader_fetcher(reader), span, error) != DTF_OK)
             return error->code;
-    return fetcher_finish(reader->fetcher, error);
+    return fetcher_finish(reader_fetcher(reader), error);
 }
 
-dtf_code dtf_model_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t count,
-                         dtf_error *error)
+dtf_code parts_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t count, dtf_error *error)
 {
-    if (fork_is_child)
-        return fork_refuse("fetch from a model", error);
-    if (!reader || (!parts && count > 0))
-        return error_set(error, DTF_INVALID_ARGUMENT, "fetch from a model: the reader or the parts are NULL");
     struct span *room = calloc(count ? count : 1, 2 * sizeof *room);
     if (!room)
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "fetch from a model: out of memory");
+        return error_no_memory(error);
     struct spans written = {.reader = reader, .all = room, .count = count};
     struct spans compared = {.reader = reader, .all = room + count};
-    dtf_error cause;
     dtf_code code = DTF_OK;
     for (size_t i = 0; code == DTF_OK && i < count; i++)
-        code = locate(&reader->manifest, &parts[i], &written.all[i], &cause);
+        code = locate(reader_manifest(reader), &parts[i], &written.all[i], error);
     if (code == DTF_OK) {
         split_overlaps(&written, &compared);
-        code = fetch_spans(&written, &cause);
+        code = fetch_spans(&written, error);
     }
-    if (code == DTF_OK && compared.count > 0)
-        code = fetch_spans(&compared, &cause);
+    if (code == DTF_OK && compared.count > 0) {
+        /* A relay's wrong byte would pass for a difference in the version. */
+        bool relay = reader->args.relay;
+        reader->args.relay = false;
+        code = fetch_spans(&compared, error);
+        reader->args.relay = relay;
+    }
     free(room);
-    if (code != DTF_OK)
-        error_format(error, code, "fetch from version %" PRIu64 " of %s: %s", reader->ticket.number,
-                     reader->from, cause.message);
     return code;
 }

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/names.h"
 #include "base/sized.h"
+#include "control/models/box.h"
 #include "control/transfer/tensor.h"
 #include "control/transfer/transfer.h"
 #include "host/model/catalog.h"
@@ -51,25 +52,33 @@ static void leave_place(void *place)
     (void)place;
 }
 
-static dtf_code add_tensor(struct manifest *manifest, const char *name, const dtf_tensor *theirs,
-                           struct ties *ties, size_t index, const void **data, dtf_error *error)
+static dtf_code add_tensor(struct manifest *manifest, const dtf_model_publish_args *args, size_t index,
+                           struct ties *ties, const void **data, dtf_error *error)
 {
+    const char *name = args->names[index];
+    int64_t dims[DTF_MAX_RANK];
+    struct placed placed;
     dtf_bytes checked = {0};
     dtf_tensor tensor;
     dtf_code code = name_check(name, &checked, error);
     if (code == DTF_OK && strncmp(name, MODEL_RESERVED, strlen(MODEL_RESERVED)) == 0)
         code =
             error_set(error, DTF_INVALID_ARGUMENT, "names that begin with " MODEL_RESERVED " are reserved");
-    if (code == DTF_OK && (code = tensor_check(theirs, true, &tensor, error)) == DTF_OK && tensor.dead)
+    if (code == DTF_OK &&
+        (code = tensor_check(tensor_at(args->tensors, index), true, &tensor, error)) == DTF_OK && tensor.dead)
         code = error_set(error, DTF_INVALID_ARGUMENT, "it is dead");
+    if (code == DTF_OK)
+        code = place_tensor(&tensor, args->shards ? &args->shards[index] : NULL, dims, &placed, error);
     if (code != DTF_OK) {
         error_prefix(error, "tensor \"%.*s\"", NAME_ARGS(checked));
         return code;
     }
-    uint8_t metadata[TENSOR_METADATA_MAX_SIZE];
+    uint8_t room[TENSOR_METADATA_MAX_SIZE + BOX_MAX_PLACE_SIZE];
+    dtf_bytes metadata = tensor_describe(&tensor, room);
     manifest_add(manifest, &(struct manifest_item){.kind = MANIFEST_TENSOR,
                                                    .name = name,
-                                                   .metadata = tensor_describe(&tensor, metadata),
+                                                   .metadata = metadata,
+                                                   .mode = place_encode(&placed, room + metadata.size),
                                                    .size = tensor.size,
                                                    .tie = find_tie(ties, index, &tensor)});
     *data = tensor.data;
@@ -88,11 +97,8 @@ static dtf_code create_version(const dtf_model_publish_args *args, struct versio
     struct manifest manifest = {0};
     struct ties ties = {.places = calloc(args->count ? args->count : 1, sizeof *ties.places)};
     dtf_code code = store.memory && ties.places ? DTF_OK : error_no_memory(error);
-    /* The caller's array has the stride of the caller's header. */
-    for (size_t i = 0; code == DTF_OK && i < args->count; i++) {
-        const void *tensor = (const char *)args->tensors + i * args->tensors->struct_size;
-        code = add_tensor(&manifest, args->names[i], tensor, &ties, i, &store.memory[i], error);
-    }
+    for (size_t i = 0; code == DTF_OK && i < args->count; i++)
+        code = add_tensor(&manifest, args, i, &ties, &store.memory[i], error);
     tdestroy(ties.tree, leave_place);
     free(ties.places);
     if (code == DTF_OK)

@@ -7,6 +7,7 @@
 #include "control/collective/collective.h"
 #include "control/coordination/coordination.h"
 #include "control/memory/memory.h"
+#include "control/models/plans.h"
 #include "control/node/state.h"
 #include "control/peers/callers.h"
 #include "control/peers/calls.h"
@@ -30,9 +31,9 @@
 static const struct {
     const struct part *part;
     size_t handle; /* Where struct parts has its state. */
-} list[] = {WITH_STATE(directory),   WITH_STATE(calls),      WITH_STATE(callers), WITH_STATE(memory),
-            WITH_STATE(transfer),    {.part = &worker_part}, WITH_STATE(eager),   WITH_STATE(coordination),
-            WITH_STATE(collectives), {.part = &stats_part}};
+} list[] = {WITH_STATE(directory),   WITH_STATE(calls),      WITH_STATE(callers),  WITH_STATE(memory),
+            WITH_STATE(transfer),    {.part = &worker_part}, WITH_STATE(eager),    WITH_STATE(coordination),
+            WITH_STATE(collectives), WITH_STATE(plans),      {.part = &stats_part}};
 
 static void *state_of(const dtf_node *node, size_t index)
 {
@@ -58,6 +59,7 @@ static void note_silence(void *router, const char *task, uint64_t silent_ms, boo
 static void write_models(void *node, FILE *out)
 {
     catalog_write_json(transfer_catalog(parts_of(node)->transfer), out);
+    plans_write_json(parts_of(node)->plans, out);
 }
 
 static dtf_code create_router(dtf_node *node, dtf_error *error)
@@ -173,13 +175,15 @@ static const char *host_to_bind(dtf_node *node)
 static dtf_code listen_for_calls(dtf_node *node, dtf_error *error)
 {
     const struct server_method *services[COUNT_OF(list)];
-    struct server_setup setup = {.host = host_to_bind(node),
-                                 .port = node->self.task->port,
-                                 .credentials = node->parts.credentials,
-                                 .peer_timeout_ms = node->silence.timeout_ms,
-                                 .gate = &callers_gate,
-                                 .services = services,
-                                 .context = node};
+    bool as_task = node->self.listening;
+    struct server_setup setup = {
+        .host = as_task || config_names_listen_host(node->self.config) ? host_to_bind(node) : "0.0.0.0",
+        .port = as_task ? node->self.task->port : 0,
+        .credentials = node->parts.credentials,
+        .peer_timeout_ms = node->silence.timeout_ms,
+        .gate = &callers_gate,
+        .services = services,
+        .context = node};
     for (size_t i = 0; i < COUNT_OF(list); i++)
         if (list[i].part->methods)
             services[setup.service_count++] = list[i].part->methods;
@@ -187,8 +191,11 @@ static dtf_code listen_for_calls(dtf_node *node, dtf_error *error)
     dtf_code code = server_start(node->parts.rpc, &setup, &server, error);
     if (code != DTF_OK)
         return code;
-    address_format(node->self.task->host, server_port(server), node->address);
     node->server = server;
+    node->self.port = server_port(server);
+    if (!as_task)
+        return DTF_OK;
+    address_format(node->self.task->host, server_port(server), node->address);
     node->self.address = node->address;
     introduction_update(&node->self, node->parts.client);
     return DTF_OK;
@@ -203,7 +210,7 @@ dtf_code dtf_node_start(dtf_node *node, dtf_error *error)
     if (node->stopped)
         code = error_set(error, DTF_FAILED_PRECONDITION, "start %s: the node has stopped; create a new one",
                          node->self.name);
-    else if (!node->self.started && node->self.listening)
+    else if (!node->self.started && (node->self.listening || config_relaying(node->self.config)))
         code = listen_for_calls(node, error);
     if (code == DTF_OK)
         node->self.started = true;

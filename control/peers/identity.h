@@ -16,9 +16,10 @@ struct identity {
     char device[DEVICE_NAME_SIZE];  /* As TensorFlow does. Empty without a task. */
     uint64_t incarnation;           /* Random, so it also seeds the hashes of what peers choose. */
 
-    /* These two are set once, by dtf_node_start. */
+    /* These are set once, by dtf_node_start. */
     atomic_bool started;
     const char *_Atomic address; /* That it listens on, or NULL. */
+    _Atomic uint16_t port;       /* That it serves on, if only as a relay, or 0. */
 };
 
 /* Copies the config. The caller frees that copy. */

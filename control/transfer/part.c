@@ -5,6 +5,22 @@
 #include "control/transfer/send.h"
 #include "control/transfer/steps.h"
 
+/* On AMD's processors, the kernel copies three times slower to an address that lies 1 to 31 bytes further
+ * into its page than the source does. Large arrays begin just after the start of a page. */
+#define PIECE_OFFSET 2048
+
+static void *take_piece(void *arena, size_t size)
+{
+    void *memory;
+    return arena_alloc(arena, PIECE_OFFSET + size, &memory, NULL) == DTF_OK ? (char *)memory + PIECE_OFFSET
+                                                                            : NULL;
+}
+
+static void give_piece(void *arena, void *memory)
+{
+    arena_free(arena, (char *)memory - PIECE_OFFSET);
+}
+
 static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
 {
     struct transfer *transfer = state;
@@ -32,6 +48,7 @@ static dtf_code init(void *state, const struct parts *parts, dtf_error *error)
         !(transfer->catalog = catalog_create(router_peer_timeout_ms(parts->router))) ||
         !(transfer->unary_budget = unary_budget_create(transfer, parts)))
         return error_set(error, DTF_RESOURCE_EXHAUSTED, "create a node: out of memory");
+    catalog_use_memory(transfer->catalog, (struct catalog_memory){take_piece, give_piece, transfer->arena});
     return scheduler_start(&transfer->scheduler, "dtf-transfer", error);
 }
 

@@ -24,4 +24,10 @@ dtf_code tensor_implied_size(const dtf_tensor *tensor, uint64_t *size, dtf_error
 /* Whether the data holds exactly the shape's strings. The tensor is not dead, and its shape is valid. */
 bool strings_are_whole(const dtf_tensor *tensor);
 
+/* A caller's array has the stride of the caller's header. */
+static inline const dtf_tensor *tensor_at(const dtf_tensor *theirs, size_t index)
+{
+    return (const void *)((const char *)theirs + index * theirs->struct_size);
+}
+
 #endif

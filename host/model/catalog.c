@@ -15,6 +15,23 @@
 
 static const dtf_error stopping = {DTF_UNAVAILABLE, "the node is stopping"};
 
+static void *take_from_heap(void *context, size_t size)
+{
+    (void)context;
+    return malloc(size);
+}
+
+static void give_to_heap(void *context, void *memory)
+{
+    (void)context;
+    free(memory);
+}
+
+void catalog_use_memory(struct catalog *catalog, struct catalog_memory memory)
+{
+    catalog->memory = memory;
+}
+
 struct catalog *catalog_create(uint32_t peer_timeout_ms)
 {
     struct catalog *catalog = calloc(1, sizeof *catalog);
@@ -23,6 +40,8 @@ struct catalog *catalog_create(uint32_t peer_timeout_ms)
         return NULL;
     }
     catalog->run = random_id();
+    catalog->memory = (struct catalog_memory){take_from_heap, give_to_heap, NULL};
+    catalog->started_at = clock_now();
     catalog->peer_timeout_ms = peer_timeout_ms;
     pthread_mutex_init(&catalog->lock, NULL);
     pthread_cond_init(&catalog->released, NULL);
@@ -159,6 +178,7 @@ static dtf_code install(struct model *model, struct version *version, bool keep_
     if (!edition)
         return error_no_memory(error);
     *edition = (struct edition){.model = model, .version = version, .number = number, .references = 1};
+    edition->bound_at = model->has_number ? clock_now() : 0;
     LIST_INSERT_HEAD(&model->catalog->editions, edition, link);
     withdraw(&model->previous);
     model->previous = model->newest;

@@ -24,6 +24,17 @@ struct catalog;
 /* It has no thread yet. NULL if memory ran out. */
 struct catalog *catalog_create(uint32_t peer_timeout_ms);
 
+/* Memory for the replies that are gathered or relayed. Without it they use malloc, whose fresh pages cost
+ * more than the copy. `take` may block, and gives NULL if there is none; `give` may not. */
+struct catalog_memory {
+    void *(*take)(void *context, size_t size);
+    void (*give)(void *context, void *memory);
+    void *context;
+};
+
+/* Before the first request. */
+void catalog_use_memory(struct catalog *catalog, struct catalog_memory memory);
+
 /* Refuses new work, ends the holds and fails the requests that wait. Under no lock. */
 void catalog_stop(struct catalog *catalog);
 /* After that, and once every request is done: blocks until the versions have been released. */
@@ -76,11 +87,11 @@ struct catalog_request {
     struct edition *edition;
     const struct manifest_item *tensor; /* For a receive by a tensor's own name. */
     TAILQ_ENTRY(catalog_request) link;
-    void *allocation;
-    uint64_t refreshes; /* How many had begun when it arrived; UINT64_MAX once it needs no other. */
-    uint64_t run;       /* With `exact`, the condition in its name. */
+    void *allocation, *piece; /* From malloc, and from the catalog's memory. */
+    uint64_t refreshes;       /* How many had begun when it arrived; UINT64_MAX once it needs no other. */
+    uint64_t run;             /* With `exact`, the condition in its name. */
     bool exact;
-    uint8_t model_at; /* Where in its name the model's begins. */
+    uint8_t suffix_at; /* Where in its name the step's own ends. */
     uint8_t operation, place;
     bool owns_descriptor;
     bool failed; /* While it waited. Then `allocation` is its error. */
@@ -100,6 +111,28 @@ bool catalog_withdraw(struct catalog_request *request);
 
 /* After the answer, once nothing reads its payload. */
 void catalog_done(struct catalog_request *request);
+
+/* The bytes of another node's version that this one serves while it receives them. Starts zeroed. */
+struct catalog_relay {
+    uint64_t key;
+    /* Copies stored bytes, if it has them. It runs on several threads at once, and may block. */
+    bool (*read)(void *context, uint64_t start, void *room, size_t size);
+    void *context;
+
+    /* The catalog's. */
+    LIST_ENTRY(catalog_relay) link;
+    uint64_t reached;
+    int followers;
+    unsigned reads;
+    bool has_ended;
+};
+
+/* Under no lock. A request waits until the relay has reached the end of its range. The last blocks until no
+ * `read` runs. */
+void catalog_relay_begin(struct catalog *catalog, struct catalog_relay *relay);
+void catalog_relay_reach(struct catalog *catalog, struct catalog_relay *relay, uint64_t byte);
+bool catalog_relay_is_followed(struct catalog *catalog, const struct catalog_relay *relay);
+void catalog_relay_end(struct catalog *catalog, struct catalog_relay *relay);
 
 /* Whether a version has bytes in that memory. If so, gives the start of a tensor's name. */
 bool catalog_uses(struct catalog *catalog, const dtf_buffer *region, char *name, size_t size);

@@ -6,6 +6,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <stdlib.h>
+
 /* Small enough to stay in the core's cache between the read and the hash. */
 #define READ_SIZE (64 * KIB)
 
@@ -42,4 +44,30 @@ dtf_code digest_of_buffer(const dtf_buffer *buffer, struct digest *digest, dtf_e
     }
     *digest = canonical(XXH3_128bits_digest(&state));
     return DTF_OK;
+}
+
+struct digester {
+    XXH3_state_t state;
+};
+
+struct digester *digester_create(void)
+{
+    struct digester *digester = aligned_alloc(_Alignof(struct digester), sizeof *digester);
+    if (digester) {
+        XXH3_INITSTATE(&digester->state);
+        XXH3_128bits_reset(&digester->state);
+    }
+    return digester;
+}
+
+void digester_add(struct digester *digester, const void *data, size_t size)
+{
+    XXH3_128bits_update(&digester->state, data, size);
+}
+
+struct digest digester_take(struct digester *digester)
+{
+    struct digest digest = canonical(XXH3_128bits_digest(&digester->state));
+    XXH3_128bits_reset(&digester->state);
+    return digest;
 }

@@ -15,6 +15,12 @@ struct digest digest_of(const void *data, size_t size);
 /* Blocks as buffer_read does. */
 dtf_code digest_of_buffer(const dtf_buffer *buffer, struct digest *digest, dtf_error *error);
 
+/* For bytes that come in parts. NULL if memory ran out. Release it with free. */
+struct digester *digester_create(void);
+void digester_add(struct digester *digester, const void *data, size_t size);
+/* Of what was added since the last call. */
+struct digest digester_take(struct digester *digester);
+
 static inline bool digest_equal(const struct digest *a, const struct digest *b)
 {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;

@@ -25,7 +25,7 @@ dtf_code hold_take(struct catalog_request *request, struct edition *edition, dtf
             return error_set(error, DTF_RESOURCE_EXHAUSTED, "the node has %d readers, which is its limit",
                              CATALOG_MAX_HOLDS);
         if (!(hold = calloc(1, sizeof *hold + request->caller.size + 1)))
-            return error_set(error, DTF_RESOURCE_EXHAUSTED, "the node is out of memory");
+            return catalog_no_memory(error);
         if (request->caller.size > 0)
             memcpy(hold->caller, request->caller.data, request->caller.size);
         hold->by_id.hash = request->frame;
@@ -113,6 +113,9 @@ static void write_readers(FILE *out, const struct edition *edition)
         json_write_count(out, "sent_bytes", hold->sent_bytes);
         json_write_count(out, "compared_bytes", hold->compared_bytes);
         json_write_count(out, "idle_ms", hold->idle_ms);
+        const char *relay = strchr(hold->relay.card, '/');
+        if (relay)
+            json_write_text(out, "relay", relay + 1);
         fputc('}', out);
         separator = ", ";
     }

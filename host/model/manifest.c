@@ -9,6 +9,11 @@
 
 #define RECORD_HEADER_SIZE 25
 
+static size_t description_size(const struct manifest_item *item)
+{
+    return item->metadata.size + (manifest_is_shard(item) ? item->mode : 0);
+}
+
 static bool make_room(struct manifest *manifest, size_t size)
 {
     if (size > MANIFEST_MAX_SIZE - manifest->size)
@@ -27,7 +32,7 @@ static bool make_room(struct manifest *manifest, size_t size)
 void manifest_add(struct manifest *manifest, const struct manifest_item *item)
 {
     size_t name_size = strlen(item->name);
-    size_t size = RECORD_HEADER_SIZE + item->metadata.size + name_size + 1;
+    size_t size = RECORD_HEADER_SIZE + description_size(item) + name_size + 1;
     manifest->out_of_room = manifest->out_of_room || !make_room(manifest, size);
     if (manifest->out_of_room)
         return;
@@ -38,7 +43,7 @@ void manifest_add(struct manifest *manifest, const struct manifest_item *item)
     store_u32(&at, (uint32_t)name_size);
     store_u64(&at, item->size);
     store_u64(&at, (uint64_t)item->mtime_ns);
-    store_bytes(&at, item->metadata.data, item->metadata.size);
+    store_bytes(&at, item->metadata.data, description_size(item));
     store_bytes(&at, item->name, name_size + 1);
     manifest->size += size;
 }
@@ -51,7 +56,7 @@ static bool read_record(struct reader *in, struct manifest_item *item)
     size_t name_size = read_u32(in);
     item->size = read_u64(in);
     item->mtime_ns = (int64_t)read_u64(in);
-    item->metadata.data = read_span(in, item->metadata.size);
+    item->metadata.data = read_span(in, description_size(item));
     item->name = read_span(in, name_size);
     return read_u8(in) == 0 && !in->failed && strlen(item->name) == name_size;
 }
@@ -91,6 +96,8 @@ static dtf_code index_items(struct manifest *manifest, dtf_error *error)
             manifest->tensors++;
             manifest->tensor_bytes += item->size;
         }
+        if (manifest_is_shard(item))
+            manifest->shard = item;
         if (item->kind == MANIFEST_FILE) {
             manifest->files++;
             file = item;

@@ -1,7 +1,10 @@
 /* The list of what a version holds. It is a run of little-endian records:
  *
  *   u8 kind, u16 mode, u16 size of the metadata, u32 size of the name, u64 size, i64 mtime, offset or tie,
- *   the metadata of host/tensor_wire.h, the name, a NUL
+ *   the metadata of host/tensor_wire.h, a shard's place, the name, a NUL
+ *
+ * For a tensor in memory, `mode` is the size of the place. That is 0 for a whole tensor, and else i64 offset
+ * and i64 extent of the whole for each dimension.
  *
  * A version is tensors in memory, or one file, or a folder whose first record is the folder ".". The bytes of
  * files and of tensors in memory are "stored": they are numbered end to end, and each item's are cut into
@@ -29,7 +32,7 @@ enum manifest_kind {
 
 struct manifest_item {
     const char *name;
-    dtf_bytes metadata; /* Of a tensor. */
+    dtf_bytes metadata; /* Of a tensor. A shard's place follows it in memory. */
     uint64_t size;
     union {
         int64_t mtime_ns; /* Of a file or a folder. */
@@ -55,7 +58,8 @@ struct manifest {
     size_t stored_count;
     uint32_t *by_name; /* The indexes of the tensors that manifest_find gives. */
     size_t name_count;
-    const struct manifest_item *twin; /* Some tensor that it doesn't give, or NULL. */
+    const struct manifest_item *twin;  /* Some tensor that it doesn't give, or NULL. */
+    const struct manifest_item *shard; /* Some shard, or NULL. */
     uint64_t tensors, tensor_bytes, files, stored_bytes, blocks;
 };
 
@@ -79,6 +83,18 @@ const struct manifest_item *manifest_at_block(const struct manifest *manifest, u
 static inline bool manifest_is_tensor(const struct manifest_item *item)
 {
     return item->kind == MANIFEST_TENSOR || item->kind == MANIFEST_FILE_TENSOR;
+}
+
+static inline bool manifest_is_shard(const struct manifest_item *item)
+{
+    return item->kind == MANIFEST_TENSOR && item->mode > 0;
+}
+
+/* The first tensor with the item's bytes. */
+static inline const struct manifest_item *manifest_untie(const struct manifest *manifest,
+                                                         const struct manifest_item *item)
+{
+    return item->kind == MANIFEST_TENSOR && item->tie != 0 ? &manifest->items[item->tie - 1] : item;
 }
 
 static inline uint64_t manifest_blocks_in(uint64_t size)

@@ -1,4 +1,5 @@
-/* Answers the requests for a version's contents. What may wait for a disk goes to a few workers. */
+/* Answers the requests for a version's contents. What waits for a disk, or copies much, goes to a few
+ * workers. */
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/workers.h"
@@ -41,7 +42,26 @@ dtf_code reading_reply_with(struct catalog_request *request, const void *data, u
 static dtf_code allocate_payload(struct catalog_request *request, dtf_error *error)
 {
     if (!(request->allocation = malloc((size_t)request->length + 1)))
-        return error_set(error, DTF_RESOURCE_EXHAUSTED, "the node is out of memory");
+        return catalog_no_memory(error);
+    buffer_set_host(&request->payload, DTF_ACCESS_SEND, request->allocation, request->length);
+    return DTF_OK;
+}
+
+dtf_code reading_reply_anew(struct catalog_request *request, uint64_t size, dtf_error *error)
+{
+    dtf_code code = describe_bytes(request, size, error);
+    return code == DTF_OK ? allocate_payload(request, error) : code;
+}
+
+dtf_code reading_reply_in_piece(struct catalog_request *request, uint64_t size, dtf_error *error)
+{
+    const struct catalog_memory *memory = &request->catalog->memory;
+    dtf_code code = describe_bytes(request, size, error);
+    if (code != DTF_OK)
+        return code;
+    if (!(request->piece = memory->take(memory->context, (size_t)request->length)))
+        return catalog_no_memory(error);
+    buffer_set_host(&request->payload, DTF_ACCESS_SEND, request->piece, request->length);
     return DTF_OK;
 }
 
@@ -59,9 +79,8 @@ static dtf_code reply_with_stored(struct catalog_request *request, uint64_t star
         return DTF_OK;
     }
     /* It is read now, so that the many requests of a reader of small files keep no descriptors. */
-    if ((code = allocate_payload(request, error)) == DTF_OK &&
-        (code = buffer_read(&bytes.buffer, 0, request->allocation, (size_t)request->length, error)) == DTF_OK)
-        buffer_set_host(&request->payload, DTF_ACCESS_SEND, request->allocation, request->length);
+    if ((code = allocate_payload(request, error)) == DTF_OK)
+        code = buffer_read(&bytes.buffer, 0, request->allocation, (size_t)request->length, error);
     close(bytes.buffer.fd);
     return code;
 }
@@ -80,14 +99,14 @@ static dtf_code rehash(struct catalog_request *request, dtf_error *error)
     struct digest *digests = request->allocation;
     for (uint64_t i = 0; code == DTF_OK && i < request->length / unit; i++)
         code = version_rehash(version, request->offset / unit + i, &digests[i], error);
-    if (code == DTF_OK)
-        buffer_set_host(&request->payload, DTF_ACCESS_SEND, digests, request->length);
     return code;
 }
 
 /* Without VERSION_MAY_BLOCK, DTF_UNAVAILABLE means that a worker must do it. */
 static dtf_code fill(struct catalog_request *request, unsigned access, dtf_error *error)
 {
+    if (request->operation == OPERATION_RELAYED)
+        return access & VERSION_MAY_BLOCK ? relay_read(request, error) : DTF_UNAVAILABLE;
     struct version *version = request->edition->version;
     const struct manifest *manifest = version_manifest(version);
     dtf_code code;
@@ -104,6 +123,8 @@ static dtf_code fill(struct catalog_request *request, unsigned access, dtf_error
         return reading_reply_with(request, manifest->bytes, manifest->size, error);
     if (request->operation == OPERATION_REHASH)
         return access & VERSION_MAY_BLOCK ? rehash(request, error) : DTF_UNAVAILABLE;
+    if (request->operation == OPERATION_SLICE || request->operation == OPERATION_CHECKED_SLICE)
+        return access & VERSION_MAY_BLOCK ? slice_gather(request, error) : DTF_UNAVAILABLE;
     if (request->operation == OPERATION_BYTES) {
         code = describe_bytes(request, manifest->stored_bytes, error);
         return code == DTF_OK ? reply_with_stored(request, 0, access, error) : code;
@@ -113,6 +134,13 @@ static dtf_code fill(struct catalog_request *request, unsigned access, dtf_error
     if (!hashes)
         return error_set(error, DTF_FAILED_PRECONDITION, "the version has not been hashed yet");
     return reading_reply_with(request, hashes, manifest->blocks * sizeof *hashes, error);
+}
+
+static void answer(struct catalog_request *request, dtf_code code, const dtf_error *error)
+{
+    if (code != DTF_OK)
+        request->payload.size = 0;
+    request->answer(request, code == DTF_OK ? NULL : error);
 }
 
 static void work(struct job *job)
@@ -127,23 +155,16 @@ static void work(struct job *job)
         dtf_error error;
         dtf_code code = stopped ? error_set(&error, DTF_UNAVAILABLE, "the node is stopping")
                                 : fill(request, VERSION_MAY_BLOCK, &error);
-        request->answer(request, code == DTF_OK ? NULL : &error);
+        answer(request, code, &error);
         pthread_mutex_lock(&catalog->lock);
     }
     worker->busy = false;
     pthread_mutex_unlock(&catalog->lock);
 }
 
-void reading_start(struct catalog_request *request)
+void reading_defer(struct catalog_request *request)
 {
     struct catalog *catalog = request->catalog;
-    dtf_error error;
-    dtf_code code = fill(request, 0, &error);
-    if (code != DTF_UNAVAILABLE) {
-        request->answer(request, code == DTF_OK ? NULL : &error);
-        return;
-    }
-    pthread_mutex_lock(&catalog->lock);
     TAILQ_INSERT_TAIL(&catalog->to_read, request, link);
     for (struct worker *worker = catalog->workers; worker < catalog->workers + CATALOG_MAX_WORKERS;
          worker++) {
@@ -153,5 +174,18 @@ void reading_start(struct catalog_request *request)
             break;
         }
     }
+}
+
+void reading_start(struct catalog_request *request)
+{
+    struct catalog *catalog = request->catalog;
+    dtf_error error;
+    dtf_code code = fill(request, 0, &error);
+    if (code != DTF_UNAVAILABLE) {
+        answer(request, code, &error);
+        return;
+    }
+    pthread_mutex_lock(&catalog->lock);
+    reading_defer(request);
     pthread_mutex_unlock(&catalog->lock);
 }

@@ -15,7 +15,10 @@ static const char *const names[] = {
     [OPERATION_RESUME] = MODEL_RESUME,     [OPERATION_WATCH] = MODEL_WATCH,
     [OPERATION_CLOSE] = MODEL_CLOSE,       [OPERATION_HASHING] = MODEL_HASHING,
     [OPERATION_MANIFEST] = MODEL_MANIFEST, [OPERATION_BYTES] = MODEL_BYTES,
-    [OPERATION_HASHES] = MODEL_HASHES,     [OPERATION_REHASH] = MODEL_REHASH};
+    [OPERATION_HASHES] = MODEL_HASHES,     [OPERATION_REHASH] = MODEL_REHASH,
+    [OPERATION_SLICE] = MODEL_SLICE,       [OPERATION_CHECKED_SLICE] = MODEL_CHECKED_SLICE,
+    [OPERATION_AGES] = MODEL_AGES,         [OPERATION_LINE_UP] = MODEL_LINE_UP,
+    [OPERATION_RELAYED] = MODEL_RELAYED,   [OPERATION_FOLLOW] = MODEL_FOLLOW};
 
 enum outcome {
     OUTCOME_ANSWER,
@@ -34,6 +37,12 @@ static bool names_a_model(enum operation operation)
     return operation == OPERATION_OPEN || operation == OPERATION_AWAIT || operation == OPERATION_RESUME;
 }
 
+static bool has_suffix(enum operation operation)
+{
+    return names_a_model(operation) || operation == OPERATION_SLICE || operation == OPERATION_CHECKED_SLICE ||
+           operation == OPERATION_LINE_UP;
+}
+
 /* Reads what lies between the step's name, which ends `at` there, and the model's. */
 static bool read_condition(struct catalog_request *request, size_t at)
 {
@@ -49,7 +58,7 @@ static bool read_condition(struct catalog_request *request, size_t at)
         request->run = strtoull(digits, NULL, 16);
         at += 1 + MODEL_RUN_DIGITS;
     }
-    request->model_at = (uint8_t)(at + 1);
+    request->suffix_at = (uint8_t)at;
     return at < size && name[at] == '/';
 }
 
@@ -58,9 +67,9 @@ static enum operation read_name(struct catalog_request *request)
     dtf_bytes name = request->name;
     for (enum operation operation = OPERATION_OPEN; operation < COUNT_OF(names); operation++) {
         dtf_bytes fixed = bytes_of(names[operation]);
-        size_t size = names_a_model(operation) ? MIN(name.size, fixed.size) : name.size;
+        size_t size = has_suffix(operation) ? MIN(name.size, fixed.size) : name.size;
         if (bytes_equal((dtf_bytes){name.data, size}, fixed) &&
-            (!names_a_model(operation) || read_condition(request, size)))
+            (!has_suffix(operation) || read_condition(request, size)))
             return operation;
     }
     return OPERATION_TENSOR;
@@ -68,7 +77,7 @@ static enum operation read_name(struct catalog_request *request)
 
 static struct model *model_of(const struct catalog_request *request)
 {
-    size_t skip = request->model_at;
+    size_t skip = request->suffix_at + 1U;
     return model_find(request->catalog,
                       (dtf_bytes){(const char *)request->name.data + skip, request->name.size - skip});
 }
@@ -83,7 +92,7 @@ bool catalog_claim(struct catalog *catalog, struct catalog_request *request)
 {
     request->catalog = catalog;
     request->edition = NULL;
-    request->allocation = NULL;
+    request->allocation = request->piece = NULL;
     request->owns_descriptor = request->failed = false;
     request->payload.size = 0;
     request->place = PLACE_NONE;
@@ -93,7 +102,8 @@ bool catalog_claim(struct catalog *catalog, struct catalog_request *request)
     pthread_mutex_lock(&catalog->lock);
     struct model *model = model_find(catalog, bytes_of(""));
     struct edition *newest = model ? model->newest : NULL;
-    if (newest && (request->tensor = manifest_find(version_manifest(newest->version), request->name)))
+    if (newest && (request->tensor = manifest_find(version_manifest(newest->version), request->name)) &&
+        !manifest_is_shard(request->tensor))
         use_edition(request, newest);
     pthread_mutex_unlock(&catalog->lock);
     return request->edition != NULL;
@@ -181,6 +191,31 @@ static enum outcome report_hashing(struct catalog_request *request, bool at_once
     return outcome_of(reading_reply_with(request, request->room, MODEL_HASHING_SIZE, error));
 }
 
+static dtf_code report_ages(struct catalog_request *request, struct edition *edition, dtf_error *error)
+{
+    const struct edition *previous = edition->model->previous;
+    uint64_t now = clock_now();
+    if (request->iteration != 0 && edition->bound_at == 0)
+        edition->bound_at = now;
+    uint8_t *at = request->room;
+    store_u64(&at, now - request->catalog->started_at);
+    store_u64(&at, edition->bound_at ? now - edition->bound_at + 1 : 0);
+    store_u64(&at, previous ? previous->number + 1 : 0);
+    store_u64(&at, version_is_in_files(edition->version));
+    return reading_reply_with(request, request->room, MODEL_AGES_SIZE, error);
+}
+
+static enum outcome serve_follower(struct catalog_request *request, dtf_error *error)
+{
+    struct catalog_relay *relay = relay_find(request, error);
+    if (!relay)
+        return OUTCOME_FAIL;
+    if (request->operation == OPERATION_RELAYED)
+        return request->offset + request->length <= relay->reached ? OUTCOME_READ : OUTCOME_WAIT;
+    relay->followers += (request->iteration > 0) - (request->iteration < 0);
+    return outcome_of(reading_reply_with(request, NULL, 0, error));
+}
+
 /* Watches that have become needless go into `ended`. */
 static enum outcome serve_hold(struct catalog_request *request, struct request_queue *ended, dtf_error *error)
 {
@@ -199,6 +234,10 @@ static enum outcome serve_hold(struct catalog_request *request, struct request_q
         request->place = PLACE_WATCH;
         return OUTCOME_WAIT;
     }
+    if (request->operation == OPERATION_AGES)
+        return outcome_of(report_ages(request, hold->edition, error));
+    if (request->operation == OPERATION_LINE_UP)
+        return outcome_of(relay_line_up(request, hold, error));
     use_edition(request, hold->edition);
     if (request->operation != OPERATION_HASHING)
         return OUTCOME_READ;
@@ -218,6 +257,12 @@ static enum outcome decide(struct catalog_request *request, struct request_queue
         return open_version(request, error);
     case OPERATION_RESUME:
         return outcome_of(resume(request, error));
+    case OPERATION_RELAYED:
+    case OPERATION_FOLLOW:
+        if (request->catalog->waiting_count >= CATALOG_MAX_HOLDS)
+            return outcome_of(
+                error_set(error, DTF_RESOURCE_EXHAUSTED, "too many requests wait at the relay"));
+        return serve_follower(request, error);
     default:
         return serve_hold(request, ended, error);
     }
@@ -280,7 +325,8 @@ static void count_progress(const struct catalog_request *request, struct hold *h
 {
     const struct manifest *manifest = version_manifest(request->edition->version);
     hold->idle_ms = 0;
-    if (request->operation == OPERATION_BYTES)
+    if (request->operation == OPERATION_BYTES || request->operation == OPERATION_SLICE ||
+        request->operation == OPERATION_CHECKED_SLICE)
         hold->sent_bytes += request->length;
     for (uint64_t at = 0; request->operation == OPERATION_REHASH && at < request->length;
          at += sizeof(struct digest)) {
@@ -294,6 +340,8 @@ void catalog_done(struct catalog_request *request)
 {
     struct catalog *catalog = request->catalog;
     free(request->allocation);
+    if (request->piece)
+        catalog->memory.give(catalog->memory.context, request->piece);
     if (request->owns_descriptor)
         close(request->payload.fd);
     if (!request->edition)
@@ -325,6 +373,8 @@ static enum outcome review(struct catalog_request *request, const struct model *
 {
     if (request->operation == OPERATION_HASHING)
         return report_hashing(request, tick, error);
+    if (request->operation == OPERATION_RELAYED)
+        return serve_follower(request, error);
     const struct model *model = model_of(request);
     if (request->refreshes == UINT64_MAX)
         return try_to_open(request, model, error);
@@ -348,6 +398,10 @@ void requests_review(struct catalog *catalog, struct model *refreshed, const dtf
         if (outcome == OUTCOME_WAIT)
             continue;
         stop_waiting(request);
+        if (outcome == OUTCOME_READ) {
+            reading_defer(request);
+            continue;
+        }
         request->failed = outcome == OUTCOME_FAIL;
         if (request->failed && (request->allocation = malloc(sizeof error)))
             memcpy(request->allocation, &error, sizeof error);

@@ -3,6 +3,7 @@
 #ifndef DTF_HOST_MODEL_STATE_H
 #define DTF_HOST_MODEL_STATE_H
 
+#include "base/error.h"
 #include "base/scheduler.h"
 #include "base/table.h"
 #include "host/model/catalog.h"
@@ -23,7 +24,13 @@ enum operation {
     OPERATION_MANIFEST,
     OPERATION_BYTES,
     OPERATION_HASHES,
-    OPERATION_REHASH
+    OPERATION_REHASH,
+    OPERATION_SLICE,
+    OPERATION_CHECKED_SLICE,
+    OPERATION_AGES,
+    OPERATION_LINE_UP,
+    OPERATION_RELAYED,
+    OPERATION_FOLLOW
 };
 
 /* Where a request is while it can be withdrawn. */
@@ -56,8 +63,16 @@ struct edition {
     uint64_t number;
     size_t references; /* Its model's, its holds', its requests' and that of the hashing. */
     size_t holds;
+    uint64_t bound_at; /* As MODEL_AGES explains, or 0. */
     bool hashing_begun;
     struct job job; /* Hashes it, and later releases it. */
+};
+
+/* Of a reader that relays. */
+struct place_in_line {
+    uint64_t number;
+    int64_t wish;
+    char card[MODEL_CARD_SIZE]; /* Empty if it doesn't. */
 };
 
 struct hold {
@@ -67,6 +82,7 @@ struct hold {
     struct catalog_request *watch;
     uint64_t sent_bytes, compared_bytes;
     uint64_t idle_ms; /* Counted in ticks, so that time in which this process is suspended is left out. */
+    struct place_in_line relay;
     char caller[];
 };
 
@@ -80,8 +96,9 @@ struct catalog {
     pthread_mutex_t lock;
     pthread_cond_t released;
     bool stopped;
-    uint64_t run;
+    uint64_t run, started_at;
     uint32_t peer_timeout_ms;
+    struct catalog_memory memory;
     struct workers *threads;
     struct scheduler scheduler;
     struct timer tick;
@@ -94,11 +111,25 @@ struct catalog {
     size_t releasing;
     LIST_HEAD(, hold) holds;
     struct table holds_by_id;
-    struct request_queue waiting; /* For a version, or for hashes. */
+    struct request_queue waiting; /* For a version, for hashes, or for bytes to relay. */
     size_t waiting_count;
     struct request_queue to_read; /* For a worker. */
     struct worker workers[CATALOG_MAX_WORKERS];
+    LIST_HEAD(, catalog_relay) relays;
+    uint64_t relays_lined_up;
 };
+
+static inline dtf_code catalog_no_memory(dtf_error *error)
+{
+    return error_set(error, DTF_RESOURCE_EXHAUSTED, "the node is out of memory");
+}
+
+/* What follows the step and its condition in the request's name. */
+static inline dtf_bytes request_suffix(const struct catalog_request *request)
+{
+    return (dtf_bytes){(const char *)request->name.data + request->suffix_at,
+                       request->name.size - request->suffix_at};
+}
 
 /* Whether it takes new readers. */
 static inline bool edition_is_offered(const struct edition *edition)
@@ -139,5 +170,21 @@ void reading_start(struct catalog_request *request);
 /* Makes the answer the request's range of a tensor of bytes. */
 dtf_code reading_reply_with(struct catalog_request *request, const void *data, uint64_t size,
                             dtf_error *error);
+/* The same, but the range is the request's `allocation`, for the caller to fill. */
+dtf_code reading_reply_anew(struct catalog_request *request, uint64_t size, dtf_error *error);
+/* The same, but it is the request's `piece`. May block. */
+dtf_code reading_reply_in_piece(struct catalog_request *request, uint64_t size, dtf_error *error);
+/* With the lock. Leaves the request to a worker. */
+void reading_defer(struct catalog_request *request);
+
+/* slices.c, without the lock. Blocks. */
+dtf_code slice_gather(struct catalog_request *request, dtf_error *error);
+
+/* relays.c */
+dtf_code relay_line_up(struct catalog_request *request, struct hold *hold, dtf_error *error);
+/* The one that the request names, or NULL. */
+struct catalog_relay *relay_find(const struct catalog_request *request, dtf_error *error);
+/* Without the lock. Blocks. */
+dtf_code relay_read(struct catalog_request *request, dtf_error *error);
 
 #endif

@@ -143,21 +143,26 @@ const char *version_find_user(const struct version *version, const dtf_buffer *r
 }
 
 static dtf_code read_block(const struct version *version, const struct manifest_item *item, uint64_t index,
-                           struct digest *digest, dtf_error *error)
+                           void *copy, struct digest *digest, dtf_error *error)
 {
     struct version_bytes bytes;
     dtf_code code = version_open(version, item->start + index * MANIFEST_BLOCK_SIZE,
                                  manifest_block_size(item, index), VERSION_MAY_BLOCK, &bytes, error);
     if (code != DTF_OK)
         return code;
-    if ((code = digest_of_buffer(&bytes.buffer, digest, error)) != DTF_OK)
+    if (!copy)
+        code = digest_of_buffer(&bytes.buffer, digest, error);
+    else if ((code = buffer_read(&bytes.buffer, 0, copy, (size_t)bytes.buffer.size, error)) == DTF_OK)
+        *digest = digest_of(copy, (size_t)bytes.buffer.size);
+    if (code != DTF_OK)
         error_prefix(error, "%.200s", item->name);
     if (bytes.owns_descriptor)
         close(bytes.buffer.fd);
     return code;
 }
 
-static dtf_code hash_block(struct version *version, uint64_t block, struct digest *digest, dtf_error *error)
+static dtf_code hash_block(struct version *version, uint64_t block, void *copy, struct digest *digest,
+                           dtf_error *error)
 {
     /* A read counts for the pass during which it began. */
     pthread_mutex_lock(&version->lock);
@@ -166,7 +171,7 @@ static dtf_code hash_block(struct version *version, uint64_t block, struct diges
 
     const struct manifest_item *item = manifest_at_block(&version->manifest, block);
     dtf_error cause;
-    dtf_code code = read_block(version, item, block - item->first_block, digest, &cause);
+    dtf_code code = read_block(version, item, block - item->first_block, copy, digest, &cause);
 
     pthread_mutex_lock(&version->lock);
     if (code == DTF_OK && version->passes[block] == 0)
@@ -189,7 +194,12 @@ static dtf_code hash_block(struct version *version, uint64_t block, struct diges
 dtf_code version_rehash(struct version *version, uint64_t block, struct digest *digest, dtf_error *error)
 {
     version->pause_until = deadline_after(PAUSE_AFTER_REHASH_MS);
-    return hash_block(version, block, digest, error);
+    return hash_block(version, block, NULL, digest, error);
+}
+
+dtf_code version_copy_block(struct version *version, uint64_t block, void *copy, dtf_error *error)
+{
+    return hash_block(version, block, copy, &(struct digest){0}, error);
 }
 
 void version_hash(struct version *version)
@@ -202,7 +212,7 @@ void version_hash(struct version *version)
             bool is_read = version->passes[block] >= pass;
             pthread_mutex_unlock(&version->lock);
             struct digest digest;
-            if (version->stopping || (!is_read && hash_block(version, block, &digest, NULL) != DTF_OK))
+            if (version->stopping || (!is_read && hash_block(version, block, NULL, &digest, NULL) != DTF_OK))
                 return;
         }
         pthread_mutex_lock(&version->lock);

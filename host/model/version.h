@@ -66,6 +66,9 @@ void version_stop_hashing(struct version *version);
 /* Reads a block anew. If that fails, or the block has changed, so has the version. Blocks. */
 dtf_code version_rehash(struct version *version, uint64_t block, struct digest *digest, dtf_error *error);
 
+/* The same, but gives the bytes that were hashed. */
+dtf_code version_copy_block(struct version *version, uint64_t block, void *copy, dtf_error *error);
+
 /* The hash of each block, or NULL until they are ready. `blocks_read` grows meanwhile. */
 const struct digest *version_hashes(struct version *version, uint64_t *blocks_read);
 

@@ -38,4 +38,30 @@
 #define MODEL_REHASH MODEL_RESERVED "rehash" /* The same, but the blocks are read anew. */
 #define MODEL_MAX_REHASH_BLOCKS 4
 
+/* Followed by a lattice of stored bytes, these are its stream. A range has at most a block's size. */
+#define MODEL_SLICE MODEL_RESERVED "slice" /* Not for files. */
+/* A range comes from one block, which is compared with its hash. Its last 16 bytes are replaced by the hash
+ * of the others, and the stream is longer by as many. */
+#define MODEL_CHECKED_SLICE MODEL_RESERVED "checked"
+
+/* For a reader of several publishers. A version is "bound" to the others that were running when it was
+ * published. A model's first may precede their start, so it is bound by the first request with an argument.
+ * Gives u64 nanoseconds since the run began, u64 since the version was bound or else 0, u64 1 + the number
+ * of the previous version that is kept or else 0, u64 1 if the version is in files. */
+#define MODEL_AGES MODEL_RESERVED "ages"
+#define MODEL_AGES_SIZE 32
+
+/* Followed by "/BEFORE/CARD", this puts the hold at the end of the line of relays, unless it has that card
+ * already. An empty card leaves the line. The argument is the same for readers that want the same bytes.
+ * Gives the last of those that are ahead of it, and of the place BEFORE unless that is 0: u64 its place or
+ * else 0, and its card. A card is "KEY/HOST:PORT" and NULs. BEFORE and KEY are in hexadecimal. */
+#define MODEL_LINE_UP MODEL_RESERVED "line"
+#define MODEL_CARD_SIZE 320
+#define MODEL_LINE_UP_SIZE (8 + MODEL_CARD_SIZE)
+
+/* These two go to a relay, with its key as the frame. The first is MODEL_BYTES, but waits for the bytes. The
+ * second adds its argument, from -1 to 1, to the relay's count of followers. Its reply is empty. */
+#define MODEL_RELAYED MODEL_RESERVED "relayed"
+#define MODEL_FOLLOW MODEL_RESERVED "follow"
+
 #endif

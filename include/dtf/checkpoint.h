@@ -18,6 +18,7 @@ typedef struct dtf_checkpoint_info {
     uint64_t transferred_bytes; /* Of the files' contents. */
     uint64_t done_bytes;        /* Those, and what the destination has already. */
     double seconds;             /* From the manifest's arrival until the last byte was written and checked. */
+    uint64_t relayed_bytes;     /* Those of `transferred_bytes` that came from other readers. */
 } dtf_checkpoint_info;
 
 typedef enum dtf_path_fate {

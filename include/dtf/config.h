@@ -27,6 +27,10 @@ DTF_EXPORT dtf_code dtf_config_set_task(dtf_config *config, const char *task, dt
  * share one config. */
 DTF_EXPORT void dtf_config_set_listening(dtf_config *config, bool listening);
 
+/* Lets a node that doesn't listen relay the models that it reads. It binds a free port, on "listen" or every
+ * address, for that, with the same admission. */
+DTF_EXPORT void dtf_config_set_relaying(dtf_config *config, bool relaying);
+
 /* Drops the config's transports, for a node that only asks others for their statistics. */
 DTF_EXPORT void dtf_config_clear_transports(dtf_config *config);
 

@@ -16,6 +16,15 @@ extern "C" {
 #endif
 
 #define DTF_MAX_VERSION ((uint64_t)INT64_MAX)
+#define DTF_MAX_SHARD_RANK 8
+#define DTF_MAX_PUBLISHERS 4096
+
+/* Makes a dtf_tensor a rectangular part of a larger one. Both arrays have that tensor's rank. Its elements
+ * must be whole bytes. An empty part may have any offset. */
+typedef struct dtf_shard {
+    const int64_t *offset;
+    const int64_t *shape; /* Of the larger one. NULL if the tensor is whole. */
+} dtf_shard;
 
 typedef struct dtf_model_publish_args {
     uint32_t struct_size;
@@ -30,6 +39,7 @@ typedef struct dtf_model_publish_args {
     void *context;
     /* The version that was the newest stays for readers that ask for exactly it, until the next publish. */
     bool keep_previous;
+    const dtf_shard *shards; /* One for each tensor, or NULL if all are whole. */
 } dtf_model_publish_args;
 
 /* Makes the tensors the model's newest version, at one instant. The previous one takes no new readers, and is
@@ -69,6 +79,13 @@ typedef struct dtf_model_open_args {
     uint64_t stall_ms; /* Unless it is 0, it replaces `timeout_ms` as the longest wait for progress. */
     bool exact;        /* Only `min_version` itself will do, of any run. If it is gone: DTF_NOT_FOUND. */
     bool verify;       /* Check tensors in memory against the publisher's hashes too. It costs a copy. */
+    /* Share whole tensors and files with the other readers that do so, during each fetch. The node must
+     * listen, or have dtf_config_set_relaying. */
+    bool relay;
+    /* In place of `from`: nodes that each have shards of the model, or copies. The reader gets the newest
+     * version that all of them have, so they should `keep_previous`. */
+    const char *const *publishers;
+    size_t publisher_count;
 } dtf_model_open_args;
 
 /* Takes a hold on the model's newest version, and gets its list of tensors. Blocks. With `reconnect_ms`, the
@@ -77,13 +94,13 @@ DTF_EXPORT dtf_code dtf_model_open(dtf_node *node, const dtf_model_open_args *ar
                                    dtf_error *error);
 
 DTF_EXPORT uint64_t dtf_model_version(const dtf_model_reader *reader);
-/* A random number, never 0, that the publisher draws when it starts. */
+/* A random number, never 0, that changes when any of the publishers restarts. */
 DTF_EXPORT uint64_t dtf_model_run(const dtf_model_reader *reader);
 DTF_EXPORT size_t dtf_model_count(const dtf_model_reader *reader);
 
 /* Describes the tensor at `index`, which is below the count, in the order of their names. Set the tensor's
  * `struct_size` first; its `data` becomes NULL. The name is valid until the reader is closed, and the shape
- * until the next call of this function. */
+ * until the next call of this function. A tensor in shards is described as a whole. */
 DTF_EXPORT dtf_code dtf_model_describe(dtf_model_reader *reader, size_t index, const char **name,
                                        dtf_tensor *tensor, dtf_error *error);
 
@@ -102,6 +119,21 @@ typedef struct dtf_model_part {
  * tied weights do; if the version gives them different bytes there, that is DTF_FAILED_PRECONDITION. */
 DTF_EXPORT dtf_code dtf_model_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t count,
                                     dtf_error *error);
+
+typedef struct dtf_model_fetch_args {
+    uint32_t struct_size;
+    size_t count;
+    const char *const *names;
+    const dtf_tensor *tensors; /* An array. Their data is filled. */
+    const dtf_shard *shards;   /* One for each tensor, or NULL if all are whole. */
+    bool check_only;           /* Write nothing, and only tell whether the version has all of it. */
+} dtf_model_fetch_args;
+
+/* As dtf_model_fetch, but for tensors or rectangular parts of them. Their dtypes and shapes are checked too.
+ * A gap that no publisher's shard covers is DTF_NOT_FOUND. With shards at either end, or several publishers,
+ * tensors may share all of their memory or none. */
+DTF_EXPORT dtf_code dtf_model_fetch_tensors(dtf_model_reader *reader, const dtf_model_fetch_args *args,
+                                            dtf_error *error);
 
 /* Ends the hold. Blocks briefly. NULL is harmless. */
 DTF_EXPORT void dtf_model_close(dtf_model_reader *reader);

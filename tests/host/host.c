@@ -134,13 +134,14 @@ dtf_code node_try(struct node_spec spec, struct node **created, dtf_error *error
     node->spec = spec;
     struct router_transport transports[] = {{spec.plugins[0], &spec.option, spec.option.key != NULL},
                                             {spec.plugins[1], NULL, 0}};
-    struct router_setup setup = {
-        .host = {node, on_exchange, on_request, on_request_cancelled, on_request_done, on_line, NULL, NULL},
-        .task = spec.task,
-        .listening = !spec.puller,
-        .fallback = spec.fallback,
-        .transports = transports,
-        .transport_count = (size_t)(spec.plugins[0] != NULL) + (spec.plugins[1] != NULL)};
+    struct router_setup setup = {.host = {node, on_exchange, on_request, on_request_cancelled,
+                                          on_request_done, on_line, NULL, NULL, NULL},
+                                 .task = spec.task,
+                                 .listening = !spec.puller,
+                                 .fallback = spec.fallback,
+                                 .transports = transports,
+                                 .transport_count =
+                                     (size_t)(spec.plugins[0] != NULL) + (spec.plugins[1] != NULL)};
     dtf_code code = router_create(&setup, &node->router, error);
     if (code != DTF_OK) {
         free(node);

@@ -42,8 +42,8 @@ static void publish_keeping(dtf_node *node, const char *model, uint64_t version,
         weights->layers[i] = filled((size_t)sizes[i] + 1, version);
         tensors[i] = byte_tensor(weights->layers[i], &sizes[i]);
     }
-    dtf_model_publish_args args = {sizeof args, model,       version, LAYERS,       names,
-                                   tensors,     on_released, weights, keep_previous};
+    dtf_model_publish_args args = {sizeof args, model,       version, LAYERS,        names,
+                                   tensors,     on_released, weights, keep_previous, NULL};
     assert_ok(dtf_model_publish(node, &args, &error));
 }
 
@@ -392,6 +392,16 @@ static void a_version_passes_through_a_file(void **state)
     assert_fails(
         dtf_model_fetch(new, &(dtf_model_part){.name = "large", .data = got, .size = LARGE}, 1, &error),
         DTF_ABORTED, "model.safetensors was changed");
+    dtf_model_close(new);
+    new = opened(pair->worker, OPEN(.model = "file"));
+    dtf_tensor end = byte_tensor(got, &(int64_t){5});
+    dtf_model_fetch_args slice = {
+        sizeof slice, 1, &names[1], &end, &(dtf_shard){&(int64_t){LARGE - 5}, &sizes[1]}, false};
+    assert_ok(dtf_model_fetch_tensors(new, &slice, &error));
+    assert_memory_equal(got, "other", 5);
+    assert_int_equal(pwrite(fd, "third", 5, before.st_size - 5), 5);
+    assert_int_equal(futimens(fd, (struct timespec[]){before.st_atim, before.st_mtim}), 0);
+    assert_fails(dtf_model_fetch_tensors(new, &slice, &error), DTF_ABORTED, "model.safetensors was changed");
     free(got);
     close(fd);
     dtf_model_close(old);
