@@ -28,6 +28,7 @@ from dtf._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from dtf._shard import Shard
 from dtf._version import Version
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "Publisher",
     "Pulled",
     "ResourceExhaustedError",
+    "Shard",
     "Subscriber",
     "UnavailableError",
     "Version",

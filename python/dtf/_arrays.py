@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dtf import _arguments, _native
+from dtf import _arguments, _native, _shard
 from dtf._errors import Error, InvalidArgumentError, InvalidTypeError
 
 Layout = tuple[str | None, tuple[int, ...]]
@@ -21,14 +21,23 @@ IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
 SCALARS = (np.generic, int, float, complex)
 
 
-def view(tensors: Mapping[str, Any], to_write: bool) -> _native.Arrays:
+def view(tensors: Mapping[str, Any], to_write: bool, shards: bool = False) -> _native.Arrays:
     if not isinstance(tensors, Mapping):
         raise InvalidTypeError(f"tensors must be a mapping of names to arrays, not {type(tensors).__name__}")
-    sources = []
+    sources: list[tuple[str, object, str | None, bytes | None]] = []
+    dtensor: Any = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
     for name, value in tensors.items():
         _arguments.text("a tensor's name", name)
         try:
-            sources.append((name, *_export(value, to_write)))
+            if not isinstance(value, (_shard.Shard, dtensor)):
+                sources.append((name, *_export(value, to_write), None))
+                continue
+            if not shards:
+                raise TypeError("only a Publisher and a Subscriber take shards; give the local array")
+            shard = value if isinstance(value, _shard.Shard) else _shard.of_dtensor(value)
+            if isinstance(shard.array, dtensor):
+                raise TypeError("a DTensor knows its place; give it as it is")
+            sources.append((name, *_export(shard.array, to_write), _shard.place_of(shard)))
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             kind = InvalidTypeError if isinstance(error, TypeError) else InvalidArgumentError
             raise kind(f'tensor "{name}": {error}') from error

@@ -19,10 +19,16 @@ _open: weakref.WeakSet[Endpoint] = weakref.WeakSet()
 
 
 class Endpoint:
-    def __init__(self, keys: Mapping[str, Any], transport: _config.Transport | None, listening: bool) -> None:
+    def __init__(
+        self,
+        keys: Mapping[str, Any],
+        transport: _config.Transport | None,
+        listening: bool,
+        relaying: bool = False,
+    ) -> None:
         config = _config.to_json(keys, transport)
         _log.start()
-        node, self._address, self._task = _native.create(config, listening)
+        node, self._address, self._task = _native.create(config, listening, relaying)
         self._node: _native.Node | None = node
         self._pid = os.getpid()
         self._turn = threading.Lock()

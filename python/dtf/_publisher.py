@@ -61,7 +61,7 @@ class Publisher(Endpoint):
         number = NEXT if version is None else whole_number("version", version)
         timeout_ms = milliseconds(timeout)
         with self._alone("publish", timeout_ms) as node:
-            arrays = _arrays.view(tensors, to_write=False)
+            arrays = _arrays.view(tensors, to_write=False, shards=True)
             return _native.publish(node, self._model, arrays, number, copy, self._max_versions, timeout_ms)
 
     def retire(self, version: SupportsIndex, *, timeout: float | None = DEFAULT_TIMEOUT) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, SupportsIndex
 
@@ -37,7 +37,7 @@ class Pulled:
     tensors: Mapping[str, Any] = field(repr=False)
     """`into`, or new NumPy arrays."""
     transport: str
-    """"rdma", "shm" or "grpc"."""
+    """"rdma", "shm" or "grpc". With several publishers, "grpc" if any uses that, and else "rdma" likewise."""
     bytes: int
     seconds: float
     """Without the wait for the version."""
@@ -46,18 +46,33 @@ class Pulled:
 class Subscriber(Endpoint):
     """Reads from the Publisher, `dtf serve` or TensorFlow task at "HOST:PORT", which need not be up yet.
 
-    Other keywords are keys of the config, such as `token_file`, `admit` and `fallback`.
+    With several addresses, each publisher has shards of the model, or a copy. With `relay`, the
+    subscribers of one publisher pass the bytes on to each other. Other keywords are keys of the config,
+    such as `token_file`, `admit` and `fallback`.
     """
 
     def __init__(
-        self, address: str, *, model: str = "", transport: Transport | None = None, **config: Any
+        self,
+        address: str | Iterable[str],
+        *,
+        model: str = "",
+        transport: Transport | None = None,
+        relay: bool = False,
+        **config: Any,
     ) -> None:
-        self._source, self._model = text("address", address), text("model", model)
-        if not re.fullmatch(r".+:\d+", address):
-            raise InvalidArgumentError(f"address is {address!r}, but must be HOST:PORT")
+        is_several = isinstance(address, Iterable) and not isinstance(address, str | bytes)
+        self._publishers = tuple(text("address", each) for each in (address if is_several else [address]))
+        self._model, self._relay = text("model", model), relay
+        for each in self._publishers:
+            if not re.fullmatch(r".+:\d+", each):
+                raise InvalidArgumentError(f"address is {each!r}, but must be HOST:PORT")
+        if not self._publishers:
+            raise InvalidArgumentError("the list of addresses is empty")
+        if relay and len(self._publishers) > 1:
+            raise InvalidArgumentError("only a subscriber to one publisher can relay")
         self._run = 0
         self._mixed_with: int | None = None
-        super().__init__(config, transport, listening=False)
+        super().__init__(config, transport, listening=False, relaying=relay)
 
     def pull(
         self,
@@ -78,26 +93,30 @@ class Subscriber(Endpoint):
         least, run = self._condition(newer_than, version)
         timeout_ms, waits = milliseconds(timeout), timeout != 0
         with self._alone("pull", timeout_ms) as node:
-            pull = _Pull(self, into, strict, verify)
+            pull = _Pull(self, into, strict, in_place=not verify and not self._relay)
             try:
                 size = _native.pull(
                     node,
-                    self._source,
+                    self._publishers,
                     self._model,
                     pull.arrays,
                     pull.prepare,
+                    pull.is_writing,
                     least,
                     run,
                     version is not None,
                     waits,
                     verify,
+                    self._relay,
                     timeout_ms if waits else POLL_CONNECT_MS,
                     timeout_ms and max(timeout_ms, LEAST_STALL_MS),
                 )
             except BaseException as error:
-                if pull.is_writing and into is not None:
+                if pull.is_writing[0] and into is not None:
                     self._mixed_with = pull.version
-                is_early = isinstance(error, NotFoundError) and not waits and version is None
+                is_early = (
+                    isinstance(error, NotFoundError) and not waits and version is None and not pull.is_open
+                )
                 if into is not None and self._mixed_with is not None:
                     # A loop that polls takes a timeout to mean that its tensors are as they were.
                     if is_early or isinstance(error, DeadlineExceededError):
@@ -112,6 +131,10 @@ class Subscriber(Endpoint):
             return Pulled(
                 pull.version, pull.tensors, pull.transport, size, time.perf_counter() - pull.started
             )
+
+    def _transports(self) -> list[str]:
+        """The publishers' are the first peers. Relays come later."""
+        return [peer["transport"] for peer in self.stats()["peers"][: len(self._publishers)]]
 
     def _condition(self, newer_than: SupportsIndex | None, version: SupportsIndex | None) -> tuple[int, int]:
         """The lowest number that will do, and the run for which that holds, or 0."""
@@ -130,21 +153,22 @@ class _Pull:
     transport: str
     started: float
 
-    def __init__(self, subscriber: Subscriber, into: Mapping[str, Any] | None, strict: bool, verify: bool):
-        self._subscriber, self._strict, self._verify = subscriber, strict, verify
-        self.arrays = None if into is None else _arrays.view(into, to_write=True)
+    def __init__(self, subscriber: Subscriber, into: Mapping[str, Any] | None, strict: bool, in_place: bool):
+        self._subscriber, self._strict, self._in_place = subscriber, strict, in_place
+        self.arrays = None if into is None else _arrays.view(into, to_write=True, shards=True)
         self.tensors = {} if into is None else into
-        self.is_writing = False
+        self.is_open, self.is_writing = False, bytearray(1)
 
     def prepare(self, number: int, run: int, layouts: dict[str, Layout]) -> tuple[_native.Arrays, bool]:
         self.version, self.started = Version(number, run), time.perf_counter()
-        self.transport = self._subscriber.stats()["peers"][0]["transport"]
+        self.is_open = True
+        used = self._subscriber._transports()
+        self.transport = next((name for name in ("grpc", "rdma") if name in used), used[0])
         if self.arrays is None:
             self.tensors = {name: _arrays.create(name, layout) for name, layout in layouts.items()}
             return _arrays.view(self.tensors, to_write=True), False
         _check_layouts(number, layouts, _native.layouts(self.arrays), self._strict)
-        self.is_writing = True
-        return self.arrays, self.transport == "rdma" and not self._verify and FORK_KEEPS_REGISTERED_PAGES
+        return self.arrays, "rdma" in used and self._in_place and FORK_KEEPS_REGISTERED_PAGES
 
 
 def _check_layouts(version: int, theirs: dict[str, Layout], ours: dict[str, Layout], strict: bool) -> None:

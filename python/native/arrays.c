@@ -76,12 +76,27 @@ static dtf_code measure(dtf_tensor *tensor, struct elements *elements, bool to_w
     return DTF_OK;
 }
 
-/* `source` is (name, capsule, dtype), where the dtype is None for DLPack. False if it has raised. */
+/* `place` has the offset and then the shape of the whole. */
+static dtf_code read_place(struct arrays *arrays, size_t index, const void *place, size_t size,
+                           dtf_error *error)
+{
+    uint32_t rank = arrays->tensors[index].rank;
+    if (size != 2 * sizeof(int64_t) * rank)
+        return error_set(error, DTF_INVALID_ARGUMENT, "its array has %u dimensions, but its shape has %zu",
+                         rank, size / (2 * sizeof(int64_t)));
+    if (!arrays->shards && !(arrays->shards = calloc(arrays->count, sizeof *arrays->shards)))
+        return error_no_memory(error);
+    arrays->shards[index] = (dtf_shard){place, (const int64_t *)place + rank};
+    return DTF_OK;
+}
+
+/* `source` is as in _native.pyi. False if it has raised. */
 static bool read_source(struct arrays *arrays, size_t index, PyObject *source, bool to_write)
 {
     PyObject *capsule;
-    const char *dtype;
-    if (!PyArg_ParseTuple(source, "sOz", &arrays->names[index], &capsule, &dtype))
+    const char *dtype, *place;
+    Py_ssize_t place_size;
+    if (!PyArg_ParseTuple(source, "sOzz#", &arrays->names[index], &capsule, &dtype, &place, &place_size))
         return false;
     const struct numpy_array *numpy = dtype ? PyCapsule_GetPointer(capsule, NULL) : NULL;
     if (dtype && !numpy)
@@ -95,6 +110,8 @@ static bool read_source(struct arrays *arrays, size_t index, PyObject *source, b
                           : read_dlpack(capsule, tensor, elements, &writable, &error);
     if (code == DTF_OK && to_write && !writable)
         code = error_set(&error, DTF_INVALID_ARGUMENT, "it is read-only");
+    if (code == DTF_OK && place)
+        code = read_place(arrays, index, place, (size_t)place_size, &error);
     if (code == DTF_OK && measure(tensor, elements, to_write, &error) == DTF_OK)
         return true;
     error_prefix(&error, "tensor \"%.200s\"", arrays->names[index]);
@@ -109,6 +126,7 @@ static void destroy(PyObject *capsule)
     free((void *)arrays->names);
     free(arrays->tensors);
     free(arrays->elements);
+    free(arrays->shards);
     free(arrays->staging);
     free(arrays);
 }
@@ -157,7 +175,10 @@ PyObject *arrays_layouts(PyObject *module, PyObject *args)
     PyObject *layouts = PyArg_ParseTuple(args, "O&", arrays_convert, &arrays) ? PyDict_New() : NULL;
     for (size_t i = 0; layouts && i < arrays->count; i++) {
         PyObject *name = PyTuple_GetItem(PyTuple_GetItem(arrays->sources, (Py_ssize_t)i), 0);
-        PyObject *layout = layout_of(&arrays->tensors[i]);
+        dtf_tensor whole = arrays->tensors[i];
+        if (arrays->shards && arrays->shards[i].shape)
+            whole.shape = arrays->shards[i].shape;
+        PyObject *layout = layout_of(&whole);
         if (!layout || PyDict_SetItem(layouts, name, layout) != 0)
             Py_CLEAR(layouts);
         Py_XDECREF(layout);

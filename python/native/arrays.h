@@ -5,7 +5,7 @@
 
 #include <Python.h>
 
-#include <dtf/tensor.h>
+#include <dtf/model.h>
 
 /* Where the elements of a tensor are. */
 struct elements {
@@ -21,6 +21,7 @@ struct arrays {
     const char **names;
     dtf_tensor *tensors; /* The data of one that is not dense is NULL, until it is given a place. */
     struct elements *elements;
+    dtf_shard *shards; /* NULL if no tensor is one. */
     char *staging;
 };
 

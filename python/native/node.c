@@ -57,12 +57,13 @@ PyObject *node_check_config(PyObject *module, PyObject *args)
     return Py_NewRef(Py_None);
 }
 
-static void start(struct node *node, const char *json, bool listening, dtf_error *error)
+static void start(struct node *node, const char *json, bool listening, bool relaying, dtf_error *error)
 {
     dtf_config *config;
     if (dtf_config_parse(json, strlen(json), &config, error) != DTF_OK)
         return;
     dtf_config_set_listening(config, listening);
+    dtf_config_set_relaying(config, relaying);
     if (dtf_node_create(config, &node->dtf, error) == DTF_OK)
         dtf_node_start(node->dtf, error);
     dtf_config_free(config);
@@ -72,14 +73,15 @@ PyObject *node_create(PyObject *module, PyObject *args)
 {
     (void)module;
     const char *json;
-    int listening;
+    int listening, relaying;
     struct node *node;
-    PyObject *capsule = PyArg_ParseTuple(args, "sp", &json, &listening) ? new_capsule(&node) : NULL;
+    PyObject *capsule =
+        PyArg_ParseTuple(args, "spp", &json, &listening, &relaying) ? new_capsule(&node) : NULL;
     if (!capsule)
         return NULL;
     struct call call;
     call_begin(&call, node);
-    start(node, json, listening, &call.error);
+    start(node, json, listening, relaying, &call.error);
     PyObject *result =
         call_end(&call) ? Py_BuildValue("Ozz", capsule, dtf_node_address(node->dtf), dtf_node_task(node->dtf))
                         : NULL;

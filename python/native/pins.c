@@ -141,7 +141,7 @@ static bool clear_probes(struct probe *probes, size_t count, uint64_t mark)
     return missed;
 }
 
-void pins_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t count, struct call *call)
+void pins_fetch(dtf_model_reader *reader, const dtf_model_fetch_args *args, struct call *call)
 {
     struct pins *pins = call->node->pins;
     uint64_t mark = random_id();
@@ -151,12 +151,12 @@ void pins_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t co
         error_format(&call->error, DTF_RESOURCE_EXHAUSTED, "pull: out of memory");
         return;
     }
-    dtf_code code = dtf_model_fetch(reader, parts, count, &call->error);
+    dtf_code code = dtf_model_fetch_tensors(reader, args, &call->error);
     if (!clear_probes(probes, probe_count, mark))
         return;
     for (size_t i = 0; i < pins->count; i++)
         dtf_unregister_memory(call->node->dtf, pins->all[i].data, NULL);
     pins->count = 0;
     if (code == DTF_OK)
-        dtf_model_fetch(reader, parts, count, &call->error);
+        dtf_model_fetch_tensors(reader, args, &call->error);
 }

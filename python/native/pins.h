@@ -24,7 +24,7 @@ void pins_narrow(struct node *node, struct arrays *arrays);
 /* With the GIL, after that. Registers the rest of their memory. False if it has raised. */
 bool pins_widen(struct node *node, struct arrays *arrays);
 
-/* dtf_model_fetch for a call without the GIL, in which a failure is left. */
-void pins_fetch(dtf_model_reader *reader, const dtf_model_part *parts, size_t count, struct call *call);
+/* dtf_model_fetch_tensors for a call without the GIL, in which a failure is left. */
+void pins_fetch(dtf_model_reader *reader, const dtf_model_fetch_args *args, struct call *call);
 
 #endif

@@ -24,29 +24,28 @@ static PyObject *list_version(dtf_model_reader *reader)
     return layouts;
 }
 
-/* Returns the tensors' bytes. */
-static size_t fill(dtf_model_reader *reader, struct arrays *arrays, struct call *call)
+/* Returns the tensors' bytes. Sets `*is_writing` before the first is written. */
+static size_t fill(dtf_model_reader *reader, struct arrays *arrays, char *is_writing, struct call *call)
 {
-    size_t bytes = 0;
-    dtf_model_part *parts = calloc(arrays->count + 1, sizeof *parts);
-    if (!parts) {
-        error_format(&call->error, DTF_RESOURCE_EXHAUSTED, "pull: out of memory");
-    } else if (arrays_stage(arrays, false, &call->error) == DTF_OK) {
-        for (size_t i = 0; i < arrays->count; i++) {
-            const dtf_tensor *tensor = &arrays->tensors[i];
-            parts[i] = (dtf_model_part){.name = arrays->names[i], .data = tensor->data, .size = tensor->size};
-            bytes += tensor->size;
-        }
-        pins_fetch(reader, parts, arrays->count, call);
-        arrays_unstage(arrays, true, &call->error);
+    if (arrays_stage(arrays, false, &call->error) != DTF_OK)
+        return 0;
+    dtf_model_fetch_args args = {sizeof args,     arrays->count,  arrays->names,
+                                 arrays->tensors, arrays->shards, true};
+    if (dtf_model_fetch_tensors(reader, &args, &call->error) == DTF_OK) {
+        *is_writing = true;
+        args.check_only = false;
+        pins_fetch(reader, &args, call);
     }
-    free(parts);
+    arrays_unstage(arrays, true, &call->error);
+    size_t bytes = 0;
+    for (size_t i = 0; i < arrays->count; i++)
+        bytes += arrays->tensors[i].size;
     return bytes;
 }
 
 /* `prepare` checks the version, and gives the arrays for it and whether to register them. */
 static PyObject *read_version(struct node *node, dtf_model_reader *reader, PyObject *prepare,
-                              struct call *call)
+                              char *is_writing, struct call *call)
 {
     PyObject *plan = PyObject_CallFunction(prepare, "KKN", (unsigned long long)dtf_model_version(reader),
                                            (unsigned long long)dtf_model_run(reader), list_version(reader));
@@ -56,11 +55,27 @@ static PyObject *read_version(struct node *node, dtf_model_reader *reader, PyObj
     if (plan && PyArg_ParseTuple(plan, "O&p", arrays_convert, &arrays, &to_register) &&
         (!to_register || pins_widen(node, arrays))) {
         call_begin(call, node);
-        size_t size = fill(reader, arrays, call);
+        size_t size = fill(reader, arrays, is_writing, call);
         bytes = call_end(call) ? PyLong_FromSize_t(size) : NULL;
     }
     Py_XDECREF(plan);
     return bytes;
+}
+
+/* The strings of a tuple, in an array to be freed. NULL if it has raised. */
+static const char **read_addresses(PyObject *tuple, size_t *count)
+{
+    *count = (size_t)PyTuple_Size(tuple);
+    const char **addresses = calloc(*count + 1, sizeof *addresses);
+    if (!addresses)
+        PyErr_NoMemory();
+    for (size_t i = 0; addresses && i < *count; i++) {
+        if (!(addresses[i] = PyUnicode_AsUTF8AndSize(PyTuple_GetItem(tuple, (Py_ssize_t)i), NULL))) {
+            free((void *)addresses);
+            return NULL;
+        }
+    }
+    return addresses;
 }
 
 PyObject *pull_version(PyObject *module, PyObject *args)
@@ -68,18 +83,20 @@ PyObject *pull_version(PyObject *module, PyObject *args)
     (void)module;
     struct node *node;
     struct arrays *into;
-    PyObject *prepare;
+    PyObject *publishers, *prepare, *is_writing;
     struct call call;
     dtf_model_open_args source = {.struct_size = sizeof source,
                                   .reconnect_ms = RECONNECT_MS,
                                   .keep_going = call_goes_on,
                                   .context = &call};
     unsigned long long version, run, timeout_ms, stall_ms;
-    int exact, wait, verify;
-    if (!PyArg_ParseTuple(args, "O&ssO&OKKpppKK", node_convert, &node, &source.from, &source.model,
-                          arrays_convert, &into, &prepare, &version, &run, &exact, &wait, &verify,
-                          &timeout_ms, &stall_ms))
+    int exact, wait, verify, relay;
+    if (!PyArg_ParseTuple(args, "O&O!sO&OYKKppppKK", node_convert, &node, &PyTuple_Type, &publishers,
+                          &source.model, arrays_convert, &into, &prepare, &is_writing, &version, &run, &exact,
+                          &wait, &verify, &relay, &timeout_ms, &stall_ms) ||
+        !(source.publishers = read_addresses(publishers, &source.publisher_count)))
         return NULL;
+    source.relay = relay;
     source.min_version = version;
     source.run = run;
     source.exact = exact;
@@ -92,7 +109,9 @@ PyObject *pull_version(PyObject *module, PyObject *args)
     dtf_model_reader *reader;
     call_begin(&call, node);
     bool is_open = dtf_model_open(node->dtf, &source, &reader, &call.error) == DTF_OK;
-    PyObject *bytes = call_end(&call) ? read_version(node, reader, prepare, &call) : NULL;
+    free((void *)source.publishers);
+    PyObject *bytes =
+        call_end(&call) ? read_version(node, reader, prepare, PyByteArray_AsString(is_writing), &call) : NULL;
     PyThreadState *thread = PyEval_SaveThread();
     dtf_model_close(is_open ? reader : NULL);
     PyEval_RestoreThread(thread);

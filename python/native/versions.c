@@ -162,7 +162,8 @@ PyObject *versions_publish(PyObject *module, PyObject *args)
                                           .tensors = arrays->tensors,
                                           .released = on_released,
                                           .context = slot,
-                                          .keep_previous = true};
+                                          .keep_previous = true,
+                                          .shards = arrays->shards};
     if (call.error.code != DTF_OK || dtf_model_publish(node->dtf, &publication, &call.error) != DTF_OK)
         on_released(slot);
     bool has_raised = !call_end(&call);

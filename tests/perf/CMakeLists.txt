@@ -7,6 +7,7 @@ dtf_add_test_except_under("address|thread" perf_comparison ${pytest} ${CMAKE_CUR
 dtf_add_test_except_under("address|thread" perf_all_reduce_rows ${pytest}
                           ${CMAKE_CURRENT_SOURCE_DIR}/test_all_reduce_rows.py)
 dtf_add_test_except_under("address|thread" perf_pull_rows ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_pull_rows.py)
+dtf_add_test_except_under("address|thread" perf_relays ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_relays.py)
 dtf_add_test(perf_scale native ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_scale.py)
 dtf_add_test(perf_over_rdma rdma ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_over_rdma.py)
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import socket
 import threading
+import time
 
 from waiting import PATIENCE_SECONDS
 
@@ -14,9 +15,11 @@ class Valve:
     """Passes `limit` bytes from the server, and the rest once it is opened.
 
     `damage` is a pair: the first time that the server sends the one string of bytes, the other arrives.
+    Each of its replies is `delay` seconds late.
     """
 
-    def __init__(self, server_address, limit=math.inf, damage=None):
+    def __init__(self, server_address, limit=math.inf, damage=None, delay=0):
+        self.delay = delay
         self.damage = damage
         self.server_address = server_address
         self.limit = limit
@@ -57,6 +60,7 @@ class Valve:
                 if limited and self.damage and self.damage[0] in chunk:
                     chunk, self.damage = chunk.replace(*self.damage, 1), None
                 if limited:
+                    time.sleep(self.delay)
                     self.limit -= len(chunk)
                     if self.limit < 0:
                         self.holding.set()
