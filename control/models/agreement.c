@@ -78,12 +78,6 @@ static void adopt_answer(struct member *member)
     member->has_answered = false;
 }
 
-static dtf_code blame(const struct member *member, dtf_error *error)
-{
-    error_prefix(error, "%s", member->origin->from);
-    return error->code;
-}
-
 static dtf_code ask(const struct agreement *agreement, struct member *member, uint64_t number, bool exact,
                     bool wait, dtf_error *error)
 {
@@ -107,7 +101,7 @@ static dtf_code time_out(const struct agreement *agreement, const struct member 
     if (!silent)
         return error_set(error, DTF_DEADLINE_EXCEEDED,
                          "timed out, since no version that will do was at all of them at once");
-    return blame(silent, error);
+    return origin_blame(agreement->reader, silent->origin, error);
 }
 
 /* Takes the answers until all have come, or for a tick. A version that one lacks is DTF_NOT_FOUND. */
@@ -125,7 +119,7 @@ static dtf_code collect(struct agreement *agreement, bool *all, dtf_error *error
             dtf_code code = fetcher_await_hold(member->asking, error);
             if (code != DTF_OK)
                 return code == DTF_DEADLINE_EXCEEDED ? time_out(agreement, member, error)
-                                                     : blame(member, error);
+                                                     : origin_blame(agreement->reader, member->origin, error);
             member->has_answered = true;
         }
         *all = !pending;
@@ -156,11 +150,11 @@ static dtf_code survey(struct agreement *agreement, bool bind, dtf_error *error)
         struct fetch fetch = {
             .name = MODEL_AGES, .argument = bind, .size = sizeof member->ages, .into = member->ages};
         if (member->origin->fetcher && fetcher_add(member->origin->fetcher, &fetch, error) != DTF_OK)
-            return blame(member, error);
+            return origin_blame(agreement->reader, member->origin, error);
     }
     FOR_EACH_MEMBER(member, agreement) {
         if (member->origin->fetcher && fetcher_finish(member->origin->fetcher, error) != DTF_OK)
-            return blame(member, error);
+            return origin_blame(agreement->reader, member->origin, error);
         /* Their numbers come from the files' times, so equal ones prove nothing. */
         if (age_of(member, AGE_IS_IN_FILES))
             return error_set(

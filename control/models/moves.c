@@ -125,8 +125,7 @@ static dtf_code run_phase(struct lane lane, dtf_model_reader *reader, const stru
             failed = &lanes[i];
     if (!failed)
         return DTF_OK;
-    if (reader->origin_count > 1)
-        error_prefix(error, "%s", failed->origin->from);
+    origin_blame(reader, failed->origin, error);
     fetcher_fail(failed->origin->fetcher, error);
     /* The others can still be told that their holds have ended. */
     dtf_error of_another = *error;

@@ -53,18 +53,16 @@ static dtf_code take_manifest(dtf_model_reader *reader, struct origin *origin, d
     return code;
 }
 
+/* All are asked before the first is awaited. */
 static dtf_code fetch_manifests(dtf_model_reader *reader, dtf_error *error)
 {
-    dtf_code code = DTF_OK;
-    for (size_t i = 0; code == DTF_OK && i < 2 * reader->origin_count; i++) {
-        struct origin *origin = &reader->origins[i % reader->origin_count];
-        code =
-            i < reader->origin_count ? ask_for_manifest(origin, error) : take_manifest(reader, origin, error);
-        if (code != DTF_OK && reader->origin_count > 1)
-            error_prefix(error, "%s", origin->from);
-    }
-    if (code != DTF_OK)
-        return code;
+    struct origin *end = reader->origins + reader->origin_count;
+    for (struct origin *origin = reader->origins; origin < end; origin++)
+        if (ask_for_manifest(origin, error) != DTF_OK)
+            return origin_blame(reader, origin, error);
+    for (struct origin *origin = reader->origins; origin < end; origin++)
+        if (take_manifest(reader, origin, error) != DTF_OK)
+            return origin_blame(reader, origin, error);
     size_t blocks = (size_t)reader_manifest(reader)->blocks + 1;
     reader->is_wanted = calloc(blocks, sizeof *reader->is_wanted);
     reader->is_noted = calloc(blocks, sizeof *reader->is_noted);

@@ -2,6 +2,7 @@
 #ifndef DTF_CONTROL_MODELS_STATE_H
 #define DTF_CONTROL_MODELS_STATE_H
 
+#include "base/error.h"
 #include "control/models/reader.h"
 
 /* One publisher's part of the version. */
@@ -35,6 +36,16 @@ struct dtf_model_reader {
     size_t origin_count;
     struct origin origins[];
 };
+
+/* Where there are several, says in the error which publisher it is about. Returns its code. */
+static inline dtf_code origin_blame(const dtf_model_reader *reader, const struct origin *origin,
+                                    dtf_error *error)
+{
+    dtf_code code = error->code;
+    if (reader->origin_count > 1)
+        error_prefix(error, "%s", origin->from);
+    return code;
+}
 
 /* agreement.c: gives each origin a hold on the same version. Blocks. */
 dtf_code origins_agree(dtf_model_reader *reader, const dtf_model_open_args *args, dtf_error *error);
