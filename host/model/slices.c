@@ -13,17 +13,25 @@ struct gathering {
     char *reply;
 };
 
-static dtf_code gather_from_memory(const struct gathering *gathering, uint64_t extent, dtf_error *error)
+/* `source` has the stored bytes from number `start` on. */
+static dtf_code gather(const struct gathering *gathering, const dtf_buffer *source, uint64_t start,
+                       dtf_error *error)
 {
-    const struct lattice *lattice = &gathering->lattice;
-    struct version_bytes bytes;
-    dtf_code code = version_open(gathering->version, lattice->start, extent, 0, &bytes, error);
+    dtf_code code = DTF_OK;
     for (uint64_t at = 0, size; code == DTF_OK && at < gathering->size; at += size) {
-        uint64_t place = lattice_locate(lattice, gathering->from + at, &size);
+        uint64_t place = lattice_locate(&gathering->lattice, gathering->from + at, &size);
         size = MIN(size, gathering->size - at);
-        code = buffer_read(&bytes.buffer, place - lattice->start, gathering->reply + at, (size_t)size, error);
+        code = buffer_read(source, place - start, gathering->reply + at, (size_t)size, error);
     }
     return code;
+}
+
+static dtf_code gather_from_memory(const struct gathering *gathering, uint64_t extent, dtf_error *error)
+{
+    uint64_t start = gathering->lattice.start;
+    struct version_bytes bytes;
+    dtf_code code = version_open(gathering->version, start, extent, 0, &bytes, error);
+    return code == DTF_OK ? gather(gathering, &bytes.buffer, start, error) : code;
 }
 
 static dtf_code gather_from_block(const struct gathering *gathering, const struct manifest_item *item,
@@ -40,11 +48,10 @@ static dtf_code gather_from_block(const struct gathering *gathering, const struc
     if (!block)
         return catalog_no_memory(error);
     dtf_code code = version_copy_block(gathering->version, item->first_block + index, block, error);
-    for (uint64_t at = 0; code == DTF_OK && at < gathering->size; at += size) {
-        uint64_t place = lattice_locate(lattice, gathering->from + at, &size);
-        size = MIN(size, gathering->size - at);
-        memcpy(gathering->reply + at, block + (place - start), (size_t)size);
-    }
+    dtf_buffer source;
+    buffer_set_host(&source, DTF_ACCESS_SEND, block, manifest_block_size(item, index));
+    if (code == DTF_OK)
+        code = gather(gathering, &source, start, error);
     gathering->memory->give(gathering->memory->context, block);
     if (code == DTF_OK) {
         struct digest digest = digest_of(gathering->reply, (size_t)gathering->size);
